@@ -166,6 +166,8 @@ DEVICE void consume_split(const Buffers& buffers, Shared shared, int warp) {
     };
     auto column = [&](u32 p) -> int { return tile.column + p % GROUPS * 32 + lane % 4 * 8; };
 
+    // Sums may land first: the barrier's phase cannot end before this, its one arrival.
+    if (threadIdx.x == 0) barrier_expect(shared.delivered(), ceil_div(PIECES - rank(), SPLIT) * SPLIT * 1024);
     await_inputs();
     Operands operands[WARP_SLOTS];
 #pragma unroll
@@ -210,10 +212,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) CLUSTER_A
         barrier_init(shared.full(threadIdx.x), 1);
         barrier_init(shared.empty(threadIdx.x), TILE_WARPS * PAIR);
         if (ALTERNATE && threadIdx.x < 2) barrier_init(shared.turn(threadIdx.x), 4);
-        if (SPLIT > 1 && threadIdx.x == 0) {
-            barrier_init(shared.delivered(), 1);
-            barrier_expect(shared.delivered(), ceil_div(PIECES - rank(), SPLIT) * SPLIT * 1024);
-        }
+        if (SPLIT > 1 && threadIdx.x == 0) barrier_init(shared.delivered(), 1);
         publish_barriers();
     }
     if (CLUSTER > 1) cluster_sync();
