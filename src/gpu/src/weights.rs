@@ -43,7 +43,7 @@ impl Uses {
         let (mut uses, mut views) = (Self::default(), vec![(literal, 0)]);
         while let Some((view, offset)) = views.pop() {
             let shape = &module[view].shape;
-            for (id, user) in module[view].users.iter().map(|&id| (id, &module[id])) {
+            for (id, user) in module[view].users.iter().map(|id| (id, &module[id])) {
                 let is_factor = user
                     .inputs
                     .iter()
@@ -190,7 +190,7 @@ fn preferred_order(op: &Op, weights: &Shape, architecture: &Architecture) -> Opt
 
 fn reorder_filters(module: &mut Module, id: InsId, architecture: &Architecture) -> Result<()> {
     let (shape, users) = (&module[id].shape, &module[id].users);
-    let order_for = |&user: &InsId| {
+    let order_for = |user: InsId| {
         (module[user].inputs.get(1) == Some(&id))
             .then(|| preferred_order(&module[user].op, shape, architecture))?
     };

@@ -77,7 +77,8 @@ impl Expr {
                 draft.nodes[id].0.operands().for_each(|operand| needed[operand] = true);
             }
         }
-        let (mut nodes, mut new) = (Vec::new(), Vec::new());
+        let mut nodes = Vec::with_capacity(needed.iter().filter(|&&needed| needed).count());
+        let mut new = Vec::with_capacity(needed.len());
         for (&(node, dtype), needed) in draft.nodes.iter().zip(needed) {
             new.push(nodes.len());
             if needed {

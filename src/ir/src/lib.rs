@@ -31,6 +31,7 @@ mod rewriter;
 mod scalar;
 mod shape;
 mod tensor;
+mod users;
 
 pub use attribute::Value;
 pub use buffer::{Buffer, Memory};
@@ -50,3 +51,4 @@ pub use rewriter::Rewriter;
 pub use scalar::Scalar;
 pub use shape::{MAX_RANK, Shape};
 pub use tensor::Tensor;
+pub use users::Users;

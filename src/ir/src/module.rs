@@ -7,7 +7,10 @@ use std::sync::Arc;
 
 use crate::op::{DimensionValues, Parameter};
 use crate::print::joined;
-use crate::{Bindings, Builder, Literal, Op, Provenance, Result, Shape, StoredLiteral, Symbol, bail, ensure};
+use crate::users::Use;
+use crate::{
+    Bindings, Builder, Literal, Op, Provenance, Result, Shape, StoredLiteral, Symbol, Users, bail, ensure,
+};
 
 /// Names an instruction of one module. Ids survive cloning and specialising, and only [`Module::compact`] reuses them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -29,10 +32,16 @@ pub struct Instruction {
     pub inputs: Vec<InsId>,
     /// The shape of its result.
     pub shape: Shape,
-    /// The instructions that read it, once for each operand that does.
-    pub users: Vec<InsId>,
+    /// The instructions that read it.
+    pub users: Users,
     /// Where it came from.
     pub provenance: Provenance,
+}
+
+impl Instruction {
+    fn unused(op: Op, inputs: Vec<InsId>, shape: Shape) -> Arc<Self> {
+        Arc::new(Self { op, inputs, shape, users: Users::default(), provenance: Provenance::default() })
+    }
 }
 
 #[derive(Clone)]
@@ -56,6 +65,9 @@ pub struct Module {
     first: Option<InsId>,
     last: Option<InsId>,
     parameters: Vec<InsId>,
+    parameter_names: Arc<BTreeSet<String>>,
+    /// What every erased slot holds, so that the next instruction reuses the erased one's memory.
+    tombstone: Arc<Instruction>,
 }
 
 impl Builder for Module {
@@ -72,7 +84,15 @@ impl Builder for Module {
 impl Module {
     /// An empty module.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), slots: Vec::new(), first: None, last: None, parameters: Vec::new() }
+        Self {
+            name: name.into(),
+            slots: Vec::new(),
+            first: None,
+            last: None,
+            parameters: Vec::new(),
+            parameter_names: Arc::default(),
+            tombstone: Instruction::unused(Op::Return, Vec::new(), Shape::tuple(Vec::new())),
+        }
     }
 
     /// The name.
@@ -83,8 +103,9 @@ impl Module {
     /// Adds a parameter.
     pub fn add_parameter(&mut self, name: impl Into<String>, shape: Shape) -> Result<InsId> {
         let name = name.into();
-        ensure!(self.parameters().all(|(_, other)| other.name != name), "parameter {name} is declared twice");
-        let id = self.add_op(Op::Parameter(Parameter { name, shape }), &[])?;
+        ensure!(!self.parameter_names.contains(&name), "parameter {name} is declared twice");
+        let id = self.add_op(Op::Parameter(Parameter { name: name.clone(), shape }), &[])?;
+        Arc::make_mut(&mut self.parameter_names).insert(name);
         self.parameters.push(id);
         Ok(id)
     }
@@ -181,7 +202,7 @@ impl Module {
 
     /// Takes every literal back from the back end that stores it.
     pub fn restore_literals(&mut self) -> Result<()> {
-        for slot in &mut self.slots {
+        for slot in self.slots.iter_mut().filter(|slot| slot.live) {
             if let Op::Literal(literal) = &mut Arc::make_mut(&mut slot.instruction).op {
                 *literal = literal.fetch()?.into();
             }
@@ -198,7 +219,7 @@ impl Module {
     pub fn leave_symbols_to_users(&mut self, id: InsId) {
         let mut symbols = std::mem::take(&mut self.get_mut(id).provenance.symbols);
         symbols.retain(|symbol| {
-            self[id].users.iter().all(|&user| !self[user].provenance.symbols.contains(symbol))
+            self[id].users.iter().all(|user| !self[user].provenance.symbols.contains(symbol))
         });
         self.get_mut(id).provenance.symbols = symbols;
     }
@@ -267,14 +288,12 @@ impl Module {
         let mut old: Vec<Option<Slot>> = std::mem::take(&mut self.slots).into_iter().map(Some).collect();
         self.slots = order.iter().filter_map(|id| old[id.index()].take()).collect();
         for Slot { instruction, previous, next, .. } in &mut self.slots {
-            let instruction = Arc::make_mut(instruction);
-            instruction
-                .inputs
-                .iter_mut()
-                .chain(&mut instruction.users)
-                .chain(previous)
-                .chain(next)
-                .for_each(renumber);
+            let Instruction { inputs, users, .. } = Arc::make_mut(instruction);
+            inputs.iter_mut().chain(previous).chain(next).for_each(renumber);
+            for (mut user, operand) in std::mem::take(users).uses() {
+                renumber(&mut user);
+                users.insert((user, operand));
+            }
         }
         self.parameters.iter_mut().chain(&mut self.first).chain(&mut self.last).for_each(renumber);
     }
@@ -291,8 +310,8 @@ impl Module {
 
     /// Lets `change` edit each module that an instruction runs. It must keep their parameters and results.
     pub fn edit_bodies(&mut self, mut change: impl FnMut(&mut Module) -> Result<()>) -> Result<()> {
-        let mut bodies =
-            self.slots.iter_mut().flat_map(|slot| Arc::make_mut(&mut slot.instruction).op.bodies_mut());
+        let live = self.slots.iter_mut().filter(|slot| slot.live);
+        let mut bodies = live.flat_map(|slot| Arc::make_mut(&mut slot.instruction).op.bodies_mut());
         bodies.try_for_each(|body| change(Arc::make_mut(&mut body.0)))
     }
 
@@ -316,13 +335,16 @@ impl Module {
     /// Checks order, use lists and shapes.
     pub fn validate(&self) -> Result<()> {
         for (id, instruction) in self.iter() {
-            let count = |list: &[InsId], wanted: InsId| list.iter().filter(|&&other| other == wanted).count();
-            let sound = instruction.inputs.iter().all(|&input| {
+            let is_listed = |(&input, operand): (&InsId, u32)| {
                 self.contains(input)
                     && self.sequence(input) < self.sequence(id)
-                    && count(&self[input].users, id) == count(&instruction.inputs, input)
-            });
-            if !sound || !instruction.users.iter().all(|&user| self.contains(user)) {
+                    && self[input].users.contains((id, operand))
+            };
+            let is_reader = |(user, operand): Use| {
+                self.contains(user) && self[user].inputs.get(operand as usize) == Some(&id)
+            };
+            if !instruction.inputs.iter().zip(0..).all(is_listed) || !instruction.users.uses().all(is_reader)
+            {
                 bail!(Internal, "{} is out of order or has a stale use list", self.describe(id));
             }
             if instruction.op.infer(&self.input_shapes(id))? != instruction.shape {
@@ -334,6 +356,13 @@ impl Module {
 
     pub(crate) fn get_mut(&mut self, id: InsId) -> &mut Instruction {
         Arc::make_mut(&mut self.slots[id.index()].instruction)
+    }
+
+    /// Makes `input` the operand that `reader` names.
+    pub(crate) fn redirect(&mut self, reader: Use, input: InsId) {
+        let old = std::mem::replace(&mut self.get_mut(reader.0).inputs[reader.1 as usize], input);
+        self.get_mut(old).users.remove(reader);
+        self.get_mut(input).users.insert(reader);
     }
 
     pub(crate) fn is_unused(&self, id: InsId) -> bool {
@@ -357,7 +386,10 @@ impl Module {
             "{}: an input is not an earlier instruction of this module",
             op.name()
         );
-        let shape = op.infer(&inputs.iter().map(|&input| self[input].shape.clone()).collect::<Vec<_>>())?;
+        let shapes: Vec<Shape> = inputs.iter().map(|&input| self[input].shape.clone()).collect();
+        let shape = op.infer(&shapes)?;
+        // Most results have an input's shape, and a copy of it would outweigh the instruction.
+        let shape = shapes.into_iter().find(|other| *other == shape).unwrap_or(shape);
 
         let id = InsId(self.slots.len() as u32);
         let previous = before.map_or(self.last, |next| self.slots[next.index()].previous);
@@ -366,23 +398,13 @@ impl Module {
             (Some(low), None) => low + SEQUENCE_GAP,
             (None, high) => high.unwrap_or_default() - SEQUENCE_GAP,
         };
-        let instruction = Instruction {
-            op,
-            inputs: inputs.to_vec(),
-            shape,
-            users: Vec::new(),
-            provenance: Provenance::default(),
-        };
-        self.slots.push(Slot {
-            instruction: instruction.into(),
-            live: true,
-            previous,
-            next: before,
-            sequence,
-        });
+        let instruction = Instruction::unused(op, inputs.to_vec(), shape);
+        self.slots.push(Slot { instruction, live: true, previous, next: before, sequence });
         self.link(previous, Some(id));
         self.link(Some(id), before);
-        inputs.iter().for_each(|&input| self.get_mut(input).users.push(id));
+        for (&input, operand) in inputs.iter().zip(0..) {
+            self.get_mut(input).users.insert((id, operand));
+        }
         self.make_room_after(id);
         Ok(id)
     }
@@ -392,16 +414,11 @@ impl Module {
         let slot = &mut self.slots[id.index()];
         slot.live = false;
         let (previous, next) = (slot.previous, slot.next);
-        let tombstone = Instruction {
-            op: Op::Return,
-            inputs: Vec::new(),
-            shape: slot.instruction.shape.clone(),
-            users: Vec::new(),
-            provenance: Provenance::default(),
-        };
-        let erased = std::mem::replace(Arc::make_mut(&mut slot.instruction), tombstone);
+        let erased = Arc::unwrap_or_clone(std::mem::replace(&mut slot.instruction, self.tombstone.clone()));
         self.link(previous, next);
-        erased.inputs.iter().for_each(|&input| self.get_mut(input).users.retain(|&user| user != id));
+        for (&input, operand) in erased.inputs.iter().zip(0..) {
+            self.get_mut(input).users.remove((id, operand));
+        }
         erased
     }
 
@@ -425,6 +442,7 @@ impl Index<InsId> for Module {
     type Output = Instruction;
 
     fn index(&self, id: InsId) -> &Instruction {
+        debug_assert!(self.contains(id), "{id:?} has been erased");
         &self.slots[id.index()].instruction
     }
 }

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Deref;
-use std::sync::Arc;
 
+use crate::provenance::absorb;
+use crate::users::Use;
 use crate::{Builder, Class, DType, InsId, Module, Op, Result, Shape, bail};
 
 /// An edit in preparation. It reads as the module, and adds instructions in front of the edit's root.
@@ -48,9 +49,9 @@ impl Module {
         outcome
     }
 
-    /// The users that a replacement of `old` redirects: all but those that the rule itself added.
-    fn redirected(&self, old: InsId, limit: usize) -> impl Iterator<Item = InsId> + '_ {
-        self[old].users.iter().copied().filter(move |user| user.index() < limit)
+    /// The uses that a replacement of `old` redirects: all but those that the rule itself added.
+    fn redirected(&self, old: InsId, limit: usize) -> impl Iterator<Item = Use> + '_ {
+        self[old].users.uses().filter(move |(user, _)| user.index() < limit)
     }
 
     /// The shapes that change, worked out before anything is touched.
@@ -61,24 +62,27 @@ impl Module {
             if before.dtype() != after.dtype() || !after.may_have_dims(before.dims()) {
                 bail!(Internal, "{} of {before:?} cannot be replaced by {after:?}", self.describe(old));
             }
-            if self.redirected(old, limit).any(|user| self.sequence(user) <= self.sequence(new)) {
+            if self.redirected(old, limit).any(|(user, _)| self.sequence(user) <= self.sequence(new)) {
                 bail!(Internal, "the replacement of {} comes after one of its users", self.describe(old));
             }
             if before != after {
-                pending.extend(self.redirected(old, limit).map(|user| (self.sequence(user), user)));
+                pending.extend(self.redirected(old, limit).map(|(user, _)| (self.sequence(user), user)));
             }
         }
         let mut shapes: HashMap<InsId, Shape> = HashMap::new();
+        if pending.is_empty() {
+            return Ok(shapes);
+        }
+        let replacements: HashMap<InsId, InsId> = replacements.iter().copied().collect();
         while let Some((_, id)) = pending.pop_first() {
             let inputs = self[id].inputs.iter().map(|&input| {
-                let replaced = replacements.iter().find(|&&(old, _)| old == input && id.index() < limit);
-                let input = replaced.map_or(input, |&(_, new)| new);
+                let input = *replacements.get(&input).filter(|_| id.index() < limit).unwrap_or(&input);
                 shapes.get(&input).unwrap_or(&self[input].shape).clone()
             });
             let shape = self[id].op.infer(&inputs.collect::<Vec<_>>())?;
             if shape != self[id].shape {
                 shapes.insert(id, shape);
-                pending.extend(self[id].users.iter().map(|&user| (self.sequence(user), user)));
+                pending.extend(self[id].users.iter().map(|user| (self.sequence(user), user)));
             }
         }
         Ok(shapes)
@@ -90,49 +94,42 @@ impl Module {
             if does_no_work(&self[old].op) && new.index() < limit {
                 self.leave_symbols_to_users(old);
             }
-            let users: Vec<InsId> = self.redirected(old, limit).collect();
-            for &user in &users {
-                self.get_mut(user)
-                    .inputs
-                    .iter_mut()
-                    .filter(|input| **input == old)
-                    .for_each(|input| *input = new);
+            for reader in self.redirected(old, limit).collect::<Vec<_>>() {
+                self.redirect(reader, new);
             }
-            self.get_mut(old).users.retain(|user| user.index() >= limit);
-            self.get_mut(new).users.extend(users);
             let equals = std::mem::take(&mut self.get_mut(old).provenance.equals);
-            self.get_mut(new).provenance.equals.extend(equals);
+            absorb(&mut self.get_mut(new).provenance.equals, equals);
             symbols.extend(self[old].provenance.symbols.iter().cloned());
         }
         shapes.into_iter().for_each(|(id, shape)| self.get_mut(id).shape = shape);
 
-        let is_replacement = |id: InsId| replacements.iter().any(|&(_, new)| new == id);
+        let (olds, news): (BTreeSet<InsId>, BTreeSet<InsId>) = replacements.iter().copied().unzip();
         let mut doomed: Vec<InsId> =
             self.added_since(limit).chain(replacements.iter().map(|&(old, _)| old)).collect();
         while let Some(id) = doomed.pop() {
             // The replacement of an instruction that binds symbols binds them in its place.
-            let is_superseded = replacements.iter().any(|&(old, _)| old == id) && self.is_unused(id);
-            if (is_superseded || self.is_dead(id)) && !is_replacement(id) {
-                let erased = self.erase(id);
-
-                let kept = erased
-                    .inputs
-                    .first()
-                    .filter(|_| does_no_work(&erased.op))
-                    .map(|&input| &self[input].provenance.symbols);
-                let is_kept = |symbol: &Arc<str>| kept.is_some_and(|kept| kept.contains(symbol));
-                symbols.extend(erased.provenance.symbols.into_iter().filter(|symbol| !is_kept(symbol)));
+            let is_superseded = olds.contains(&id) && self.is_unused(id);
+            if (is_superseded || self.is_dead(id)) && !news.contains(&id) {
+                let mut erased = self.erase(id);
+                if let Some(&input) = erased.inputs.first().filter(|_| does_no_work(&erased.op)) {
+                    erased
+                        .provenance
+                        .symbols
+                        .retain(|symbol| !self[input].provenance.symbols.contains(symbol));
+                }
+                absorb(&mut symbols, erased.provenance.symbols);
                 if let Some(source) = self.passed_through(&erased.op, &erased.inputs, erased.shape.dtype()) {
-                    self.get_mut(source).provenance.equals.extend(erased.provenance.equals);
+                    absorb(&mut self.get_mut(source).provenance.equals, erased.provenance.equals);
                 }
                 doomed.extend(erased.inputs);
             }
         }
         // A new constant operand does none of the old work, so it inherits nothing.
         let added = self.added_since(limit).filter(|&id| self.as_literal(id).is_none());
-        let heirs: Vec<InsId> = added.chain(replacements.iter().map(|&(_, new)| new)).collect();
-        for id in heirs {
-            self.get_mut(id).provenance.symbols.extend(symbols.iter().cloned());
+        let heirs: BTreeSet<InsId> = added.chain(news).collect();
+        let copies = std::iter::repeat_n(symbols, heirs.len());
+        for (id, symbols) in heirs.into_iter().zip(copies) {
+            absorb(&mut self.get_mut(id).provenance.symbols, symbols);
         }
     }
 
@@ -162,10 +159,7 @@ impl Module {
                 self.get_mut(id).provenance.symbols.extend(provenance.symbols.iter().cloned());
             }
             self.get_mut(new).provenance.equals.extend(provenance.equals);
-            self.get_mut(new).users.push(root);
-            let users = &mut self.get_mut(old).users;
-            users.iter().position(|&user| user == root).map(|at| users.remove(at));
-            self.get_mut(root).inputs[position] = new;
+            self.redirect((root, position as u32), new);
         }
         self.get_mut(root).shape = Op::Return.infer(&self.input_shapes(root))?;
         Ok(())
@@ -185,7 +179,8 @@ impl Rewriter<'_> {
 
     /// Whether `id` has exactly one user, which may read it several times.
     pub fn has_one_user(&self, id: InsId) -> bool {
-        self[id].users.split_first().is_some_and(|(first, rest)| rest.iter().all(|user| user == first))
+        let mut users = self[id].users.iter();
+        users.next().is_some_and(|first| users.next_back().is_none_or(|last| last == first))
     }
 }
 

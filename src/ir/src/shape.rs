@@ -1,7 +1,7 @@
 //! The type, sizes and strides of a value.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -196,10 +196,10 @@ impl Shape {
     /// The order that most of the `shapes` that are not broadcast have; row-major if there are none.
     pub fn common_order<'a>(rank: usize, shapes: impl IntoIterator<Item = &'a Shape>) -> Vec<usize> {
         let voters = shapes.into_iter().filter(|shape| shape.rank() == rank && !shape.is_broadcast());
-        let orders: Vec<Vec<usize>> = voters.map(Shape::order).collect();
-        let votes = |order: &&Vec<usize>| orders.iter().filter(|other| other == order).count();
-        let best = orders.iter().min_by_key(|order| (Reverse(votes(order)), *order));
-        best.cloned().unwrap_or_else(|| (0..rank).collect())
+        let mut votes: BTreeMap<Vec<usize>, usize> = BTreeMap::new();
+        voters.for_each(|shape| *votes.entry(shape.order()).or_default() += 1);
+        let best = votes.into_iter().min_by_key(|&(_, count)| Reverse(count));
+        best.map_or_else(|| (0..rank).collect(), |(order, _)| order)
     }
 
     /// A dense shape of `dims`, of the same rank, whose axes nest as this one's do.

@@ -1,52 +1,57 @@
 //! Common subexpressions.
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
-use migraphx_ir::{InsId, Module, Op, Shape};
+use migraphx_ir::{InsId, Instruction, Module, Op};
 
 use crate::matching::behind_broadcasts;
 
-/// Equal instructions have equal keys.
-#[derive(PartialEq, Eq, Hash)]
-struct Key {
-    operator: Vec<u8>,
-    inputs: Vec<InsId>,
-    shape: Shape,
+/// The inputs, with those that commute in order.
+fn operands(instruction: &Instruction) -> impl Iterator<Item = InsId> + '_ {
+    let inputs = &instruction.inputs;
+    let swapped = matches!(instruction.op, Op::Binary(op) if op.commutes()) && inputs[1] < inputs[0];
+    (0..inputs.len()).map(move |position| inputs[position ^ usize::from(swapped)])
 }
 
-fn key(module: &Module, id: InsId) -> Option<Key> {
-    let instruction = &module[id];
-    let operator = match &instruction.op {
+fn are_twins(a: &Instruction, b: &Instruction) -> bool {
+    a.op == b.op && operands(a).eq(operands(b)) && a.shape == b.shape
+}
+
+/// Twins have equal digests. An instruction that must not be merged has none.
+fn digest(instruction: &Instruction) -> Option<u64> {
+    let mut hasher = DefaultHasher::new();
+    match &instruction.op {
         op if !op.is_pure() => return None,
-        Op::Literal(literal) => match literal.compared_bytes() {
-            Some(bytes) => bytes.to_vec(),
-            None => literal.host()?.as_ptr().addr().to_le_bytes().to_vec(),
-        },
-        op => op.to_string().into_bytes(),
-    };
-    let mut inputs = instruction.inputs.clone();
-    if matches!(instruction.op, Op::Binary(op) if op.commutes()) {
-        inputs.sort_unstable();
+        Op::Literal(literal) => {
+            match literal.compared_bytes() {
+                Some(bytes) => bytes.hash(&mut hasher),
+                None => literal.host()?.as_ptr().hash(&mut hasher),
+            }
+            literal.shape().dims().hash(&mut hasher);
+        }
+        op => op.to_string().hash(&mut hasher),
     }
-    Some(Key { operator, inputs, shape: instruction.shape.clone() })
+    operands(instruction).for_each(|input| input.hash(&mut hasher));
+    Some(hasher.finish())
 }
 
 /// Replaces each instruction by an earlier one that computes the same.
 pub(crate) fn merge_twins(module: &mut Module) {
-    let mut seen: HashMap<Key, Vec<InsId>> = HashMap::new();
-    for id in module.ids().collect::<Vec<_>>() {
-        let Some(key) = module.contains(id).then(|| key(module, id)).flatten() else { continue };
-        let candidates = seen.entry(key).or_default();
-        let twin = candidates
-            .iter()
-            .copied()
-            .find(|&other| module.contains(other) && module[other].op == module[id].op);
+    let ids: Vec<InsId> = module.ids().collect();
+    // Flat tables: a key and a list on the heap for each instruction would take most of the pass's time.
+    let mut latest: HashMap<u64, InsId> = HashMap::with_capacity(ids.len());
+    let mut earlier: Vec<Option<InsId>> = vec![None; module.id_limit()];
+    for id in ids {
+        let Some(digest) = module.contains(id).then(|| digest(&module[id])).flatten() else { continue };
+        let twin = std::iter::successors(latest.get(&digest).copied(), |other| earlier[other.index()])
+            .find(|&other| module.contains(other) && are_twins(&module[other], &module[id]));
         // A constant that many layers share would carry all their symbols into whichever kernel absorbs it last.
         if twin.is_some() && module.as_literal(behind_broadcasts(module, id)).is_some() {
             module.leave_symbols_to_users(id);
         }
         if !matches!(module.rewrite(id, |_| Ok(twin)), Ok(Some(_))) {
-            candidates.push(id);
+            earlier[id.index()] = latest.insert(digest, id);
         }
     }
 }

@@ -28,7 +28,7 @@ fn constant_columns(rw: &Rewriter, id: InsId) -> Option<Vec<Tensor>> {
 fn merge_products(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     constant_columns(rw, root)?;
     let a = rw[root].inputs[0];
-    let mut products: Vec<InsId> = rw[a].users.clone();
+    let mut products: Vec<InsId> = rw[a].users.iter().collect();
     products.retain(|&id| {
         rw[id].op == rw[root].op && rw[id].inputs[0] == a && rw[id].inputs.len() == rw[root].inputs.len()
     });

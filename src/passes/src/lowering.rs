@@ -114,7 +114,7 @@ fn leading_order(rw: &Rewriter, inputs: &[InsId]) -> Vec<usize> {
 
 /// The layout of attention `id` under which a transpose that follows it gives a row-major result.
 fn order_for_reader(rw: &Rewriter, id: InsId) -> Vec<usize> {
-    match rw[id].users.first().map(|&user| &rw[user].op) {
+    match rw[id].users.iter().next().map(|user| &rw[user].op) {
         Some(Op::Transpose(transpose)) if transpose.permutation[3] == 3 => transpose.permutation.clone(),
         _ => vec![0, 1, 2, 3],
     }

@@ -6,6 +6,7 @@
 //!
 //! This crate may depend on `ir` alone.
 
+mod arena;
 mod backend;
 mod custom;
 mod executable;
@@ -18,10 +19,11 @@ mod signature;
 mod staging;
 mod stretch;
 
+pub use arena::ARENA_ALIGNMENT;
 pub use backend::{Backend, CompileOptions, Kernel, Plan, Planner, RunOptions, Stream};
 pub use executable::{Executable, Lookup, output_parameter_name};
 pub use gemm::{Gemm, Matrices};
-pub use memory::{ARENA_ALIGNMENT, Location, MemoryPlan, Place};
+pub use memory::{Location, MemoryPlan, Place};
 pub use observer::{Observer, Stage};
 pub use pool::{HostOutput, Pool};
 pub use signature::Signature;

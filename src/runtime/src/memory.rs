@@ -1,11 +1,8 @@
 //! Gives every value a place, sharing scratch memory between values that are never alive together.
 
-use std::cmp::Reverse;
+use migraphx_ir::{Class, InsId, Module, Op, Result, bail};
 
-use migraphx_ir::{Class, InsId, Module, Op, Result, bail, error};
-
-/// Every buffer in the arena starts at a multiple of this many bytes.
-pub const ARENA_ALIGNMENT: usize = 256;
+use crate::arena::{Claim, assign};
 
 /// A block of memory that a run can address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,14 +32,6 @@ pub struct MemoryPlan {
     locations: Vec<Location>,
     workspaces: Vec<usize>,
     arena_bytes: usize,
-}
-
-/// A claim on the arena from one position in the module to another, both included.
-#[derive(Clone, Copy)]
-struct Claim {
-    first: usize,
-    last: usize,
-    bytes: usize,
 }
 
 impl MemoryPlan {
@@ -131,32 +120,4 @@ impl MemoryPlan {
     pub fn arena_bytes(&self) -> usize {
         self.arena_bytes
     }
-}
-
-/// Places the largest claims first, each at the lowest offset that is free for its whole life.
-fn assign(claims: &[Claim]) -> Result<(Vec<usize>, usize)> {
-    let mut by_size: Vec<usize> = (0..claims.len()).filter(|&index| claims[index].bytes > 0).collect();
-    by_size.sort_by_key(|&index| (Reverse(claims[index].bytes), claims[index].first));
-    let positions = claims.iter().map(|claim| claim.last + 1).max().unwrap_or(0);
-    // The ranges taken at each position, so that a claim looks only at its contemporaries.
-    let mut taken: Vec<Vec<(usize, usize)>> = vec![Vec::new(); positions];
-    let (mut offsets, mut total) = (vec![0; claims.len()], 0);
-    for index in by_size {
-        let Claim { first, last, bytes } = claims[index];
-        let bytes = bytes.next_multiple_of(ARENA_ALIGNMENT);
-        let mut rivals: Vec<(usize, usize)> = taken[first..=last].concat();
-        rivals.sort_unstable();
-        let mut start = 0usize;
-        for (rival_start, rival_end) in rivals {
-            if start.saturating_add(bytes) <= rival_start {
-                break;
-            }
-            start = start.max(rival_end);
-        }
-        let end =
-            start.checked_add(bytes).ok_or_else(|| error!(OutOfMemory, "the scratch memory is too large"))?;
-        taken[first..=last].iter_mut().for_each(|ranges| ranges.push((start, end)));
-        (offsets[index], total) = (start, total.max(end));
-    }
-    Ok((offsets, total))
 }

@@ -87,7 +87,7 @@ impl<'a> GapFiller<'a> {
     }
 
     fn views_of(&self, id: InsId) -> usize {
-        let is_cut_here = |&&user: &&InsId| {
+        let is_cut_here = |&user: &InsId| {
             let user_instruction = &self.module[user];
             user_instruction.op.class() == Class::View
                 && user_instruction.inputs[0] == id

@@ -95,7 +95,8 @@ impl Routine {
                 .collect::<Option<Vec<_>>>();
             let operands = operands.ok_or_else(|| error!(Internal, "a value is missing"))?;
             for input in &instruction.inputs {
-                if module[*input].users.iter().all(|&user| module.sequence(user) <= module.sequence(id)) {
+                if module[*input].users.iter().rev().all(|user| module.sequence(user) <= module.sequence(id))
+                {
                     values[input.index()] = None;
                 }
             }

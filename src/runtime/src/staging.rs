@@ -124,11 +124,11 @@ impl Outliner<'_> {
         let working: Vec<InsId> = members.into_iter().filter(|&id| !self.is_free(id)).collect();
         self.done.extend(working.iter().chain(wanted));
         let is_read_later = |id: &&InsId| {
-            let mut readers = source[**id].users.clone();
+            let mut readers = Vec::from_iter(source[**id].users.iter());
             while let Some(reader) = readers.pop() {
                 match self.done.contains(&reader) {
                     true => {}
-                    false if self.is_free(reader) => readers.extend(&source[reader].users),
+                    false if self.is_free(reader) => readers.extend(source[reader].users.iter()),
                     false => return true,
                 }
             }

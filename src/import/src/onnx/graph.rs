@@ -163,6 +163,10 @@ impl<'m> Importer<'m> {
     }
 
     fn add_initializers(&mut self, graph: &GraphProto) -> Result<()> {
+        if let Some(scope) = self.scopes.last_mut() {
+            // Growing would hash every name again.
+            scope.values.reserve(graph.initializer.len() + graph.input.len() + graph.node.len());
+        }
         let folder = self.folder;
         let dense = graph.initializer.iter().map(|proto| (Some(proto), tensor::read(proto, folder)));
         let sparse = graph

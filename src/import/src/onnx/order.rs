@@ -38,7 +38,7 @@ fn names_read(node: &NodeProto) -> Vec<&String> {
 
 /// The nodes' indices with each after its producers, in file order where that allows.
 pub(super) fn execution_order(nodes: &[NodeProto]) -> Result<Vec<usize>> {
-    let mut producers = HashMap::new();
+    let mut producers = HashMap::with_capacity(nodes.len());
     for (index, node) in nodes.iter().enumerate() {
         producers.extend(node.output.iter().filter(|name| !name.is_empty()).map(|name| (name, index)));
     }

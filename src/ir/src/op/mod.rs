@@ -220,9 +220,11 @@ impl Op {
                 return false;
             };
             let conversions = [Op::from(Cast { target_type }), Convert { target_type }.into()];
-            let is_conversion =
-                conversions.iter().any(|op| op.expr(&[Shape::scalar(from)]).as_ref() == Some(body));
-            body.is_identity() || (target_type.is_float() && is_conversion)
+            let is_conversion = |op: &Op| op.expr(&[Shape::scalar(from)]).as_ref() == Some(body);
+            // Every edit asks this, and most bodies are told apart without building those of the conversions.
+            let may_convert =
+                target_type.is_float() && body.nodes().iter().any(|(node, _)| matches!(node, Node::Cast(_)));
+            body.is_identity() || (may_convert && conversions.iter().any(is_conversion))
         };
         match self {
             Op::Contiguous(_) | Op::ToLayout(_) | Op::Identity(_) => true,

@@ -141,7 +141,7 @@ impl Quantizer<'_> {
 
     /// Lets later sums read the levels of `x`, so that a residual network stores no floats between layers.
     fn share_with_shortcuts(&self, module: &mut Module, x: InsId, levels: Levels) -> Result<()> {
-        for user in if module.contains(x) { module[x].users.clone() } else { Vec::new() } {
+        for user in if module.contains(x) { module[x].users.iter().collect() } else { Vec::new() } {
             let is_shortcut = module.contains(user)
                 && module[user].op == Binary::Add.into()
                 && module.sequence(user) > module.sequence(levels.levels)
@@ -243,7 +243,7 @@ impl Quantizer<'_> {
         // Rounding keeps order, so it can come before a max pooling, in the epilogue of the layer before.
         let pools = matches!(&rw[x].op, Op::Pooling(pooling) if pooling.mode == PoolingMode::Max)
             && dtype.is_integer()
-            && rw[x].users.iter().all(|&user| matches!(rw[user].op, Op::Convolution(_)));
+            && rw[x].users.iter().all(|user| matches!(rw[user].op, Op::Convolution(_)));
         let (wide, multipliers) = (
             rw.cast(if pools { rw[x].inputs[0] } else { x }, DType::F32)?,
             rw.literal(Tensor::from_slice(&[channels], &multipliers)?)?,
