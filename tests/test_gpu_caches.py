@@ -41,6 +41,16 @@ def test_dumps_become_a_cache_with_which_nothing_is_tuned(driver, target, tmp_pa
     assert tuned_problems(driver, *verify, DISABLE_CACHE="1") == 2
 
 
+@on_gpu
+def test_paths_in_use_are_not_reported_as_unused(driver, target):
+    paths = {"CACHE_DIR": "kept", "PROBLEM_CACHE": "cache.json", "GPU_DUMP_BENCHMARK_MXR": "dumps"}
+    log = driver("compile", model("(float[4] x) => (y) { y = Neg(x) }"), **paths).stderr
+    for name, value in paths.items():
+        assert (
+            f"MIGRAPHX_{name}={value}" in log and f"Unused environment variable: MIGRAPHX_{name}" not in log
+        )
+
+
 def test_tune_names_what_it_lacks(driver, tmp_path):
     assert "folder" in driver("tune", status=2).stderr
     assert "missing" in driver("tune", "missing", status=2).stderr

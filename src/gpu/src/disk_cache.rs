@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use migraphx_ir::log::{self, Level};
 
-use crate::settings::{number, path};
+use crate::settings::number;
 use crate::store::{Key, seal, unseal};
 
 /// The folder of this format's entries. Only files named as entries are ever deleted from it.
@@ -32,9 +32,10 @@ impl DiskCache {
     }
 
     pub fn from_environment() -> Option<Self> {
-        let absolute = |name: &str| path(name).filter(|path| path.is_absolute());
+        let absolute =
+            |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let of_user = || absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
-        let root = path("MIGRAPHX_CACHE_DIR").or_else(|| Some(of_user()?.join("migraphx-rs")))?;
+        let root = log::path_variable("CACHE_DIR").or_else(|| Some(of_user()?.join("migraphx-rs")))?;
         let megabytes = number("CACHE_SIZE_MB").unwrap_or(DEFAULT_MEGABYTES) as u64;
         (megabytes > 0 && !log::switch("DISABLE_CACHE"))
             .then(|| Self::new(root, megabytes.saturating_mul(1 << 20)))

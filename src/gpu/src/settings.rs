@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use migraphx_gpu_codegen::Library;
-use migraphx_ir::log::{switch, variable};
+use migraphx_ir::log::{path_variable, switch, variable};
 
 use crate::disk_cache::DiskCache;
 use crate::trial::Sampling;
@@ -33,18 +33,14 @@ pub fn number(name: &str) -> Option<usize> {
     variable(name)?.trim().parse().ok()
 }
 
-pub fn path(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
 impl Settings {
     pub fn from_environment() -> Self {
         let (bundle, samples) = (number("BENCHMARKING_BUNDLE"), number("BENCHMARKING_NRUNS"));
         let libraries = [("DISABLE_CUBLASLT", Library::Products), ("DISABLE_CUDNN", Library::Convolutions)];
         Self {
             cache: DiskCache::from_environment(),
-            problem_cache: path("MIGRAPHX_PROBLEM_CACHE"),
-            dump_folder: path("MIGRAPHX_GPU_DUMP_BENCHMARK_MXR"),
+            problem_cache: path_variable("PROBLEM_CACHE"),
+            dump_folder: path_variable("GPU_DUMP_BENCHMARK_MXR"),
             skip_benchmarking: switch("SKIP_BENCHMARKING"),
             trace_benchmarking: number("TRACE_BENCHMARKING").unwrap_or(switch("TRACE_BENCHMARKING").into()),
             sampling: bundle.or(samples).map(|_| Sampling {

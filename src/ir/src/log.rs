@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use once_cell::sync::Lazy;
@@ -75,10 +76,15 @@ pub fn trace(line: impl Display) {
 
 /// The value of `MIGRAPHX_<name>`, unless it is unset or empty.
 pub fn variable(name: &str) -> Option<String> {
+    path_variable(name)?.into_os_string().into_string().ok()
+}
+
+/// As [`variable`], for a value that need not be UTF-8.
+pub fn path_variable(name: &str) -> Option<PathBuf> {
     let name = format!("MIGRAPHX_{name}");
-    let value = std::env::var(&name).ok()?;
+    let value = std::env::var_os(&name)?;
     READ.write().unwrap_or_else(PoisonError::into_inner).insert(name);
-    Some(value).filter(|value| !value.is_empty())
+    (!value.is_empty()).then(|| value.into())
 }
 
 /// Whether the variable of this whole name is set and has been read.
