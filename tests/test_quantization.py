@@ -142,6 +142,34 @@ def test_mask_values_stay_finite_in_half(library, target):
     assert (y[0, 2:] == 0).all()
 
 
+# Ways to make the angles of a rotary embedding, from the number `n` of tokens.
+ANGLES = {
+    "product": "r = Range(zero, n, one) p = Cast<to=1>(r) c = Unsqueeze(p, last) a = Mul(c, rates)",
+    "outer product": """r = Range(zero, n, one) b = Shape<end=2>(x) q = Expand(r, b) p = Cast<to=1>(q)
+        c = Unsqueeze(p, last) l = Shape<end=1>(x) s = Concat<axis=0>(l, row) e = Expand(rates, s)
+        a = MatMul(c, e)""",
+    "running sum": "s = Shape<start=1>(x) e = Expand(rates, s) a = CumSum(e, zero)",
+    "tiled rates": """r = Range(zero, n, one) p = Cast<to=1>(r) c = Unsqueeze(p, last)
+        l = Unsqueeze(n, last) s = Concat<axis=0>(l, row) u = Slice(s, start, last) t = Tile(rates, u)
+        a = Mul(c, t)""",
+}
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("angles", ANGLES)
+def test_positions_stay_exact_where_sizes_vary(library, target, angles, precision):
+    """A rate rounded to half turns the 1,000th token's angle by up to a quarter of a radian."""
+    text = f"d = Shape(x) n = Gather(d, one) {ANGLES[angles]} v = Cos(a) k = Mul(x, rates) y = Add(k, v)"
+    # Multiples of 2^-13 sum exactly in float, and half cannot hold them.
+    rates = np.float32([[8190, 6002, 4098, 7777]]) / 8192
+    whole = {"zero": 0, "one": 1, "start": [0], "last": [-1], "row": [1, 4]}
+    proto = model(f"(float[batch,tokens,4] x) => (y) {{ {text} }}", rates=rates, **whole)
+    program = library.parse_onnx(proto.SerializeToString(), dynamic_shapes={"x": [(1, 2), (1, 1024), (4, 4)]})
+    feeds = {"x": normal(2, 1000, 4) / 8}
+    (y,) = program.lower(precision, target).compile(target).run(feeds)
+    np.testing.assert_allclose(y, peer_outputs(proto, feeds)[0], atol=2e-3 if precision == "fp16" else 16e-3)
+
+
 def test_keeping_the_blamed_layer_in_float_cures_an_overflow(driver, target):
     words = ["verify", EXAMPLES / "first_nan/overflow.onnx", f"--{target}", "--fp16"]
     driver(*words, status=1)

@@ -23,7 +23,7 @@ pub fn quantize_float(module: &mut Module, narrow: DType, selection: Selection) 
     // Recognition must see the model's own arithmetic, and weights must be scaled before they are rounded.
     crate::simplify(module)?;
     pass(module, "quantize", |module| -> Result<()> {
-        let mut exact = arithmetic_on_integers(module);
+        let mut exact = independent_of_float_data(module);
         exact.extend(scaling_of_levels(module));
         exact.extend(selection.kept_with_readers(module));
         let mut weights = NarrowedWeights::default();
@@ -43,7 +43,9 @@ fn is_wide(dtype: DType) -> bool {
 
 /// The float instructions that work only on converted integers and constants: positions, sizes and masks.
 /// Half has too few digits for those, and they cost little.
-fn arithmetic_on_integers(module: &Module) -> HashSet<InsId> {
+///
+/// With fixed sizes most of them have been folded in float, and sizes that vary must give the same values.
+fn independent_of_float_data(module: &Module) -> HashSet<InsId> {
     let (mut exact, mut constant) = (HashSet::new(), HashSet::new());
     for (id, instruction) in module.iter() {
         let is_float = |input: &&InsId| module[**input].shape.dtype().is_float();
@@ -61,12 +63,17 @@ fn arithmetic_on_integers(module: &Module) -> HashSet<InsId> {
             Op::Cast(_) | Op::Convert(_) if floats.is_empty() => true,
             _ if matches!(class, Class::Contraction | Class::Attention) && !is_outer_product => false,
             _ => {
-                floats.iter().any(|input| exact.contains(*input))
+                let awaits_sizes = !floats.is_empty()
+                    && !instruction.shape.is_fixed()
+                    && instruction.inputs.iter().all(|input| constant.contains(input));
+                (awaits_sizes || floats.iter().any(|input| exact.contains(*input)))
                     && floats.iter().all(|input| exact.contains(*input) || constant.contains(*input))
             }
         };
         exact.extend(is_exact.then_some(id));
     }
+    // A view of a constant is narrowed for each reader that wants it so, since others may not.
+    exact.extend(constant);
     exact
 }
 
@@ -107,13 +114,19 @@ fn narrow_operand(
     if matches!(rw[x].op, Op::Cast(Cast { .. })) && rw.dtype_of(rw[x].inputs[0]) == narrow {
         return Ok(rw[x].inputs[0]);
     }
-    match host_literal(rw, x).filter(|tensor| tensor.dtype() == DType::F32) {
-        Some(tensor) => {
-            let narrowed = weights.narrow(tensor, narrow)?;
-            rw.literal(narrowed)
-        }
-        None => rw.add(Convert { target_type: narrow }, &[x]),
+    let (mut source, mut views) = (x, Vec::new());
+    while let (Class::View, &[viewed]) = (rw[source].op.class(), &rw[source].inputs[..]) {
+        views.push(rw[source].op.clone());
+        source = viewed;
     }
+    let Some(tensor) = host_literal(rw, source).filter(|tensor| is_wide(tensor.dtype())) else {
+        return rw.add(Convert { target_type: narrow }, &[x]);
+    };
+    let narrowed = match tensor.dtype() {
+        DType::F32 => weights.narrow(tensor, narrow).and_then(|narrowed| rw.literal(narrowed))?,
+        _ => rw.add(Convert { target_type: narrow }, &[source])?,
+    };
+    views.into_iter().rev().try_fold(narrowed, |viewed, view| rw.add(view, &[viewed]))
 }
 
 /// Narrowed storage by the address and length of the original, so that tied weights stay tied.
