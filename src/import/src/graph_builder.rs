@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use migraphx_ir::op::{BindSizes, Body, DimensionValues};
+use migraphx_ir::op::{BindSizes, Body, DimensionValues, Reshape};
 use migraphx_ir::{
     Builder, Class, DType, Dim, InsId, Module, Op, Result, Scalar, Symbol, Tensor, bail, ensure,
 };
@@ -17,6 +17,8 @@ const MAX_SIZES: usize = 1 << 16;
 pub(crate) const SIZE_LIMIT: i64 = 1 << 40;
 /// How deep bodies may nest.
 pub(crate) const MAX_DEPTH: usize = 32;
+/// A longer expression gets a symbol. That costs a step on the host, and hides what is equal to it.
+const MAX_EXPRESSION: usize = 200;
 /// What the names of symbols that the data decides start with.
 const DATA_SYMBOL: char = '#';
 
@@ -257,11 +259,15 @@ impl GraphBuilder {
         Ok(sizes)
     }
 
-    /// `size`, or if the data decides it in an involved way a symbol for it, so that expressions stay small.
+    /// `size`, or a symbol for it if it is long or the data decides it in an involved way. Otherwise expressions
+    /// could double with each layer.
     pub fn named(&mut self, size: &Dim) -> Result<Dim> {
-        let mut symbols = BTreeSet::new();
-        size.collect_symbols(&mut symbols);
-        if size.is_simple() || !symbols.iter().any(|symbol| symbol.name.starts_with(DATA_SYMBOL)) {
+        let is_from_data = || {
+            let mut symbols = BTreeSet::new();
+            size.collect_symbols(&mut symbols);
+            symbols.iter().any(|symbol| symbol.name.starts_with(DATA_SYMBOL))
+        };
+        if size.is_simple() || !(size.is_longer_than(MAX_EXPRESSION) || is_from_data()) {
             return Ok(size.clone());
         }
         if let Some(name) = self.current.named_sizes.get(size) {
@@ -301,6 +307,11 @@ impl Builder for GraphBuilder {
         let id = self.current.module.add_op(op, inputs)?;
         self.current.is_constant.resize(self.current.module.id_limit(), false);
         self.current.is_constant[id.index()] = constant;
+        let dims = self.module()[id].shape.dims();
+        if dims.iter().any(|size| !size.is_simple() && size.is_longer_than(MAX_EXPRESSION)) {
+            // The sizes of a reshape are named, unlike those that an operator works out.
+            return self.add(Reshape { dims: dims.to_vec() }, &[id]);
+        }
         Ok(id)
     }
 }

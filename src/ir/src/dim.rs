@@ -98,6 +98,24 @@ impl Dim {
         terms.len() <= 2 && terms.keys().flatten().all(|atom| matches!(atom, Atom::Symbol(_)))
     }
 
+    /// Whether writing this out takes more than `limit` terms and factors. The answer takes no longer than that.
+    pub fn is_longer_than(&self, mut limit: usize) -> bool {
+        self.spend_length(&mut limit).is_none()
+    }
+
+    fn spend_length(&self, budget: &mut usize) -> Option<()> {
+        let Repr::Poly(terms) = &self.0 else { return Some(()) };
+        for atoms in terms.keys() {
+            *budget = budget.checked_sub(1 + atoms.len())?;
+            for atom in atoms {
+                if let Atom::Quotient(a, b) | Atom::Min(a, b) | Atom::Max(a, b) = atom {
+                    a.spend_length(budget).and_then(|()| b.spend_length(budget))?;
+                }
+            }
+        }
+        Some(())
+    }
+
     /// The product of `dims`; 1 if there are none.
     pub fn product<'a>(dims: impl IntoIterator<Item = &'a Dim>) -> Dim {
         dims.into_iter().fold(Dim::ONE, |product, dim| product * dim)
@@ -187,8 +205,8 @@ impl Dim {
         if divisor.is(0) {
             return Dim::ZERO;
         }
-        if self == divisor {
-            return Dim::ONE;
+        if let Some(quotient) = self.multiple_of(divisor) {
+            return quotient;
         }
         // Terms that a one-term divisor divides exactly move out of the quotient.
         let (mut whole, mut rest) = (Terms::new(), self.terms());
@@ -207,6 +225,21 @@ impl Dim {
             _ => quotient.into(),
         };
         Dim::from_terms(whole) + remainder
+    }
+
+    /// What `divisor` must be multiplied by to give this, if long division leaves no remainder.
+    fn multiple_of(&self, divisor: &Dim) -> Option<Dim> {
+        // By degree first, so that the leading term of a product is the product of the leading terms.
+        let leading = |dim: &Dim| dim.terms().into_iter().max_by_key(|(atoms, _)| atoms.len());
+        let (factors, scale) = leading(divisor)?;
+        let (mut quotient, mut rest) = (Dim::ZERO, self.clone());
+        for _ in 0..self.terms().len() {
+            let Some((atoms, coefficient)) = leading(&rest) else { break };
+            let times = coefficient.checked_div(scale).filter(|times| times * scale == coefficient)?;
+            let term = Dim::from_terms([(without_factors(&atoms, &factors)?, times)]);
+            (quotient, rest) = (quotient + &term, rest - term * divisor);
+        }
+        rest.is(0).then_some(quotient)
     }
 
     /// The quotient by a positive `divisor`, rounded up.

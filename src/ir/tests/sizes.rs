@@ -64,4 +64,9 @@ fn comparisons_claim_only_what_holds_everywhere() {
 fn a_reshape_of_symbols_cancels() {
     let (a, b) = (symbol(0), symbol(1));
     assert_eq!((&(&a * &b) * 12usize).div_floor(&(&a * 4usize)), &b * 3usize);
+    // The pixels of an image that has been halved are a sum of products.
+    let (height, width) = (a.div_floor(&2.into()) + 1, b.div_floor(&2.into()) + 1);
+    let pixels = &height * &width;
+    assert_eq!((&pixels * &a * 64).div_floor(&(&pixels * 16)), &a * 4);
+    assert_eq!(pixels.div_floor(&height), width);
 }
