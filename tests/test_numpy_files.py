@@ -29,6 +29,24 @@ def test_an_archive_gives_inputs_and_their_sizes(driver, target, tmp_path, save)
     assert_summed(results(driver, tmp_path, SUM, "--inputs", "in.npz", target=target))
 
 
+def test_arrays_give_sizes_to_a_model_that_cannot_be_read_with_ones(driver, tmp_path):
+    """The weights are listed as an input too, as older exporters do, and take no position."""
+    pairs = model(
+        "(float[6,2] w, float[rows,3] x) => (y) { r = Reshape(x, s) y = MatMul(r, w) }",
+        w=normal(6, 2),
+        s=[2, 6],
+    )
+    assert "cannot be reshaped" in driver("run", pairs, "--cpu", status=1).stderr
+    (
+        np.savez(tmp_path / "named.npz", x=X),
+        np.savez(tmp_path / "numbered.npz", X),
+        np.save(tmp_path / "one.npy", X),
+    )
+    for file in ("named.npz", "numbered.npz", "one.npy"):
+        found = results(driver, tmp_path, pairs, "--inputs", file)["y"]
+        np.testing.assert_allclose(found, X.reshape(2, 6) @ normal(6, 2), atol=1e-5)
+
+
 def test_unnamed_arrays_go_by_position_and_single_files_by_name(driver, tmp_path):
     np.savez(tmp_path / "in.npz", X, N)
     assert_summed(results(driver, tmp_path, SUM, "--inputs", "in.npz"))

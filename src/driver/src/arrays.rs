@@ -47,10 +47,9 @@ fn input_for<'a>(label: &str, inputs: &'a [(String, Shape)]) -> Option<&'a (Stri
 }
 
 /// The inputs of fixed sizes whose arrays have others, with those.
-pub fn other_lens(line: &CommandLine, program: &Program) -> Result<Vec<(String, Vec<usize>)>> {
-    let inputs = input_shapes(program);
+pub fn other_lens(line: &CommandLine, inputs: &[(String, Shape)]) -> Result<Vec<(String, Vec<usize>)>> {
     let differing = |(label, array): (String, Tensor)| {
-        let ((name, shape), lens) = (input_for(&label, &inputs)?, &array.layout().lens);
+        let ((name, shape), lens) = (input_for(&label, inputs)?, &array.layout().lens);
         let own = &shape.layout().ok()?.lens;
         (own != lens && own.len() == lens.len()).then(|| (name.clone(), lens.clone()))
     };

@@ -70,15 +70,12 @@ fn read_file(line: &CommandLine, file: &Path) -> Result<Program> {
 
 fn read_onnx(line: &CommandLine, file: &Path) -> Result<Program> {
     let mut options = onnx_options(line)?;
-    let mut program = Program::parse_onnx(file, &options)?;
-    // Which input an array is for is known only now.
-    let resized = arrays::other_lens(line, &program)?;
-    if resized.iter().any(|(name, _)| !options.input_dims.contains_key(name)) {
-        for (name, lens) in resized {
+    if line.has(&flags::INPUTS) {
+        for (name, lens) in arrays::other_lens(line, &Program::onnx_parameters(file, &options)?)? {
             options.input_dims.entry(name).or_insert(lens.into_iter().map(Dimension::fixed).collect());
         }
-        program = Program::parse_onnx(file, &options)?;
     }
+    let program = Program::parse_onnx(file, &options)?;
     warn_of_unknown_inputs(&program, options.input_dims.keys());
     Ok(program)
 }

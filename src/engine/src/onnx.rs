@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use migraphx_import::onnx::{self, Range};
 use migraphx_import::{Model, Source};
 
-use crate::{Dimension, Program, Result};
+use crate::{Dimension, Program, Result, Shape};
 
 /// How to read an ONNX model. Start from the default and set fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,6 +61,13 @@ impl Program {
         let Model { module, output_names } =
             onnx::parse(Source::File(path.as_ref()), &options.for_importer())?;
         Ok(Self::from_module(module, output_names))
+    }
+
+    /// The [`parameters`](Self::parameters) that the ONNX model at `path` would have. Its nodes are not read.
+    #[doc(hidden)]
+    pub fn onnx_parameters(path: impl AsRef<Path>, options: &OnnxOptions) -> Result<Vec<(String, Shape)>> {
+        let module = onnx::parse_inputs(Source::File(path.as_ref()), &options.for_importer())?;
+        Ok(module.parameters().map(|(_, input)| (input.name.clone(), Shape(input.shape.clone()))).collect())
     }
 
     /// Reads the ONNX model in `bytes`.

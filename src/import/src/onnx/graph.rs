@@ -191,13 +191,8 @@ impl<'m> Importer<'m> {
             let name = input.name();
             // An input that has an initializer is a constant.
             if !self.value(name).is_ok_and(|id| self.graph.is_constant(id)) {
-                let parameter = shapes
-                    .shape_of(input)
-                    .and_then(|shape| self.graph.module_mut().add_parameter(name, shape));
-                self.define(
-                    name,
-                    parameter.map_err(|error| error.context(format_args!("input \"{name}\"")))?,
-                );
+                let parameter = shapes.add_parameter(self.graph.module_mut(), input)?;
+                self.define(name, parameter);
             }
         }
         Ok(())

@@ -1,11 +1,23 @@
 //! Gives each graph input its shape.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use migraphx_ir::{Dim, Result, Shape, Symbol, bail, ensure};
+use migraphx_ir::{Dim, InsId, Module, Result, Shape, Symbol, bail, ensure};
 
-use super::proto::ValueInfoProto;
+use super::proto::{GraphProto, ValueInfoProto};
 use super::{Options, Range, tensor};
+
+/// A module with the parameters that `graph` would have, and nothing else.
+pub(super) fn parameters_of(graph: &GraphProto, options: &Options) -> Result<Module> {
+    let sparse = graph.sparse_initializer.iter().filter_map(|tensor| tensor.values.as_ref());
+    let constants: HashSet<&str> =
+        graph.initializer.iter().chain(sparse).map(|tensor| tensor.name()).collect();
+    let (mut module, mut shapes) = (Module::new("main"), InputShapes::new(options));
+    for input in graph.input.iter().filter(|input| !constants.contains(input.name())) {
+        shapes.add_parameter(&mut module, input)?;
+    }
+    Ok(module)
+}
 
 /// Makes input shapes, so that dimensions of one name and range are one symbol.
 pub(super) struct InputShapes<'a> {
@@ -18,7 +30,12 @@ impl<'a> InputShapes<'a> {
         Self { options, symbols: HashMap::new() }
     }
 
-    pub fn shape_of(&mut self, input: &ValueInfoProto) -> Result<Shape> {
+    pub fn add_parameter(&mut self, module: &mut Module, input: &ValueInfoProto) -> Result<InsId> {
+        let parameter = self.shape_of(input).and_then(|shape| module.add_parameter(input.name(), shape));
+        parameter.map_err(|error| error.context(format_args!("input \"{}\"", input.name())))
+    }
+
+    fn shape_of(&mut self, input: &ValueInfoProto) -> Result<Shape> {
         let Some(declared) = input.r#type.as_ref().and_then(|r#type| r#type.tensor_type.as_ref()) else {
             bail!(Unsupported, "only tensors can be inputs, not sequences, maps or optionals");
         };

@@ -18,7 +18,7 @@ mod proto {
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use migraphx_ir::Result;
+use migraphx_ir::{Module, Result, bail};
 
 use crate::{Model, Source};
 
@@ -67,9 +67,18 @@ pub fn parse(source: Source, options: &Options) -> Result<Model> {
     let own_folder = if let Source::File(path) = source { path.parent() } else { None };
     let chosen = options.external_data_folder.as_deref().filter(|folder| !folder.as_os_str().is_empty());
     let folder = chosen.or(own_folder).unwrap_or(Path::new(""));
-    source.import(
-        "an ONNX model",
-        |model: &proto::ModelProto| model.graph.is_some(),
-        |model| graph::import(model, folder, options),
-    )
+    read(source, |model| graph::import(model, folder, options))
+}
+
+/// Reads only the inputs of a model, which works even where its nodes do not accept their sizes.
+pub fn parse_inputs(source: Source, options: &Options) -> Result<Module> {
+    let inputs = read(source, |model| {
+        let Some(graph) = &model.graph else { bail!(Invalid, "the model has no graph") };
+        Ok(Model { module: inputs::parameters_of(graph, options)?, output_names: Vec::new() })
+    });
+    Ok(inputs?.module)
+}
+
+fn read(source: Source, import: impl FnOnce(&proto::ModelProto) -> Result<Model>) -> Result<Model> {
+    source.import("an ONNX model", |model: &proto::ModelProto| model.graph.is_some(), import)
 }
