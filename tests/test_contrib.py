@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from migraphx_ctypes import MigraphxError
 from onnx_text import assert_matches, check, feeds_for, integers, model, normal, peer_outputs, run
 
 HIDDEN = "float[2,5,16]"
@@ -21,7 +22,68 @@ def bytes_of(*lengths):
     return integers(0, 256, *lengths, dtype=np.uint8)
 
 
+IMAGE, FILTERS = "float[2,3,6,7] x", {"w": normal(4, 3, 3, 3), "b": normal(4)}
+EMBEDDINGS = {
+    "words": normal(9, 16),
+    "places": normal(7, 16),
+    "segments": normal(2, 16),
+    "m": PADDING,
+    **NORM,
+}
+EMBEDDINGS |= {name: integers(0, top, 2, 5, dtype=np.int32) for name, top in [("i", 9), ("s", 2), ("p", 7)]}
+
 PEER_CASES = {
+    **{
+        f"fused_conv_{name}": one_node(
+            IMAGE, f'com.microsoft.FusedConv<activation="{name}"{more}>(x, w, b)', **FILTERS
+        )
+        for name, more in {
+            "Clip": ", activation_params=[-1.0, 2.0]",
+            "HardSigmoid": ", activation_params=[0.1, 0.4]",
+            "LeakyRelu": ", activation_params=[0.3]",
+            "Sigmoid": ", pads=[1,0,1,2], strides=[2,1]",
+        }.items()
+    },
+    "fused_conv_with_residual": one_node(
+        f"{IMAGE}, float[2,4,4,5] z", 'com.microsoft.FusedConv<activation="Relu">(x, w, b, z)', **FILTERS
+    ),
+    **{
+        f"fused_gemm_{name}": one_node(
+            "float[3,5] x, float[16,5] w",
+            f'com.microsoft.FusedGemm<transB=1, alpha=0.5, activation="{name}"{more}>(x, w, b)',
+            **NORM,
+        )
+        for name, more in {
+            "Elu": ", activation_alpha=0.7",
+            "HardSigmoid": ", activation_alpha=0.1, activation_beta=0.4",
+            "Softplus": "",
+            "Tanh": "",
+        }.items()
+    },
+    **{
+        f"fused_matmul_{options}": one_node(
+            f"float[{a}] a, float[{b}] b", f"com.microsoft.FusedMatMul<{options}>(a, b)"
+        )
+        for options, a, b in [
+            ("alpha=0.25, transB=1", "2,3,4,5", "3,6,5"),
+            ("transA=1", "5", "2,5,6"),
+            ("transBatchA=1", "4,2,3,5", "2,3,5,6"),
+            ("transA=1, transBatchA=1, transBatchB=1", "5,2,3,4", "5,2,3,6"),
+            ("transB=1, transBatchB=1", "2,4,5", "6,2,5"),
+        ]
+    },
+    "embeddings": one_node(
+        "",
+        "com.microsoft.EmbedLayerNormalization(i, s, words, places, segments, g, b, m)",
+        "y, lengths",
+        **EMBEDDINGS,
+    ),
+    "embeddings_at_positions": one_node(
+        "",
+        'com.microsoft.EmbedLayerNormalization<epsilon=0.5>(i, "", words, places, "", g, b, "", p)',
+        "y, lengths, sum",
+        **EMBEDDINGS,
+    ),
     "bias_gelu": one_node(f"{HIDDEN} x", "com.microsoft.BiasGelu(x, b)", **NORM),
     "fast_gelu": one_node(f"{HIDDEN} x", "com.microsoft.FastGelu(x, b)", **NORM),
     "gelu": one_node(f"{HIDDEN} x", "com.microsoft.Gelu(x)"),
@@ -133,6 +195,12 @@ PEER_CASES = {
 @pytest.mark.parametrize("name", PEER_CASES)
 def test_matches_onnx_runtime(library, target, name):
     check(library, target, PEER_CASES[name])
+
+
+def test_an_unknown_fused_activation_is_named(library):
+    proto = one_node(IMAGE, 'com.microsoft.FusedConv<activation="Wiggle">(x, w)', **FILTERS)
+    with pytest.raises(MigraphxError, match='activation "Wiggle" is not supported'):
+        library.parse_onnx(proto.SerializeToString())
 
 
 QUANTIZED_CALLS = [

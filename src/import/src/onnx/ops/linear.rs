@@ -6,7 +6,7 @@ use migraphx_ir::{Binary, Builder, DType, InsId};
 use super::{Node, Outputs, Table, one};
 use crate::shorthand::Shorthand;
 
-fn gemm(node: &mut Node) -> Outputs {
+pub(super) fn gemm(node: &mut Node) -> Outputs {
     let (a, b) = (node.input(0)?, node.input(1)?);
     node.dims::<2>(b, "B")?;
     let a = if node.flag("transA", false)? && node.rank_of(a) > 1 { node.transpose_matrices(a)? } else { a };

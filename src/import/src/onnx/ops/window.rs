@@ -60,7 +60,7 @@ pub(super) fn with_bias(node: &mut Node, y: InsId, index: usize) -> Result<InsId
     node.add(Binary::Add, &[y, bias])
 }
 
-fn conv(node: &mut Node) -> Outputs {
+pub(super) fn conv(node: &mut Node) -> Outputs {
     let (x, w) = (node.input(0)?, node.input(1)?);
     let y = node.add(convolution_of(node, x)?, &[x, w])?;
     if let Some(stated) = node.counts("kernel_shape")?.filter(|stated| !stated.is_empty()) {
