@@ -170,6 +170,15 @@ def test_positions_stay_exact_where_sizes_vary(library, target, angles, precisio
     np.testing.assert_allclose(y, peer_outputs(proto, feeds)[0], atol=2e-3 if precision == "fp16" else 16e-3)
 
 
+def test_a_table_of_positions_is_stored_in_half(driver):
+    text = "n = Shape<end=1>(x) p = Slice(places, start, n) e = Gather(table, p) y = Add(x, e)"
+    proto = model(
+        f"(float[tokens,8] x) => (y) {{ {text} }}", places=np.arange(64), start=[0], table=normal(64, 8)
+    )
+    printed = driver("compile", proto, "--cpu", "--fp16", "--default-dyn-dim", "{min:1, max:64}").stdout
+    assert re.findall(r"-> (\w+), \{64, 8\}", printed) == ["half_type"]
+
+
 def test_keeping_the_blamed_layer_in_float_cures_an_overflow(driver, target):
     words = ["verify", EXAMPLES / "first_nan/overflow.onnx", f"--{target}", "--fp16"]
     driver(*words, status=1)

@@ -63,9 +63,10 @@ fn independent_of_float_data(module: &Module) -> HashSet<InsId> {
             Op::Cast(_) | Op::Convert(_) if floats.is_empty() => true,
             _ if matches!(class, Class::Contraction | Class::Attention) && !is_outer_product => false,
             _ => {
+                // With indices it is a lookup, whose table is a weight like any other.
                 let awaits_sizes = !floats.is_empty()
                     && !instruction.shape.is_fixed()
-                    && instruction.inputs.iter().all(|input| constant.contains(input));
+                    && instruction.inputs.iter().all(|input| is_float(&input) && constant.contains(input));
                 (awaits_sizes || floats.iter().any(|input| exact.contains(*input)))
                     && floats.iter().all(|input| exact.contains(*input) || constant.contains(*input))
             }
