@@ -20,7 +20,8 @@ const UNWRAPPED: [&str; 6] =
 struct Reader<'t> {
     modules: &'t Tree<'t>,
     listing: Listing,
-    labels: HashMap<&'t str, usize>,
+    /// The module and the entry that each label names.
+    labels: HashMap<&'t str, (usize, usize)>,
     /// The modules that are being read, outermost first.
     open: Vec<usize>,
 }
@@ -61,7 +62,11 @@ impl<'t> Reader<'t> {
         ensure!(self.listing.return_of(module).is_none(), "it follows the return");
         let input = |label: &Tree| {
             let label = label.text()?;
-            self.labels.get(label).copied().ok_or_else(|| error!(Invalid, "no earlier node is {label}"))
+            let &(owner, entry) =
+                self.labels.get(label).ok_or_else(|| error!(Invalid, "no earlier node is {label}"))?;
+            let name = &self.listing.modules[owner].name;
+            ensure!(self.open.contains(&owner), "it reads {label} from outside its module, {name}");
+            Ok(entry)
         };
         let inputs = node.each("inputs", input)?;
         let mut entry = match node.field("name", Tree::text)? {
@@ -84,7 +89,7 @@ impl<'t> Reader<'t> {
         entry.modules = node.each("module_inputs", |name| self.module(name.text()?))?;
         entry.provenance = read_provenance(node)?;
         entry.normalized = node.get("normalized").flag()?;
-        self.labels.insert(node.field("output", Tree::text)?, self.listing.entries.len());
+        self.labels.insert(node.field("output", Tree::text)?, (module, self.listing.entries.len()));
         self.listing.modules[module].order.push_back(self.listing.entries.len());
         self.listing.entries.push(entry);
         Ok(())
