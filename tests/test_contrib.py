@@ -56,8 +56,11 @@ PEER_CASES = {
         for name, more in {
             "Elu": ", activation_alpha=0.7",
             "HardSigmoid": ", activation_alpha=0.1, activation_beta=0.4",
+            "ScaledTanh": ", activation_alpha=1.5, activation_beta=0.4",
             "Softplus": "",
+            "Softsign": "",
             "Tanh": "",
+            "ThresholdedRelu": ", activation_alpha=0.3",
         }.items()
     },
     **{

@@ -103,6 +103,7 @@ def test_functions_take_attributes_and_call_each_other(library, target):
     ("op", "gates", "attributes"),
     [
         ("RNN", 1, 'activations=["Relu", "HardSigmoid"], activation_alpha=[0.3], activation_beta=[0.4]'),
+        ("RNN", 1, "clip=0.8"),
         ("GRU", 3, "linear_before_reset=0"),
         ("GRU", 3, "linear_before_reset=1, clip=0.7"),
         ("LSTM", 4, "clip=0.9"),

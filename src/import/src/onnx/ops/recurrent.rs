@@ -1,9 +1,9 @@
 //! RNN, GRU and LSTM.
 
 use migraphx_ir::op::Reverse;
-use migraphx_ir::{Builder, DType, Dim, InsId, Result, Unary, bail, ensure};
+use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};
 
-use super::activation::{hard_sigmoid, softplus};
+use super::activation::NamedActivation;
 use super::{Node, Outputs, Table};
 use crate::control::scan;
 use crate::graph_builder::Host;
@@ -16,77 +16,24 @@ enum Cell {
     Lstm,
 }
 
-/// An activation with its alpha and beta, applied after clipping.
-#[derive(Clone)]
-struct Activation {
-    name: String,
-    alpha: f64,
-    beta: f64,
+/// The node's activations for all directions.
+fn activations(node: &Node, defaults: &[&str], directions: usize) -> Result<Vec<NamedActivation>> {
+    let mut names =
+        node.texts("activations")?.unwrap_or_else(|| defaults.iter().map(|&name| name.to_owned()).collect());
+    if names.len() == defaults.len() && directions == 2 {
+        names.extend_from_within(..);
+    }
+    ensure!(names.len() >= defaults.len() * directions, "{} activations are too few", names.len());
+    let given = |name| node.floats(name).map(|values| values.unwrap_or_default().iter().copied());
+    let (mut alphas, mut betas) = (given("activation_alpha")?, given("activation_beta")?);
+    Ok(names.iter().map(|name| NamedActivation::new(name, &mut alphas, &mut betas)).collect())
 }
 
-impl Activation {
-    /// The node's activations for all directions. Each takes as many of the alphas and betas as it has use for.
-    fn list(node: &Node, defaults: &[&str], directions: usize) -> Result<Vec<Self>> {
-        let mut names = node
-            .texts("activations")?
-            .unwrap_or_else(|| defaults.iter().map(|&name| name.to_owned()).collect());
-        if names.len() == defaults.len() && directions == 2 {
-            names.extend_from_within(..);
-        }
-        ensure!(names.len() >= defaults.len() * directions, "{} activations are too few", names.len());
-        let given = |name| {
-            node.floats(name).map(|values| values.unwrap_or_default().iter().map(|&value| f64::from(value)))
-        };
-        let (mut alphas, mut betas) = (given("activation_alpha")?, given("activation_beta")?);
-        let describe = |name: &String| {
-            let name = name.to_lowercase();
-            let (alpha, beta) = match name.as_str() {
-                "affine" => (Some(1.0), Some(0.0)),
-                "scaledtanh" => (Some(1.0), Some(1.0)),
-                "hardsigmoid" => (Some(0.2), Some(0.5)),
-                "leakyrelu" => (Some(0.01), None),
-                "elu" | "thresholdedrelu" => (Some(1.0), None),
-                _ => (None, None),
-            };
-            let (alpha, beta) = (
-                alpha.map(|default| alphas.next().unwrap_or(default)),
-                beta.map(|default| betas.next().unwrap_or(default)),
-            );
-            Self { name, alpha: alpha.unwrap_or(0.0), beta: beta.unwrap_or(0.0) }
-        };
-        Ok(names.iter().map(describe).collect())
+fn clip_and_apply(node: &mut Node, function: &NamedActivation, mut x: InsId) -> Result<InsId> {
+    if let Some(limit) = node.optional_float("clip")?.map(f64::from) {
+        x = node.clamp(x, -limit, limit)?;
     }
-
-    fn unclipped(&self, node: &mut Node, x: InsId) -> Result<InsId> {
-        let Self { alpha, beta, .. } = *self;
-        match self.name.as_str() {
-            "relu" => node.add(Unary::Relu, &[x]),
-            "tanh" => node.add(Unary::Tanh, &[x]),
-            "sigmoid" => node.add(Unary::Sigmoid, &[x]),
-            "affine" => node.affine(x, alpha, beta),
-            "leakyrelu" => node.add(migraphx_ir::op::LeakyRelu { alpha: alpha as f32 }, &[x]),
-            "elu" => node.add(migraphx_ir::op::Elu { alpha: alpha as f32 }, &[x]),
-            "thresholdedrelu" => node.above(x, alpha).and_then(|above| node.select(above, x, 0.0)),
-            "scaledtanh" => node
-                .times(x, beta)
-                .and_then(|x| node.add(Unary::Tanh, &[x]))
-                .and_then(|y| node.times(y, alpha)),
-            "hardsigmoid" => hard_sigmoid(node, x, alpha, beta),
-            "softsign" => node
-                .add(Unary::Abs, &[x])
-                .and_then(|size| node.plus(size, 1.0))
-                .and_then(|size| node.over(x, size)),
-            "softplus" => softplus(node, x),
-            other => bail!(Invalid, "the activation \"{other}\" is not known"),
-        }
-    }
-
-    fn apply(&self, node: &mut Node, mut x: InsId) -> Result<InsId> {
-        if let Some(limit) = node.optional_float("clip")?.map(f64::from) {
-            x = node.clamp(x, -limit, limit)?;
-        }
-        self.unclipped(node, x)
-    }
+    function.apply(node, x)
 }
 
 /// What one step reads besides the state: the input's share of each gate, and the direction's weights.
@@ -95,7 +42,7 @@ struct Step<'a> {
     recurrence: InsId,
     /// The recurrence's bias for a GRU, the peepholes for an LSTM.
     extra: Option<InsId>,
-    functions: &'a [Activation],
+    functions: &'a [NamedActivation],
 }
 
 impl Step<'_> {
@@ -122,7 +69,7 @@ impl Step<'_> {
             let sum = node
                 .cut(recalled, 1, &size * index, &size * (index + 1))
                 .and_then(|part| node.plus(own, part))?;
-            self.functions[0].apply(node, sum)
+            clip_and_apply(node, &self.functions[0], sum)
         };
         let (update, reset) = (gate(update, 0)?, gate(reset, 1)?);
         let remembered = match linear_first {
@@ -130,7 +77,7 @@ impl Step<'_> {
             false => node.times(hidden, reset).and_then(|kept| recall(node, kept, 2..3))?,
         };
         let candidate =
-            node.plus(candidate, remembered).and_then(|sum| self.functions[1].apply(node, sum))?;
+            node.plus(candidate, remembered).and_then(|sum| clip_and_apply(node, &self.functions[1], sum))?;
         let change = node.minus(hidden, candidate)?;
         Ok(vec![node.affine(change, update, candidate)?])
     }
@@ -142,7 +89,7 @@ impl Step<'_> {
             self.extra.map(|peepholes| node.parts(peepholes, 0)).transpose()?;
         let gate = |node: &mut Node, sum: InsId, index: usize, cell: InsId| {
             let sum = peepholes.map_or(Ok(sum), |peepholes| node.affine(cell, peepholes[index], sum))?;
-            self.functions[0].apply(node, sum)
+            clip_and_apply(node, &self.functions[0], sum)
         };
         let input = gate(node, input, 0, cell)?;
         let forget = if node.flag("input_forget", false)? {
@@ -150,10 +97,10 @@ impl Step<'_> {
         } else {
             gate(node, forget, 2, cell)?
         };
-        let added =
-            self.functions[1].apply(node, candidate).and_then(|candidate| node.times(candidate, input))?;
+        let added = clip_and_apply(node, &self.functions[1], candidate)
+            .and_then(|candidate| node.times(candidate, input))?;
         let cell = node.affine(cell, forget, added)?;
-        let (output, shown) = (gate(node, output, 1, cell)?, self.functions[2].unclipped(node, cell)?);
+        let (output, shown) = (gate(node, output, 1, cell)?, self.functions[2].apply(node, cell)?);
         Ok(vec![node.times(output, shown)?, cell])
     }
 }
@@ -165,7 +112,7 @@ fn run_direction(
     x: InsId,
     direction: usize,
     backwards: bool,
-    functions: &[Activation],
+    functions: &[NamedActivation],
 ) -> Outputs {
     let batch_first = node.flag("layout", false)?;
     let own = |node: &mut Node, index: usize, axis: usize| {
@@ -213,7 +160,10 @@ fn run_direction(
         let step = Step { gates: rows[0], recurrence, extra, functions };
         let next = match cell {
             Cell::Plain => {
-                vec![step.summed_gates(node, state[0]).and_then(|sum| functions[0].apply(node, sum))?]
+                vec![
+                    step.summed_gates(node, state[0])
+                        .and_then(|sum| clip_and_apply(node, &functions[0], sum))?,
+                ]
             }
             Cell::Gru => step.gru(node, state[0])?,
             Cell::Lstm => step.lstm(node, state[0], state[1])?,
@@ -235,8 +185,7 @@ fn recurrent(node: &mut Node, cell: Cell, defaults: &[&str]) -> Outputs {
         "direction",
         &[("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])],
     )?;
-    let (functions, batch_first) =
-        (Activation::list(node, defaults, ways.len())?, node.flag("layout", false)?);
+    let (functions, batch_first) = (activations(node, defaults, ways.len())?, node.flag("layout", false)?);
     let x = if batch_first { node.transpose(node.input(0)?, &[1, 0, 2])? } else { node.input(0)? };
     ensure!(
         node.dims_of(node.input(1)?).first() == Some(&ways.len().into()),

@@ -1,9 +1,8 @@
 //! The operators of the domain `com.microsoft` that stand for several standard ones.
 
-use migraphx_ir::op::{Elu, LeakyRelu};
-use migraphx_ir::{Binary, Builder, DType, InsId, Reduction, Result, Unary, bail, ensure};
+use migraphx_ir::{Binary, Builder, DType, InsId, Reduction, Result, Unary, ensure};
 
-use crate::onnx::ops::activation::{hard_sigmoid, softplus};
+use crate::onnx::ops::activation::NamedActivation;
 use crate::onnx::ops::linear::gemm;
 use crate::onnx::ops::normalization::{group_norm, layer_norm};
 use crate::onnx::ops::window::{conv, convolution_of, with_bias};
@@ -53,19 +52,10 @@ fn skip_norm(node: &mut Node, center: bool) -> Outputs {
 }
 
 /// The function of `x` that the attribute `activation` names, with its two parameters where they are given.
-fn activated(node: &mut Node, x: InsId, [first, second]: [Option<f32>; 2]) -> Result<InsId> {
-    let [alpha, beta] = [first, second].map(|given| move |default: f64| given.map_or(default, f64::from));
+fn activated(node: &mut Node, x: InsId, [alpha, beta]: [Option<f32>; 2]) -> Result<InsId> {
     match node.text("activation", "")? {
         "" => Ok(x),
-        "Clip" => node.clamp(x, alpha(f64::NEG_INFINITY), beta(f64::INFINITY)),
-        "Elu" => node.add(Elu { alpha: first.unwrap_or(1.0) }, &[x]),
-        "HardSigmoid" => hard_sigmoid(node, x, alpha(0.2), beta(0.5)),
-        "LeakyRelu" => node.add(LeakyRelu { alpha: first.unwrap_or(0.01) }, &[x]),
-        "Relu" => node.add(Unary::Relu, &[x]),
-        "Sigmoid" => node.add(Unary::Sigmoid, &[x]),
-        "Softplus" => softplus(node, x),
-        "Tanh" => node.add(Unary::Tanh, &[x]),
-        other => bail!(Unsupported, "the activation \"{other}\" is not supported"),
+        name => NamedActivation::new(name, alpha, beta).apply(node, x),
     }
 }
 
