@@ -393,6 +393,19 @@ def test_a_loop_carries_and_stacks(target):
     assert [result.tolist() for result in program.run(feeds)] == [[81], [3, 9, 0]]
 
 
+def test_the_main_module_cannot_read_from_another():
+    program = migraphx.program()
+    main, inner = program.get_main_module(), program.create_module("inner")
+    hidden, x = inner.add_parameter("hidden", MATRIX), main.add_parameter("x", MATRIX)
+    for attempt in (lambda: add(main, "add", x, hidden), lambda: main.add_return([hidden])):
+        with pytest.raises(RuntimeError, match="cannot read an instruction of module inner"):
+            attempt()
+    main.add_return([add(main, "neg", x)])
+    with pytest.raises(RuntimeError, match="cannot read an instruction of module inner"):
+        main.replace_return([hidden])
+    np.testing.assert_array_equal(arrays(program.run({"x": A}))[0], -A)
+
+
 def test_every_operator_has_its_attributes_and_a_test(driver):
     defaults = json.loads(DEFAULTS.read_text(), parse_float=lambda text: float(F(text)))
     names = driver("op", "--list").stdout.split()

@@ -36,6 +36,22 @@ fn complete(listing: &Listing, entry: &mut Entry) -> Result<()> {
     Ok(())
 }
 
+/// What encloses a module other than the main one is known only once it is run, so [`lower`] checks those.
+fn check_inputs(listing: &Listing, module: usize, Entry { inputs, .. }: &Entry) -> Result<()> {
+    ensure!(
+        inputs.iter().all(|&input| listing.entries[input].action != Action::Return),
+        "a return has no value"
+    );
+    for other in listing.modules[1..].iter().filter(|_| module == 0) {
+        let name = &other.name;
+        ensure!(
+            inputs.iter().all(|input| !other.order.contains(input)),
+            "the main module cannot read an instruction of module {name}"
+        );
+    }
+    Ok(())
+}
+
 /// Checks `entry` and adds it to `module`: a parameter or a literal at the front, anything else in front of the
 /// entry `before`, or else at the end but before a return. Gives its index.
 pub fn add(listing: &mut Listing, module: usize, before: Option<usize>, mut entry: Entry) -> Result<usize> {
@@ -52,10 +68,7 @@ pub fn add(listing: &mut Listing, module: usize, before: Option<usize>, mut entr
         !listing.reached_from(entry.modules.iter().copied()).contains(&module),
         "module {name} would run itself"
     );
-    ensure!(
-        entry.inputs.iter().all(|&input| listing.entries[input].action != Action::Return),
-        "a return has no value"
-    );
+    check_inputs(listing, module, &entry)?;
     if let Action::Parameter(name) = &entry.action {
         ensure!(
             listing.parameters(module).all(|(_, other)| other != name),
@@ -86,7 +99,7 @@ pub fn add(listing: &mut Listing, module: usize, before: Option<usize>, mut entr
 /// Makes the inputs of the return `entry` the results of `module`, whether or not it has a return. Gives the return's index.
 pub fn replace_return(listing: &mut Listing, module: usize, mut entry: Entry) -> Result<usize> {
     let Some(old) = listing.return_of(module) else { return add(listing, module, None, entry) };
-    ensure!(!entry.inputs.contains(&old), "a return has no value");
+    check_inputs(listing, module, &entry)?;
     let is_run = listing.entries.iter().any(|other| other.modules.contains(&module));
     ensure!(
         !is_run,
