@@ -22,6 +22,10 @@ const MAX_EXPRESSION: usize = 200;
 /// What the names of symbols that the data decides start with.
 const DATA_SYMBOL: char = '#';
 
+fn is_too_long(size: &Dim) -> bool {
+    !size.is_simple() && size.is_longer_than(MAX_EXPRESSION)
+}
+
 /// One module being built.
 struct Frame {
     module: Module,
@@ -267,7 +271,7 @@ impl GraphBuilder {
             size.collect_symbols(&mut symbols);
             symbols.iter().any(|symbol| symbol.name.starts_with(DATA_SYMBOL))
         };
-        if size.is_simple() || !(size.is_longer_than(MAX_EXPRESSION) || is_from_data()) {
+        if size.is_simple() || !(is_too_long(size) || is_from_data()) {
             return Ok(size.clone());
         }
         if let Some(name) = self.current.named_sizes.get(size) {
@@ -308,7 +312,7 @@ impl Builder for GraphBuilder {
         self.current.is_constant.resize(self.current.module.id_limit(), false);
         self.current.is_constant[id.index()] = constant;
         let dims = self.module()[id].shape.dims();
-        if dims.iter().any(|size| !size.is_simple() && size.is_longer_than(MAX_EXPRESSION)) {
+        if dims.iter().any(is_too_long) {
             // The sizes of a reshape are named, unlike those that an operator works out.
             return self.add(Reshape { dims: dims.to_vec() }, &[id]);
         }

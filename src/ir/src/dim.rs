@@ -205,17 +205,16 @@ impl Dim {
         if divisor.is(0) {
             return Dim::ZERO;
         }
-        if let Some(quotient) = self.multiple_of(divisor) {
-            return quotient;
-        }
-        // Terms that a one-term divisor divides exactly move out of the quotient.
         let (mut whole, mut rest) = (Terms::new(), self.terms());
         if let [(factors, scale)] = Vec::from_iter(divisor.terms()).as_slice() {
+            // Terms that a one-term divisor divides exactly move out of the quotient.
             rest.retain(|atoms, coefficient| {
                 let exact = coefficient.checked_rem(*scale) == Some(0);
                 let quotient = without_factors(atoms, factors).filter(|_| exact);
                 quotient.map(|atoms| whole.insert(atoms, *coefficient / scale)).is_none()
             });
+        } else if let Some(quotient) = self.multiple_of(divisor) {
+            return quotient;
         }
         let rest = Dim::from_terms(rest);
         let quotient = Atom::Quotient(rest.clone(), divisor.clone());

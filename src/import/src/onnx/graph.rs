@@ -7,7 +7,7 @@ use std::sync::Arc;
 use migraphx_ir::{Builder, InsId, Result, bail, ensure, error, log};
 
 use super::functions::{Functions, instantiate};
-use super::inputs::InputShapes;
+use super::inputs::{InputShapes, without_initializer};
 use super::node::Node;
 use super::order::{execution_order, label};
 use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto};
@@ -187,13 +187,9 @@ impl<'m> Importer<'m> {
 
     fn add_parameters(&mut self, graph: &GraphProto) -> Result<()> {
         let mut shapes = InputShapes::new(self.options);
-        for input in &graph.input {
-            let name = input.name();
-            // An input that has an initializer is a constant.
-            if !self.value(name).is_ok_and(|id| self.graph.is_constant(id)) {
-                let parameter = shapes.add_parameter(self.graph.module_mut(), input)?;
-                self.define(name, parameter);
-            }
+        for input in without_initializer(graph) {
+            let parameter = shapes.add_parameter(self.graph.module_mut(), input)?;
+            self.define(input.name(), parameter);
         }
         Ok(())
     }

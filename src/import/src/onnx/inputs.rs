@@ -7,13 +7,18 @@ use migraphx_ir::{Dim, InsId, Module, Result, Shape, Symbol, bail, ensure};
 use super::proto::{GraphProto, ValueInfoProto};
 use super::{Options, Range, tensor};
 
-/// A module with the parameters that `graph` would have, and nothing else.
-pub(super) fn parameters_of(graph: &GraphProto, options: &Options) -> Result<Module> {
+/// The inputs that become parameters. One that has an initializer is a constant.
+pub(super) fn without_initializer(graph: &GraphProto) -> impl Iterator<Item = &ValueInfoProto> {
     let sparse = graph.sparse_initializer.iter().filter_map(|tensor| tensor.values.as_ref());
     let constants: HashSet<&str> =
         graph.initializer.iter().chain(sparse).map(|tensor| tensor.name()).collect();
+    graph.input.iter().filter(move |input| !constants.contains(input.name()))
+}
+
+/// A module with the parameters that `graph` would have, and nothing else.
+pub(super) fn parameters_of(graph: &GraphProto, options: &Options) -> Result<Module> {
     let (mut module, mut shapes) = (Module::new("main"), InputShapes::new(options));
-    for input in graph.input.iter().filter(|input| !constants.contains(input.name())) {
+    for input in without_initializer(graph) {
         shapes.add_parameter(&mut module, input)?;
     }
     Ok(module)
