@@ -71,6 +71,16 @@ def branches(count: int) -> Graph:
     return Graph(serialized(nodes, {"x": X}, factors), {"x": X}, y)
 
 
+def convolutions(count: int) -> Graph:
+    """Convolutions side by side, each of which changes the layout of one operand of a concat."""
+    random, x = np.random.default_rng(0), X.reshape(1, 4, 2, 2)
+    filters = {f"w{i}": random.standard_normal((4, 4, 1, 1), np.float32) for i in range(1, count)}
+    nodes = [helper.make_node("Conv", ["x", name], [f"{name}x"]) for name in filters]
+    nodes.append(helper.make_node("Concat", [f"{name}x" for name in filters], ["y"], axis=1))
+    y = np.einsum("oi,nihw->nohw", np.concatenate(list(filters.values()))[:, :, 0, 0], x)
+    return Graph(serialized(nodes, {"x": x}, filters), {"x": x}, y)
+
+
 def inputs(count: int) -> Graph:
     """Each node has an input of its own."""
     random = np.random.default_rng(0)
@@ -111,7 +121,7 @@ def growth(with_peer: bool) -> None:
     sizes = "".join(f"{count:14,} nodes" for count in COUNTS)
     print(f"{'Parse and compile':28}{sizes}{'growth':>16}{'of the quickest':>18}")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-        for build in (chain, residual, tied, branches, inputs):
+        for build in (chain, residual, tied, branches, convolutions, inputs):
             graphs = [build(count) for count in COUNTS]
             for is_peer in (False, True)[: 1 + with_peer]:
                 rounds = [

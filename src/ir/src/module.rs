@@ -363,6 +363,24 @@ impl Module {
         let old = std::mem::replace(&mut self.get_mut(reader.0).inputs[reader.1 as usize], input);
         self.get_mut(old).users.remove(reader);
         self.get_mut(input).users.insert(reader);
+        self.update_result(reader);
+    }
+
+    /// Gives `id` another shape. Of its users, only the `@return` follows by itself.
+    pub(crate) fn set_shape(&mut self, id: InsId, shape: Shape) {
+        self.get_mut(id).shape = shape;
+        Vec::from_iter(self[id].users.uses()).into_iter().for_each(|reader| self.update_result(reader));
+    }
+
+    /// Changes one member of the `@return`'s shape, since inferring it would visit every result.
+    fn update_result(&mut self, (user, operand): Use) {
+        if self[user].op == Op::Return {
+            let shape = self[self[user].inputs[operand as usize]].shape.clone();
+            match self.get_mut(user) {
+                only if only.inputs.len() == 1 => only.shape = shape,
+                several => several.shape.set_member(operand as usize, shape),
+            }
+        }
     }
 
     pub(crate) fn is_unused(&self, id: InsId) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Deref;
 
+use crate::op::Concat;
 use crate::provenance::absorb;
 use crate::users::Use;
 use crate::{Builder, Class, DType, InsId, Module, Op, Result, Shape, bail};
@@ -54,6 +55,21 @@ impl Module {
         self[old].users.uses().filter(move |(user, _)| user.index() < limit)
     }
 
+    /// Those of `readers` to infer again when their operand goes from `before` to `after`, by sequence.
+    fn affected(
+        &self,
+        readers: impl Iterator<Item = Use>,
+        before: &Shape,
+        after: &Shape,
+    ) -> impl Iterator<Item = (i64, InsId)> {
+        let is_affected = move |&(user, operand): &Use| match self[user].op {
+            Op::Return => false,
+            Op::Concat(_) => (operand as usize) < Concat::VOTERS || before.dims() != after.dims(),
+            _ => true,
+        };
+        readers.filter(is_affected).map(|(user, _)| (self.sequence(user), user))
+    }
+
     /// The shapes that change, worked out before anything is touched.
     fn shapes_after(&self, replacements: &[(InsId, InsId)], limit: usize) -> Result<HashMap<InsId, Shape>> {
         let mut pending = BTreeMap::new();
@@ -66,7 +82,7 @@ impl Module {
                 bail!(Internal, "the replacement of {} comes after one of its users", self.describe(old));
             }
             if before != after {
-                pending.extend(self.redirected(old, limit).map(|(user, _)| (self.sequence(user), user)));
+                pending.extend(self.affected(self.redirected(old, limit), before, after));
             }
         }
         let mut shapes: HashMap<InsId, Shape> = HashMap::new();
@@ -81,8 +97,8 @@ impl Module {
             });
             let shape = self[id].op.infer(&inputs.collect::<Vec<_>>())?;
             if shape != self[id].shape {
+                pending.extend(self.affected(self[id].users.uses(), &self[id].shape, &shape));
                 shapes.insert(id, shape);
-                pending.extend(self[id].users.iter().map(|user| (self.sequence(user), user)));
             }
         }
         Ok(shapes)
@@ -101,7 +117,7 @@ impl Module {
             absorb(&mut self.get_mut(new).provenance.equals, equals);
             symbols.extend(self[old].provenance.symbols.iter().cloned());
         }
-        shapes.into_iter().for_each(|(id, shape)| self.get_mut(id).shape = shape);
+        shapes.into_iter().for_each(|(id, shape)| self.set_shape(id, shape));
 
         let (olds, news): (BTreeSet<InsId>, BTreeSet<InsId>) = replacements.iter().copied().unzip();
         let mut doomed: Vec<InsId> =
@@ -161,7 +177,6 @@ impl Module {
             self.get_mut(new).provenance.equals.extend(provenance.equals);
             self.redirect((root, position as u32), new);
         }
-        self.get_mut(root).shape = Op::Return.infer(&self.input_shapes(root))?;
         Ok(())
     }
 }

@@ -20,7 +20,7 @@ const PART_ALIGNMENT: usize = 256;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Shape(Arc<Parts>);
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Parts {
     dtype: DType,
     dims: Vec<Dim>,
@@ -108,6 +108,10 @@ impl Shape {
     /// The members of a tuple; none for a tensor.
     pub fn members(&self) -> &[Shape] {
         &self.0.members
+    }
+
+    pub(crate) fn set_member(&mut self, index: usize, member: Shape) {
+        Arc::make_mut(&mut self.0).members[index] = member;
     }
 
     /// Whether no size or stride depends on a symbol.

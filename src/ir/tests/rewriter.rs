@@ -1,5 +1,6 @@
 //! What an edit does to a module and to its provenance.
 
+use migraphx_ir::op::Concat;
 use migraphx_ir::{Binary, Builder, DType, InsId, Module, Shape, Unary, error};
 
 /// x, then neg, exp and sin in a chain, each with its name as symbol and as source value.
@@ -72,4 +73,21 @@ fn order_survives_many_insertions_at_one_place() {
     }
     module.validate().unwrap();
     assert_eq!(module.positions()[root.index()] - module.positions()[neg.index()], 201);
+}
+
+#[test]
+fn a_wide_concat_and_the_return_follow_each_operands_layout() {
+    let mut module = Module::new("main");
+    let x = module.add_parameter("x", Shape::of(DType::F32, &[3, 3])).unwrap();
+    let pieces = Vec::from_iter((0..3 * Concat::VOTERS).map(|_| module.add(Unary::Neg, &[x]).unwrap()));
+    let joined = module.add(Concat { axis: 0 }, &pieces).unwrap();
+    module.add_return(&[&[joined], &pieces[..]].concat()).unwrap();
+    let earlier = module.clone();
+    for &piece in pieces.iter().rev() {
+        module.rewrite(piece, |rw| rw.transpose(x, &[1, 0]).map(Some)).unwrap();
+        module.validate().unwrap();
+    }
+    let results = module[module.return_id().unwrap()].shape.members();
+    assert!(results.iter().all(|shape| shape.order() == [1, 0]));
+    earlier.validate().unwrap();
 }

@@ -27,6 +27,11 @@ operator! {
     }
 }
 
+impl Concat {
+    /// Only this many leading inputs decide the result's layout, so that editing a later one costs no scan.
+    pub const VOTERS: usize = 64;
+}
+
 impl Rule for Concat {
     fn infer(&self, inputs: &[Shape]) -> Result<Shape> {
         let Some((first, rest)) = inputs.split_first() else { bail!(Invalid, "needs an input") };
@@ -39,7 +44,8 @@ impl Rule for Concat {
             ensure!(agree, "{:?} and {:?} differ outside axis {axis}", first.dims(), input.dims());
             dims[axis] = &dims[axis] + &input.dims()[axis];
         }
-        Ok(Shape::packed(first.dtype(), dims, &Shape::common_order(first.rank(), inputs)))
+        let order = Shape::common_order(first.rank(), inputs.iter().take(Self::VOTERS));
+        Ok(Shape::packed(first.dtype(), dims, &order))
     }
 }
 
