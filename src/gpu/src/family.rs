@@ -153,7 +153,7 @@ impl Family {
                 sampled.entry(problem).or_insert_with_key(|problem| shared.variants(problem));
             }
             if number == 0 {
-                let chosen = tuner::choose(&shared.backend, &lowered.tasks)?.solutions;
+                let chosen = tuner::choose(&shared.backend, &lowered.tasks, None)?.solutions;
                 self.invariant =
                     lowered.tasks.into_iter().filter_map(|task| task.problem).zip(chosen).collect();
             }

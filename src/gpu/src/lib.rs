@@ -21,8 +21,10 @@ mod lowering;
 mod meter;
 mod parallel;
 mod plan;
+mod playoff;
 mod problem_cache;
 mod recycler;
+mod rehearsal;
 mod run;
 mod schedule;
 mod scratch;
@@ -39,6 +41,7 @@ mod weights;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use migraphx_ir::{Memory, Module, Result, Shape, Tensor, bail};
 use migraphx_runtime::{Backend, CompileOptions, Plan, Planner, Stream};
@@ -47,6 +50,7 @@ use crate::device::{Address, Gpu, Handle, Owned};
 use crate::family::Family;
 use crate::lowering::Lowered;
 use crate::plan::GpuPlan;
+use crate::playoff::Lineup;
 pub use crate::problem_cache::parse as read_problem_cache;
 use crate::recycler::Recycler;
 use crate::scratch::ScratchPool;
@@ -64,6 +68,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 struct State {
     is_finished: AtomicBool,
     has_dumped: AtomicBool,
+    playoff_time: Mutex<Duration>,
 }
 
 /// One compile for one GPU. Its plans hold clones, which share everything.
@@ -110,10 +115,9 @@ impl GpuBackend {
 
     /// A plan whose kernels have the sizes of `module` as constants.
     fn tuned_plan(&self, module: &Module, lowered: &Lowered) -> Result<GpuPlan> {
-        let chosen = tuner::choose(self, &lowered.tasks)?;
-        schedule::choose(self, chosen.any_timed, |linger| {
-            GpuPlan::new(self, module, lowered, &chosen.solutions, linger)
-        })
+        let plan = |lineup: &Lineup, linger| GpuPlan::new(self, module, lowered, lineup, linger);
+        let chosen = tuner::choose(self, &lowered.tasks, Some(&|lineup| plan(lineup, 0)))?;
+        schedule::choose(self, chosen.any_timed, |linger| plan(&chosen.solutions, linger))
     }
 
     fn gpu_plan(&self, module: &Module) -> Result<GpuPlan> {

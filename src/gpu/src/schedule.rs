@@ -6,11 +6,10 @@ use std::time::Duration;
 use migraphx_ir::{ErrorKind, Result, log};
 
 use crate::GpuBackend;
-use crate::device::{Graph, Owned};
 use crate::plan::{GpuPlan, Spot, Work};
-use crate::run::Places;
+use crate::rehearsal::Stage;
 use crate::store::Key;
-use crate::trial::{self, Turn};
+use crate::trial::Turn;
 
 /// Finding dependencies takes the square of this.
 const MOST_STEPS: usize = 2048;
@@ -71,21 +70,13 @@ fn branches(plan: &GpuPlan) -> Option<Order> {
     (order != chain(plan.kernels.len())).then_some(order)
 }
 
-/// The time of `plan` on zeros.
-fn time(backend: &GpuBackend, plan: &GpuPlan) -> Result<Duration> {
-    let (device, stream) = (backend.device, backend.stream.handle);
-    let zeros = |&bytes: &usize| {
-        let memory = Owned::memory(device, bytes)?;
-        device.fill(memory.address(), 0, bytes.max(1), stream).map(|()| memory)
+fn times(backend: &GpuBackend, plans: [&GpuPlan; 2]) -> Result<[Duration; 2]> {
+    let stage = Stage::new(backend, plans)?;
+    let time = |plan| {
+        let (rehearsal, _turn) = (stage.rehearse(plan)?, Turn::take(backend)?);
+        rehearsal.time(3)
     };
-    let (arena, arguments) =
-        (zeros(&plan.arena_bytes)?, plan.argument_bytes.iter().map(zeros).collect::<Result<Vec<_>>>()?);
-    let places = Places { arena: arena.address(), arguments: arguments.iter().map(Owned::address).collect() };
-    let calls: Vec<_> =
-        plan.kernels.iter().filter_map(|kernel| kernel.call(|spot| places.address(spot))).collect();
-    let graph = Graph::new(device, &calls, &plan.branches.clone().unwrap_or_else(|| chain(calls.len())))?;
-    let _turn = Turn::take(backend)?;
-    Ok(trial::times(backend, &|| graph.replay(stream), 3)?[0])
+    Ok([time(plans[0])?, time(plans[1])?])
 }
 
 /// What `plan` gives with its branches apart, if it has any.
@@ -112,11 +103,10 @@ pub fn choose(
         Key::of(&["schedule", backend.device.identity(), &format!("{:?} {sizes:?}", branched.branches)]);
     let verdict = match backend.store.get(&key) {
         _ if may_time => {
-            let (in_line, apart) =
-                match time(backend, &chained).and_then(|first| Ok((first, time(backend, &branched)?))) {
-                    Err(why) if why.kind() == ErrorKind::OutOfMemory => return Ok(chained),
-                    times => times?,
-                };
+            let [in_line, apart] = match times(backend, [&chained, &branched]) {
+                Err(why) if why.kind() == ErrorKind::OutOfMemory => return Ok(chained),
+                times => times?,
+            };
             if backend.settings.trace_benchmarking > 0 {
                 log::trace(format_args!("One chain: {in_line:.1?}, branches side by side: {apart:.1?}"));
             }

@@ -10,6 +10,7 @@ use migraphx_ir::{ErrorKind, Result};
 use crate::kernels::{Kernels, Ready};
 use crate::lowering::Task;
 use crate::meter::Meter;
+use crate::playoff::{self, Field, Lineup, Planning};
 use crate::problem_cache::{self, Choices};
 use crate::store::Key;
 use crate::trial::{self, Trial};
@@ -25,6 +26,8 @@ const EXHAUSTIVE_METHODS: usize = 4;
 const TINY: usize = 1 << 14;
 /// With fewer than this, a quick tuning does not spend a second on loading a library.
 const SMALL: usize = 1 << 17;
+/// A solution that is slower alone by more than this factor does not reach the playoff.
+const CLOSE: f32 = 1.5;
 
 /// Where a contest's first entrant, which is the one that runs, was chosen.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,8 +50,7 @@ struct Contest<'a> {
 }
 
 pub struct Chosen {
-    /// One for each task; `None` falls back.
-    pub solutions: Vec<Option<Arc<Ready>>>,
+    pub solutions: Lineup,
     pub any_timed: bool,
 }
 
@@ -145,7 +147,7 @@ impl<'a> Contest<'a> {
         })
     }
 
-    /// Brings the fastest entrant that is right to the front, unless there is no room to find out.
+    /// Keeps the entrants that are right and close to the fastest, by time, unless there is no room to find out.
     fn hold(&mut self, backend: &GpuBackend, kernels: &Kernels) -> Result<()> {
         let Some(simplest) = self.entrants.last() else { return Ok(()) };
         let mut trial = match Trial::new(
@@ -185,17 +187,23 @@ impl<'a> Contest<'a> {
             }
         }
         drop(trial);
-        let Some((_, fastest)) = times.into_iter().min() else { return failure.map_or(Ok(()), Err) };
-        self.entrants.swap(0, fastest);
+        times.sort();
+        let Some(&(least, _)) = times.first() else { return failure.map_or(Ok(()), Err) };
+        times.retain(|&(time, _)| time <= least.mul_f32(CLOSE).max(least));
+        self.entrants = times.into_iter().map(|(_, position)| self.entrants[position].clone()).collect();
         self.verdict = Verdict::Timed;
         trace(1, format_args!("Fastest solution: {}", self.entrants[0].label));
         Ok(())
     }
 
+    fn ready(&self, backend: &GpuBackend, kernels: &Kernels, entrant: &Solution) -> Result<Arc<Ready>> {
+        kernels.ready(backend, entrant).map_err(|why| why.context(self.problem.op.name()))
+    }
+
     /// The winner, which the caches and the saved program are told of.
     fn conclude(&self, backend: &GpuBackend, kernels: &Kernels) -> Result<Option<Arc<Ready>>> {
         let Some(winner) = self.entrants.first() else { return Ok(None) };
-        let ready = kernels.ready(backend, winner).map_err(|why| why.context(self.problem.op.name()))?;
+        let ready = self.ready(backend, kernels, winner)?;
         let entry =
             || (choice_key(&self.key, backend.options.exhaustive_tune), self.record(winner, self.verdict));
         if self.verdict == Verdict::Timed {
@@ -213,8 +221,63 @@ impl<'a> Contest<'a> {
     }
 }
 
-/// Chooses and builds kernels that have the sizes of `tasks` as constants.
-pub fn choose(backend: &GpuBackend, tasks: &[Task]) -> Result<Chosen> {
+/// Gives each contest that shares a verdict its leader's solution, and builds every contest's first.
+fn follow_leaders(backend: &GpuBackend, contests: &mut [Contest], kernels: &mut Kernels) -> Result<()> {
+    for position in 0..contests.len() {
+        if let Contest { verdict: Verdict::Shared(leader), problem, .. } = &contests[position] {
+            let same = contests[*leader]
+                .entrants
+                .first()
+                .and_then(|winner| labelled(backend, problem, &winner.label));
+            contests[position].entrants =
+                same.map_or_else(|| solutions(problem, backend.device.architecture(), 1), |same| vec![same]);
+        }
+    }
+    kernels.build(
+        backend,
+        contests.iter().filter_map(|contest| contest.entrants.first()).flat_map(|winner| &winner.launches),
+    )
+}
+
+fn lineup(places: &[Option<usize>], winners: &Lineup) -> Lineup {
+    places.iter().map(|&place| winners[place?].clone()).collect()
+}
+
+/// Brings to the front of each timed contest the entrant that is best in the plan. `places` has each task's contest.
+fn play_off(
+    backend: &GpuBackend,
+    plan: Planning,
+    contests: &mut [Contest],
+    places: &[Option<usize>],
+    kernels: &Kernels,
+) -> Result<()> {
+    let field = |contest: &Contest| {
+        let count = if contest.verdict == Verdict::Timed { usize::MAX } else { 1 };
+        let finalists =
+            contest.entrants.iter().take(count).map(|entrant| contest.ready(backend, kernels, entrant));
+        Ok(Field { tasks: Vec::new(), finalists: finalists.collect::<Result<_>>()? })
+    };
+    let mut fields = contests.iter().map(field).collect::<Result<Vec<_>>>()?;
+    for (task, place) in places.iter().enumerate() {
+        place.iter().for_each(|&place| fields[place].tasks.push(task));
+    }
+    let firsts = fields.iter().map(|field| field.finalists.first().cloned()).collect();
+    let winners = playoff::winners(backend, plan, lineup(places, &firsts), &fields)?;
+    for (contest, winner) in contests.iter_mut().zip(winners).filter(|&(_, winner)| winner > 0) {
+        contest.entrants.swap(0, winner);
+        if backend.settings.trace_benchmarking > 0 {
+            let (winner, fastest) = (&contest.entrants[0].label, &contest.entrants[winner].label);
+            log::trace(format_args!(
+                "In the plan, {winner} beats {fastest} for {}",
+                contest.problem.op.name()
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Chooses and builds kernels that have the sizes of `tasks` as constants. A playoff needs `plan`.
+pub fn choose(backend: &GpuBackend, tasks: &[Task], plan: Option<Planning>) -> Result<Chosen> {
     let file = backend.settings.problem_cache.as_deref();
     let filed = file.map(problem_cache::load).transpose()?.unwrap_or_default();
     let (mut contests, mut positions) = (Vec::new(), HashMap::new());
@@ -244,20 +307,15 @@ pub fn choose(backend: &GpuBackend, tasks: &[Task]) -> Result<Chosen> {
         meter.reach(done)?;
     }
 
-    for position in 0..contests.len() {
-        if let Contest { verdict: Verdict::Shared(leader), problem, .. } = &contests[position] {
-            let same = contests[*leader]
-                .entrants
-                .first()
-                .and_then(|winner| labelled(backend, problem, &winner.label));
-            contests[position].entrants =
-                same.map_or_else(|| solutions(problem, backend.device.architecture(), 1), |same| vec![same]);
-        }
+    follow_leaders(backend, &mut contests, &mut kernels)?;
+    let any_timed = contests.iter().any(|contest| contest.verdict == Verdict::Timed);
+    // In the background, timing whole plans would hold the program's runs back for too long.
+    if let Some(plan) =
+        plan.filter(|_| any_timed && backend.options.exhaustive_tune && backend.is_compiling())
+    {
+        play_off(backend, plan, &mut contests, &places, &kernels)?;
+        follow_leaders(backend, &mut contests, &mut kernels)?;
     }
-    kernels.build(
-        backend,
-        contests.iter().filter_map(|contest| contest.entrants.first()).flat_map(|winner| &winner.launches),
-    )?;
 
     let winners =
         contests.iter().map(|contest| contest.conclude(backend, &kernels)).collect::<Result<Vec<_>>>()?;
@@ -273,8 +331,5 @@ pub fn choose(backend: &GpuBackend, tasks: &[Task]) -> Result<Chosen> {
         // A read-only cache is still of use, and the program is good.
         log::write(Level::Warn, why);
     }
-    Ok(Chosen {
-        solutions: places.into_iter().map(|place| winners[place?].clone()).collect(),
-        any_timed: contests.iter().any(|contest| contest.verdict == Verdict::Timed),
-    })
+    Ok(Chosen { solutions: lineup(&places, &winners), any_timed })
 }

@@ -24,7 +24,20 @@ pub struct Counts {
     pub live_bytes: usize,
 }
 
+/// The time of a graph, from the names of its kernels.
+pub type Clock = fn(&[&'static str]) -> Duration;
+
+#[derive(Default)]
+struct History {
+    /// A kernel's or a graph's handle is its position here.
+    kernels: Vec<&'static str>,
+    graphs: Vec<Vec<&'static str>>,
+    replayed: Option<Handle>,
+}
+
 pub struct Mock {
+    clock: Option<Clock>,
+    history: Mutex<History>,
     architecture: Architecture,
     identity: String,
     counts: Mutex<Counts>,
@@ -34,6 +47,10 @@ pub struct Mock {
 impl Mock {
     /// A device of a model of its own, so that it finds nothing in the process's cache.
     pub fn new() -> &'static Self {
+        Self::timed_by(None)
+    }
+
+    pub fn timed_by(clock: Option<Clock>) -> &'static Self {
         static MADE: AtomicUsize = AtomicUsize::new(0);
         let architecture = Architecture {
             dialect: Dialect::Cuda,
@@ -43,6 +60,8 @@ impl Mock {
         };
         let identity = format!("mock {}", MADE.fetch_add(1, Ordering::Relaxed));
         Box::leak(Box::new(Self {
+            clock,
+            history: Mutex::default(),
             architecture,
             identity,
             counts: Mutex::default(),
@@ -83,7 +102,9 @@ impl Device for Mock {
 
     fn load(&self, binary: &[u8], launch: &Launch) -> Result<(Handle, Handle)> {
         assert_eq!(binary, launch.source.len().to_le_bytes(), "the binary is another kernel's");
-        Ok((self.handle(), 1))
+        let kernels = &mut lock(&self.history).kernels;
+        kernels.push(launch.name);
+        Ok((self.handle(), kernels.len() - 1))
     }
 
     fn allocate(&self, bytes: usize) -> Result<Handle> {
@@ -131,14 +152,18 @@ impl Device for Mock {
     fn create_graph(&self, calls: &[Call], after: &[Vec<usize>]) -> Result<(Handle, Handle, Vec<Handle>)> {
         lock(&self.counts).graphs += 1;
         lock(&self.counts).order = after.to_vec();
-        Ok((self.handle(), self.handle(), vec![1; calls.len()]))
+        let History { kernels, graphs, .. } = &mut *lock(&self.history);
+        graphs.push(calls.iter().map(|call| kernels[call.function]).collect());
+        lock(&self.counts).live += 1;
+        Ok((self.handle(), graphs.len() - 1, vec![1; calls.len()]))
     }
 
     fn update_graph(&self, _: Handle, _: Handle, _: &Call) -> Result<()> {
         Ok(())
     }
 
-    fn replay(&self, _: Handle, _: Handle) -> Result<()> {
+    fn replay(&self, graph: Handle, _: Handle) -> Result<()> {
+        lock(&self.history).replayed = Some(graph);
         Ok(())
     }
 
@@ -170,10 +195,14 @@ impl Device for Mock {
         Ok(())
     }
 
-    /// Each time is shorter than the one before, so whatever is timed last wins.
+    /// Without a clock, each time is shorter than the one before, so whatever is timed last wins.
     fn elapsed(&self, _: Handle, _: Handle) -> Result<Duration> {
         let mut counts = lock(&self.counts);
         counts.timings += 1;
-        Ok(Duration::from_secs(1000) / counts.timings as u32)
+        let History { graphs, replayed, .. } = &mut *lock(&self.history);
+        Ok(match self.clock.zip(replayed.take()) {
+            Some((clock, graph)) => clock(&graphs[graph]),
+            None => Duration::from_secs(1000) / counts.timings as u32,
+        })
     }
 }

@@ -134,7 +134,7 @@ fn branches_side_by_side_give_the_right_result() {
     let (Some(backend), mut module) = (backend(true), forked()) else { return };
     backend.prepare(&mut module).unwrap();
     let lowered = Lowered::new(&backend, &module).unwrap();
-    let chosen = tuner::choose(&backend, &lowered.tasks).unwrap().solutions;
+    let chosen = tuner::choose(&backend, &lowered.tasks, None).unwrap().solutions;
     let plan = schedule::branched(|linger| GpuPlan::new(&backend, &module, &lowered, &chosen, linger))
         .unwrap()
         .unwrap();

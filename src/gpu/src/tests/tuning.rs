@@ -3,19 +3,20 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use migraphx_formats::{Encoding, Graph};
 use migraphx_ir::{Binary, Builder, ErrorKind, Module, Result, progress};
-use migraphx_runtime::{Backend, Executable};
+use migraphx_runtime::{Backend, CompileOptions, Executable};
 
-use super::mock::Mock;
+use super::mock::{Clock, Mock};
 use super::programs::{backend_on, block, branching, compile, function, layers, rows, run};
 use super::{Folder, backend, mismatch};
 use crate::device::Gpu;
 use crate::disk_cache::DiskCache;
 use crate::settings::Settings;
 use crate::store::forget_recent;
-use crate::{Sampling, problem_cache};
+use crate::{GpuBackend, Sampling, problem_cache};
 
 const STOPPED: &str = "Run the MXR files to create a problem cache, then recompile with the cache.";
 
@@ -194,4 +195,31 @@ fn tuning_reports_progress_and_can_be_cancelled() {
             progress::watched(Some(watcher), || compile(device, Settings::default(), block(200usize)));
         assert_eq!((cancelled.err().unwrap().kind(), device.counts().live), (ErrorKind::Cancelled, 0));
     }
+}
+
+/// Microseconds for each wgmma kernel: alone, and in the block's plan. Any other kernel takes 10.
+fn clock<const ALONE: u64, const IN_PLAN: u64>(kernels: &[&str]) -> Duration {
+    let wgmma = if kernels.contains(&"reduce") { IN_PLAN } else { ALONE };
+    Duration::from_micros(
+        kernels.iter().map(|&name| if name == "contraction_wgmma" { wgmma } else { 10 }).sum(),
+    )
+}
+
+#[test]
+fn exhaustive_tuning_prefers_what_is_quickest_in_the_plan() {
+    let chosen = |clock: Clock, exhaustive_tune: bool| {
+        let (device, folder) = (Mock::timed_by(Some(clock)), Folder::new());
+        let file = folder.0.join("cache.json");
+        let settings = Settings { problem_cache: Some(file.clone()), ..Settings::default() };
+        let options = CompileOptions { exhaustive_tune, ..CompileOptions::default() };
+        let backend = GpuBackend::on(device, &options, settings).unwrap();
+        Executable::new(Box::new(backend), &mut block(200usize)).unwrap();
+        assert_eq!(device.counts().live_bytes, 0);
+        let labels = problem_cache::load(&file).unwrap().into_values();
+        Vec::from_iter(labels.map(|label| label.split(' ').next().unwrap().to_owned()))
+    };
+    assert_eq!(chosen(clock::<9, 11>, true), ["mma"; 2]);
+    assert_eq!(chosen(clock::<9, 11>, false), ["wgmma"; 2]);
+    assert_eq!(chosen(clock::<9, 10>, true), ["wgmma"; 2], "a tie changes nothing");
+    assert_eq!(chosen(clock::<5, 11>, true), ["wgmma"; 2], "what is far slower alone is not tried");
 }
