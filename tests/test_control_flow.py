@@ -98,7 +98,7 @@ def test_functions_take_attributes_and_call_each_other(library, target):
     )
 
 
-@pytest.mark.parametrize("steps", [4, 40])
+@pytest.mark.parametrize("steps", [4, 40, 257])
 @pytest.mark.parametrize(
     ("op", "gates", "attributes"),
     [

@@ -58,6 +58,10 @@ RULES = {
     "shorten_chain": ("a = Transpose(x) y = Transpose(a)", "a = Transpose(x) y = Reshape(a, wide)"),
     "gather_of_range": ("y = Gather(x, run)", "y = Gather(x, gap)"),
     "gather_of_everything": ("y = GatherND(x, all)", "y = GatherND(x, backwards)"),
+    "pick_before_conversion": (
+        "i = ArgMax(x) j = ReduceMax(i) h = Cast<to=11>(z) y = Gather(h, j)",
+        "i = ArgMax(x) h = Cast<to=11>(z) y = Gather(h, i)",
+    ),
     "tidy_concat": (
         "a = Concat<axis=0>(x, z) y = Concat<axis=0>(a, x)",
         "a = Concat<axis=0>(x, z) y = Concat<axis=1>(a, a)",

@@ -73,7 +73,7 @@ fn solve(problem: &Problem, architecture: &Architecture, wanted: Wanted) -> Vec<
     }
     let found = match &problem.op {
         Op::Pointwise(op) => pointwise::solve(problem, &op.body, architecture).map(|only| vec![only]),
-        Op::FusedReduce(op) => reduce::solve(problem, op, architecture).map(|only| vec![only]),
+        Op::FusedReduce(op) => reduce::solve(problem, op, architecture, wanted),
         Op::Pooling(op) => window::pool(problem, op, architecture, wanted),
         Op::FusedConvolution(op) if is_depthwise(op, &problem.inputs[1].shape()) => {
             window::convolve(problem, op, architecture, wanted)

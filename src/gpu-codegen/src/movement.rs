@@ -2,8 +2,8 @@
 //!
 //! A kernel cannot report an error without making its caller wait, so an index out of range is clamped.
 
-use migraphx_ir::op::{Pad, PadMode, resolve_axes, resolve_axis};
-use migraphx_ir::{DType, Layout, Op, Scalar};
+use migraphx_ir::op::{Gather, Pad, PadMode, resolve_axes, resolve_axis};
+use migraphx_ir::{DType, Layout, Op, Scalar, coalesce};
 
 use crate::access::Access;
 use crate::sizes::{Size, stride};
@@ -98,7 +98,27 @@ impl<'a> Walk<'a> {
     }
 }
 
+/// A gather with the axes after the indexed one merged, so that its runs can be wide where the last axis is odd.
+fn with_merged_tail(problem: &Problem) -> Option<Problem> {
+    let (Op::Gather(op), false) = (&problem.op, problem.varies()) else { return None };
+    let (mut merged, data) = (problem.clone(), &problem.inputs[0].layout);
+    let axis = resolve_axis(op.axis, data.lens.len()).ok()?;
+    let starts = [axis + 1, axis + problem.inputs[1].layout.lens.len()];
+    let tail = &data.lens[starts[0]..];
+    let (lens, strides) =
+        coalesce(tail, &[&data.strides[starts[0]..], &problem.output.layout.strides[starts[1]..]]);
+    for ((operand, start), strides) in
+        [&mut merged.inputs[0], &mut merged.output].into_iter().zip(starts).zip(strides)
+    {
+        operand.layout.lens.splice(start.., lens.iter().copied());
+        operand.layout.strides.splice(start.., strides);
+    }
+    Some(Problem { op: Gather { axis: axis as i64 }.into(), ..merged })
+}
+
 pub(crate) fn solve(problem: &Problem, architecture: &Architecture) -> Option<Solution> {
+    let merged = with_merged_tail(problem);
+    let problem = merged.as_ref().unwrap_or(problem);
     let mut buffers = numbered(&problem.inputs);
     let moved = if matches!(problem.op, Op::Concat(_)) { buffers.len() } else { 1 };
     buffers.iter_mut().take(moved).for_each(|(_, dtype, _)| *dtype = opaque_type(*dtype));

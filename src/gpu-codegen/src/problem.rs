@@ -43,7 +43,7 @@ impl Architecture {
     }
 
     /// Whether there are kernels for its tensor or matrix cores that multiply factors of `dtype`.
-    pub(crate) fn has_cores_for(&self, dtype: DType) -> bool {
+    pub fn has_cores_for(&self, dtype: DType) -> bool {
         match self.dialect {
             Dialect::Cuda => suits_tensor_cores(dtype),
             Dialect::Hip { processor } => is_narrow(dtype) && matches!(processor, 0x90a | 0x942 | 0x1100),
@@ -186,14 +186,14 @@ pub enum Slot {
 pub enum TensorMapMode {
     /// Rectangles of a stack of matrices.
     Tiles,
-    /// One tap of consecutive convolution windows. Each pair is (x, y).
+    /// One tap of consecutive convolution windows. Each list has x, y and, for volumes, z.
     Windows {
         /// The corner of the first window.
-        lower: [i32; 2],
+        lower: Box<[i32]>,
         /// The furthest corner that a window may have, counted from the last pixel.
-        upper: [i32; 2],
+        upper: Box<[i32]>,
         /// The step between windows.
-        steps: [u32; 2],
+        steps: Box<[u32]>,
     },
 }
 

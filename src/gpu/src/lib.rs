@@ -13,6 +13,7 @@ mod device;
 mod disk_cache;
 mod dumps;
 mod family;
+mod groups;
 #[cfg(feature = "hip")]
 mod hip;
 mod kernels;
@@ -132,6 +133,7 @@ impl Backend for GpuBackend {
 
     fn prepare(&self, module: &mut Module) -> Result<()> {
         migraphx_passes::optimize(module)?;
+        groups::join_all(self, module)?;
         weights::store_all(self, module)
     }
 

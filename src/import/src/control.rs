@@ -11,6 +11,8 @@ use crate::shorthand::Shorthand;
 
 /// A loop of at most this many iterations is written out, which lets a target plan it whole.
 const UNROLLED_ITERATIONS: usize = 32;
+/// The same for a body that is known to be small. On a GPU, an iteration of a loop costs many times its kernels.
+pub(crate) const UNROLLED_CELLS: usize = 256;
 
 /// Values as the tensors that they are made of.
 fn take_apart(graph: &mut GraphBuilder, values: &[InsId], kinds: &[Kind]) -> Result<Vec<InsId>> {
@@ -228,6 +230,17 @@ pub(crate) fn scan<H: Host>(
     sequences: &[InsId],
     step: ScanStep<H>,
 ) -> Result<Vec<InsId>> {
+    scan_unrolling(UNROLLED_ITERATIONS, host, initial, sequences, step)
+}
+
+/// As [`scan`], written out for up to `most` rows.
+pub(crate) fn scan_unrolling<H: Host>(
+    most: usize,
+    host: &mut H,
+    initial: &[InsId],
+    sequences: &[InsId],
+    step: ScanStep<H>,
+) -> Result<Vec<InsId>> {
     let lengths: Vec<Option<Dim>> =
         sequences.iter().map(|&sequence| host.dims_of(sequence).first().cloned()).collect();
     let Some(Some(trips)) = lengths.first().cloned() else { bail!(Invalid, "there is nothing to scan") };
@@ -243,7 +256,7 @@ pub(crate) fn scan<H: Host>(
         let rows = sequences.iter().map(row).collect::<Result<Vec<_>>>()?;
         step(host, carried, &rows)
     };
-    if let Some(count @ 1..=UNROLLED_ITERATIONS) = trips.as_usize() {
+    if let Some(count) = trips.as_usize().filter(|count| (1..=most).contains(count)) {
         let (mut carried, mut stacks) = (initial.to_vec(), Vec::<Vec<InsId>>::new());
         for number in 0..count {
             let number = host.size_value(number, DType::I64)?;

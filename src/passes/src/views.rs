@@ -12,6 +12,7 @@ pub(crate) const RULES: &[Rule] = rules![
     shorten_chain: View | Gather,
     gather_of_range: Gather,
     gather_of_everything: Gather,
+    pick_before_conversion: Gather,
     tidy_concat: Gather,
 ];
 
@@ -114,6 +115,15 @@ fn gather_of_everything(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let same_size = rw[root].shape.elements() == rw[data].shape.elements();
     (same_size && indices.scalars().ok()?.map(Scalar::to_i128).eq(in_order)).then_some(())?;
     rw.reshape(data, &rw.dims_of(root)).ok()
+}
+
+/// gather(convert(x), i) => convert(gather(x, i)), for one index. A loop would convert all of x in each iteration.
+fn pick_before_conversion(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
+    let (Op::Gather(_), &[data, index]) = (&rw[root].op, rw[root].inputs.as_slice()) else { return None };
+    let is_conversion = matches!(rw[data].op, Op::Convert(_) | Op::Cast(_));
+    (is_conversion && rw[data].users.len() == 1 && rw[index].shape.elements().is(1)).then_some(())?;
+    let picked = rw.add(rw[root].op.clone(), &[rw[data].inputs[0], index]).ok()?;
+    rw.add(rw[data].op.clone(), &[picked]).ok()
 }
 
 /// concat(x) => x; concat(a, concat(b, c), empty) => concat(a, b, c)

@@ -63,9 +63,13 @@ DEVICE void load_a(const TensorMap& map, const Tile& tile, u32 block, u32 to, u3
 #if WINDOWS
     constexpr int TAP_BLOCKS = ceil_div(TAP_DEPTH, BLOCK_K);
     const u32 row = tile.row, tap = block / TAP_BLOCKS;
-    copy_windows(to, map, block % TAP_BLOCKS * BLOCK_K, (int)(row % OUT_X) * STEP_X - PAD_X,
-                 (int)(row / OUT_X % OUT_Y) * STEP_Y - PAD_Y, row / (OUT_X * OUT_Y), tap % TAPS_X * DILATION_X,
-                 tap / TAPS_X * DILATION_Y, barrier);
+    const int channel = tile.batch * CHANNELS + block % TAP_BLOCKS * BLOCK_K;
+    const int x = (int)(row % OUT_X) * STEP_X - PAD_X, y = (int)(row / OUT_X % OUT_Y) * STEP_Y - PAD_Y;
+    const u32 plane = row / (OUT_X * OUT_Y), dx = tap % TAPS_X * DILATION_X, line = tap / TAPS_X;
+    if constexpr (PLANAR) copy_windows(to, map, channel, x, y, plane, dx, line * DILATION_Y, barrier);
+    else
+        copy_windows(to, map, channel, x, y, (int)(plane % OUT_Z) * STEP_Z - PAD_Z, plane / OUT_Z, dx,
+                     line % TAPS_Y * DILATION_Y, line / TAPS_Y * DILATION_Z, barrier);
 #else
     copy_tile(to, map, block * BLOCK_K, tile.row, tile.batch, barrier);
 #endif

@@ -77,6 +77,14 @@ DEVICE void copy_windows(u32 to, const TensorMap& map, int channel, int x, int y
         "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier), "h"(dx), "h"(dy)
         : "memory");
 }
+DEVICE void copy_windows(u32 to, const TensorMap& map, int channel, int x, int y, int z, int image, u16 dx, u16 dy,
+                         u16 dz, u32 barrier) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(to),
+        "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "r"(barrier), "h"(dx), "h"(dy), "h"(dz)
+        : "memory");
+}
 
 // Describes rows of 128 bytes with the 128-byte swizzle, in groups of eight rows 1024 bytes apart.
 DEVICE u64 matrix_descriptor(u32 address) { return (address & 0x3ffff) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62; }

@@ -59,6 +59,7 @@ impl Left {
         if let Some((geometry, tap_depth)) = &self.windows {
             geometry.write(source);
             source.sizes(&[("CHANNELS", self.matrices.columns), ("TAP_DEPTH", *tap_depth)]);
+            source.flags(&[("PLANAR", geometry.is_planar())]);
             source.line(template!("window_rows.cuh"));
         } else {
             source.strides(&[("A_DEPTH_STRIDE", self.matrices.column_stride)]);
@@ -84,8 +85,10 @@ impl Left {
             }
             Some((geometry, tap_depth)) => self.window_axes(geometry, *tap_depth)?,
         };
-        let (mut lens, mut strides) = (vec![self.matrices.columns as u64], Vec::new());
-        let mut dense = self.matrices.columns;
+        // Windows have no axis for groups, so all channels lie along the innermost.
+        let groups = if self.windows.is_some() { self.matrices.batch.elements() } else { 1 };
+        let mut dense = groups * self.matrices.columns;
+        let (mut lens, mut strides) = (vec![dense as u64], Vec::new());
         for (len, stride) in outer {
             // The stride of an axis of length 1 is arbitrary, but must still be one that the engine accepts.
             let stride = Some(if len == 1 { dense } else { stride }).filter(|&stride| stride > 0)?;
@@ -103,31 +106,31 @@ impl Left {
         })
     }
 
-    /// The (length, stride) of x, y and images, if the windows are within the copy engine's limits.
+    /// The (length, stride) of each spatial axis from x on, and of images, if the windows are within the copy engine's limits.
     fn window_axes(
         &self,
         geometry: &Geometry,
         tap_depth: usize,
     ) -> Option<(Vec<(usize, usize)>, TensorMapMode)> {
-        let [_, y, x] = &geometry.axes;
+        let (count, limit) = if geometry.is_planar() { (2, 128) } else { (3, 16) };
+        let axes = || geometry.axes.iter().rev().take(count);
         let reach = |axis: &WindowAxis| (axis.kernel - 1) * axis.dilation;
         let within_limits =
-            |axis: &WindowAxis| reach(axis).max(axis.pad_begin).max(axis.pad_end) < 128 && axis.stride <= 8;
+            |axis: &WindowAxis| reach(axis).max(axis.pad_begin).max(axis.pad_end) < limit && axis.stride <= 8;
         let whole_blocks = geometry.taps() == 1 || (tap_depth * self.element_bytes).is_multiple_of(128);
-        if !(geometry.is_planar()
-            && self.matrices.batch.elements() == 1
-            && whole_blocks
-            && within_limits(x)
-            && within_limits(y))
-        {
+        // Past a group's channels the engine fetches the next group's, so products of 32 bytes must end with them.
+        let bytes = self.matrices.columns * self.element_bytes;
+        let keeps_groups_apart =
+            self.matrices.batch.elements() == 1 || bytes.is_multiple_of(if bytes < 128 { 32 } else { 128 });
+        if !(keeps_groups_apart && whole_blocks && axes().all(within_limits)) {
             return None;
         }
         let mode = TensorMapMode::Windows {
-            lower: [x, y].map(|axis| -(axis.pad_begin as i32)),
-            upper: [x, y].map(|axis| axis.pad_end as i32 - reach(axis) as i32),
-            steps: [x, y].map(|axis| axis.stride as u32),
+            lower: axes().map(|axis| -(axis.pad_begin as i32)).collect(),
+            upper: axes().map(|axis| axis.pad_end as i32 - reach(axis) as i32).collect(),
+            steps: axes().map(|axis| axis.stride as u32).collect(),
         };
-        let [image, _, _, y_stride, x_stride] = geometry.strides;
-        Some((vec![(x.input, x_stride), (y.input, y_stride), (geometry.images, image)], mode))
+        let spatial = axes().map(|axis| axis.input).zip(geometry.strides.into_iter().rev());
+        Some((spatial.chain([(geometry.images, geometry.strides[0])]).collect(), mode))
     }
 }

@@ -180,7 +180,7 @@ impl Cuda {
         let (mut encoded, rank) = (EncodedMap([0; 16]), map.lens.len() as u32);
         let (lens, strides) = (map.lens.as_ptr(), map.strides.as_ptr());
         let driver = self.driver;
-        // SAFETY: tiles have rank 3 and windows rank 4, which is the length of each array that has an entry per axis.
+        // SAFETY: tiles have rank 3. Windows have corners and steps for all axes but the first and the last.
         #[rustfmt::skip]
         unsafe {
             match &map.mode {
@@ -188,9 +188,9 @@ impl Cuda {
                     &mut encoded, kind, rank, address, lens, strides, [depth, map.rows, 1].as_ptr(), [1; 3].as_ptr(),
                     interleave, swizzle, promotion, fill
                 )),
-                TensorMapMode::Windows { lower, upper, steps: [x, y] } => call!(driver, cuTensorMapEncodeIm2col(
+                TensorMapMode::Windows { lower, upper, steps } => call!(driver, cuTensorMapEncodeIm2col(
                     &mut encoded, kind, rank, address, lens, strides, lower.as_ptr(), upper.as_ptr(), depth, map.rows,
-                    [1, *x, *y, 1].as_ptr(), interleave, swizzle, promotion, fill
+                    [&[1], &steps[..], &[1]].concat().as_ptr(), interleave, swizzle, promotion, fill
                 )),
             }?
         };

@@ -305,6 +305,21 @@ pub fn reductions() -> Vec<Case> {
             cases.push(reduce(body, axes, true, &[x]));
         }
     }
+    // Rows so few and long that blocks share them.
+    for lens in [[2, 24, 67, 65], [1, 5, 130, 131]] {
+        let shapes = [image(F16, &lens), along(F16, &lens, 1)];
+        cases.push(reduce(layer_norm(F16), &[2, 3], false, &shapes).literal(1));
+    }
+    for (kind, x, axes) in [
+        (Reduction::Mean, image(F16, &[3, 8, 90, 91]), &[2, 3][..]),
+        (Reduction::Mean, Shape::of(I32, &[70001]), &[0]),
+        (Reduction::Sum, Shape::of(F64, &[4, 3, 5002]), &[0, 2]),
+        (Reduction::Min, Shape::of(F32, &[20003, 3]), &[0]),
+        (Reduction::Max, Shape::of(BF16, &[2, 80008]), &[1]),
+    ] {
+        let body = Op::from(Reduce { kind, axes: Vec::new() }).expr(std::slice::from_ref(&x)).unwrap();
+        cases.push(reduce(body, axes, true, &[x]).values(0, |x| x * 40.0 + 9.0));
+    }
     cases
 }
 
@@ -370,6 +385,12 @@ pub fn convolutions() -> Vec<Case> {
         convolution(image(F16, &[2, 24, 9, 9]), &[40, 24, 1, 1], &[0, 0], [1, 1]),
         convolution(image(F16, &[2, 24, 9, 9]), &[40, 24, 1, 1], &[1, 0], [3, 1]),
         convolution(image(F16, &[2, 64, 31]), &[33, 64, 5], &[4, 0], [1, 1]),
+        convolution(image(F16, &[2, 192, 9, 11]), &[120, 64, 3, 3], &[1, 1], [1, 1]),
+        convolution(image(BF16, &[2, 96, 37]), &[66, 48, 4], &[2, 1], [1, 1]),
+        convolution(image(F16, &[3, 64, 9, 8]), &[64, 32, 1, 1], &[0, 0], [2, 1]),
+        convolution(image(F16, &[2, 64, 5, 7, 6]), &[40, 64, 3, 2, 3], &[1, 0, 2, 0, 1, 1], [1, 1]),
+        convolution(image(F16, &[3, 64, 9, 6, 7]), &[48, 32, 2, 3, 1], &[2, 1, 0], [2, 2]),
+        convolution(image(F16, &[2, 24, 4, 5, 3]), &[32, 24, 1, 1, 1], &[0, 0, 0], [2, 1]),
         convolution(Shape::of(F16, &[2, 3, 32, 48]), &[136, 3, 16, 16], &[0, 0], [16, 1]),
     ];
     for dtype in [F16, F32] {
@@ -496,6 +517,13 @@ pub fn movements() -> Vec<Case> {
         indexed(Gather { axis: 1 }.into(), ordered(F32, &[3, 5, 6], &[2, 1, 0]), Shape::scalar(I32)),
         indexed(Gather { axis: -1 }.into(), Shape::of(Bool, &[3, 5]), Shape::of(I8, &[9])),
         indexed(Gather { axis: 0 }.into(), strided(F32, &[5, 8], &[1, 0]), Shape::of(I32, &[3])),
+        indexed(Gather { axis: -3 }.into(), Shape::of(F16, &[2, 5, 8, 21]), Shape::of(I64, &[11])),
+        indexed(
+            Gather { axis: 0 }.into(),
+            strided(F16, &[5, 2, 4, 6], &[64, 32, 6, 1]),
+            Shape::of(I64, &[2, 3]),
+        ),
+        indexed(Gather { axis: 1 }.into(), Shape::of(F32, &[3, 5, 1, 1]), Shape::of(I64, &[4])),
         indexed(GatherElements { axis: 1 }.into(), Shape::of(F64, &[3, 5, 2]), Shape::of(I64, &[2, 9, 2])),
         indexed(GatherNd { batch_dims: 1 }.into(), Shape::of(F16, &[2, 5, 6, 3]), Shape::of(I64, &[2, 4, 2])),
         Case::new(Reverse { axes: vec![0, 2] }, &[Shape::of(I16, &[3, 4, 5])]),

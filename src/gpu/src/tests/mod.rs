@@ -2,6 +2,7 @@
 
 mod cases;
 mod execution;
+mod groups;
 mod kernels;
 mod mock;
 mod processes;

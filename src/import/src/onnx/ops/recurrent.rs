@@ -5,7 +5,7 @@ use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};
 
 use super::activation::NamedActivation;
 use super::{Node, Outputs, Table};
-use crate::control::scan;
+use crate::control::{UNROLLED_CELLS, scan_unrolling};
 use crate::graph_builder::Host;
 use crate::shorthand::Shorthand;
 
@@ -154,28 +154,32 @@ fn run_direction(
     let sequences = sequences.into_iter().map(|sequence| ordered(node, sequence)).collect::<Outputs>()?;
     let (recurrence, extra) =
         (node.graph().scoped(recurrence), extra.map(|extra| node.graph().scoped(extra)));
-    let mut results = scan(node, &initial, &sequences, &mut |node, state, rows| {
-        let (recurrence, extra) =
-            (node.graph().reach(recurrence)?, extra.map(|extra| node.graph().reach(extra)).transpose()?);
-        let step = Step { gates: rows[0], recurrence, extra, functions };
-        let next = match cell {
-            Cell::Plain => {
-                vec![
-                    step.summed_gates(node, state[0])
-                        .and_then(|sum| clip_and_apply(node, &functions[0], sum))?,
-                ]
-            }
-            Cell::Gru => step.gru(node, state[0])?,
-            Cell::Lstm => step.lstm(node, state[0], state[1])?,
-        };
-        // Past its length a sequence keeps its state and shows zeros.
-        let Some(&active) = rows.get(1) else { return Ok((next.clone(), vec![next[0]])) };
-        let shown = node.select(active, next[0], 0.0)?;
-        Ok((
-            next.iter().zip(state).map(|(&new, &old)| node.select(active, new, old)).collect::<Outputs>()?,
-            vec![shown],
-        ))
-    })?;
+    let mut results =
+        scan_unrolling(UNROLLED_CELLS, node, &initial, &sequences, &mut |node, state, rows| {
+            let (recurrence, extra) =
+                (node.graph().reach(recurrence)?, extra.map(|extra| node.graph().reach(extra)).transpose()?);
+            let step = Step { gates: rows[0], recurrence, extra, functions };
+            let next = match cell {
+                Cell::Plain => {
+                    vec![
+                        step.summed_gates(node, state[0])
+                            .and_then(|sum| clip_and_apply(node, &functions[0], sum))?,
+                    ]
+                }
+                Cell::Gru => step.gru(node, state[0])?,
+                Cell::Lstm => step.lstm(node, state[0], state[1])?,
+            };
+            // Past its length a sequence keeps its state and shows zeros.
+            let Some(&active) = rows.get(1) else { return Ok((next.clone(), vec![next[0]])) };
+            let shown = node.select(active, next[0], 0.0)?;
+            Ok((
+                next.iter()
+                    .zip(state)
+                    .map(|(&new, &old)| node.select(active, new, old))
+                    .collect::<Outputs>()?,
+                vec![shown],
+            ))
+        })?;
     results[initial.len()] = ordered(node, results[initial.len()])?;
     Ok(results)
 }

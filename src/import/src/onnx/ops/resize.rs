@@ -253,7 +253,12 @@ fn resize(node: &mut Node) -> Outputs {
     let dtype = node.dtype_of(input);
     let rounds = filter != Filter::Nearest && !dtype.is_float();
     let (mut y, mut outside) = (node.cast(input, if rounds { DType::F32 } else { dtype })?, Vec::new());
-    for stretch in stretches(node, input, roi, scales, sizes)? {
+    let mut stretches = stretches(node, input, roi, scales, sizes)?;
+    // Outer axes copy longer runs, so they get the largest tensor.
+    if stretches.iter().all(|stretch| (&stretch.output - &stretch.input).bounds().0 >= 0) {
+        stretches.reverse();
+    }
+    for stretch in stretches {
         let positions = stretch.positions(node)?;
         y = if filter == Filter::Nearest {
             stretch.nearest(node, y, positions)
