@@ -62,9 +62,15 @@ impl Literal {
 
     /// The value that all elements have, if the literal is on the host and they are all equal.
     pub fn uniform_value(&self) -> Option<Scalar> {
-        let mut values = self.host()?.scalars().ok()?;
+        // A broadcast may repeat each value millions of times.
+        let mut distinct = self.shape.layout().ok()?.clone();
+        for (len, _) in distinct.lens.iter_mut().zip(&distinct.strides).filter(|(_, stride)| **stride == 0) {
+            *len = 1.min(*len);
+        }
+        let distinct = self.host()?.view(Shape::with_layout(self.shape.dtype(), &distinct), 0).ok()?;
+        let mut values = distinct.scalars().ok()?;
         let first = values.next()?;
-        (self.shape.is_uniform() || values.all(|value| value == first)).then_some(first)
+        values.all(|value| value == first).then_some(first)
     }
 
     /// The bytes that decide equality, for a literal small enough to be compared by value.
@@ -96,5 +102,23 @@ impl PartialEq for Literal {
 impl fmt::Debug for Literal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Literal({:?})", self.shape)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DType, Layout};
+
+    #[test]
+    fn a_uniform_value_is_found_without_walking_a_broadcast() {
+        let uniform = |values: [f32; 2], repeats: usize| {
+            let layout = Layout { lens: vec![2, repeats], strides: vec![1, 0] };
+            let stored = Tensor::from_slice(&[2], &values).unwrap();
+            Literal::from(stored.view(Shape::with_layout(DType::F32, &layout), 0).unwrap()).uniform_value()
+        };
+        assert_eq!(uniform([3.0, 3.0], 1 << 50), Some(Scalar::Float(3.0)));
+        assert_eq!(uniform([3.0, 4.0], 1 << 50), None);
+        assert_eq!(uniform([3.0, 3.0], 0), None);
     }
 }

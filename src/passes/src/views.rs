@@ -90,12 +90,13 @@ fn gather_of_range(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
         return None;
     };
     let axis = resolve_axis(gather.axis, rw.rank_of(data)).ok()?;
-    let values: Vec<i128> = host_literal(rw, indices)?.scalars().ok()?.map(Scalar::to_i128).collect();
-    let (count, first) = (i64::try_from(values.len()).ok()?, i64::try_from(*values.first()?).ok()?);
+    let indices = host_literal(rw, indices)?.clone();
+    let mut values = indices.scalars().ok()?.map(Scalar::to_i128).peekable();
+    let (count, first) = (i64::try_from(values.len()).ok()?, i64::try_from(*values.peek()?).ok()?);
     let (len, end) = (rw.dims_of(data)[axis].clone(), first.checked_add(count)?);
     // An index that may be out of range must stay an error.
     let inside = if first < 0 { end <= 0 && first >= -len.bounds().0 } else { end <= len.bounds().0 };
-    (inside && values.into_iter().eq(i128::from(first)..end.into())).then_some(())?;
+    (inside && values.eq(i128::from(first)..end.into())).then_some(())?;
     let start = if first < 0 { len + first } else { Dim::from(first) };
     let range = rw.add(Slice::of_axis(axis, &start, &start + count), &[data]).ok()?;
     rw.reshape(range, &rw.dims_of(root)).ok()
