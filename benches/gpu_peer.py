@@ -93,6 +93,16 @@ def network(name: str) -> nn.Module:
     return folded
 
 
+def recorded(model: Callable[[Tensor], Tensor], x: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor]:
+    """The model as one CUDA graph, and the result of a replay."""
+    for _ in range(3):
+        model(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        output = model(x)
+    graph.replay()
+    return graph, output
+
+
 def time_one(case: Case, compiled: bool, await_turn: Callable[[], object]) -> float:
     """Calls `await_turn` once it has compiled, before it runs or tunes any kernel that is timed."""
     torch.set_grad_enabled(False)
@@ -118,11 +128,7 @@ def time_one(case: Case, compiled: bool, await_turn: Callable[[], object]) -> fl
         model = torch.compile(model, backend=inductor, dynamic=False, fullgraph=True)
     else:
         await_turn()
-    for _ in range(3):
-        model(x)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        output = model(x)
-    graph.replay()
+    graph, output = recorded(model, x)
     checked_error(output, expected)
     return median_milliseconds(graph.replay)
 
