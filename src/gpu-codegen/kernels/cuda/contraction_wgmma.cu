@@ -107,6 +107,9 @@ DEVICE void produce(const Buffers& buffers, const TensorMap& map, Shared shared)
             load_a(map, tile, first_block() + i, shared.a(ring.stage), shared.full(ring.stage));
         }
     }
+    // The other block's last signals must land before this one leaves, and a cluster barrier can overtake them.
+#pragma unroll 1
+    for (int i = 0; PAIR > 1 && i < STAGES; i++, ring.advance()) barrier_wait(shared.empty(ring.stage), ring.phase ^ 1);
 }
 
 DEVICE void release(Shared shared, int stage) {
@@ -227,7 +230,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) CLUSTER_A
     if (warp >= 4 * CONSUMERS) {
         if constexpr (LEND_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER_REGISTERS));
         if (warp == 4 * CONSUMERS && elected()) produce(buffers, map, shared);
-        // Neither block of a pair may leave while the other can still signal its barriers.
+        // A block stays until its copies to the other have landed too.
         if (PAIR > 1) cluster_sync();
     } else {
         if constexpr (LEND_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(CONSUMER_REGISTERS));

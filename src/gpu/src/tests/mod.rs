@@ -1,6 +1,7 @@
 //! Tests that need NVRTC or a GPU. Without one they say so on standard error, and pass.
 
 mod cases;
+mod clusters;
 mod execution;
 mod groups;
 mod kernels;
