@@ -9,7 +9,13 @@ from node_suite import load_cases, outcome
 
 LINES = Path(__file__).with_name("node_suite_exceptions.txt").read_text().splitlines()
 EXCEPTIONS = [line.split(" | ")[:2] for line in LINES if line and not line.startswith("#")]
-ALLOWED = {None: {"pass"}, "error": {"error"}, "differs": {"pass", "wrong"}}
+
+
+def allowed_outcomes(name, target):
+    listed = next((kind for kind, pattern in EXCEPTIONS if re.fullmatch(f"test_({pattern})", name)), None)
+    if listed == "error":
+        return {"error"}
+    return {"pass", "wrong"} if listed in ("differs", f"differs on {target}") else {"pass"}
 
 
 @pytest.fixture(scope="module")
@@ -20,10 +26,9 @@ def cases():
 def test_node_suite(library, target, cases):
     passed, surprises = 0, []
     for name, case in cases.items():
-        listed = next((kind for kind, pattern in EXCEPTIONS if re.fullmatch(f"test_({pattern})", name)), None)
         status, detail = outcome(library, target, case)
         passed += status == "pass"
-        if status not in ALLOWED[listed]:
+        if status not in allowed_outcomes(name, target):
             surprises.append(f"{name}: {status} {detail}")
     assert not surprises, "\n".join(surprises)
     assert (len(cases), passed >= 2000) == (2173, True), passed

@@ -13,7 +13,7 @@ import pytest
 from networks import cnn, transformer
 from node_suite import load_cases, outcome
 from onnx_text import model
-from test_node_suite import ALLOWED, EXCEPTIONS
+from test_node_suite import allowed_outcomes
 
 ARCHITECTURE = os.environ.get("HIP_STAND_IN_ARCH", "gfx942")
 SAMPLED_CASES = int(os.environ.get("MIGRAPHX_TEST_CASES", "80"))
@@ -70,9 +70,8 @@ def test_a_shuffle_spans_one_wave():
 def test_a_sample_of_the_node_suite_passes(library):
     cases, surprises = load_cases(), []
     for name in random.Random(ARCHITECTURE).sample(sorted(cases), SAMPLED_CASES):
-        listed = next((kind for kind, pattern in EXCEPTIONS if re.fullmatch(f"test_({pattern})", name)), None)
         status, detail = outcome(library, "gpu", cases[name])
-        if status not in ALLOWED[listed]:
+        if status not in allowed_outcomes(name, "gpu"):
             surprises.append(f"{name}: {status} {detail}")
     assert not surprises, "\n".join(surprises)
 
