@@ -75,7 +75,7 @@ pub fn environment() {
 
 /// Reports why the driver stops. That reaches standard error at any level.
 pub fn fatal(failure: &Failure) {
-    let _ = writeln!(stderr(), "error: {failure}");
+    let _ = stderr().write_all(format!("error: {failure}\n").as_bytes());
     append_to_files(&lines(Level::Error, "driver:0", &failure.to_string()));
 }
 

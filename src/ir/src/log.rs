@@ -59,14 +59,14 @@ pub fn write(level: Level, message: impl Display) {
     }
     // The sink is cloned so that no lock is held while user code runs.
     let sink = SINK.read().unwrap_or_else(PoisonError::into_inner).clone();
-    match sink {
-        Some(sink) => sink(level, &message.to_string()),
-        // A closed standard error must not fail the caller's work. An error names its own source.
-        None if level == Level::Error => drop(writeln!(std::io::stderr(), "{message}")),
-        None => {
-            drop(writeln!(std::io::stderr(), "migraphx [{}] {message}", format!("{level:?}").to_uppercase()))
-        }
-    }
+    let line = match sink {
+        Some(sink) => return sink(level, &message.to_string()),
+        // An error names its own source.
+        None if level == Level::Error => format!("{message}\n"),
+        None => format!("migraphx [{}] {message}\n", format!("{level:?}").to_uppercase()),
+    };
+    // One write keeps the line whole in a log that processes share. A closed one must not fail the caller's work.
+    let _ = std::io::stderr().write_all(line.as_bytes());
 }
 
 /// Prints a line of a `MIGRAPHX_TRACE_*` trace to standard output, which may be closed.
