@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import onnx
@@ -60,6 +61,19 @@ def driver(prefix, tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def child(prefix, tmp_path):
+    """Starts a Python process in `tmp_path` that has imported numpy, migraphx and this folder's helpers."""
+
+    def start(script, **options):
+        source = f"import numpy as np, migraphx\nfrom onnx_text import *\n{textwrap.dedent(script)}"
+        paths = os.pathsep.join([str(prefix / "lib"), str(Path(__file__).parent)])
+        command, environment = [sys.executable, "-c", source], os.environ | {"PYTHONPATH": paths}
+        return subprocess.Popen(command, cwd=tmp_path, env=environment, text=True, **options)
+
+    return start
 
 
 @pytest.fixture(scope="session", params=["ref", "cpu", "gpu"])

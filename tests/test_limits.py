@@ -1,12 +1,8 @@
 """Nothing takes the host down: limits, exhausted memory, small stacks, bad indices and being killed."""
 
-import os
 import signal
 import subprocess
-import sys
-import textwrap
 import time
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -17,19 +13,6 @@ from building import add, arrays, build, shape_of
 from onnx_text import model, normal
 
 Dimension = migraphx.shape.dynamic_dimension
-
-
-@pytest.fixture
-def child(prefix, tmp_path):
-    """Starts a Python process in `tmp_path` that has imported numpy, migraphx and this folder's helpers."""
-
-    def start(script, **options):
-        source = f"import numpy as np, migraphx\nfrom onnx_text import *\n{textwrap.dedent(script)}"
-        paths = os.pathsep.join([str(prefix / "lib"), str(Path(__file__).parent)])
-        command, environment = [sys.executable, "-c", source], os.environ | {"PYTHONPATH": paths}
-        return subprocess.Popen(command, cwd=tmp_path, env=environment, text=True, **options)
-
-    return start
 
 
 def parse(proto, **options):

@@ -1,39 +1,34 @@
 """Each message leaves in one write, so processes that share a log do not cut into each other's lines."""
 
-import os
 import socket
 import subprocess
-import sys
+from functools import partial
 
 import onnx
 
 from onnx_text import model
 
-COMPILE = """
-import migraphx
-migraphx.parse_onnx("slow.onnx").compile(migraphx.get_target("cpu"))
-"""
 
-
-def writes_to_stderr(command, **options):
+def writes_to_stderr(start):
     """This kind of socket keeps the bounds between writes."""
     reader, writer = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with reader:
         with writer:
-            process = subprocess.Popen(command, stderr=writer, **options)
+            process = start(stderr=writer)
         writes = [each.decode() for each in iter(lambda: reader.recv(1 << 16), b"")]
     process.wait()
     return writes
 
 
-def test_the_library_writes_whole_lines(prefix, tmp_path):
+def test_the_library_writes_whole_lines(child, tmp_path):
     onnx.save(model("(float[2, 2] x) => (y) { y = Det(x) }"), tmp_path / "slow.onnx")
-    environment = os.environ | {"PYTHONPATH": str(prefix / "lib")}
-    writes = writes_to_stderr([sys.executable, "-c", COMPILE], cwd=tmp_path, env=environment)
+    script = 'migraphx.parse_onnx("slow.onnx").compile(migraphx.get_target("cpu"))'
+    writes = writes_to_stderr(partial(child, script))
     assert writes[0] == "migraphx [INFO] No fast kernel, so the reference evaluates: determinant (1)\n"
 
 
 def test_the_driver_writes_whole_lines(prefix, tmp_path):
-    writes = writes_to_stderr([prefix / "bin" / "migraphx-driver", "read", "missing.onnx"], cwd=tmp_path)
+    command = [prefix / "bin" / "migraphx-driver", "read", "missing.onnx"]
+    writes = writes_to_stderr(partial(subprocess.Popen, command, cwd=tmp_path))
     assert writes[-1].startswith("error: ") and "missing.onnx" in writes[-1]
     assert all(each.endswith("\n") for each in writes)
