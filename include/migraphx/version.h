@@ -7,7 +7,7 @@
 #define MIGRAPHX_VERSION_PATCH 0
 
 /* The implementation and its own release. */
-#define MIGRAPHX_VERSION_TWEAK "migraphx-rs-0.1.0"
+#define MIGRAPHX_VERSION_TWEAK "migraphx-rs-0.2.0"
 
 #define MIGRAPHX_SO_MAJOR_VERSION \
     (MIGRAPHX_VERSION_MAJOR * 1000000 + MIGRAPHX_VERSION_MINOR * 1000 + MIGRAPHX_VERSION_PATCH)
