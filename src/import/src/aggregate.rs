@@ -135,11 +135,11 @@ impl Packed {
                     "tensors of different ranks share a sequence whose length is known only at run time"
                 );
             }
-            pieces.push(graph.flat(item)?);
+            pieces.push(graph.flatten(item)?);
             table.extend([graph.shape_of(item).elements()].into_iter().chain(graph.dims_of(item)));
         }
         let len = table.len();
-        Ok(Self { data: graph.join(&pieces, 0)?, table: graph.sizes_tensor(table, &[len])?, rank })
+        Ok(Self { data: graph.concat(&pieces, 0)?, table: graph.sizes_tensor(table, &[len])?, rank })
     }
 
     fn width(&self) -> Dim {
@@ -157,14 +157,14 @@ impl Packed {
     /// The tensors before `position`, and those from it on.
     pub fn split_at(&self, graph: &mut GraphBuilder, position: &Dim) -> Result<[Self; 2]> {
         let rows = self.rows(graph)?;
-        let (rows, counts) = (graph.cut(rows, 0, 0, position)?, position * self.width());
-        let sizes = graph.pick(rows, 1, 0)?;
-        let elements = graph.total(Reduction::Sum, sizes, &[0])?;
+        let (rows, counts) = (graph.slice(rows, 0, 0, position)?, position * self.width());
+        let sizes = graph.select(rows, 1, 0)?;
+        let elements = graph.reduce_squeezed(Reduction::Sum, sizes, &[0])?;
         let elements = graph.count(elements, &SIZE_LIMIT.into())?;
         let mut side = |data: [Dim; 2], table: [Dim; 2]| -> Result<Self> {
             let ([data_start, data_end], [table_start, table_end]) = (data, table);
-            let data = graph.cut(self.data, 0, data_start, data_end)?;
-            Ok(Self { data, table: graph.cut(self.table, 0, table_start, table_end)?, rank: self.rank })
+            let data = graph.slice(self.data, 0, data_start, data_end)?;
+            Ok(Self { data, table: graph.slice(self.table, 0, table_start, table_end)?, rank: self.rank })
         };
         let before = side([Dim::ZERO, elements.clone()], [Dim::ZERO, counts.clone()])?;
         Ok([before, side([elements, SIZE_LIMIT.into()], [counts, SIZE_LIMIT.into()])?])
@@ -178,20 +178,20 @@ impl Packed {
         );
         let (data, tables): (Vec<InsId>, Vec<InsId>) =
             parts.iter().map(|part| (part.data, part.table)).unzip();
-        Ok(Self { data: graph.join(&data, 0)?, table: graph.join(&tables, 0)?, rank })
+        Ok(Self { data: graph.concat(&data, 0)?, table: graph.concat(&tables, 0)?, rank })
     }
 
     /// The sizes of the tensor at `position`. A position past the end fails when the model runs.
     fn dims_at(&self, graph: &mut GraphBuilder, position: &Dim) -> Result<Vec<Dim>> {
         ensure!(self.rank.is_some(), "the sequence is empty");
         let rows = self.rows(graph)?;
-        let row = graph.pick(rows, 0, position)?;
+        let row = graph.select(rows, 0, position)?;
         Ok(graph.read_sizes(row, 0, SIZE_LIMIT)?.split_off(1))
     }
 
     pub fn at(&self, graph: &mut GraphBuilder, position: &Dim) -> Result<InsId> {
         let (dims, [_, rest]) = (self.dims_at(graph, position)?, self.split_at(graph, position)?);
-        let elements = graph.cut(rest.data, 0, 0, Dim::product(&dims))?;
+        let elements = graph.slice(rest.data, 0, 0, Dim::product(&dims))?;
         graph.reshape(elements, &dims)
     }
 
@@ -207,26 +207,25 @@ impl Packed {
         let mut dims = self.dims_at(graph, &Dim::ZERO)?;
         let (outer, inner, rows) =
             (Dim::product(&dims[..axis]), Dim::product(&dims[axis + 1..]), self.rows(graph)?);
-        let lengths = graph.pick(rows, 1, axis + 1)?;
-        let length = graph.total(Reduction::Sum, lengths, &[0])?;
+        let lengths = graph.select(rows, 1, axis + 1)?;
+        let length = graph.reduce_squeezed(Reduction::Sum, lengths, &[0])?;
         dims[axis] = graph.count(length, &SIZE_LIMIT.into())?;
         if outer.is(1) {
             return graph.reshape(self.data, &dims);
         }
         // As matrices of `outer` rows the tensors lie side by side. Each column finds the one that it is from.
-        let (columns, widths) = (&dims[axis] * &inner, graph.times(lengths, &inner)?);
+        let (columns, widths) = (&dims[axis] * &inner, graph.mul(lengths, &inner)?);
         let starts = graph.add(PrefixScanSum { axis: 0, exclusive: true, reverse: false }, &[widths])?;
-        let marks = [graph.filled(DType::I64, &[&columns + 1], 0.0)?, starts, graph.filled_like(starts, 1)?];
+        let marks = [graph.full(DType::I64, &[&columns + 1], 0.0)?, starts, graph.filled_like(starts, 1)?];
         let marks = graph.add(
             ScatterElements { combine: Some(Binary::Add), axis: 0, skip_out_of_bounds: false },
             &marks,
         )?;
         let started = graph.add(PrefixScanSum::default(), &[marks])?;
-        let started = graph.cut(started, 0, 0, &columns)?;
-        let owner = graph.minus(started, 1.0)?;
+        let started = graph.slice(started, 0, 0, &columns)?;
+        let owner = graph.sub(started, 1.0)?;
         let (start, width) = (graph.gather(starts, 0, owner)?, graph.gather(widths, 0, owner)?);
-        let (row, column) =
-            (graph.counting(DType::I64, &outer, 1)?, graph.counting(DType::I64, &columns, 0)?);
+        let (row, column) = (graph.iota(DType::I64, &outer, 1)?, graph.iota(DType::I64, &columns, 0)?);
         let first = graph.affine(start, &outer - 1, column)?;
         let index = graph.affine(row, width, first)?;
         let elements = graph.gather(self.data, 0, index)?;

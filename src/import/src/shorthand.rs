@@ -70,15 +70,15 @@ pub(crate) trait Shorthand: Host {
 
     binary_forms!(
         plus = Add,
-        minus = Sub,
-        times = Mul,
-        over = Div,
-        power = Pow,
+        sub = Sub,
+        mul = Mul,
+        div = Div,
+        pow = Pow,
         modulo = Mod,
-        larger = Max,
-        smaller = Min
+        maximum = Max,
+        minimum = Min
     );
-    binary_forms!(below = Less test, above = Greater test, equals = Equal test, both = LogicalAnd, either = LogicalOr);
+    binary_forms!(less = Less test, greater = Greater test, equal = Equal test, and = LogicalAnd, or = LogicalOr);
 
     /// `x` after each of `functions` in turn.
     fn map(&mut self, x: InsId, functions: &[Unary]) -> Result<InsId> {
@@ -87,16 +87,16 @@ pub(crate) trait Shorthand: Host {
 
     /// x·scale + shift.
     fn affine(&mut self, x: InsId, scale: impl Into<Operand>, shift: impl Into<Operand>) -> Result<InsId> {
-        let scaled = self.times(x, scale)?;
+        let scaled = self.mul(x, scale)?;
         self.plus(scaled, shift)
     }
 
     fn clamp(&mut self, x: InsId, low: impl Into<Operand>, high: impl Into<Operand>) -> Result<InsId> {
-        let raised = self.larger(x, low)?;
-        self.smaller(raised, high)
+        let raised = self.maximum(x, low)?;
+        self.minimum(raised, high)
     }
 
-    fn select(&mut self, condition: InsId, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<InsId> {
+    fn where_(&mut self, condition: InsId, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<InsId> {
         let [a, b] = self.pair(a.into(), b.into())?;
         self.elementwise(Where, &[condition, a, b])
     }
@@ -106,7 +106,7 @@ pub(crate) trait Shorthand: Host {
         self.cast(x, self.dtype_of(x).arithmetic())
     }
 
-    fn filled(&mut self, dtype: DType, dims: &[Dim], value: f64) -> Result<InsId> {
+    fn full(&mut self, dtype: DType, dims: &[Dim], value: f64) -> Result<InsId> {
         let scalar = self.scalar(dtype, value)?;
         self.broadcast(scalar, dims)
     }
@@ -121,14 +121,14 @@ pub(crate) trait Shorthand: Host {
     }
 
     /// 0, 1, 2, … as `dtype`, followed by `trailing` axes of length 1.
-    fn counting(&mut self, dtype: DType, len: &Dim, trailing: usize) -> Result<InsId> {
+    fn iota(&mut self, dtype: DType, len: &Dim, trailing: usize) -> Result<InsId> {
         let counts = self.add(Iota { len: len.clone() }, &[])?;
         let counts = self.cast(counts, dtype)?;
-        self.with_trailing(counts, trailing)
+        self.unsqueeze_trailing(counts, trailing)
     }
 
     /// `x` with `count` more axes of length 1 at its end.
-    fn with_trailing(&mut self, x: InsId, count: usize) -> Result<InsId> {
+    fn unsqueeze_trailing(&mut self, x: InsId, count: usize) -> Result<InsId> {
         self.reshape(x, &[self.dims_of(x), vec![Dim::ONE; count]].concat())
     }
 
@@ -141,7 +141,7 @@ pub(crate) trait Shorthand: Host {
         self.reshape(x, &Vec::from_iter(dims.iter().map(|&dim| dim.clone())))
     }
 
-    fn flat(&mut self, x: InsId) -> Result<InsId> {
+    fn flatten(&mut self, x: InsId) -> Result<InsId> {
         self.reshape(x, &[self.shape_of(x).elements()])
     }
 
@@ -152,23 +152,23 @@ pub(crate) trait Shorthand: Host {
             .map_err(|dims| error!(Invalid, "{what} must have rank {N}, not sizes {dims:?}"))
     }
 
-    fn cut(&mut self, x: InsId, axis: usize, start: impl Into<Dim>, end: impl Into<Dim>) -> Result<InsId> {
+    fn slice(&mut self, x: InsId, axis: usize, start: impl Into<Dim>, end: impl Into<Dim>) -> Result<InsId> {
         self.add(Slice::of_axis(axis, start, end), &[x])
     }
 
     /// Element `index` of `axis`, without that axis.
-    fn pick(&mut self, x: InsId, axis: usize, index: impl Into<Dim>) -> Result<InsId> {
+    fn select(&mut self, x: InsId, axis: usize, index: impl Into<Dim>) -> Result<InsId> {
         let index = self.size_value(index, DType::I64)?;
         self.gather(x, axis, index)
     }
 
     /// `x` cut into `N` equal parts along `axis`.
-    fn parts<const N: usize>(&mut self, x: InsId, axis: usize) -> Result<[InsId; N]> {
+    fn chunk<const N: usize>(&mut self, x: InsId, axis: usize) -> Result<[InsId; N]> {
         let len = self.dims_of(x).get(axis).cloned().unwrap_or(Dim::ZERO);
         let (part, mut parts) = (len.div_floor(&N.into()), [x; N]);
         migraphx_ir::ensure!(len.may_equal(&(&part * N)), "a length of {len} does not divide into {N} parts");
         for (index, slot) in parts.iter_mut().enumerate() {
-            *slot = self.cut(x, axis, &part * index, &part * (index + 1))?;
+            *slot = self.slice(x, axis, &part * index, &part * (index + 1))?;
         }
         Ok(parts)
     }
@@ -177,7 +177,7 @@ pub(crate) trait Shorthand: Host {
         self.add(Gather { axis: axis as i64 }, &[x, indices])
     }
 
-    fn join(&mut self, pieces: &[InsId], axis: usize) -> Result<InsId> {
+    fn concat(&mut self, pieces: &[InsId], axis: usize) -> Result<InsId> {
         self.add(Concat { axis: axis as i64 }, pieces)
     }
 
@@ -185,7 +185,7 @@ pub(crate) trait Shorthand: Host {
     fn stack(&mut self, pieces: &[InsId], axis: usize) -> Result<InsId> {
         let pieces =
             pieces.iter().map(|&piece| self.unsqueeze(piece, axis as i64)).collect::<Result<Vec<_>>>()?;
-        self.join(&pieces, axis)
+        self.concat(&pieces, axis)
     }
 
     /// `x` padded with `value` on one axis. Negative amounts crop.
@@ -194,7 +194,7 @@ pub(crate) trait Shorthand: Host {
         let mut pads = vec![Dim::ZERO; 2 * rank];
         migraphx_ir::ensure!(axis < rank, "there is no axis {axis} in {:?}", self.dims_of(x));
         match (begin.bounds().1 <= 0, end.bounds().1 <= 0) {
-            (true, true) => self.cut(x, axis, -&begin, &self.dims_of(x)[axis] + end),
+            (true, true) => self.slice(x, axis, -&begin, &self.dims_of(x)[axis] + end),
             _ => {
                 (pads[axis], pads[rank + axis]) = (begin, end);
                 self.add(Pad { mode: PadMode::Constant, pads, value }, &[x])
@@ -223,17 +223,17 @@ pub(crate) trait Shorthand: Host {
     }
 
     /// `x` reduced over `axes`, which go.
-    fn total(&mut self, kind: Reduction, x: InsId, axes: &[usize]) -> Result<InsId> {
+    fn reduce_squeezed(&mut self, kind: Reduction, x: InsId, axes: &[usize]) -> Result<InsId> {
         let reduced = self.reduce(kind, x, axes)?;
         let kept = self.dims_of(x).into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
         self.reshape(reduced, &Vec::from_iter(kept.map(|(_, dim)| dim)))
     }
 
     /// Whether each position on a new `axis` of length `depth` is the one that the int64 `indices` name.
-    fn is_named(&mut self, indices: InsId, axis: usize, depth: &Dim) -> Result<InsId> {
+    fn one_hot_mask(&mut self, indices: InsId, axis: usize, depth: &Dim) -> Result<InsId> {
         let spread = self.unsqueeze(indices, axis as i64)?;
-        let positions = self.counting(DType::I64, depth, self.rank_of(indices) - axis)?;
-        self.equals(spread, positions)
+        let positions = self.iota(DType::I64, depth, self.rank_of(indices) - axis)?;
+        self.equal(spread, positions)
     }
 
     /// NumPy's `matmul`: vectors become matrices for the product, and batch axes are broadcast.

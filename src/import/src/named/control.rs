@@ -143,13 +143,13 @@ fn run_loop(site: &mut Site) -> Outcome {
     let (rows, directions) = (Dim::from(site.int("max_iterations")?), site.ints("scan_output_directions")?);
     for (index, stack) in results[initial.len()..].iter_mut().enumerate() {
         // Rows that no iteration reached are read from one more row, of zeros.
-        let (reached, mut source) = (site.dims_of(*stack)[0].clone(), site.counting(DType::I64, &rows, 0)?);
+        let (reached, mut source) = (site.dims_of(*stack)[0].clone(), site.iota(DType::I64, &rows, 0)?);
         if directions.get(index) == Some(&1) {
-            source = site.minus(limits[0], source).and_then(|after| site.minus(after, 1.0))?;
+            source = site.sub(limits[0], source).and_then(|after| site.sub(after, 1.0))?;
         }
-        let (is_before, within) = (site.below(source, 0.0)?, site.smaller(source, &reached)?);
+        let (is_before, within) = (site.less(source, 0.0)?, site.minimum(source, &reached)?);
         let (source, padded) = (
-            site.select(is_before, &reached, within)?,
+            site.where_(is_before, &reached, within)?,
             site.pad_axis(*stack, 0, [Dim::ZERO, Dim::ONE], 0.0)?,
         );
         *stack = site.gather(padded, 0, source)?;

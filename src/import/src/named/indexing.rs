@@ -82,7 +82,7 @@ fn dimensions_of(site: &mut Site) -> Outcome {
 
 fn range(site: &mut Site) -> Outcome {
     let bounds: [InsId; 3] = site.inputs()?;
-    one(site.as_onnx("Range", &[], &bounds).and_then(|all| site.cut(all, 0, 0, site.int("max_output")?)))
+    one(site.as_onnx("Range", &[], &bounds).and_then(|all| site.slice(all, 0, 0, site.int("max_output")?)))
 }
 
 fn im2col(site: &mut Site) -> Outcome {
@@ -98,10 +98,10 @@ fn im2col(site: &mut Site) -> Outcome {
     {
         y = site.pad_axis(y, 2 + axis, [window.pad_begin.into(), window.pad_end.into()], 0.0)?;
         let corners = site
-            .counting(DType::I64, &window.output.into(), 1)
-            .and_then(|at| site.times(at, window.stride as f64))?;
+            .iota(DType::I64, &window.output.into(), 1)
+            .and_then(|at| site.mul(at, window.stride as f64))?;
         let places = site
-            .counting(DType::I64, &window.kernel.into(), 0)
+            .iota(DType::I64, &window.kernel.into(), 0)
             .and_then(|tap| site.affine(tap, window.dilation as f64, corners))?;
         y = site.gather(y, 2 + axis, places)?;
     }
@@ -140,8 +140,8 @@ fn roi_align(site: &mut Site) -> Outcome {
         bail!(Internal, "spatial_scale is not a float");
     };
     // A side is at least 1 in both coordinate modes, where ONNX has that in one.
-    let [starts, ends] = site.widen(rois).and_then(|rois| site.parts(rois, 1))?;
-    let ends = site.plus(starts, 1.0 / scale).and_then(|least| site.larger(ends, least))?;
+    let [starts, ends] = site.widen(rois).and_then(|rois| site.chunk(rois, 1))?;
+    let ends = site.plus(starts, 1.0 / scale).and_then(|least| site.maximum(ends, least))?;
     let mode = Value::Text(site.value("mode").to_string().replace("average", "avg"));
     let keys = [
         "coordinate_transformation_mode",
@@ -152,7 +152,7 @@ fn roi_align(site: &mut Site) -> Outcome {
     ];
     let attributes =
         Vec::from_iter(keys.into_iter().map(|key| (key, site.value(key))).chain([("mode", &mode)]));
-    let inputs = [x, site.join(&[starts, ends], 1)?, images].map(Some);
+    let inputs = [x, site.concat(&[starts, ends], 1)?, images].map(Some);
     Ok(Held::Tensor(site.onnx("RoiAlign", &attributes, &inputs)?[0]))
 }
 
@@ -165,8 +165,8 @@ fn suppress(site: &mut Site) -> Outcome {
     if let Some(least) = site.optional_input(4)? {
         // A score equal to the threshold is kept, and a threshold that is not positive keeps all.
         let least = site.cast(least, DType::F64)?;
-        let (filters, just_below) = (site.above(least, 0.0)?, site.times(least, 1.0 - f64::EPSILON)?);
-        operands.push(site.select(filters, just_below, f64::NEG_INFINITY)?);
+        let (filters, just_below) = (site.greater(least, 0.0)?, site.mul(least, 1.0 - f64::EPSILON)?);
+        operands.push(site.where_(filters, just_below, f64::NEG_INFINITY)?);
     }
     let results = site.members(
         NonMaxSuppression { center_point_box: site.int("center_point_box")? != 0, limit },
@@ -176,7 +176,7 @@ fn suppress(site: &mut Site) -> Outcome {
     if site.int("use_dyn_output")? == 0 && site.listed(0)?.is_fixed() && site.listed(1)?.is_fixed() {
         return one(padded_to(site, results[0], &[most, 3.into()]));
     }
-    one(site.count(results[1], &most).and_then(|count| site.cut(results[0], 0, 0, count)))
+    one(site.count(results[1], &most).and_then(|count| site.slice(results[0], 0, 0, count)))
 }
 
 const IM2COL: &[(&str, Kind)] = &[

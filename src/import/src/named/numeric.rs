@@ -23,16 +23,17 @@ fn reduced(site: &mut Site, kind: Reduction, x: InsId) -> Result<InsId> {
         return site.add(Reduce { kind, axes }, &[x]);
     }
     let (dims, named) = (site.dims_of(x), site.input(1).and_then(|named| site.cast(named, DType::I64))?);
-    let numbers = site.counting(DType::I64, &dims.len().into(), 0)?;
+    let numbers = site.iota(DType::I64, &dims.len().into(), 0)?;
     // Gathering wraps negative axes, and refuses those out of range.
-    let named = site.gather(numbers, 0, named).and_then(|named| site.with_trailing(named, 1))?;
-    let hits = site.equals(named, numbers).and_then(|hits| site.cast(hits, DType::I64))?;
-    let flags =
-        site.total(Reduction::Sum, hits, &[0]).and_then(|counts| site.graph().read_sizes(counts, 0, 1))?;
+    let named = site.gather(numbers, 0, named).and_then(|named| site.unsqueeze_trailing(named, 1))?;
+    let hits = site.equal(named, numbers).and_then(|hits| site.cast(hits, DType::I64))?;
+    let flags = site
+        .reduce_squeezed(Reduction::Sum, hits, &[0])
+        .and_then(|counts| site.graph().read_sizes(counts, 0, 1))?;
     // Each axis becomes two, of which one has length 1 and the second is reduced.
     let pairs = dims.iter().zip(&flags).flat_map(|(len, flag)| [flag.choose(1, len), flag.choose(len, 1)]);
     let split = site.reshape(x, &Vec::from_iter(pairs))?;
-    site.total(kind, split, &Vec::from_iter((0..dims.len()).map(|axis| 2 * axis + 1)))
+    site.reduce_squeezed(kind, split, &Vec::from_iter((0..dims.len()).map(|axis| 2 * axis + 1)))
 }
 
 fn reduce(site: &mut Site) -> Outcome {
@@ -111,7 +112,7 @@ fn quantize(site: &mut Site) -> Outcome {
         (None, None) => DType::U8,
     };
     let inputs = scaled_inputs(site, levels)?;
-    let ratio = site.over(inputs[0], inputs[1])?;
+    let ratio = site.div(inputs[0], inputs[1])?;
     let mut level = if levels.is_float() { ratio } else { site.add(Unary::Nearbyint, &[ratio])? };
     if let Some(&zero) = inputs.get(2) {
         level = site.plus(level, zero)?;
@@ -124,8 +125,8 @@ fn quantize(site: &mut Site) -> Outcome {
 
 fn dequantize(site: &mut Site) -> Outcome {
     let inputs = scaled_inputs(site, site.listed(0)?.dtype())?;
-    let centered = inputs.get(2).map_or(Ok(inputs[0]), |&zero| site.minus(inputs[0], zero))?;
-    one(site.times(centered, inputs[1]).and_then(|y| site.cast(y, site.listed(1)?.dtype())))
+    let centered = inputs.get(2).map_or(Ok(inputs[0]), |&zero| site.sub(inputs[0], zero))?;
+    one(site.mul(centered, inputs[1]).and_then(|y| site.cast(y, site.listed(1)?.dtype())))
 }
 
 /// Pairs of the numbers 0 to 15 in `nibbles`, which are int32, as bytes of `dtype`: the even one is the low half.
@@ -135,7 +136,7 @@ fn packed(site: &mut Site, nibbles: InsId, dtype: DType) -> Outcome {
     ensure!(dims[axis] == &half * 2, "the length {} is not even", dims[axis]);
     dims.splice(axis..=axis, [half, 2.into()]);
     let pairs = site.reshape(nibbles, &dims)?;
-    let (low, high) = (site.pick(pairs, axis + 1, 0)?, site.pick(pairs, axis + 1, 1)?);
+    let (low, high) = (site.select(pairs, axis + 1, 0)?, site.select(pairs, axis + 1, 1)?);
     let bytes = site.affine(high, 16.0, low).and_then(|bytes| site.cast(bytes, DType::U8))?;
     one(site.add(BitCast { target_type: dtype }, &[bytes]))
 }
@@ -145,7 +146,7 @@ fn unpacked(site: &mut Site, x: InsId, dtype: DType, table: impl Iterator<Item =
     let (axis, mut dims, table) = (site.axis(x)?, site.dims_of(x), site.vector(dtype, table)?);
     let bytes =
         site.add(BitCast { target_type: DType::U8 }, &[x]).and_then(|bytes| site.cast(bytes, DType::I32))?;
-    let halves = [site.modulo(bytes, 16.0)?, site.over(bytes, 16.0)?];
+    let halves = [site.modulo(bytes, 16.0)?, site.div(bytes, 16.0)?];
     dims[axis] = &dims[axis] * 2;
     let nibbles = site.stack(&halves, axis + 1).and_then(|nibbles| site.reshape(nibbles, &dims))?;
     one(site.gather(table, 0, nibbles))
@@ -184,12 +185,12 @@ fn pack_fp4(site: &mut Site) -> Outcome {
         let middle = FP4[next - 1].midpoint(FP4[next]);
         // A tie goes to the even code.
         code = match next % 2 {
-            1 => site.above(size, middle).and_then(|beyond| site.select(beyond, next as f64, code))?,
-            _ => site.below(size, middle).and_then(|short| site.select(short, code, next as f64))?,
+            1 => site.greater(size, middle).and_then(|beyond| site.where_(beyond, next as f64, code))?,
+            _ => site.less(size, middle).and_then(|short| site.where_(short, code, next as f64))?,
         };
     }
-    let (is_negative, negative) = (site.below(x, 0.0)?, site.plus(code, 8.0)?);
-    let nibbles = site.select(is_negative, negative, code).and_then(|code| site.cast(code, DType::I32))?;
+    let (is_negative, negative) = (site.less(x, 0.0)?, site.plus(code, 8.0)?);
+    let nibbles = site.where_(is_negative, negative, code).and_then(|code| site.cast(code, DType::I32))?;
     packed(site, nibbles, DType::Fp4x2)
 }
 
@@ -202,7 +203,7 @@ fn unpack_fp4(site: &mut Site) -> Outcome {
 fn random_seed(site: &mut Site) -> Outcome {
     let ([], dtype) = (site.inputs()?, site.dtype("dtype")?);
     let draw = site.add(RandomUniform { dims: Vec::new(), seed: None }, &[])?;
-    one(site.times(draw, dtype.max_finite().min(u64::MAX as f64)).and_then(|seed| site.cast(seed, dtype)))
+    one(site.mul(draw, dtype.max_finite().min(u64::MAX as f64)).and_then(|seed| site.cast(seed, dtype)))
 }
 
 /// SplitMix64 of the seed and each element's position, so that every target draws the same.
@@ -213,7 +214,7 @@ fn random_uniform(site: &mut Site) -> Outcome {
     let with = |site: &mut Site, op: Binary, x: InsId, constant: u64| {
         site.with_constant(op, x, Scalar::Int(constant.into()))
     };
-    let steps = site.counting(DType::U64, &shape.elements(), 0).and_then(|at| site.plus(at, 1.0))?;
+    let steps = site.iota(DType::U64, &shape.elements(), 0).and_then(|at| site.plus(at, 1.0))?;
     let mut bits =
         with(site, Binary::Mul, steps, 0x9e37_79b9_7f4a_7c15).and_then(|state| site.plus(state, seed))?;
     for (shift, factor) in [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb), (31, 1)] {
@@ -233,7 +234,7 @@ fn random_uniform(site: &mut Site) -> Outcome {
     if shape.dtype().is_float() {
         draws = site
             .cast(draws, shape.dtype().arithmetic())
-            .and_then(|draws| site.times(draws, 0.5f64.powi(kept as i32)))?;
+            .and_then(|draws| site.mul(draws, 0.5f64.powi(kept as i32)))?;
     }
     one(site.cast(draws, shape.dtype()).and_then(|draws| site.reshape(draws, shape.dims())))
 }
@@ -243,11 +244,13 @@ fn multinomial(site: &mut Site) -> Outcome {
     let ([_, classes], _): ([Dim; 2], [Dim; 2]) =
         (site.dims(totals, "the weights")?, site.dims(draws, "the draws")?);
     let totals = site.widen(totals).and_then(|totals| site.unsqueeze(totals, 1))?;
-    let draws = site.cast(draws, site.dtype_of(totals)).and_then(|draws| site.with_trailing(draws, 1))?;
-    let targets = site.cut(totals, 2, &classes - 1, &classes).and_then(|whole| site.times(draws, whole))?;
-    let greater = site.above(totals, targets).and_then(|flags| site.cast(flags, DType::I64))?;
-    let first = site.total(Reduction::Sum, greater, &[2]).and_then(|count| site.minus(&classes, count))?;
-    one(site.smaller(first, classes - 1).and_then(|index| site.cast(index, site.dtype("dtype")?)))
+    let draws =
+        site.cast(draws, site.dtype_of(totals)).and_then(|draws| site.unsqueeze_trailing(draws, 1))?;
+    let targets = site.slice(totals, 2, &classes - 1, &classes).and_then(|whole| site.mul(draws, whole))?;
+    let greater = site.greater(totals, targets).and_then(|flags| site.cast(flags, DType::I64))?;
+    let first =
+        site.reduce_squeezed(Reduction::Sum, greater, &[2]).and_then(|count| site.sub(&classes, count))?;
+    one(site.minimum(first, classes - 1).and_then(|index| site.cast(index, site.dtype("dtype")?)))
 }
 
 const WINDOW: &[(&str, Kind)] = &[

@@ -44,7 +44,7 @@ fn last_state(site: &mut Site) -> Outcome {
     ensure!(producers.contains(&producer.action.name()), "its input must be one of {producers:?} itself");
     match site.lowerer.last_states.get(&std::ptr::from_ref(producer)).map(|states| states[index]) {
         Some(state) => one(site.graph().reach(state)),
-        None if site.lowerer.infers => one(site.filled(site.dtype_of(y), &site.dims_of(y)[1..], 0.0)),
+        None if site.lowerer.infers => one(site.full(site.dtype_of(y), &site.dims_of(y)[1..], 0.0)),
         None => bail!(Internal, "the recurrent instruction has not been expanded"),
     }
 }
@@ -52,8 +52,8 @@ fn last_state(site: &mut Site) -> Outcome {
 /// The inputs (x, lengths), the latter as int64 with `trailing` more axes.
 fn with_lengths(site: &mut Site, trailing: usize) -> Result<[InsId; 2]> {
     let (x, lengths) = (site.input(0)?, site.input(1)?);
-    let lengths = site.flat(lengths).and_then(|lengths| site.cast(lengths, DType::I64))?;
-    Ok([x, site.with_trailing(lengths, trailing)?])
+    let lengths = site.flatten(lengths).and_then(|lengths| site.cast(lengths, DType::I64))?;
+    Ok([x, site.unsqueeze_trailing(lengths, trailing)?])
 }
 
 /// The elements of `x` at `places` on `axis`, which are broadcast to `dims` and kept inside the axis.
@@ -67,61 +67,62 @@ fn at_places(site: &mut Site, x: InsId, axis: usize, places: InsId, dims: &[Dim]
 /// Whether each direction of a result [T, directions, B, hidden] ran backwards.
 fn runs_backwards(site: &mut Site, directions: &Dim) -> Result<InsId> {
     let first_backwards = if site.int("direction")? == 1 { 0.0 } else { 1.0 };
-    site.counting(DType::I64, directions, 2).and_then(|index| site.above(index, first_backwards - 1.0))
+    site.iota(DType::I64, directions, 2).and_then(|index| site.greater(index, first_backwards - 1.0))
 }
 
 fn last_output(site: &mut Site) -> Outcome {
     let [y, lengths] = with_lengths(site, 1)?;
     let [_, directions, batch, hidden] = site.dims(y, "the input")?;
-    let (backwards, last) = (runs_backwards(site, &directions)?, site.minus(lengths, 1.0)?);
-    let steps = site.select(backwards, 0.0, last)?;
-    one(at_places(site, y, 0, steps, &[Dim::ONE, directions, batch, hidden]).and_then(|y| site.pick(y, 0, 0)))
+    let (backwards, last) = (runs_backwards(site, &directions)?, site.sub(lengths, 1.0)?);
+    let steps = site.where_(backwards, 0.0, last)?;
+    one(at_places(site, y, 0, steps, &[Dim::ONE, directions, batch, hidden])
+        .and_then(|y| site.select(y, 0, 0)))
 }
 
 fn shift_sequence(site: &mut Site) -> Outcome {
     let [x, lengths] = with_lengths(site, 1)?;
     let dims: [Dim; 3] = site.dims(x, "the input")?;
-    let slack = site.minus(&dims[0], lengths)?;
-    let source = site.counting(DType::I64, &dims[0], 2).and_then(|step| site.minus(step, slack))?;
-    let (early, moved) = (site.below(source, 0.0)?, at_places(site, x, 0, source, &dims)?);
-    one(site.select(early, 0.0, moved))
+    let slack = site.sub(&dims[0], lengths)?;
+    let source = site.iota(DType::I64, &dims[0], 2).and_then(|step| site.sub(step, slack))?;
+    let (early, moved) = (site.less(source, 0.0)?, at_places(site, x, 0, source, &dims)?);
+    one(site.where_(early, 0.0, moved))
 }
 
 fn shift_output(site: &mut Site) -> Outcome {
     let [y, lengths] = with_lengths(site, 1)?;
     let dims: [Dim; 4] = site.dims(y, "the input")?;
-    let (step, slack) = (site.counting(DType::I64, &dims[0], 3)?, site.minus(&dims[0], lengths)?);
-    let shift = runs_backwards(site, &dims[1]).and_then(|backwards| site.select(backwards, slack, 0.0))?;
+    let (step, slack) = (site.iota(DType::I64, &dims[0], 3)?, site.sub(&dims[0], lengths)?);
+    let shift = runs_backwards(site, &dims[1]).and_then(|backwards| site.where_(backwards, slack, 0.0))?;
     let moved = site.plus(step, shift).and_then(|source| at_places(site, y, 0, source, &dims))?;
-    one(site.below(step, lengths).and_then(|within| site.select(within, moved, 0.0)))
+    one(site.less(step, lengths).and_then(|within| site.where_(within, moved, 0.0)))
 }
 
 /// Where each sequence's new steps start: at its length if there is one step, and else at 0.
 fn first_positions(site: &mut Site, lengths: InsId, steps: &Dim) -> Result<InsId> {
-    site.times(lengths, steps.is_equal(&Dim::ONE))
+    site.mul(lengths, steps.is_equal(&Dim::ONE))
 }
 
 fn rotary_embedding(site: &mut Site) -> Outcome {
     let ([_, _, cos, sin], [qkv, lengths]) = (site.inputs()?, with_lengths(site, 1)?);
     let [_, heads, steps, _] = site.dims(qkv, "qkv")?;
-    let (first, step) = (first_positions(site, lengths, &steps)?, site.counting(DType::I64, &steps, 0)?);
+    let (first, step) = (first_positions(site, lengths, &steps)?, site.iota(DType::I64, &steps, 0)?);
     let (positions, turning) =
         (site.plus(first, step)?, Dim::from(site.int("num_heads")?) + site.int("kv_num_heads")?);
-    let (turned, kept) = (site.cut(qkv, 1, 0, &turning)?, site.cut(qkv, 1, &turning, &heads)?);
+    let (turned, kept) = (site.slice(qkv, 1, 0, &turning)?, site.slice(qkv, 1, &turning, &heads)?);
     let [_, half] = site.dims(cos, "cos")?;
     let features = Value::Int((half.bounds().0 * 2).into());
     let attributes = [("interleaved", site.value("interleaved")), ("rotary_embedding_dim", &features)];
     let turned = site.onnx("RotaryEmbedding", &attributes, &[turned, cos, sin, positions].map(Some))?[0];
-    one(site.join(&[turned, kept], 1))
+    one(site.concat(&[turned, kept], 1))
 }
 
 fn concat_past_present(site: &mut Site) -> Outcome {
     let ([_, _, cache], [new, lengths]) = (site.inputs()?, with_lengths(site, 3)?);
     let ([_, _, steps, _], dims) = (site.dims(new, "the new steps")?, site.dims::<4>(cache, "the cache")?);
     let first = first_positions(site, lengths, &steps)?;
-    let source = site.counting(DType::I64, &dims[2], 1).and_then(|place| site.minus(place, first))?;
-    let is_new = site.clamp(source, 0.0, steps - 1).and_then(|inside| site.equals(inside, source))?;
-    one(at_places(site, new, 2, source, &dims).and_then(|moved| site.select(is_new, moved, cache)))
+    let source = site.iota(DType::I64, &dims[2], 1).and_then(|place| site.sub(place, first))?;
+    let is_new = site.clamp(source, 0.0, steps - 1).and_then(|inside| site.equal(inside, source))?;
+    one(at_places(site, new, 2, source, &dims).and_then(|moved| site.where_(is_new, moved, cache)))
 }
 
 const DIRECTION: (&str, Kind) = ("direction", Word(&["forward", "reverse", "bidirectional"]));

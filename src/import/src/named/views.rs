@@ -33,7 +33,7 @@ fn slice(site: &mut Site) -> Outcome {
         // With bounds for every axis, which of them are cut need not be known.
         axes.extend(0..site.rank_of(x) as i64);
         for (index, whole) in [0.0, SIZE_LIMIT as f64].into_iter().enumerate() {
-            let all = site.filled(DType::I64, &[axes.len().into()], whole)?;
+            let all = site.full(DType::I64, &[axes.len().into()], whole)?;
             let op = ScatterElements { combine: None, axis: 0, skip_out_of_bounds: false };
             lists[index] = site.add(op, &[all, lists[2], lists[index]])?;
         }
@@ -116,22 +116,22 @@ fn reinterpreted(site: &mut Site, x: InsId, dtype: DType, offset: usize) -> Resu
     let shifts =
         |site: &mut Site, size: usize| site.vector(unsigned(size), (0..size).map(|byte| 8.0 * byte as f64));
     if site.dtype_of(x) == dtype && offset.is_multiple_of(to) {
-        return site.cut(x, 0, offset / to, SIZE_LIMIT);
+        return site.slice(x, 0, offset / to, SIZE_LIMIT);
     }
     let words = site
         .add(BitCast { target_type: unsigned(from) }, &[x])
-        .and_then(|words| site.with_trailing(words, 1))?;
+        .and_then(|words| site.unsqueeze_trailing(words, 1))?;
     let places = shifts(site, from)?;
     let bytes = site
         .elementwise(Binary::ShiftRight, &[words, places])
         .and_then(|bytes| site.cast(bytes, DType::U8))?;
     let count = (site.shape_of(bytes).elements() - offset).greater(&Dim::ZERO).div_floor(&to.into());
-    let bytes = site.flat(bytes).and_then(|bytes| site.cut(bytes, 0, offset, &count * to + offset))?;
+    let bytes = site.flatten(bytes).and_then(|bytes| site.slice(bytes, 0, offset, &count * to + offset))?;
     let bytes = site.reshape(bytes, &[count, to.into()]).and_then(|bytes| site.cast(bytes, unsigned(to)))?;
     let places = shifts(site, to)?;
     let words = site
         .elementwise(Binary::ShiftLeft, &[bytes, places])
-        .and_then(|parts| site.total(Reduction::Sum, parts, &[1]))?;
+        .and_then(|parts| site.reduce_squeezed(Reduction::Sum, parts, &[1]))?;
     site.add(BitCast { target_type: dtype }, &[words])
 }
 
@@ -145,16 +145,16 @@ fn view_memory(site: &mut Site) -> Outcome {
         offset.saturating_add(shape.bytes()?) <= available,
         "{{{shape}}} at {offset} overruns {available} bytes"
     );
-    let memory = site.flat(x).and_then(|memory| reinterpreted(site, memory, shape.dtype(), offset))?;
+    let memory = site.flatten(x).and_then(|memory| reinterpreted(site, memory, shape.dtype(), offset))?;
     if shape.is_standard() {
         return one(site
-            .cut(memory, 0, 0, shape.elements())
+            .slice(memory, 0, 0, shape.elements())
             .and_then(|used| site.reshape(used, shape.dims())));
     }
     let mut places = site.scalar(DType::I64, 0)?;
     for (axis, (len, stride)) in shape.dims().iter().zip(shape.strides()).enumerate() {
         places = site
-            .counting(DType::I64, len, shape.rank() - 1 - axis)
+            .iota(DType::I64, len, shape.rank() - 1 - axis)
             .and_then(|at| site.affine(at, stride, places))?;
     }
     one(site.gather(memory, 0, places))
@@ -169,7 +169,7 @@ fn scan_slice(site: &mut Site) -> Outcome {
     let (axis, mut index) =
         (site.axis(x)?, site.reshape(index, &[Dim::ONE]).and_then(|index| site.cast(index, DType::I64))?);
     if site.int("direction")? == 1 {
-        index = site.minus(&site.dims_of(x)[axis] - 1, index)?;
+        index = site.sub(&site.dims_of(x)[axis] - 1, index)?;
     }
     one(site.gather(x, axis, index))
 }
@@ -199,7 +199,7 @@ fn allocate(site: &mut Site) -> Outcome {
         (None, Some(_), Some(dims)) => (site.dtype("buf_type")?, site.lengths(dims)?),
         _ => bail!(Invalid, "needs either a shape, or a buf_type and an input of sizes"),
     };
-    one(site.filled(dtype, &dims, 0.0))
+    one(site.full(dtype, &dims, 0.0))
 }
 
 fn fill(site: &mut Site) -> Outcome {

@@ -11,7 +11,7 @@ use crate::slicing::slice_axis;
 fn concat(node: &mut Node) -> Outputs {
     let (rank, count) = (node.rank_of(node.input(0)?), node.inputs.len() - 1);
     let (axis, pieces) = (node.axis(count, rank)?, node.inputs[..count].to_vec());
-    one(node.join(&pieces, axis))
+    one(node.concat(&pieces, axis))
 }
 
 fn pack(node: &mut Node) -> Outputs {
@@ -49,7 +49,7 @@ fn slice(node: &mut Node) -> Outputs {
     let (x, starts, sizes) = (node.input(0)?, node.sizes(node.input(1)?)?, node.sizes(node.input(2)?)?);
     ensure!([starts.len(), sizes.len()] == [node.rank_of(x); 2], "begin and size need a value for each axis");
     one(starts.iter().zip(sizes).enumerate().try_fold(x, |y, (axis, (start, size))| {
-        node.cut(y, axis, start, (-&size).is_positive().choose(SIZE_LIMIT, start + &size))
+        node.slice(y, axis, start, (-&size).is_positive().choose(SIZE_LIMIT, start + &size))
     }))
 }
 
@@ -63,7 +63,7 @@ fn cut_into(node: &mut Node, x: InsId, axis: usize, mut sizes: Vec<Dim>) -> Outp
     }
     let ends =
         sizes.iter().scan(Dim::ZERO, |end, size| Some((std::mem::replace(end, &*end + size), end.clone())));
-    ends.map(|(start, end)| node.cut(x, axis, start, end)).collect()
+    ends.map(|(start, end)| node.slice(x, axis, start, end)).collect()
 }
 
 fn split(node: &mut Node) -> Outputs {
@@ -104,7 +104,7 @@ fn strided_slice(node: &mut Node) -> Outputs {
         ];
         y = match (new_axis, shrink) {
             (true, _) => node.unsqueeze(y, axis as i64),
-            (false, true) => node.pick(y, axis, &starts[entry]),
+            (false, true) => node.select(y, axis, &starts[entry]),
             (false, false) => slice_axis(node, y, axis, bounds, step.clone()),
         }?;
         axis += usize::from(new_axis || !shrink);
@@ -115,8 +115,8 @@ fn strided_slice(node: &mut Node) -> Outputs {
 fn one_hot(node: &mut Node) -> Outputs {
     let (indices, depth) = (node.cast(node.input(0)?, DType::I64)?, node.size(node.input(1)?)?);
     let axis = resolve_axis(node.int("axis", -1), node.rank_of(indices) + 1)?;
-    let hot = node.is_named(indices, axis, &depth)?;
-    one(node.select(hot, node.input(2)?, node.input(3)?))
+    let hot = node.one_hot_mask(indices, axis, &depth)?;
+    one(node.where_(hot, node.input(2)?, node.input(3)?))
 }
 
 fn shape(node: &mut Node) -> Result<InsId> {

@@ -16,8 +16,8 @@ fn binary(node: &mut Node, op: Binary) -> Outputs {
 
 fn less_equal(node: &mut Node) -> Outputs {
     let (a, b) = (node.input(0)?, node.input(1)?);
-    let (less, equal) = (node.below(a, b)?, node.equals(a, b)?);
-    one(node.either(less, equal))
+    let (less, equal) = (node.less(a, b)?, node.equal(a, b)?);
+    one(node.or(less, equal))
 }
 
 fn add_all(node: &mut Node) -> Outputs {
@@ -28,13 +28,17 @@ fn add_all(node: &mut Node) -> Outputs {
 fn reduce(node: &mut Node, kind: Reduction) -> Outputs {
     let x = node.input(0)?;
     let axes = node.axes(1, node.rank_of(x))?;
-    one(if node.flag("keep_dims") { node.reduce(kind, x, &axes) } else { node.total(kind, x, &axes) })
+    one(if node.flag("keep_dims") {
+        node.reduce(kind, x, &axes)
+    } else {
+        node.reduce_squeezed(kind, x, &axes)
+    })
 }
 
 fn search(node: &mut Node, op: fn(i64) -> Op) -> Outputs {
     let x = node.input(0)?;
     let axis = node.axis(1, node.rank_of(x))?;
-    let index = node.add(op(axis as i64), &[x]).and_then(|index| node.pick(index, axis, 0))?;
+    let index = node.add(op(axis as i64), &[x]).and_then(|index| node.select(index, axis, 0))?;
     one(node.cast(index, node.dtype_or("output_type", DType::I64)?))
 }
 

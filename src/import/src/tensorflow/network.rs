@@ -72,7 +72,7 @@ fn pool(node: &mut Node, x: InsId, mode: PoolingMode) -> Result<InsId> {
 /// Input `index`, one value for each channel, made to broadcast with `x`.
 fn per_channel(node: &mut Node, index: usize, x: InsId) -> Result<InsId> {
     let values = node.cast(node.input(index)?, node.dtype_of(x))?;
-    node.with_trailing(values, node.rank_of(x) - 2)
+    node.unsqueeze_trailing(values, node.rank_of(x) - 2)
 }
 
 fn batch_norm(node: &mut Node, input: InsId) -> Result<InsId> {
@@ -84,7 +84,7 @@ fn batch_norm(node: &mut Node, input: InsId) -> Result<InsId> {
     let inverse = node
         .plus(variance?, node.float("epsilon", 1e-4))
         .and_then(|padded| node.add(Unary::Rsqrt, &[padded]))?;
-    let (centered, scale) = (node.minus(x, mean?)?, node.times(gain?, inverse)?);
+    let (centered, scale) = (node.sub(x, mean?)?, node.mul(gain?, inverse)?);
     node.affine(centered, scale, shift?).and_then(|y| node.cast(y, node.dtype_of(input)))
 }
 

@@ -126,10 +126,9 @@ impl NamedActivation {
             "hardsigmoid" => hard_sigmoid(node, x, alpha, beta),
             "leakyrelu" => node.add(LeakyRelu { alpha: alpha as f32 }, &[x]),
             "relu" => node.add(Unary::Relu, &[x]),
-            "scaledtanh" => node
-                .times(x, beta)
-                .and_then(|x| node.add(Unary::Tanh, &[x]))
-                .and_then(|y| node.times(y, alpha)),
+            "scaledtanh" => {
+                node.mul(x, beta).and_then(|x| node.add(Unary::Tanh, &[x])).and_then(|y| node.mul(y, alpha))
+            }
             "sigmoid" => node.add(Unary::Sigmoid, &[x]),
             "softplus" => softplus(node, x),
             "softsign" => softsign(node, x),
@@ -153,7 +152,7 @@ pub(super) const TABLE: Table = &[
     ("Shrink", shrink),
     ("Softplus", |n| one(softplus(n, n.input(0)?))),
     ("Softsign", |n| one(softsign(n, n.input(0)?))),
-    ("SwiGLU", |n| gated_unit(n, |n, x| swish_gate(n, x).and_then(|gate| n.times(x, gate)))),
+    ("SwiGLU", |n| gated_unit(n, |n, x| swish_gate(n, x).and_then(|gate| n.mul(x, gate)))),
     ("Swish", |n| gated(n, swish_gate)),
     ("ThresholdedRelu", |n| one(thresholded_relu(n, n.input(0)?, n.float("alpha", 1.0)?))),
 ];

@@ -57,16 +57,16 @@ impl Bias {
     /// Adds `penalty` where `forbidden` is true.
     pub fn forbid(&mut self, node: &mut Node, forbidden: InsId, penalty: f64) -> Result<()> {
         let penalty = node.scalar(self.dtype, penalty)?;
-        let term = node.select(forbidden, penalty, 0.0)?;
+        let term = node.where_(forbidden, penalty, 0.0)?;
         self.add(node, term)
     }
 }
 
 /// How far each key lies after each query, [S, T], where the first query is at position `offset`.
 pub(super) fn key_lead(node: &mut Node, queries: &Dim, keys: &Dim, offset: InsId) -> Result<InsId> {
-    let (query, key) = (node.counting(DType::I64, queries, 1)?, node.counting(DType::I64, keys, 0)?);
+    let (query, key) = (node.iota(DType::I64, queries, 1)?, node.iota(DType::I64, keys, 0)?);
     let query = node.plus(query, offset)?;
-    node.minus(key, query)
+    node.sub(key, query)
 }
 
 /// Attention over [B, H, S, D] queries, and keys and values that may have fewer heads.
@@ -92,7 +92,7 @@ impl Heads {
         if scale.is_none() {
             let width = node.size_value(width, node.dtype_of(q))?;
             let factor = node.add(Unary::Rsqrt, &[width])?;
-            q = node.times(q, factor)?;
+            q = node.mul(q, factor)?;
         }
         Ok(([q, k, v], scale.unwrap_or(1.0)))
     }
@@ -102,11 +102,11 @@ impl Heads {
         let ([q, k, _], scale) = self.operands(node)?;
         let (q, k) = (node.widen(q)?, node.widen(k)?);
         let product = node.matmul_transposed(q, k)?;
-        let scaled = node.times(product, f64::from(scale))?;
+        let scaled = node.mul(product, f64::from(scale))?;
         let mut capped = scaled;
         if self.softcap > 0.0 {
-            let ratio = node.over(scaled, self.softcap)?;
-            capped = node.add(Unary::Tanh, &[ratio]).and_then(|ratio| node.times(ratio, self.softcap))?;
+            let ratio = node.div(scaled, self.softcap)?;
+            capped = node.add(Unary::Tanh, &[ratio]).and_then(|ratio| node.mul(ratio, self.softcap))?;
         }
         let biased = self
             .bias
@@ -114,8 +114,8 @@ impl Heads {
             .map_or(Ok(capped), |bias| node.widen(bias).and_then(|bias| node.plus(capped, bias)))?;
         let (weights, largest) =
             (node.add(Softmax { axis: 3 }, &[biased])?, node.reduce(Reduction::Max, biased, &[3])?);
-        let all_masked = node.equals(largest, f64::NEG_INFINITY)?;
-        Ok([scaled, capped, biased, node.select(all_masked, 0.0, weights)?])
+        let all_masked = node.equal(largest, f64::NEG_INFINITY)?;
+        Ok([scaled, capped, biased, node.where_(all_masked, 0.0, weights)?])
     }
 
     /// `weights` applied to the values.
@@ -143,7 +143,7 @@ impl Heads {
 
 /// `x` after input `index`, a cache of earlier positions, if there is one.
 pub(super) fn after_past(node: &mut Node, index: usize, x: InsId) -> Result<InsId> {
-    node.optional_input(index).map_or(Ok(x), |past| node.join(&[past, x], 2))
+    node.optional_input(index).map_or(Ok(x), |past| node.concat(&[past, x], 2))
 }
 
 fn attention(node: &mut Node) -> Outputs {
@@ -161,7 +161,7 @@ fn attention(node: &mut Node) -> Outputs {
     if let Some(mut mask) = node.optional_input(3) {
         if node.dtype_of(mask) == DType::Bool {
             let zero = node.scalar(bias.dtype, 0.0)?;
-            mask = node.select(mask, zero, never)?;
+            mask = node.where_(mask, zero, never)?;
         }
         // A mask may stop short of the last keys, which it then forbids.
         if let Some(covered) = node.dims_of(mask).last().filter(|&covered| *covered != keys) {
@@ -172,10 +172,10 @@ fn attention(node: &mut Node) -> Outputs {
     }
     let offset = match node.optional_input(6) {
         Some(valid) => {
-            let (valid, key) = (node.with_trailing(valid, 3)?, node.counting(DType::I64, &keys, 0)?);
-            let last = node.minus(valid, 1.0)?;
-            node.above(key, last).and_then(|padding| bias.forbid(node, padding, never))?;
-            node.minus(valid, &queries)?
+            let (valid, key) = (node.unsqueeze_trailing(valid, 3)?, node.iota(DType::I64, &keys, 0)?);
+            let last = node.sub(valid, 1.0)?;
+            node.greater(key, last).and_then(|padding| bias.forbid(node, padding, never))?;
+            node.sub(valid, &queries)?
         }
         None => node.size_value(&keys - &node.dims_of(new_keys)[2], DType::I64)?,
     };
@@ -236,21 +236,21 @@ pub(super) fn rotate(node: &mut Node, x: InsId, [cos, sin]: [InsId; 2], interlea
     let ([batch, heads, length, width], [_, _, pairs]) =
         (node.dims(x, "the input")?, node.dims(cos, "the angles")?);
     let (turned, two) = (&pairs * 2, Dim::from(2));
-    let (front, rest) = (node.cut(x, 3, 0, &turned)?, node.cut(x, 3, &turned, width)?);
+    let (front, rest) = (node.slice(x, 3, 0, &turned)?, node.slice(x, 3, &turned, width)?);
     let (axis, inner) = if interleaved { (4, [&pairs, &two]) } else { (3, [&two, &pairs]) };
     let paired = node
         .widen(front)
         .and_then(|front| node.shaped(front, &[&batch, &heads, &length, inner[0], inner[1]]))?;
-    let (a, b) = (node.pick(paired, axis, 0)?, node.pick(paired, axis, 1)?);
+    let (a, b) = (node.select(paired, axis, 0)?, node.select(paired, axis, 1)?);
     let mut spread =
         |angles: InsId| node.unsqueeze(angles, 1).and_then(|angles| node.cast(angles, node.dtype_of(a)));
     let (cos, sin) = (spread(cos)?, spread(sin)?);
-    let products = [node.times(a, cos)?, node.times(b, sin)?, node.times(a, sin)?, node.times(b, cos)?];
-    let halves = [node.minus(products[0], products[1])?, node.plus(products[2], products[3])?];
+    let products = [node.mul(a, cos)?, node.mul(b, sin)?, node.mul(a, sin)?, node.mul(b, cos)?];
+    let halves = [node.sub(products[0], products[1])?, node.plus(products[2], products[3])?];
     let front =
         node.stack(&halves, axis).and_then(|front| node.reshape(front, &[batch, heads, length, turned]))?;
     let front = node.cast(front, node.dtype_of(x))?;
-    node.join(&[front, rest], 3)
+    node.concat(&[front, rest], 3)
 }
 
 fn rotary_embedding(node: &mut Node) -> Outputs {
@@ -263,7 +263,7 @@ fn rotary_embedding(node: &mut Node) -> Outputs {
     let mut angles = |index: usize| {
         let table = node.input(index)?;
         let rows = node.optional_input(3).map_or(Ok(table), |positions| node.gather(table, 0, positions))?;
-        node.cut(rows, 2, 0, turned.div_floor(&2.into()))
+        node.slice(rows, 2, 0, turned.div_floor(&2.into()))
     };
     let angles = [angles(1)?, angles(2)?];
     let y = rotate(node, x, angles, node.flag("interleaved", false)?)?;
@@ -283,8 +283,8 @@ pub(super) fn write_into(
         "the update needs the cache's rank, and a batch axis first"
     );
     let (steps, starts) = (
-        node.counting(DType::I64, &dims[axis], dims.len() - 1 - axis)?,
-        node.with_trailing(starts, dims.len() - 1)?,
+        node.iota(DType::I64, &dims[axis], dims.len() - 1 - axis)?,
+        node.unsqueeze_trailing(starts, dims.len() - 1)?,
     );
     let mut positions = node.plus(starts, steps)?;
     if circular {
@@ -336,7 +336,7 @@ fn linear_attention(node: &mut Node) -> Outputs {
     let state_type = node.optional_input(3).map_or(dtype, |past| node.dtype_of(past));
     let start = match node.optional_input(3) {
         Some(past) => node.cast(past, DType::F32)?,
-        None => node.filled(DType::F32, &[batch, heads.into(), key_width.clone(), value_width], 0.0)?,
+        None => node.full(DType::F32, &[batch, heads.into(), key_width.clone(), value_width], 0.0)?,
     };
     let wants_states = node.wants_output(2);
     let results = scan(node, &[start], &sequences, &mut |node, state, rows| {
@@ -344,24 +344,27 @@ fn linear_attention(node: &mut Node) -> Outputs {
         let (query, key) = (node.unsqueeze(rows[0], 2)?, node.unsqueeze(rows[1], 3)?);
         if gated {
             let decay = node.unsqueeze(rows[3], 3).and_then(|decay| node.add(Unary::Exp, &[decay]))?;
-            state = node.times(state, decay)?;
+            state = node.mul(state, decay)?;
         }
         if corrected {
             let recalled = node.transpose_matrices(key).and_then(|key| node.matmul(key, state))?;
-            let (error, rate) = (node.minus(update, recalled)?, node.unsqueeze(rows[rows.len() - 1], 3)?);
-            update = node.times(error, rate)?;
+            let (error, rate) = (node.sub(update, recalled)?, node.unsqueeze(rows[rows.len() - 1], 3)?);
+            update = node.mul(error, rate)?;
         }
         let state = node.affine(key, update, state)?;
         let read =
             repeat_each(node, state, 1, &output_heads.into()).and_then(|state| node.matmul(query, state))?;
-        Ok((vec![state], [node.pick(read, 2, 0)?].into_iter().chain(wants_states.then_some(state)).collect()))
+        Ok((
+            vec![state],
+            [node.select(read, 2, 0)?].into_iter().chain(wants_states.then_some(state)).collect(),
+        ))
     })?;
     let scale = match node.float("scale", 0.0)? {
         0.0 => node.size_value(key_width, DType::F32).and_then(|width| node.add(Unary::Rsqrt, &[width]))?,
         scale => node.scalar(DType::F32, scale)?,
     };
     let y = node
-        .times(results[1], scale)
+        .mul(results[1], scale)
         .and_then(|y| node.move_axis(y, 0, 2))
         .and_then(|y| merge_heads(node, y))?;
     let states = results
@@ -378,8 +381,8 @@ fn causal_convolution(node: &mut Node) -> Outputs {
     let history = (taps - 1) * dilation;
     let past = node
         .optional_input(3)
-        .map_or_else(|| node.filled(node.dtype_of(x), &[batch, channels, history.clone()], 0.0), Ok)?;
-    let whole = node.join(&[past, x], 2)?;
+        .map_or_else(|| node.full(node.dtype_of(x), &[batch, channels, history.clone()], 0.0), Ok)?;
+    let whole = node.concat(&[past, x], 2)?;
     let Some(group) = group.as_usize() else { bail!(Unsupported, "the number of channels must be fixed") };
     let convolution = Convolution {
         padding: vec![0],
@@ -392,9 +395,9 @@ fn causal_convolution(node: &mut Node) -> Outputs {
     let mut y = node.add(convolution, &operands)?;
     y = with_bias(node, y, 2)?;
     if node.choice("activation", &[("none", false), ("silu", true), ("swish", true)])? {
-        y = node.add(Unary::Sigmoid, &[y]).and_then(|gate| node.times(y, gate))?;
+        y = node.add(Unary::Sigmoid, &[y]).and_then(|gate| node.mul(y, gate))?;
     }
-    Ok(vec![node.cast(y, node.dtype_of(x))?, node.cut(whole, 2, &length, &length + history)?])
+    Ok(vec![node.cast(y, node.dtype_of(x))?, node.slice(whole, 2, &length, &length + history)?])
 }
 
 pub(super) const TABLE: Table = &[

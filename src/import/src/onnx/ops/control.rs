@@ -118,7 +118,7 @@ fn scan_batches(node: &mut Node, body: &GraphProto, inputs: &[InsId], carried: u
             rows.get(inputs.len()).map_or(Ok(longest.clone()), |&length| node.count(length, &longest))?;
         let mut sequences = Vec::new();
         for (index, &x) in rows[carried..inputs.len()].iter().enumerate() {
-            let used = node.cut(x, 0, 0, &length)?;
+            let used = node.slice(x, 0, 0, &length)?;
             sequences.push(reversed_if(node, used, "directions", index)?);
         }
         let mut outputs = scan_rows(node, body, &rows[..carried], &sequences)?;

@@ -60,8 +60,8 @@ impl Term {
                 Some(len) => node.add(Step { axes: vec![-1], steps: vec![len + 1] }, &[flat])?,
                 None => {
                     let diagonal = node
-                        .counting(migraphx_ir::DType::I64, &square[0], 0)
-                        .and_then(|at| node.times(at, &square[0] + 1))?;
+                        .iota(migraphx_ir::DType::I64, &square[0], 0)
+                        .and_then(|at| node.mul(at, &square[0] + 1))?;
                     node.gather(flat, order.len() - 2, diagonal)?
                 }
             };
@@ -71,7 +71,7 @@ impl Term {
         let summed =
             Vec::from_iter((0..self.labels.len()).filter(|&axis| !needed.contains(&self.labels[axis])));
         self.labels.retain(|label| needed.contains(label));
-        Ok(Self { value: node.total(Reduction::Sum, self.value, &summed)?, ..self })
+        Ok(Self { value: node.reduce_squeezed(Reduction::Sum, self.value, &summed)?, ..self })
     }
 
     /// The product with `other`, summed over the shared labels that are not `needed`.

@@ -10,10 +10,10 @@ use crate::shorthand::Shorthand;
 fn occurrences(node: &mut Node, tokens: InsId, pool: InsId, stride: usize) -> Result<InsId> {
     let ([_, length], [_, n]) = (node.dims(tokens, "the input")?, node.dims(pool, "the pool")?);
     let starts = (length - (&n - 1) * stride).greater(&Dim::ZERO);
-    let (start, step) = (node.counting(DType::I64, &starts, 2)?, node.counting(DType::I64, &n, 0)?);
+    let (start, step) = (node.iota(DType::I64, &starts, 2)?, node.iota(DType::I64, &n, 0)?);
     let windows = node.affine(step, stride as f64, start).and_then(|index| node.gather(tokens, 1, index))?;
-    let same = node.equals(windows, pool).and_then(|same| node.total(Reduction::Min, same, &[3]))?;
-    node.cast(same, DType::F32).and_then(|same| node.total(Reduction::Sum, same, &[1]))
+    let same = node.equal(windows, pool).and_then(|same| node.reduce_squeezed(Reduction::Min, same, &[3]))?;
+    node.cast(same, DType::F32).and_then(|same| node.reduce_squeezed(Reduction::Sum, same, &[1]))
 }
 
 fn tf_idf(node: &mut Node) -> Outputs {
@@ -39,7 +39,7 @@ fn tf_idf(node: &mut Node) -> Outputs {
     for (index, &start) in starts.iter().enumerate() {
         let (n, grams) = (index + 1, &pool[start..starts.get(index + 1).copied().unwrap_or(pool.len())]);
         let (mut counts, grams) = (
-            node.filled(DType::F32, &[rows.clone(), (grams.len() / n).into()], 0.0)?,
+            node.full(DType::F32, &[rows.clone(), (grams.len() / n).into()], 0.0)?,
             Tensor::from_slice(&[grams.len() / n, n], grams)?,
         );
         let grams = node.literal(grams)?;
@@ -49,11 +49,11 @@ fn tf_idf(node: &mut Node) -> Outputs {
         blocks.push(counts);
     }
     let (counts, width) =
-        (node.join(&blocks, 1)?, Dim::from(columns.iter().max().map_or(0, |last| last + 1)));
+        (node.concat(&blocks, 1)?, Dim::from(columns.iter().max().map_or(0, |last| last + 1)));
     let places = node
         .vector(DType::I64, columns.iter().map(|&column| column as f64))
         .and_then(|places| node.broadcast(places, &node.dims_of(counts)))?;
-    let blank = node.filled(DType::F32, &[rows, width.clone()], 0.0)?;
+    let blank = node.full(DType::F32, &[rows, width.clone()], 0.0)?;
     let mut y = node.add(
         ScatterElements { combine: Some(Binary::Add), axis: 1, skip_out_of_bounds: false },
         &[blank, places, counts],
@@ -61,25 +61,25 @@ fn tf_idf(node: &mut Node) -> Outputs {
     let (capped, weighted) =
         node.choice("mode", &[("TF", (false, false)), ("IDF", (true, true)), ("TFIDF", (false, true))])?;
     if capped {
-        y = node.smaller(y, 1.0)?;
+        y = node.minimum(y, 1.0)?;
     }
     if let Some(weights) = node.floats("weights")?.filter(|weights| weighted && !weights.is_empty()) {
         y = node
             .vector(DType::F32, weights.iter().map(|&weight| weight.into()))
-            .and_then(|weights| node.times(y, weights))?;
+            .and_then(|weights| node.mul(y, weights))?;
     }
     one(if node.rank_of(input) == 1 { node.reshape(y, &[width]) } else { Ok(y) })
 }
 
 fn extract_features(node: &mut Node) -> Outputs {
-    let (x, columns) = (node.input(0)?, node.flat(node.input(1)?)?);
-    let x = if node.rank_of(x) < 2 { node.flat(x).and_then(|x| node.unsqueeze(x, 0))? } else { x };
+    let (x, columns) = (node.input(0)?, node.flatten(node.input(1)?)?);
+    let x = if node.rank_of(x) < 2 { node.flatten(x).and_then(|x| node.unsqueeze(x, 0))? } else { x };
     one(node.gather(x, node.rank_of(x) - 1, columns))
 }
 
 fn binarize(node: &mut Node) -> Outputs {
     let x = node.input(0)?;
-    let above = node.cast(x, DType::F64).and_then(|x| node.above(x, node.float("threshold", 0.0)?))?;
+    let above = node.cast(x, DType::F64).and_then(|x| node.greater(x, node.float("threshold", 0.0)?))?;
     one(node.cast(above, node.dtype_of(x)))
 }
 

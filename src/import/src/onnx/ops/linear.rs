@@ -41,7 +41,7 @@ fn grouped_matmul(node: &mut Node) -> Outputs {
             .and_then(|bias| node.unsqueeze(bias, 1))
             .and_then(|bias| node.plus(products, bias))?;
     }
-    let (row, groups) = (node.counting(DType::I64, &rows, 1)?, node.cast(groups, DType::I64)?);
+    let (row, groups) = (node.iota(DType::I64, &rows, 1)?, node.cast(groups, DType::I64)?);
     let (table, index) =
         (node.reshape(products, &[count * &rows, columns])?, node.affine(groups, rows, row)?);
     one(node.gather(table, 0, index).and_then(|y| node.cast(y, node.dtype_of(node.input(0)?))))

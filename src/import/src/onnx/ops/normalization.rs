@@ -44,9 +44,9 @@ fn batch_norm(node: &mut Node) -> Outputs {
         for (index, (statistic, current)) in
             [&mut mean, &mut variance].into_iter().zip(moments(node, wide, &axes)?).enumerate()
         {
-            let current = node.flat(current)?;
+            let current = node.flatten(current)?;
             let blended =
-                node.times(current, 1.0 - momentum).and_then(|new| node.affine(*statistic, momentum, new))?;
+                node.mul(current, 1.0 - momentum).and_then(|new| node.affine(*statistic, momentum, new))?;
             running.push(node.cast(blended, node.dtype_of(node.input(3 + index)?))?);
             *statistic = current;
         }
@@ -77,7 +77,7 @@ fn mean_variance_norm(node: &mut Node) -> Outputs {
     let [mean, variance] = moments(node, x, &axes)?;
     let deviation =
         node.add(Unary::Sqrt, &[variance]).and_then(|root| node.plus(root, node.float("epsilon", 1e-9)?))?;
-    let y = node.minus(x, mean).and_then(|centered| node.over(centered, deviation))?;
+    let y = node.sub(x, mean).and_then(|centered| node.div(centered, deviation))?;
     one(node.cast(y, node.dtype_of(node.input(0)?)))
 }
 
@@ -85,10 +85,10 @@ fn lp_norm(node: &mut Node) -> Outputs {
     let x = node.widen(node.input(0)?)?;
     let (axis, order) = (node.axis(x, -1)?, node.int("p", 2)?);
     ensure!(order == 1 || order == 2, "p must be 1 or 2");
-    let terms = if order == 1 { node.add(Unary::Abs, &[x])? } else { node.times(x, x)? };
+    let terms = if order == 1 { node.add(Unary::Abs, &[x])? } else { node.mul(x, x)? };
     let sum = node.reduce(Reduction::Sum, terms, &[axis])?;
-    let (norm, vanishes) = (node.map(sum, &[Unary::Sqrt][..order as usize - 1])?, node.equals(sum, 0.0)?);
-    let y = node.over(x, norm).and_then(|y| node.select(vanishes, 0.0, y))?;
+    let (norm, vanishes) = (node.map(sum, &[Unary::Sqrt][..order as usize - 1])?, node.equal(sum, 0.0)?);
+    let y = node.div(x, norm).and_then(|y| node.where_(vanishes, 0.0, y))?;
     one(node.cast(y, node.dtype_of(node.input(0)?)))
 }
 
@@ -97,7 +97,7 @@ fn local_response_norm(node: &mut Node) -> Outputs {
     let dims = node.dims_of(x);
     ensure!(dims.len() >= 2, "the input needs a channel axis");
     // The channels become the one spatial axis that is pooled.
-    let squares = node.times(x, x).and_then(|squares| {
+    let squares = node.mul(x, x).and_then(|squares| {
         node.shaped(squares, &[&dims[0], &Dim::ONE, &dims[1], &Dim::product(&dims[2..])])
     })?;
     let window = Pooling {
@@ -108,7 +108,7 @@ fn local_response_norm(node: &mut Node) -> Outputs {
     };
     let means = node.add(window, &[squares]).and_then(|means| node.reshape(means, &dims))?;
     let base = node.affine(means, node.float("alpha", 1e-4)?, node.float("bias", 1.0)?)?;
-    let y = node.power(base, node.float("beta", 0.75)?).and_then(|divisor| node.over(x, divisor))?;
+    let y = node.pow(base, node.float("beta", 0.75)?).and_then(|divisor| node.div(x, divisor))?;
     one(node.cast(y, node.dtype_of(node.input(0)?)))
 }
 

@@ -18,14 +18,14 @@ fn aligned(node: &mut Node, parameter: InsId, x: InsId) -> Result<InsId> {
     let (axis, block) = (node.axis(x, 1)?, node.int("block_size", 0)?);
     if block <= 0 {
         node.dims::<1>(parameter, "a scale or zero point for each slice")?;
-        return node.with_trailing(parameter, node.rank_of(x) - 1 - axis);
+        return node.unsqueeze_trailing(parameter, node.rank_of(x) - 1 - axis);
     }
     ensure!(
         node.rank_of(parameter) == node.rank_of(x),
         "a scale or zero point for blocks needs the input's rank"
     );
     let repeated = repeat_each(node, parameter, axis, &(&node.dims_of(parameter)[axis] * block))?;
-    node.cut(repeated, axis, 0, &node.dims_of(x)[axis])
+    node.slice(repeated, axis, 0, &node.dims_of(x)[axis])
 }
 
 /// The float `x` as `dtype`: rounded to even, moved by `zero` and saturated.
@@ -53,12 +53,12 @@ pub(super) fn to_nibble(node: &mut Node, x: InsId, nibble: Nibble) -> Result<Ins
     let mut value = node.cast(x, DType::F32).and_then(|x| node.clamp(x, low, high))?;
     if nibble == Nibble::Float {
         let magnitude = node.add(Unary::Abs, &[value])?;
-        let (small, medium) = (node.below(magnitude, 2.0)?, node.below(magnitude, 4.0)?);
-        let spacing = node.select(medium, 1.0, 2.0).and_then(|wider| node.select(small, 0.5, wider))?;
+        let (small, medium) = (node.less(magnitude, 2.0)?, node.less(magnitude, 4.0)?);
+        let spacing = node.where_(medium, 1.0, 2.0).and_then(|wider| node.where_(small, 0.5, wider))?;
         value = node
-            .over(value, spacing)
+            .div(value, spacing)
             .and_then(|steps| node.add(Unary::Nearbyint, &[steps]))
-            .and_then(|steps| node.times(steps, spacing))?;
+            .and_then(|steps| node.mul(steps, spacing))?;
     }
     node.cast(value, nibble.holder())
 }
@@ -72,7 +72,7 @@ fn quantize(node: &mut Node) -> Outputs {
     };
     let (x, scale, code) =
         (node.cast(x, precision)?, node.cast(scale, precision)?, node.int("output_dtype", 0)?);
-    let ratio = node.over(x, scale)?;
+    let ratio = node.div(x, scale)?;
     if let Some(nibble) = Nibble::of(code).or_else(|| node.importer.nibble(node.proto.input.get(2)?)) {
         node.proto.output.iter().for_each(|name| node.importer.set_nibble(name, Some(nibble)));
         let level =
@@ -87,7 +87,7 @@ fn quantize(node: &mut Node) -> Outputs {
 /// `x - zero` as `dtype`.
 pub(super) fn centered(node: &mut Node, x: InsId, zero: Option<InsId>, dtype: DType) -> Result<InsId> {
     let x = node.cast(x, dtype)?;
-    zero.map_or(Ok(x), |zero| node.cast(zero, dtype).and_then(|zero| node.minus(x, zero)))
+    zero.map_or(Ok(x), |zero| node.cast(zero, dtype).and_then(|zero| node.sub(x, zero)))
 }
 
 fn dequantize(node: &mut Node) -> Outputs {
@@ -98,21 +98,22 @@ fn dequantize(node: &mut Node) -> Outputs {
         code => element_type(code)?,
     };
     let (steps, scale) = (centered(node, x, zero, DType::F32)?, node.cast(scale, DType::F32)?);
-    one(node.times(steps, scale).and_then(|y| node.cast(y, dtype)))
+    one(node.mul(steps, scale).and_then(|y| node.cast(y, dtype)))
 }
 
 fn dynamic_quantize(node: &mut Node) -> Outputs {
     let x = node.input(0)?;
     let axes = Vec::from_iter(0..node.rank_of(x));
-    let (least, greatest) = (node.total(Reduction::Min, x, &axes)?, node.total(Reduction::Max, x, &axes)?);
-    let (least, greatest) = (node.smaller(least, 0.0)?, node.larger(greatest, 0.0)?);
-    let (range, all_zero) = (node.minus(greatest, least)?, node.equals(greatest, least)?);
-    let scale = node.over(range, 255.0).and_then(|scale| node.select(all_zero, 1.0, scale))?;
+    let (least, greatest) =
+        (node.reduce_squeezed(Reduction::Min, x, &axes)?, node.reduce_squeezed(Reduction::Max, x, &axes)?);
+    let (least, greatest) = (node.minimum(least, 0.0)?, node.maximum(greatest, 0.0)?);
+    let (range, all_zero) = (node.sub(greatest, least)?, node.equal(greatest, least)?);
+    let scale = node.div(range, 255.0).and_then(|scale| node.where_(all_zero, 1.0, scale))?;
     let zero = node
-        .over(least, scale)
+        .div(least, scale)
         .and_then(|level| node.add(Unary::Neg, &[level]))
         .and_then(|level| to_levels(node, level, None, DType::U8))?;
-    let y = node.over(x, scale).and_then(|ratio| to_levels(node, ratio, Some(zero), DType::U8))?;
+    let y = node.div(x, scale).and_then(|ratio| to_levels(node, ratio, Some(zero), DType::U8))?;
     Ok(vec![y, scale, zero])
 }
 
@@ -122,7 +123,7 @@ pub(super) fn parameter(node: &mut Node, index: usize, trailing: usize) -> Resul
     let shaped = |parameter: InsId| match (node.rank_of(parameter), node.shape_of(parameter).elements().is(1))
     {
         (_, true) => node.reshape(parameter, &[]),
-        (1, false) => node.with_trailing(parameter, trailing),
+        (1, false) => node.unsqueeze_trailing(parameter, trailing),
         _ => Ok(parameter),
     };
     given.map(shaped).transpose()
@@ -141,8 +142,8 @@ fn requantize(node: &mut Node, sums: InsId, [left, right]: [usize; 2]) -> Output
         None => bail!(Invalid, "input {index} is missing"),
     };
     let (a, b, y) = (scale(1, left)?, scale(4, right)?, scale(6, left)?);
-    let factor = node.times(a, b).and_then(|product| node.over(product, y))?;
-    let (level, zero) = (node.times(sums, factor)?, parameter(node, 7, left)?);
+    let factor = node.mul(a, b).and_then(|product| node.div(product, y))?;
+    let (level, zero) = (node.mul(sums, factor)?, parameter(node, 7, left)?);
     one(to_levels(node, level, zero, node.dtype_of(node.input(7)?)))
 }
 
@@ -197,8 +198,8 @@ impl Grouping {
 
 /// The value of each of `count` digits of base `radix`, the least first.
 fn place_values(node: &mut Node, radix: u64, count: usize) -> Result<InsId> {
-    let exponents = node.counting(DType::I64, &count.into(), 0)?;
-    node.power(radix as f64, exponents)
+    let exponents = node.iota(DType::I64, &count.into(), 0)?;
+    node.pow(radix as f64, exponents)
 }
 
 /// The numbers whose `count` digits follow one another along the last axis of `x`, which is padded with zeros.
@@ -208,16 +209,16 @@ fn from_digits(node: &mut Node, x: InsId, radix: u64, count: usize) -> Result<In
     let numbers = len.div_ceil(&count.into());
     let digits = node.pad_axis(x, axis, [Dim::ZERO, &numbers * count - len], 0.0)?;
     let digits = node.reshape(digits, &[dims, vec![numbers, count.into()]].concat())?;
-    let terms = place_values(node, radix, count).and_then(|values| node.times(digits, values))?;
-    node.total(Reduction::Sum, terms, &[axis + 1])
+    let terms = place_values(node, radix, count).and_then(|values| node.mul(digits, values))?;
+    node.reduce_squeezed(Reduction::Sum, terms, &[axis + 1])
 }
 
 /// The `count` digits of each element of `x`, one after another along its last axis.
 fn to_digits(node: &mut Node, x: InsId, radix: u64, count: usize) -> Result<InsId> {
     let (mut dims, spread, values) =
-        (node.dims_of(x), node.with_trailing(x, 1)?, place_values(node, radix, count)?);
+        (node.dims_of(x), node.unsqueeze_trailing(x, 1)?, place_values(node, radix, count)?);
     let digits = node
-        .over(spread, values)
+        .div(spread, values)
         .and_then(|shifted| node.with_constant(Binary::Mod, shifted, radix as i64))?;
     dims.iter_mut().next_back().into_iter().for_each(|len| *len = &*len * count);
     node.reshape(digits, &dims)
@@ -238,7 +239,7 @@ fn pack(node: &mut Node, packing: bool) -> Outputs {
             (node.size(node.input(1)?)?, to_digits(node, x, 2, 8 * node.dtype_of(input).size())?);
         let codes =
             from_digits(node, stream, 2, bits).and_then(|numbers| to_digits(node, numbers, radix, size))?;
-        (node.cut(codes, last, 0, count)?, DType::U8)
+        (node.slice(codes, last, 0, count)?, DType::U8)
     };
     one(node.move_axis(y, last, axis).and_then(|y| node.cast(y, dtype)))
 }

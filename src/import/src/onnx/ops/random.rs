@@ -41,21 +41,21 @@ fn normal(node: &mut Node) -> Outputs {
     let (dims, dtype) = requested(node)?;
     let draws = draw(node, &[vec![Dim::from(2)], dims].concat())
         .and_then(|draws| node.cast(draws, dtype.arithmetic()))?;
-    let (first, second) = (node.pick(draws, 0, 0)?, node.pick(draws, 0, 1)?);
+    let (first, second) = (node.select(draws, 0, 0)?, node.select(draws, 0, 1)?);
     let radius = node
         .add(Unary::Log, &[first])
-        .and_then(|log| node.times(log, -2.0))
+        .and_then(|log| node.mul(log, -2.0))
         .and_then(|square| node.add(Unary::Sqrt, &[square]))?;
-    let wave = node.times(second, std::f64::consts::TAU).and_then(|angle| node.add(Unary::Cos, &[angle]))?;
+    let wave = node.mul(second, std::f64::consts::TAU).and_then(|angle| node.add(Unary::Cos, &[angle]))?;
     let y = node
-        .times(radius, wave)
+        .mul(radius, wave)
         .and_then(|unit| node.affine(unit, node.float("scale", 1.0)?, node.float("mean", 0.0)?))?;
     one(node.cast(y, dtype))
 }
 
 fn bernoulli(node: &mut Node) -> Outputs {
     let ((dims, dtype), chance) = (requested(node)?, node.cast(node.input(0)?, DType::F64)?);
-    let hit = draw(node, &dims).and_then(|unit| node.below(unit, chance))?;
+    let hit = draw(node, &dims).and_then(|unit| node.less(unit, chance))?;
     one(node.cast(hit, dtype))
 }
 
@@ -67,10 +67,12 @@ fn multinomial(node: &mut Node) -> Outputs {
         .add(PrefixScanSum { axis: 1, ..Default::default() }, &[chances])
         .and_then(|bounds| node.unsqueeze(bounds, 1))?;
     let passed = draw(node, &[batch, node.int("sample_size", 1)?.into(), Dim::ONE])
-        .and_then(|unit| node.above(unit, bounds))?;
-    let class = node.cast(passed, DType::I64).and_then(|passed| node.total(Reduction::Sum, passed, &[2]))?;
+        .and_then(|unit| node.greater(unit, bounds))?;
+    let class = node
+        .cast(passed, DType::I64)
+        .and_then(|passed| node.reduce_squeezed(Reduction::Sum, passed, &[2]))?;
     one(node
-        .smaller(class, classes - 1)
+        .minimum(class, classes - 1)
         .and_then(|class| node.cast(class, element_type(node.int("dtype", 6)?)?)))
 }
 
@@ -86,18 +88,18 @@ fn dropout(node: &mut Node) -> Outputs {
         training = None;
     }
     let Some(training) = training else {
-        let mask = node.wants_output(1).then(|| node.filled(mask_type, &dims, 1.0));
+        let mask = node.wants_output(1).then(|| node.full(mask_type, &dims, 1.0));
         return [Ok(x)].into_iter().chain(mask).collect();
     };
     let ratio = match node.optional_input(1) {
         Some(ratio) => node.cast(ratio, DType::F64)?,
         None => node.scalar(DType::F64, 0.5)?,
     };
-    let ratio = node.select(training, ratio, 0.0)?;
+    let ratio = node.where_(training, ratio, 0.0)?;
     let (kept, share) =
-        (draw(node, &dims).and_then(|unit| node.above(unit, ratio))?, node.minus(1.0, ratio)?);
-    let scaled = node.cast(share, node.dtype_of(x)).and_then(|share| node.over(x, share))?;
-    Ok(vec![node.select(kept, scaled, 0.0)?, kept])
+        (draw(node, &dims).and_then(|unit| node.greater(unit, ratio))?, node.sub(1.0, ratio)?);
+    let scaled = node.cast(share, node.dtype_of(x)).and_then(|share| node.div(x, share))?;
+    Ok(vec![node.where_(kept, scaled, 0.0)?, kept])
 }
 
 pub(super) const TABLE: Table = &[

@@ -53,13 +53,13 @@ impl Step<'_> {
 
     fn gru(&self, node: &mut Node, hidden: InsId) -> Result<Vec<InsId>> {
         let ([_, size], [update, reset, candidate]) =
-            (node.dims(hidden, "the state")?, node.parts(self.gates, 1)?);
+            (node.dims(hidden, "the state")?, node.chunk(self.gates, 1)?);
         let recall = |node: &mut Node, x: InsId, gates: std::ops::Range<usize>| {
-            let rows = node.cut(self.recurrence, 0, &size * gates.start, &size * gates.end)?;
+            let rows = node.slice(self.recurrence, 0, &size * gates.start, &size * gates.end)?;
             let product = node.matmul_transposed(x, rows)?;
             let bias = self
                 .extra
-                .map(|bias| node.cut(bias, 0, &size * gates.start, &size * gates.end))
+                .map(|bias| node.slice(bias, 0, &size * gates.start, &size * gates.end))
                 .transpose()?;
             bias.map_or(Ok(product), |bias| node.plus(product, bias))
         };
@@ -67,41 +67,41 @@ impl Step<'_> {
         let recalled = recall(node, hidden, 0..if linear_first { 3 } else { 2 })?;
         let mut gate = |own: InsId, index: usize| {
             let sum = node
-                .cut(recalled, 1, &size * index, &size * (index + 1))
+                .slice(recalled, 1, &size * index, &size * (index + 1))
                 .and_then(|part| node.plus(own, part))?;
             clip_and_apply(node, &self.functions[0], sum)
         };
         let (update, reset) = (gate(update, 0)?, gate(reset, 1)?);
         let remembered = match linear_first {
-            true => node.cut(recalled, 1, &size * 2, &size * 3).and_then(|part| node.times(part, reset))?,
-            false => node.times(hidden, reset).and_then(|kept| recall(node, kept, 2..3))?,
+            true => node.slice(recalled, 1, &size * 2, &size * 3).and_then(|part| node.mul(part, reset))?,
+            false => node.mul(hidden, reset).and_then(|kept| recall(node, kept, 2..3))?,
         };
         let candidate =
             node.plus(candidate, remembered).and_then(|sum| clip_and_apply(node, &self.functions[1], sum))?;
-        let change = node.minus(hidden, candidate)?;
+        let change = node.sub(hidden, candidate)?;
         Ok(vec![node.affine(change, update, candidate)?])
     }
 
     fn lstm(&self, node: &mut Node, hidden: InsId, cell: InsId) -> Result<Vec<InsId>> {
         let [input, output, forget, candidate] =
-            self.summed_gates(node, hidden).and_then(|gates| node.parts(gates, 1))?;
+            self.summed_gates(node, hidden).and_then(|gates| node.chunk(gates, 1))?;
         let peepholes: Option<[InsId; 3]> =
-            self.extra.map(|peepholes| node.parts(peepholes, 0)).transpose()?;
+            self.extra.map(|peepholes| node.chunk(peepholes, 0)).transpose()?;
         let gate = |node: &mut Node, sum: InsId, index: usize, cell: InsId| {
             let sum = peepholes.map_or(Ok(sum), |peepholes| node.affine(cell, peepholes[index], sum))?;
             clip_and_apply(node, &self.functions[0], sum)
         };
         let input = gate(node, input, 0, cell)?;
         let forget = if node.flag("input_forget", false)? {
-            node.minus(1.0, input)?
+            node.sub(1.0, input)?
         } else {
             gate(node, forget, 2, cell)?
         };
         let added = clip_and_apply(node, &self.functions[1], candidate)
-            .and_then(|candidate| node.times(candidate, input))?;
+            .and_then(|candidate| node.mul(candidate, input))?;
         let cell = node.affine(cell, forget, added)?;
         let (output, shown) = (gate(node, output, 1, cell)?, self.functions[2].apply(node, cell)?);
-        Ok(vec![node.times(output, shown)?, cell])
+        Ok(vec![node.mul(output, shown)?, cell])
     }
 }
 
@@ -116,7 +116,7 @@ fn run_direction(
 ) -> Outputs {
     let batch_first = node.flag("layout", false)?;
     let own = |node: &mut Node, index: usize, axis: usize| {
-        node.optional_input(index).map(|all| node.pick(all, axis, direction)).transpose()
+        node.optional_input(index).map(|all| node.select(all, axis, direction)).transpose()
     };
     let (Some(weights), Some(recurrence)) = (own(node, 1, 0)?, own(node, 2, 0)?) else {
         bail!(Invalid, "W and R are required")
@@ -128,7 +128,7 @@ fn run_direction(
     );
     let (mut gates, mut extra) = (node.matmul_transposed(x, weights)?, own(node, 7, 0)?);
     if let Some(biases) = own(node, 3, 0)? {
-        let [mut bias, recurrent] = node.parts(biases, 0)?;
+        let [mut bias, recurrent] = node.chunk(biases, 0)?;
         match cell {
             Cell::Gru => extra = Some(recurrent),
             _ => bias = node.plus(bias, recurrent)?,
@@ -137,7 +137,7 @@ fn run_direction(
     }
     let mut state = |index: usize| match own(node, index, usize::from(batch_first))? {
         Some(given) => Ok(given),
-        None => node.filled(node.dtype_of(x), &[batch.clone(), size.clone()], 0.0),
+        None => node.full(node.dtype_of(x), &[batch.clone(), size.clone()], 0.0),
     };
     let initial = [5, 6]
         .into_iter()
@@ -146,8 +146,8 @@ fn run_direction(
         .collect::<Outputs>()?;
     let mut sequences = vec![gates];
     if let Some(lengths) = node.optional_input(4) {
-        let (time, lengths) = (node.counting(DType::I64, &steps, 2)?, node.cast(lengths, DType::I64)?);
-        sequences.push(node.with_trailing(lengths, 1).and_then(|lengths| node.below(time, lengths))?);
+        let (time, lengths) = (node.iota(DType::I64, &steps, 2)?, node.cast(lengths, DType::I64)?);
+        sequences.push(node.unsqueeze_trailing(lengths, 1).and_then(|lengths| node.less(time, lengths))?);
     }
     let ordered =
         |node: &mut Node, x: InsId| if backwards { node.add(Reverse { axes: vec![0] }, &[x]) } else { Ok(x) };
@@ -171,11 +171,11 @@ fn run_direction(
             };
             // Past its length a sequence keeps its state and shows zeros.
             let Some(&active) = rows.get(1) else { return Ok((next.clone(), vec![next[0]])) };
-            let shown = node.select(active, next[0], 0.0)?;
+            let shown = node.where_(active, next[0], 0.0)?;
             Ok((
                 next.iter()
                     .zip(state)
-                    .map(|(&new, &old)| node.select(active, new, old))
+                    .map(|(&new, &old)| node.where_(active, new, old))
                     .collect::<Outputs>()?,
                 vec![shown],
             ))

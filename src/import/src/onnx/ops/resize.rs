@@ -38,13 +38,13 @@ impl Filter {
             coefficients[1..].iter().try_fold(leading, |sum, &next| node.affine(sum, distance, next))
         };
         if self != Self::Cubic {
-            return polynomial(&[-1.0, 1.0]).and_then(|weight| node.larger(weight, 0.0));
+            return polynomial(&[-1.0, 1.0]).and_then(|weight| node.maximum(weight, 0.0));
         }
         let (near, far) =
             (polynomial(&[a + 2.0, -(a + 3.0), 0.0, 1.0])?, polynomial(&[a, -5.0 * a, 8.0 * a, -4.0 * a])?);
-        let (is_far, is_within) = (node.above(distance, 1.0)?, node.below(distance, 2.0)?);
-        let weight = node.select(is_far, far, near)?;
-        node.select(is_within, weight, 0.0)
+        let (is_far, is_within) = (node.greater(distance, 1.0)?, node.less(distance, 2.0)?);
+        let weight = node.where_(is_far, far, near)?;
+        node.where_(is_within, weight, 0.0)
     }
 }
 
@@ -63,12 +63,12 @@ struct Stretch {
 impl Stretch {
     /// Where in the input each output element lies.
     fn positions(&self, node: &mut Node) -> Result<InsId> {
-        let (index, last) = (node.counting(DType::F32, &self.output, 0)?, &self.input - 1);
+        let (index, last) = (node.iota(DType::F32, &self.output, 0)?, &self.input - 1);
         let whole = node.size_value(&self.output, DType::F32)?;
-        let (several, intervals) = (node.above(whole, 1.0)?, node.minus(whole, 1.0)?);
-        let middle = node.plus(index, 0.5).and_then(|middle| node.over(middle, self.scale))?;
-        let centered = node.minus(middle, 0.5)?;
-        let cornered = node.times(index, &last).and_then(|far| node.over(far, intervals))?;
+        let (several, intervals) = (node.greater(whole, 1.0)?, node.sub(whole, 1.0)?);
+        let middle = node.plus(index, 0.5).and_then(|middle| node.div(middle, self.scale))?;
+        let centered = node.sub(middle, 0.5)?;
+        let cornered = node.mul(index, &last).and_then(|far| node.div(far, intervals))?;
         match (
             node.text(
                 "coordinate_transformation_mode",
@@ -77,19 +77,19 @@ impl Stretch {
             self.region,
         ) {
             ("half_pixel", _) => Ok(centered),
-            ("pytorch_half_pixel", _) => node.select(several, centered, 0.0),
+            ("pytorch_half_pixel", _) => node.where_(several, centered, 0.0),
             ("tf_half_pixel_for_nn", _) => Ok(middle),
-            ("asymmetric", _) => node.over(index, self.scale),
-            ("align_corners", _) => node.select(several, cornered, 0.0),
+            ("asymmetric", _) => node.div(index, self.scale),
+            ("align_corners", _) => node.where_(several, cornered, 0.0),
             ("half_pixel_symmetric", _) => {
-                let length = node.times(self.scale, &self.input)?;
-                let lost = node.over(whole, length).and_then(|kept| node.affine(kept, -0.5, 0.5))?;
+                let length = node.mul(self.scale, &self.input)?;
+                let lost = node.div(whole, length).and_then(|kept| node.affine(kept, -0.5, 0.5))?;
                 node.affine(lost, &self.input, centered)
             }
             ("tf_crop_and_resize", Some([start, end])) => {
-                let (span, origin) = (node.minus(end, start)?, node.times(start, &last)?);
-                let halfway = node.size_value(last, DType::F32).and_then(|last| node.times(last, 0.5))?;
-                let along = node.select(several, cornered, halfway)?;
+                let (span, origin) = (node.sub(end, start)?, node.mul(start, &last)?);
+                let halfway = node.size_value(last, DType::F32).and_then(|last| node.mul(last, 0.5))?;
+                let along = node.where_(several, cornered, halfway)?;
                 node.affine(along, span, origin)
             }
             ("tf_crop_and_resize", None) => bail!(Invalid, "tf_crop_and_resize needs roi"),
@@ -119,36 +119,36 @@ impl Stretch {
 
     fn filtered(&self, node: &mut Node, x: InsId, positions: InsId, filter: Filter) -> Result<InsId> {
         let (smooths, excludes) = (node.flag("antialias", false)?, node.flag("exclude_outside", false)?);
-        let narrowing = if smooths { node.smaller(self.scale, 1.0)? } else { node.scalar(DType::F32, 1.0)? };
+        let narrowing = if smooths { node.minimum(self.scale, 1.0)? } else { node.scalar(DType::F32, 1.0)? };
         let reach =
-            node.over(filter.reach() as f64, narrowing).and_then(|reach| node.add(Unary::Ceil, &[reach]))?;
+            node.div(filter.reach() as f64, narrowing).and_then(|reach| node.add(Unary::Ceil, &[reach]))?;
         let reach = node.count(reach, &SIZE_LIMIT.into())?;
         // Everything from here on is [output, taps].
         let (positions, taps) =
-            (node.with_trailing(positions, 1)?, node.counting(DType::F32, &(&reach * 2), 0)?);
-        let first = node.add(Unary::Floor, &[positions]).and_then(|floor| node.minus(floor, &reach - 1))?;
+            (node.unsqueeze_trailing(positions, 1)?, node.iota(DType::F32, &(&reach * 2), 0)?);
+        let first = node.add(Unary::Floor, &[positions]).and_then(|floor| node.sub(floor, &reach - 1))?;
         let places = node.plus(first, taps)?;
-        let offsets = node.minus(places, positions).and_then(|offsets| node.times(offsets, narrowing))?;
+        let offsets = node.sub(places, positions).and_then(|offsets| node.mul(offsets, narrowing))?;
         let mut weights = filter.weight(node, offsets, node.float("cubic_coeff_a", -0.75)?)?;
         if excludes {
             let inside =
-                node.clamp(places, 0.0, &self.input - 1).and_then(|clamped| node.equals(clamped, places))?;
-            weights = node.select(inside, weights, 0.0)?;
+                node.clamp(places, 0.0, &self.input - 1).and_then(|clamped| node.equal(clamped, places))?;
+            weights = node.where_(inside, weights, 0.0)?;
         }
         if excludes || smooths {
             weights =
-                node.reduce(Reduction::Sum, weights, &[1]).and_then(|total| node.over(weights, total))?;
+                node.reduce(Reduction::Sum, weights, &[1]).and_then(|total| node.div(weights, total))?;
         }
         let weights = node
             .cast(weights, node.dtype_of(x))
-            .and_then(|weights| node.with_trailing(weights, node.rank_of(x) - 1 - self.axis))?;
+            .and_then(|weights| node.unsqueeze_trailing(weights, node.rank_of(x) - 1 - self.axis))?;
         let Some(reach @ 1..=2) = reach.as_usize() else {
-            let terms = self.fetch(node, x, places).and_then(|samples| node.times(samples, weights))?;
-            return node.total(Reduction::Sum, terms, &[self.axis + 1]);
+            let terms = self.fetch(node, x, places).and_then(|samples| node.mul(samples, weights))?;
+            return node.reduce_squeezed(Reduction::Sum, terms, &[self.axis + 1]);
         };
         let mut sum = node.scalar(node.dtype_of(x), 0.0)?;
         for tap in 0..2 * reach {
-            let (places, weights) = (node.pick(places, 1, tap)?, node.pick(weights, 1, tap)?);
+            let (places, weights) = (node.select(places, 1, tap)?, node.select(weights, 1, tap)?);
             sum = self.fetch(node, x, places).and_then(|samples| node.affine(samples, weights, sum))?;
         }
         Ok(sum)
@@ -163,7 +163,7 @@ fn scaled_length(node: &mut Node, input: &Dim, scale: InsId) -> Result<Dim> {
     if let Some(units) = constant.map(|scale| scale * UNITS as f64).filter(|units| units.fract() == 0.0) {
         return Ok((input * units as i64).div_floor(&UNITS.into()));
     }
-    let length = node.times(scale, input)?;
+    let length = node.mul(scale, input)?;
     node.count(length, &SIZE_LIMIT.into())
 }
 
@@ -185,7 +185,7 @@ fn stretches(
             node.dims_of(list)
         );
         let list = node.cast(list, DType::F32)?;
-        (0..count).map(|index| node.pick(list, 0, index)).collect()
+        (0..count).map(|index| node.select(list, 0, index)).collect()
     };
     let roi = roi.map(|roi| floats(node, roi, 2 * axes.len(), "roi")).transpose()?;
     let (mut factors, mut outputs) = (Vec::new(), Vec::new());
@@ -202,7 +202,7 @@ fn stretches(
             outputs.extend(node.lengths(sizes)?);
             ensure!(outputs.len() == axes.len(), "sizes needs {} values, not {}", axes.len(), outputs.len());
             for (&axis, output) in axes.iter().zip(&outputs) {
-                factors.push(node.over(output, &dims[axis])?);
+                factors.push(node.div(output, &dims[axis])?);
             }
         }
         _ => bail!(Invalid, "exactly one of scales and sizes is needed"),
@@ -211,7 +211,7 @@ fn stretches(
         [("stretch", None), ("not_larger", Some(Reduction::Min)), ("not_smaller", Some(Reduction::Max))];
     let policy = node.choice("keep_aspect_ratio_policy", &policies)?.filter(|_| sizes.is_some());
     if let Some(extreme) = policy {
-        let common = node.stack(&factors, 0).and_then(|all| node.total(extreme, all, &[0]))?;
+        let common = node.stack(&factors, 0).and_then(|all| node.reduce_squeezed(extreme, all, &[0]))?;
         factors.fill(common);
         for (&axis, output) in axes.iter().zip(&mut outputs) {
             *output = node
@@ -266,15 +266,15 @@ fn resize(node: &mut Node) -> Outputs {
             stretch.filtered(node, y, positions, filter)
         }?;
         if stretch.region.is_some() {
-            let (before, after) = (node.below(positions, 0.0)?, node.above(positions, &stretch.input - 1)?);
-            outside.push(
-                node.either(before, after)
-                    .and_then(|beyond| node.with_trailing(beyond, node.rank_of(y) - 1 - stretch.axis))?,
-            );
+            let (before, after) = (node.less(positions, 0.0)?, node.greater(positions, &stretch.input - 1)?);
+            outside
+                .push(node.or(before, after).and_then(|beyond| {
+                    node.unsqueeze_trailing(beyond, node.rank_of(y) - 1 - stretch.axis)
+                })?);
         }
     }
     for beyond in outside {
-        y = node.select(beyond, node.float("extrapolation_value", 0.0)?, y)?;
+        y = node.where_(beyond, node.float("extrapolation_value", 0.0)?, y)?;
     }
     if rounds {
         y = node.add(Unary::Nearbyint, &[y])?;

@@ -30,9 +30,9 @@ fn top_k(node: &mut Node) -> Outputs {
 fn non_zero(node: &mut Node, x: InsId) -> Result<InsId> {
     let flags = node.cast(x, DType::Bool)?;
     let (padded, ones) = (node.add(NonZero, &[flags])?, node.cast(flags, DType::I64)?);
-    let count = node.total(Reduction::Sum, ones, &Vec::from_iter(0..node.rank_of(x)))?;
+    let count = node.reduce_squeezed(Reduction::Sum, ones, &Vec::from_iter(0..node.rank_of(x)))?;
     let count = node.count(count, &node.shape_of(x).elements())?;
-    node.cut(padded, 1, 0, count)
+    node.slice(padded, 1, 0, count)
 }
 
 /// Input 0 with the attribute `axis`, or without one flattened, with axis 0.
@@ -40,15 +40,16 @@ fn with_optional_axis(node: &mut Node) -> Result<(InsId, usize)> {
     let x = node.input(0)?;
     match node.optional_int("axis")? {
         Some(axis) => Ok((x, resolve_axis(axis, node.rank_of(x))?)),
-        None => Ok((node.flat(x)?, 0)),
+        None => Ok((node.flatten(x)?, 0)),
     }
 }
 
 fn compress(node: &mut Node) -> Outputs {
     let (x, axis) = with_optional_axis(node)?;
-    let condition =
-        node.flat(node.input(1)?).and_then(|condition| node.cut(condition, 0, 0, &node.dims_of(x)[axis]))?;
-    let kept = non_zero(node, condition).and_then(|kept| node.pick(kept, 0, 0))?;
+    let condition = node
+        .flatten(node.input(1)?)
+        .and_then(|condition| node.slice(condition, 0, 0, &node.dims_of(x)[axis]))?;
+    let kept = non_zero(node, condition).and_then(|kept| node.select(kept, 0, 0))?;
     one(node.gather(x, axis, kept))
 }
 
@@ -60,8 +61,8 @@ fn unique(node: &mut Node) -> Outputs {
     let [firsts, inverse, counts, number] =
         members(node, Unique { sorted: node.flag("sorted", true)? }, &[rows])?;
     let number = node.count(number, &dims[0])?;
-    let firsts = node.cut(firsts, 0, 0, &number)?;
-    Ok(vec![node.gather(x, axis, firsts)?, firsts, inverse, node.cut(counts, 0, 0, number)?])
+    let firsts = node.slice(firsts, 0, 0, &number)?;
+    Ok(vec![node.gather(x, axis, firsts)?, firsts, inverse, node.slice(counts, 0, 0, number)?])
 }
 
 fn suppress(node: &mut Node) -> Outputs {
@@ -78,7 +79,7 @@ fn suppress(node: &mut Node) -> Outputs {
         &operands,
     )?;
     let number = node.count(number, &node.dims_of(picks)[0])?;
-    one(node.cut(picks, 0, 0, number))
+    one(node.slice(picks, 0, 0, number))
 }
 
 fn scatter(node: &mut Node, operator: fn(&Node, Option<Binary>) -> Result<Op>) -> Outputs {
@@ -102,9 +103,9 @@ fn scatter(node: &mut Node, operator: fn(&Node, Option<Binary>) -> Result<Op>) -
     let (mut sums, counts) = (node.add(add.clone(), &[data, indices, updates])?, node.add(add, &ones)?);
     if !dtype.is_float() {
         // Integer means round down.
-        sums = node.modulo(sums, counts).and_then(|rest| node.minus(sums, rest))?;
+        sums = node.modulo(sums, counts).and_then(|rest| node.sub(sums, rest))?;
     }
-    one(node.over(sums, counts).and_then(|means| node.cast(means, dtype)))
+    one(node.div(sums, counts).and_then(|means| node.cast(means, dtype)))
 }
 
 fn scatter_elements(node: &mut Node) -> Outputs {
@@ -116,21 +117,21 @@ fn scatter_elements(node: &mut Node) -> Outputs {
 fn one_hot(node: &mut Node) -> Outputs {
     let (indices, values) = (node.cast(node.input(0)?, DType::I64)?, node.input(2)?);
     let depth = node.count(node.input(1)?, &SIZE_LIMIT.into())?;
-    let (negative, wrapped) = (node.below(indices, 0.0)?, node.plus(indices, &depth)?);
+    let (negative, wrapped) = (node.less(indices, 0.0)?, node.plus(indices, &depth)?);
     let (indices, axis) = (
-        node.select(negative, wrapped, indices)?,
+        node.where_(negative, wrapped, indices)?,
         resolve_axis(node.int("axis", -1)?, node.rank_of(indices) + 1)?,
     );
     let (hot, off, on) =
-        (node.is_named(indices, axis, &depth)?, node.pick(values, 0, 0)?, node.pick(values, 0, 1)?);
-    one(node.select(hot, on, off))
+        (node.one_hot_mask(indices, axis, &depth)?, node.select(values, 0, 0)?, node.select(values, 0, 1)?);
+    one(node.where_(hot, on, off))
 }
 
 fn hardmax(node: &mut Node, x: InsId, axis: usize) -> Result<InsId> {
     let best = node
         .add(ArgMax { axis: axis as i64, select_last_index: false }, &[x])
-        .and_then(|best| node.pick(best, axis, 0))?;
-    let hot = node.is_named(best, axis, &node.dims_of(x)[axis])?;
+        .and_then(|best| node.select(best, axis, 0))?;
+    let hot = node.one_hot_mask(best, axis, &node.dims_of(x)[axis])?;
     node.cast(hot, node.dtype_of(x))
 }
 
@@ -143,11 +144,11 @@ fn reverse_sequence(node: &mut Node) -> Outputs {
     ensure!(batch != time, "batch_axis and time_axis must differ");
     let lengths = node
         .cast(node.input(1)?, DType::I64)
-        .and_then(|lengths| node.with_trailing(lengths, dims.len() - 1 - batch))?;
-    let step = node.counting(DType::I64, &dims[time], dims.len() - 1 - time)?;
+        .and_then(|lengths| node.unsqueeze_trailing(lengths, dims.len() - 1 - batch))?;
+    let step = node.iota(DType::I64, &dims[time], dims.len() - 1 - time)?;
     let (within, mirrored) =
-        (node.below(step, lengths)?, node.minus(lengths, step).and_then(|after| node.minus(after, 1.0))?);
-    let source = node.select(within, mirrored, step).and_then(|source| node.broadcast(source, &dims))?;
+        (node.less(step, lengths)?, node.sub(lengths, step).and_then(|after| node.sub(after, 1.0))?);
+    let source = node.where_(within, mirrored, step).and_then(|source| node.broadcast(source, &dims))?;
     one(node.add(GatherElements { axis: time as i64 }, &[x, source]))
 }
 

@@ -99,7 +99,7 @@ fn concat(node: &mut Node) -> Outputs {
     let axis = resolve_axis(node.required_int("axis")?, rank + usize::from(new_axis))?;
     one(match (listed(node, sequence, &Dim::ZERO), new_axis) {
         (Some((_, items, _)), true) => node.stack(&items, axis),
-        (Some((_, items, _)), false) => node.join(&items, axis),
+        (Some((_, items, _)), false) => node.concat(&items, axis),
         (None, true) => node.graph().packed(sequence)?.stacked(node.graph(), axis),
         (None, false) => node.graph().packed(sequence)?.concatenated(node.graph(), axis),
     })
@@ -145,14 +145,14 @@ fn split(node: &mut Node) -> Outputs {
     if let Some(lengths) = given.filter(|&given| node.rank_of(given) > 0) {
         let [count] = node.dims(lengths, "split")?;
         let ends = node.add(PrefixScanSum::default(), &[lengths])?;
-        let starts = node.minus(ends, lengths)?;
+        let starts = node.sub(ends, lengths)?;
         let bounds = node.stack(&[starts, ends], 1)?;
         let bounds = node.graph().scoped(bounds);
         return tabulate(node, &count, &[dtype], &mut |node, position| {
             let (x, bounds) = (node.graph().reach(whole)?, node.graph().reach(bounds)?);
-            let pair = node.pick(bounds, 0, position)?;
+            let pair = node.select(bounds, 0, position)?;
             let pair = node.sizes(pair)?;
-            one(node.cut(x, axis, &pair[0], &pair[1]))
+            one(node.slice(x, axis, &pair[0], &pair[1]))
         });
     }
     let chunk = given.map_or(Ok(Dim::ONE), |chunk| node.size(chunk))?;
@@ -161,9 +161,9 @@ fn split(node: &mut Node) -> Outputs {
     tabulate(node, &len.div_ceil(&chunk), &[dtype], &mut |node, position| {
         let x = node.graph().reach(whole)?;
         one(if squeezed {
-            node.pick(x, axis, position)
+            node.select(x, axis, position)
         } else {
-            node.cut(x, axis, &position * &chunk, (position + 1) * &chunk)
+            node.slice(x, axis, &position * &chunk, (position + 1) * &chunk)
         })
     })
 }
@@ -195,7 +195,7 @@ fn placeholder(node: &mut Node, declared: Option<&TypeProto>) -> Result<InsId> {
     if let Some(tensor) = tensor_of(declared) {
         let dims =
             tensor.shape.iter().flat_map(|shape| &shape.dim).map(|dim| Dim::from(dim.dim_value().max(0)));
-        return node.filled(element_type(tensor.elem_type().into())?, &Vec::from_iter(dims), 0.0);
+        return node.full(element_type(tensor.elem_type().into())?, &Vec::from_iter(dims), 0.0);
     }
     let member = declared.and_then(|declared| declared.sequence_type.as_ref()?.elem_type.as_deref());
     let Some(tensor) = tensor_of(member) else {

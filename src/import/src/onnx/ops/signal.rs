@@ -23,34 +23,34 @@ fn transform(node: &mut Node, x: InsId, n: &Dim, inverse: bool, one_sided: bool)
     let (read, written) =
         (dims[axis].lesser(if to_real { &half } else { n }), if one_sided && !inverse { &half } else { n });
     // Reducing the product of the indices first keeps the angles exact.
-    let (from, to) = (node.counting(DType::I64, &read, 1)?, node.counting(DType::I64, written, 0)?);
+    let (from, to) = (node.iota(DType::I64, &read, 1)?, node.iota(DType::I64, written, 0)?);
     let turns = node
-        .times(from, to)
+        .mul(from, to)
         .and_then(|product| node.modulo(product, n))
         .and_then(|turns| node.cast(turns, DType::F64))?;
-    let angle = node.over(turns, n).and_then(|turns| node.times(turns, if inverse { TAU } else { -TAU }))?;
+    let angle = node.div(turns, n).and_then(|turns| node.mul(turns, if inverse { TAU } else { -TAU }))?;
     let (cos, sin) = (node.add(Unary::Cos, &[angle])?, node.add(Unary::Sin, &[angle])?);
     let minus_sin = node.add(Unary::Neg, &[sin])?;
     let rows = [node.stack(&[cos, sin], 2)?, node.stack(&[minus_sin, cos], 2)?];
     let results = Dim::from(if to_real { 1 } else { 2 });
     let mut matrix = node
         .stack(&rows, 1)
-        .and_then(|matrix| node.cut(matrix, 1, 0, &parts))
-        .and_then(|matrix| node.cut(matrix, 3, 0, &results))?;
+        .and_then(|matrix| node.slice(matrix, 1, 0, &parts))
+        .and_then(|matrix| node.slice(matrix, 3, 0, &results))?;
     if to_real {
         // Each frequency but the first and the middle one stands for its mirror image too.
         let alone = node
-            .times(from, 2.0)
+            .mul(from, 2.0)
             .and_then(|doubled| node.modulo(doubled, n))
-            .and_then(|rest| node.equals(rest, 0.0))?;
+            .and_then(|rest| node.equal(rest, 0.0))?;
         let once = node.scalar(DType::F64, 1.0)?;
-        let weight = node.select(alone, once, 2.0).and_then(|weight| node.with_trailing(weight, 2))?;
-        matrix = node.times(matrix, weight)?;
+        let weight = node.where_(alone, once, 2.0).and_then(|weight| node.unsqueeze_trailing(weight, 2))?;
+        matrix = node.mul(matrix, weight)?;
     }
     if inverse {
-        matrix = node.over(matrix, n)?;
+        matrix = node.div(matrix, n)?;
     }
-    let samples = node.cut(x, axis, 0, &read).and_then(|samples| node.widen(samples))?;
+    let samples = node.slice(x, axis, 0, &read).and_then(|samples| node.widen(samples))?;
     let matrix = node
         .reshape(matrix, &[&read * &parts, written * &results])
         .and_then(|matrix| node.cast(matrix, node.dtype_of(samples)))?;
@@ -88,7 +88,7 @@ fn dft(node: &mut Node) -> Outputs {
 fn stft(node: &mut Node) -> Outputs {
     let (mut x, window) = (node.input(0)?, node.optional_input(2));
     if node.rank_of(x) == 2 {
-        x = node.with_trailing(x, 1)?;
+        x = node.unsqueeze_trailing(x, 1)?;
     }
     let ([_, samples, _], step) = (node.dims(x, "the signal")?, node.size(node.input(1)?)?);
     let stated = window.and_then(|window| node.dims_of(window).pop());
@@ -97,10 +97,10 @@ fn stft(node: &mut Node) -> Outputs {
     };
     ensure!(step.bounds().1 > 0, "frame_step must be positive");
     let count = ((samples - &n).div_floor(&step) + 1).greater(&Dim::ZERO);
-    let (frame, within) = (node.counting(DType::I64, &count, 1)?, node.counting(DType::I64, &n, 0)?);
+    let (frame, within) = (node.iota(DType::I64, &count, 1)?, node.iota(DType::I64, &n, 0)?);
     let mut frames = node.affine(frame, step, within).and_then(|index| node.gather(x, 1, index))?;
     if let Some(window) = window {
-        frames = node.with_trailing(window, 1).and_then(|window| node.times(frames, window))?;
+        frames = node.unsqueeze_trailing(window, 1).and_then(|window| node.mul(frames, window))?;
     }
     one(transform(node, frames, &n, false, node.flag("onesided", true)?))
 }
@@ -113,11 +113,10 @@ fn as_output_type(node: &mut Node, y: InsId) -> Outputs {
 fn cosine_window(node: &mut Node, coefficients: &[f64]) -> Outputs {
     let size = node.count(node.input(0)?, &SIZE_LIMIT.into())?;
     let period = if node.flag("periodic", true)? { size.clone() } else { (&size - 1).greater(&Dim::ONE) };
-    let turns = node.counting(DType::F64, &size, 0).and_then(|index| node.over(index, period))?;
+    let turns = node.iota(DType::F64, &size, 0).and_then(|index| node.div(index, period))?;
     let mut sum = node.scalar(DType::F64, 0.0)?;
     for (harmonic, &coefficient) in coefficients.iter().enumerate() {
-        let wave =
-            node.times(turns, TAU * harmonic as f64).and_then(|angle| node.add(Unary::Cos, &[angle]))?;
+        let wave = node.mul(turns, TAU * harmonic as f64).and_then(|angle| node.add(Unary::Cos, &[angle]))?;
         sum = node.affine(wave, coefficient, sum)?;
     }
     as_output_type(node, sum)
@@ -136,32 +135,32 @@ fn mel_weights(node: &mut Node) -> Outputs {
     let mut count = |index: usize| node.count(node.input(index)?, &SIZE_LIMIT.into());
     let (bands, n) = (count(0)?, count(1)?);
     let mut mel = |index: usize| {
-        let ratio = node.cast(node.input(index)?, DType::F64).and_then(|hertz| node.over(hertz, 700.0))?;
+        let ratio = node.cast(node.input(index)?, DType::F64).and_then(|hertz| node.div(hertz, 700.0))?;
         node.add(Unary::Log1p, &[ratio])
     };
     let (low, high) = (mel(3)?, mel(4)?);
     let (step, index) = (
-        node.minus(high, low).and_then(|span| node.over(span, &bands + 2))?,
-        node.counting(DType::F64, &(&bands + 2), 0)?,
+        node.sub(high, low).and_then(|span| node.div(span, &bands + 2))?,
+        node.iota(DType::F64, &(&bands + 2), 0)?,
     );
     let hertz = node
         .affine(index, step, low)
         .and_then(|mel| node.add(Unary::Expm1, &[mel]))
-        .and_then(|ratio| node.times(ratio, 700.0))?;
+        .and_then(|ratio| node.mul(ratio, 700.0))?;
     let rate = node.cast(node.input(2)?, DType::F64)?;
     let edges = node
-        .times(hertz, &n + 1)
-        .and_then(|scaled| node.over(scaled, rate))
+        .mul(hertz, &n + 1)
+        .and_then(|scaled| node.div(scaled, rate))
         .and_then(|bins| node.add(Unary::Floor, &[bins]))?;
-    let mut edge = |first: usize| node.cut(edges, 0, first, &bands + first);
+    let mut edge = |first: usize| node.slice(edges, 0, first, &bands + first);
     let (left, peak, right) = (edge(0)?, edge(1)?, edge(2)?);
-    let bin = node.counting(DType::F64, &(n.div_floor(&2.into()) + 1), 1)?;
-    let (is_before, is_peak) = (node.below(bin, peak)?, node.equals(bin, peak)?);
-    let foot = node.select(is_before, left, right)?;
-    let (climbed, height) = (node.minus(bin, foot)?, node.minus(peak, foot)?);
-    let (slope, is_cliff) = (node.over(climbed, height)?, node.equals(height, 0.0)?);
-    let side = node.select(is_cliff, 0.0, slope).and_then(|side| node.larger(side, 0.0))?;
-    let weights = node.select(is_peak, 1.0, side)?;
+    let bin = node.iota(DType::F64, &(n.div_floor(&2.into()) + 1), 1)?;
+    let (is_before, is_peak) = (node.less(bin, peak)?, node.equal(bin, peak)?);
+    let foot = node.where_(is_before, left, right)?;
+    let (climbed, height) = (node.sub(bin, foot)?, node.sub(peak, foot)?);
+    let (slope, is_cliff) = (node.div(climbed, height)?, node.equal(height, 0.0)?);
+    let side = node.where_(is_cliff, 0.0, slope).and_then(|side| node.maximum(side, 0.0))?;
+    let weights = node.where_(is_peak, 1.0, side)?;
     as_output_type(node, weights)
 }
 

@@ -35,9 +35,9 @@ fn constant_of_shape(node: &mut Node) -> Outputs {
 
 fn eye_like(node: &mut Node) -> Outputs {
     let [rows, columns] = node.dims(node.input(0)?, "the input")?;
-    let (row, column) = (node.counting(DType::I64, &rows, 1)?, node.counting(DType::I64, &columns, 0)?);
+    let (row, column) = (node.iota(DType::I64, &rows, 1)?, node.iota(DType::I64, &columns, 0)?);
     let on_diagonal =
-        node.minus(column, row).and_then(|diagonal| node.equals(diagonal, node.int("k", 0)? as f64))?;
+        node.sub(column, row).and_then(|diagonal| node.equal(diagonal, node.int("k", 0)? as f64))?;
     one(node.cast(
         on_diagonal,
         node.optional_int("dtype")?.map_or(Ok(node.dtype_of(node.input(0)?)), element_type)?,
@@ -75,11 +75,11 @@ fn range(node: &mut Node) -> Outputs {
         let mut widen = |x: InsId| node.cast(x, if dtype.is_float() { DType::F64 } else { DType::I64 });
         let (start, limit) = (widen(start)?, widen(limit)?);
         let (distance, delta) = (
-            node.minus(limit, start).and_then(|distance| node.cast(distance, DType::F64))?,
+            node.sub(limit, start).and_then(|distance| node.cast(distance, DType::F64))?,
             node.cast(delta, DType::F64)?,
         );
         let steps =
-            node.over(distance, delta).and_then(|steps| node.add(migraphx_ir::Unary::Ceil, &[steps]))?;
+            node.div(distance, delta).and_then(|steps| node.add(migraphx_ir::Unary::Ceil, &[steps]))?;
         node.count(steps, &SIZE_LIMIT.into())?.greater(&Dim::ZERO)
     };
     one(progression(node, start, delta, len))

@@ -16,7 +16,7 @@ fn dilated(node: &mut Node, w: InsId, axis: usize, dilation: usize) -> Result<In
         .and_then(|w| node.pad_axis(w, axis + 1, [Dim::ZERO, Dim::from(dilation) - 1], 0.0))?;
     dims[axis] = &dims[axis] * dilation;
     let spaced = node.reshape(spaced, &dims)?;
-    node.cut(spaced, axis, 0, &dims[axis] - dilation + 1)
+    node.slice(spaced, axis, 0, &dims[axis] - dilation + 1)
 }
 
 /// The transposed convolution with nothing cropped, and perhaps zeros after its end.
@@ -122,22 +122,22 @@ fn col2im(node: &mut Node) -> Outputs {
         padded.push(&image[axis] + places.padding[axis] + places.padding[axes + axis]);
         let positions = (&padded[axis] - (&block[axis] - 1) * &dilation - 1).div_floor(&stride) + 1;
         let (tap, position) = (
-            node.counting(DType::I64, &block[axis], 2 * axes - 1 - axis)?,
-            node.counting(DType::I64, &positions, axes - 1 - axis)?,
+            node.iota(DType::I64, &block[axis], 2 * axes - 1 - axis)?,
+            node.iota(DType::I64, &positions, axes - 1 - axis)?,
         );
-        let place = node.times(position, stride).and_then(|corner| node.affine(tap, dilation, corner))?;
+        let place = node.mul(position, stride).and_then(|corner| node.affine(tap, dilation, corner))?;
         index = node.affine(index, &padded[axis], place)?;
     }
     let planes = [batch, rows.div_floor(&Dim::product(&block))];
     let flat = [&planes[..], &[node.shape_of(index).elements()]].concat();
-    let blank = node.filled(node.dtype_of(x), &[&planes[..], &[Dim::product(&padded)]].concat(), 0.0)?;
+    let blank = node.full(node.dtype_of(x), &[&planes[..], &[Dim::product(&padded)]].concat(), 0.0)?;
     let operands =
-        [blank, node.flat(index).and_then(|index| node.broadcast(index, &flat))?, node.reshape(x, &flat)?];
+        [blank, node.flatten(index).and_then(|index| node.broadcast(index, &flat))?, node.reshape(x, &flat)?];
     let sums = node
         .add(ScatterElements { combine: Some(Binary::Add), axis: 2, skip_out_of_bounds: false }, &operands)?;
     let y = node.reshape(sums, &[&planes[..], &padded].concat())?;
     one((0..axes).try_fold(y, |y, axis| {
-        node.cut(y, 2 + axis, places.padding[axis], &image[axis] + places.padding[axis])
+        node.slice(y, 2 + axis, places.padding[axis], &image[axis] + places.padding[axis])
     }))
 }
 
@@ -152,9 +152,9 @@ fn max_unpool(node: &mut Node) -> Outputs {
     }
     let dims = node.optional_input(2).map_or(Ok(dims), |wanted| node.lengths(wanted))?;
     let operands = [
-        node.filled(node.dtype_of(x), &[Dim::product(&dims)], 0.0)?,
-        node.flat(node.input(1)?)?,
-        node.flat(x)?,
+        node.full(node.dtype_of(x), &[Dim::product(&dims)], 0.0)?,
+        node.flatten(node.input(1)?)?,
+        node.flatten(x)?,
     ];
     let y = node.add(ScatterElements { combine: None, axis: 0, skip_out_of_bounds: false }, &operands)?;
     one(node.reshape(y, &dims))

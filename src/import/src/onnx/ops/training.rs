@@ -10,19 +10,19 @@ use crate::shorthand::Shorthand;
 fn likelihood_loss(node: &mut Node, log_probabilities: InsId) -> Result<InsId> {
     let (scores, mut targets) = (node.widen(log_probabilities)?, node.cast(node.input(1)?, DType::I64)?);
     let ignored = match node.optional_int("ignore_index")? {
-        Some(index) => node.scalar(DType::I64, index).and_then(|index| node.equals(targets, index))?,
-        None => node.filled(DType::Bool, &node.dims_of(targets), 0.0)?,
+        Some(index) => node.scalar(DType::I64, index).and_then(|index| node.equal(targets, index))?,
+        None => node.full(DType::Bool, &node.dims_of(targets), 0.0)?,
     };
-    targets = node.select(ignored, 0.0, targets)?;
+    targets = node.where_(ignored, 0.0, targets)?;
     let picked = node
         .unsqueeze(targets, 1)
         .and_then(|targets| node.add(GatherElements { axis: 1 }, &[scores, targets]))?;
-    let losses = node.pick(picked, 1, 0).and_then(|picked| node.add(Unary::Neg, &[picked]))?;
+    let losses = node.select(picked, 1, 0).and_then(|picked| node.add(Unary::Neg, &[picked]))?;
     let weights = match node.optional_input(2) {
         Some(weights) => node.widen(weights).and_then(|weights| node.gather(weights, 0, targets))?,
         None => node.filled_like(losses, 1.0)?,
     };
-    let mut loss = node.times(losses, weights).and_then(|losses| node.select(ignored, 0.0, losses))?;
+    let mut loss = node.mul(losses, weights).and_then(|losses| node.where_(ignored, 0.0, losses))?;
     let (axes, (sums, averages)) = (
         Vec::from_iter(0..node.rank_of(loss)),
         node.choice(
@@ -31,13 +31,13 @@ fn likelihood_loss(node: &mut Node, log_probabilities: InsId) -> Result<InsId> {
         )?,
     );
     if sums {
-        loss = node.total(Reduction::Sum, loss, &axes)?;
+        loss = node.reduce_squeezed(Reduction::Sum, loss, &axes)?;
     }
     if averages {
         let weight = node
-            .select(ignored, 0.0, weights)
-            .and_then(|counted| node.total(Reduction::Sum, counted, &axes))?;
-        loss = node.over(loss, weight)?;
+            .where_(ignored, 0.0, weights)
+            .and_then(|counted| node.reduce_squeezed(Reduction::Sum, counted, &axes))?;
+        loss = node.div(loss, weight)?;
     }
     node.cast(loss, node.dtype_of(log_probabilities))
 }
@@ -67,8 +67,8 @@ fn optimize(node: &mut Node, states: usize, update: Update) -> Outputs {
         let gradient = node.affine(own[0], node.float("norm_coefficient", 0.0)?, own[1])?;
         let mut results = update(node, [rate, step, gradient], &own[2..])?;
         results[0] = node
-            .minus(own[0], results[0])
-            .and_then(|x| node.times(x, 1.0 - node.float("norm_coefficient_post", 0.0)?))?;
+            .sub(own[0], results[0])
+            .and_then(|x| node.mul(x, 1.0 - node.float("norm_coefficient_post", 0.0)?))?;
         outputs[index..].iter_mut().step_by(count).zip(results).for_each(|(slot, result)| *slot = result);
     }
     Ok(outputs)
@@ -78,41 +78,41 @@ fn optimize(node: &mut Node, states: usize, update: Update) -> Outputs {
 fn normalized_step(node: &mut Node, rate: InsId, direction: InsId, squares: InsId) -> Result<InsId> {
     let scale =
         node.add(Unary::Sqrt, &[squares]).and_then(|root| node.plus(root, node.float("epsilon", 1e-6)?))?;
-    node.times(direction, rate).and_then(|step| node.over(step, scale))
+    node.mul(direction, rate).and_then(|step| node.div(step, scale))
 }
 
 fn adagrad(node: &mut Node, [rate, step, gradient]: [InsId; 3], state: &[InsId]) -> Outputs {
     let rate =
-        node.affine(step, node.float("decay_factor", 0.0)?, 1.0).and_then(|decay| node.over(rate, decay))?;
+        node.affine(step, node.float("decay_factor", 0.0)?, 1.0).and_then(|decay| node.div(rate, decay))?;
     let squares = node.affine(gradient, gradient, state[0])?;
     Ok(vec![normalized_step(node, rate, gradient, squares)?, squares])
 }
 
 fn momentum(node: &mut Node, [rate, step, gradient]: [InsId; 3], state: &[InsId]) -> Outputs {
     let (alpha, beta, started) =
-        (node.float("alpha", 0.0)?, node.float("beta", 0.0)?, node.above(step, 0.0)?);
-    let push = node.times(gradient, beta).and_then(|damped| node.select(started, damped, gradient))?;
+        (node.float("alpha", 0.0)?, node.float("beta", 0.0)?, node.greater(step, 0.0)?);
+    let push = node.mul(gradient, beta).and_then(|damped| node.where_(started, damped, gradient))?;
     let velocity = node.affine(state[0], alpha, push)?;
     let looks_ahead = node.choice("mode", &[("standard", false), ("nesterov", true)])?;
     let direction = if looks_ahead { node.affine(velocity, alpha, gradient)? } else { velocity };
-    Ok(vec![node.times(direction, rate)?, velocity])
+    Ok(vec![node.mul(direction, rate)?, velocity])
 }
 
 fn adam(node: &mut Node, [rate, step, gradient]: [InsId; 3], state: &[InsId]) -> Outputs {
     let (square, alpha, beta) =
-        (node.times(gradient, gradient)?, node.float("alpha", 0.9)?, node.float("beta", 0.999)?);
+        (node.mul(gradient, gradient)?, node.float("alpha", 0.9)?, node.float("beta", 0.999)?);
     let mut average = |old: InsId, new: InsId, keep: f64| -> Result<(InsId, InsId)> {
-        let blended = node.times(new, 1.0 - keep).and_then(|new| node.affine(old, keep, new))?;
-        Ok((blended, node.power(keep, step).and_then(|missing| node.minus(1.0, missing))?))
+        let blended = node.mul(new, 1.0 - keep).and_then(|new| node.affine(old, keep, new))?;
+        Ok((blended, node.pow(keep, step).and_then(|missing| node.sub(1.0, missing))?))
     };
 
     let ((mean, mean_share), (squares, squares_share)) =
         (average(state[0], gradient, alpha)?, average(state[1], square, beta)?);
-    let correction = node.add(Unary::Sqrt, &[squares_share]).and_then(|root| node.over(root, mean_share))?;
+    let correction = node.add(Unary::Sqrt, &[squares_share]).and_then(|root| node.div(root, mean_share))?;
     let rate = node
-        .above(step, 0.0)
-        .and_then(|started| node.select(started, correction, 1.0))
-        .and_then(|factor| node.times(rate, factor))?;
+        .greater(step, 0.0)
+        .and_then(|started| node.where_(started, correction, 1.0))
+        .and_then(|factor| node.mul(rate, factor))?;
     Ok(vec![normalized_step(node, rate, mean, squares)?, mean, squares])
 }
 

@@ -21,20 +21,20 @@ fn hidden_keys(node: &mut Node, mask: InsId, batch: &Dim, keys: &Dim) -> Result<
     match dims.len() {
         // Each batch's end, perhaps followed by each batch's start.
         1 if dims[0] == *batch || dims[0] == batch * 2 => {
-            let (key, bounds) = (node.counting(DType::I64, keys, 0)?, node.with_trailing(mask, 3)?);
+            let (key, bounds) = (node.iota(DType::I64, keys, 0)?, node.unsqueeze_trailing(mask, 3)?);
             let late = node
-                .cut(bounds, 0, 0, batch)
-                .and_then(|ends| node.minus(ends, 1.0))
-                .and_then(|last| node.above(key, last))?;
+                .slice(bounds, 0, 0, batch)
+                .and_then(|ends| node.sub(ends, 1.0))
+                .and_then(|last| node.greater(key, last))?;
             if dims[0] == *batch {
                 return Ok(late);
             }
-            let early = node.cut(bounds, 0, batch, batch * 2).and_then(|starts| node.below(key, starts))?;
-            node.either(early, late)
+            let early = node.slice(bounds, 0, batch, batch * 2).and_then(|starts| node.less(key, starts))?;
+            node.or(early, late)
         }
         2 | 3 => (dims.len()..4)
             .try_fold(mask, |mask, _| node.unsqueeze(mask, 1))
-            .and_then(|mask| node.below(mask, 1.0)),
+            .and_then(|mask| node.less(mask, 1.0)),
         _ => bail!(Unsupported, "a mask of sizes {dims:?} is not supported"),
     }
 }
@@ -52,7 +52,7 @@ fn masked(node: &mut Node, [q, k, v]: [InsId; 3], [mask, extra]: [usize; 2]) -> 
         let lead = node
             .size_value(&keys - &queries, DType::I64)
             .and_then(|offset| key_lead(node, &queries, &keys, offset))?;
-        node.above(lead, 0.0).and_then(|future| bias.forbid(node, future, f64::NEG_INFINITY))?;
+        node.greater(lead, 0.0).and_then(|future| bias.forbid(node, future, f64::NEG_INFINITY))?;
     }
     let y = Heads { q, k, v, bias, scale: scale(node)?, softcap: 0.0 }.attend(node)?;
     merge_heads(node, y)
@@ -65,16 +65,16 @@ fn attention(node: &mut Node) -> Outputs {
         packed = node.plus(packed, bias)?;
     }
     let parts = match node.counts("qkv_hidden_sizes")?.as_deref() {
-        None | Some([]) => node.parts(packed, 2)?.map(Ok),
+        None | Some([]) => node.chunk(packed, 2)?.map(Ok),
         Some(&[q, k, v]) => [(0, q), (q, k), (q + k, v)]
-            .map(|(start, len)| node.cut(packed, 2, start, Dim::from(start) + len)),
+            .map(|(start, len)| node.slice(packed, 2, start, Dim::from(start) + len)),
         Some(sizes) => bail!(Invalid, "qkv_hidden_sizes needs three values, not {sizes:?}"),
     };
     let [q, k, v] = parts.map(|part| split_heads(node, part?, node.positive("num_heads")?));
     let mut cache = [k?, v?];
     if let Some(past) = node.optional_input(4) {
         for (index, part) in cache.iter_mut().enumerate() {
-            *part = node.pick(past, 0, index).and_then(|past| node.join(&[past, *part], 2))?;
+            *part = node.select(past, 0, index).and_then(|past| node.concat(&[past, *part], 2))?;
         }
     }
     let y = masked(node, [q?, cache[0], cache[1]], [3, 5]);
@@ -93,7 +93,7 @@ fn multi_head(node: &mut Node) -> Outputs {
     let (mut projections, mut start) = ([query; 3], Dim::ZERO);
     for (slot, (source, index)) in projections.iter_mut().zip(sources) {
         *slot = match node.rank_of(source) {
-            5 => node.pick(source, 3, index).and_then(|x| node.transpose(x, &[0, 2, 1, 3]))?,
+            5 => node.select(source, 3, index).and_then(|x| node.transpose(x, &[0, 2, 1, 3]))?,
             4 => source,
             _ => split_heads(node, source, heads)?,
         };
@@ -101,7 +101,7 @@ fn multi_head(node: &mut Node) -> Outputs {
         let end = &start + &width * heads;
         if let Some(bias) = node.optional_input(3).filter(|_| node.rank_of(source) != 4) {
             let bias = node
-                .cut(bias, 0, start, &end)
+                .slice(bias, 0, start, &end)
                 .and_then(|bias| node.reshape(bias, &[heads.into(), Dim::ONE, width]))?;
             *slot = node.plus(*slot, bias)?;
         }
@@ -131,7 +131,7 @@ fn rotary_embedding(node: &mut Node) -> Outputs {
     if node.rank_of(positions) < 2 {
         let steps = node
             .dims::<4>(x, "the input")
-            .and_then(|dims| node.counting(node.dtype_of(positions), &dims[2], 0))?;
+            .and_then(|dims| node.iota(node.dtype_of(positions), &dims[2], 0))?;
         positions = node.plus(steps, positions).and_then(|positions| node.unsqueeze(positions, 0))?;
     }
     let y = angles(node, 2, positions)
@@ -160,32 +160,33 @@ fn grouped_query(node: &mut Node) -> Outputs {
         None => {
             let all = split_heads(node, node.input(0)?, heads.saturating_add(2 * shared))?;
             [(0, heads), (heads, shared), (heads + shared, shared)]
-                .map(|(start, count)| node.cut(all, 1, start, start + count))
+                .map(|(start, count)| node.slice(all, 1, start, start + count))
         }
     };
     let (mut q, mut k, v) = (q?, k?, v?);
     let (queries, longest) = (node.dims_of(q)[2].clone(), node.count(node.input(6)?, &i32::MAX.into())?);
     // Input 5 is each batch's last position. A first prompt starts at 0 however much of it is padding.
-    let last = node.cast(node.input(5)?, DType::I64).and_then(|last| node.flat(last))?;
-    let starts = node.minus(last, &queries - 1).and_then(|starts| node.larger(starts, 0.0))?;
+    let last = node.cast(node.input(5)?, DType::I64).and_then(|last| node.flatten(last))?;
+    let starts = node.sub(last, &queries - 1).and_then(|starts| node.maximum(starts, 0.0))?;
     if node.flag("do_rotary", false)? {
-        let (first, steps) = (node.with_trailing(starts, 1)?, node.counting(DType::I64, &queries, 0)?);
+        let (first, steps) = (node.unsqueeze_trailing(starts, 1)?, node.iota(DType::I64, &queries, 0)?);
         let positions = node.optional_input(9).map_or_else(|| node.plus(first, steps), Ok)?;
         let (angles, interleaved) = (angles(node, 7, positions)?, node.flag("rotary_interleaved", false)?);
         (q, k) = (rotate(node, q, angles, interleaved)?, rotate(node, k, angles, interleaved)?);
     }
     let mut cached = |index: usize, new: InsId| {
-        let past = node.optional_input(index).map_or_else(|| node.cut(new, 2, 0, 0), Ok)?;
+        let past = node.optional_input(index).map_or_else(|| node.slice(new, 2, 0, 0), Ok)?;
         let room = (&longest - &node.dims::<4>(past, "the cache")?[2]).greater(&Dim::ZERO);
         node.pad_axis(past, 2, [Dim::ZERO, room], 0.0)
             .and_then(|cache| write_into(node, [cache, new, starts], 2, false))
     };
     let (k, v) = (cached(3, k)?, cached(4, v)?);
     let (keys, mut bias) = (node.dims_of(k)[2].clone(), Bias::new(node.dtype_of(q)));
-    let lead = node.with_trailing(starts, 3).and_then(|offset| key_lead(node, &queries, &keys, offset))?;
-    node.above(lead, 0.0).and_then(|future| bias.forbid(node, future, f64::NEG_INFINITY))?;
+    let lead =
+        node.unsqueeze_trailing(starts, 3).and_then(|offset| key_lead(node, &queries, &keys, offset))?;
+    node.greater(lead, 0.0).and_then(|future| bias.forbid(node, future, f64::NEG_INFINITY))?;
     if let window @ 1.. = node.int("local_window_size", -1)? {
-        node.below(lead, (1 - window) as f64)
+        node.less(lead, (1 - window) as f64)
             .and_then(|forgotten| bias.forbid(node, forgotten, f64::NEG_INFINITY))?;
     }
     if let Some(extra) = node.optional_input(10) {

@@ -21,14 +21,14 @@ fn biased(node: &mut Node, function: Unary) -> Outputs {
 
 fn split_gelu(node: &mut Node) -> Outputs {
     let x = sum_of(node, &[1])?;
-    let [value, gate] = node.parts(x, node.rank_of(x).saturating_sub(1))?;
-    one(node.add(Unary::Gelu, &[gate]).and_then(|gate| node.times(value, gate)))
+    let [value, gate] = node.chunk(x, node.rank_of(x).saturating_sub(1))?;
+    one(node.add(Unary::Gelu, &[gate]).and_then(|gate| node.mul(value, gate)))
 }
 
 /// x · sigmoid(alpha · x).
 fn swish(node: &mut Node, x: InsId, alpha: f64) -> Result<InsId> {
-    let gate = node.times(x, alpha).and_then(|scaled| node.add(Unary::Sigmoid, &[scaled]))?;
-    node.times(x, gate)
+    let gate = node.mul(x, alpha).and_then(|scaled| node.add(Unary::Sigmoid, &[scaled]))?;
+    node.mul(x, gate)
 }
 
 fn group_norm_with_activation(node: &mut Node) -> Outputs {
@@ -91,14 +91,14 @@ fn fused_matmul(node: &mut Node) -> Outputs {
     };
     let (a, b) = (factor(0, "A")?, factor(1, "B")?);
     let (product, alpha) = (node.matmul(a, b)?, node.float("alpha", 1.0)?);
-    one(if alpha == 1.0 { Ok(product) } else { node.times(product, alpha) })
+    one(if alpha == 1.0 { Ok(product) } else { node.mul(product, alpha) })
 }
 
 /// The normalised sum of word, position and segment embeddings; the length of each mask; and the sum itself.
 fn embedding_norm(node: &mut Node) -> Outputs {
     let words = node.input(0)?;
     let [batch, length] = node.dims(words, "input_ids")?;
-    let positions = node.optional_input(8).map_or_else(|| node.counting(DType::I64, &length, 0), Ok)?;
+    let positions = node.optional_input(8).map_or_else(|| node.iota(DType::I64, &length, 0), Ok)?;
     let mut sum = node.gather(node.input(2)?, 0, words)?;
     for (table, indices) in [(3, Some(positions)), (4, node.optional_input(1))] {
         let Some(indices) = indices else { continue };
@@ -110,9 +110,10 @@ fn embedding_norm(node: &mut Node) -> Outputs {
             node.dims::<2>(mask, "the mask")?;
             let ones =
                 node.with_constant(Binary::Equal, mask, 1.0).and_then(|ones| node.cast(ones, DType::I32))?;
-            node.total(Reduction::Sum, ones, &[1]).and_then(|counts| node.reshape(counts, &[batch]))?
+            node.reduce_squeezed(Reduction::Sum, ones, &[1])
+                .and_then(|counts| node.reshape(counts, &[batch]))?
         }
-        None => node.filled(DType::I32, &[batch], 0.0)?,
+        None => node.full(DType::I32, &[batch], 0.0)?,
     };
     Ok(vec![y, lengths, sum])
 }

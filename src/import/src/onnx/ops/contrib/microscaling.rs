@@ -17,14 +17,15 @@ fn block_scales(node: &mut Node, x: InsId, axis: usize, size: usize) -> Result<I
     let padded = node.pad_axis(x, axis, [Dim::ZERO, &blocks * size - &dims[axis]], 0.0)?;
     let blocked =
         node.reshape(padded, &[&dims[..axis], &[blocks, size.into()], &dims[axis + 1..]].concat())?;
-    let largest =
-        node.add(Unary::Abs, &[blocked]).and_then(|sizes| node.total(Reduction::Max, sizes, &[axis + 1]))?;
+    let largest = node
+        .add(Unary::Abs, &[blocked])
+        .and_then(|sizes| node.reduce_squeezed(Reduction::Max, sizes, &[axis + 1]))?;
     let bits = node
         .add(BitCast { target_type: DType::I32 }, &[largest])
         .and_then(|bits| node.with_constant(Binary::BitwiseAnd, bits, EXPONENT_BITS))?;
     let scale =
-        node.add(BitCast { target_type: DType::F32 }, &[bits]).and_then(|power| node.times(power, 0.25))?;
-    node.larger(scale, f64::from(f32::MIN_POSITIVE))
+        node.add(BitCast { target_type: DType::F32 }, &[bits]).and_then(|power| node.mul(power, 0.25))?;
+    node.maximum(scale, f64::from(f32::MIN_POSITIVE))
 }
 
 fn block_size(node: &Node, name: &str) -> Result<usize> {
@@ -55,12 +56,12 @@ fn round_trip(node: &mut Node) -> Outputs {
     let axis = node.axis(x, 1)?;
     let scales = block_scales(node, x, axis, size)?;
     let scales = repeat_each(node, scales, axis, &(&node.dims_of(scales)[axis] * size))
-        .and_then(|each| node.cut(each, axis, 0, &node.dims_of(x)[axis]))?;
+        .and_then(|each| node.slice(each, axis, 0, &node.dims_of(x)[axis]))?;
     let levels = node
-        .over(x, scales)
+        .div(x, scales)
         .and_then(|ratio| to_nibble(node, ratio, Nibble::Float))
         .and_then(|levels| node.cast(levels, DType::F32))?;
-    one(node.times(levels, scales).and_then(|y| node.cast(y, node.dtype_of(node.input(0)?))))
+    one(node.mul(levels, scales).and_then(|y| node.cast(y, node.dtype_of(node.input(0)?))))
 }
 
 pub(in crate::onnx::ops) const TABLE: Table =

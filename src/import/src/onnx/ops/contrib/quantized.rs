@@ -13,13 +13,13 @@ use crate::shorthand::Shorthand;
 fn dequantized(node: &mut Node, index: usize) -> Result<InsId> {
     let steps = parameter(node, index + 2, 0)
         .and_then(|zero| centered(node, node.input(index)?, zero, DType::F32))?;
-    node.reshape(node.input(index + 1)?, &[]).and_then(|scale| node.times(steps, scale))
+    node.reshape(node.input(index + 1)?, &[]).and_then(|scale| node.mul(steps, scale))
 }
 
 /// `y` in the type of input `like`, by the scale at input `index` and the zero point after it.
 fn quantized(node: &mut Node, y: InsId, index: usize, like: usize) -> Outputs {
     let (level, zero) = (
-        node.reshape(node.input(index)?, &[]).and_then(|scale| node.over(y, scale))?,
+        node.reshape(node.input(index)?, &[]).and_then(|scale| node.div(y, scale))?,
         parameter(node, index + 1, 0)?,
     );
     one(to_levels(node, level, zero, node.dtype_of(node.input(like)?)))
@@ -61,8 +61,8 @@ fn gemm(node: &mut Node) -> Outputs {
         sums = node.plus(sums, bias)?;
     }
     let alpha = node.float("alpha", 1.0)?;
-    let scale = node.times(node.input(1)?, node.input(4)?).and_then(|scale| node.times(scale, alpha))?;
-    let y = node.cast(sums, DType::F32).and_then(|sums| node.times(sums, scale))?;
+    let scale = node.mul(node.input(1)?, node.input(4)?).and_then(|scale| node.mul(scale, alpha))?;
+    let y = node.cast(sums, DType::F32).and_then(|sums| node.mul(sums, scale))?;
     if node.optional_input(7).is_some() { quantized(node, y, 7, 0) } else { Ok(vec![y]) }
 }
 
@@ -100,8 +100,10 @@ fn unpacked(node: &mut Node, packed: InsId, rows: &Dim, bits: usize, reversed: b
     if reversed {
         shifts.reverse();
     }
-    let (bytes, shifts) =
-        (node.flat(packed).and_then(|bytes| node.with_trailing(bytes, 1))?, node.vector(DType::U8, shifts)?);
+    let (bytes, shifts) = (
+        node.flatten(packed).and_then(|bytes| node.unsqueeze_trailing(bytes, 1))?,
+        node.vector(DType::U8, shifts)?,
+    );
     let codes = node
         .elementwise(Binary::ShiftRight, &[bytes, shifts])
         .and_then(|codes| node.with_constant(Binary::BitwiseAnd, codes, (1 << bits) - 1))?;
@@ -138,7 +140,7 @@ fn matmul_n_bits(node: &mut Node) -> Outputs {
     let each_block = |node: &mut Node, x: InsId| node.shaped(x, &[&n, &blocks, &Dim::ONE]);
     let zero = match node.optional_input(3) {
         Some(zero) if node.dtype_of(zero) == DType::U8 => unpacked(node, zero, &n, bits, false)
-            .and_then(|zero| node.cut(zero, 1, 0, &blocks))
+            .and_then(|zero| node.slice(zero, 1, 0, &blocks))
             .and_then(|zero| each_block(node, zero))?,
         Some(zero) => each_block(node, zero)?,
         None => node.scalar(dtype, 1 << (bits - 1))?,
@@ -158,8 +160,8 @@ fn matmul_n_bits(node: &mut Node) -> Outputs {
             .and_then(|codes| node.shaped(codes, &[&n, &blocks, &block]))?;
         let steps = centered(node, codes, Some(zero), dtype)?;
         let weights =
-            node.times(steps, scales).and_then(|weights| node.reshape(weights, &[n, blocks * block]))?;
-        node.cut(weights, 1, 0, k).and_then(|weights| node.matmul_transposed(a, weights))?
+            node.mul(steps, scales).and_then(|weights| node.reshape(weights, &[n, blocks * block]))?;
+        node.slice(weights, 1, 0, k).and_then(|weights| node.matmul_transposed(a, weights))?
     };
     one(node.optional_input(5).map_or(Ok(y), |bias| node.plus(y, bias)))
 }
@@ -196,12 +198,12 @@ fn matmul_bnb4(node: &mut Node) -> Outputs {
     let codes = node.pad_axis(codes, 1, [Dim::ZERO, &blocks * &block - &node.dims_of(codes)[1]], 0.0)?;
     let (units, scales) = (
         node.reshape(codes, &[blocks, block]).and_then(|codes| node.gather(values, 0, codes))?,
-        node.with_trailing(node.input(2)?, 1)?,
+        node.unsqueeze_trailing(node.input(2)?, 1)?,
     );
     let weights = node
-        .times(units, scales)
-        .and_then(|weights| node.flat(weights))
-        .and_then(|weights| node.cut(weights, 0, 0, count))?;
+        .mul(units, scales)
+        .and_then(|weights| node.flatten(weights))
+        .and_then(|weights| node.slice(weights, 0, 0, count))?;
     let weights = node.reshape(weights, &[n, k])?;
     one(if node.flag("transB", true)? { node.matmul_transposed(a, weights) } else { node.matmul(a, weights) })
 }

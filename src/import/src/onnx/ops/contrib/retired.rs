@@ -17,29 +17,33 @@ pub(in crate::onnx::ops) fn aten(node: &mut Node) -> Outputs {
             "of ATen's operators only embedding_bag with three inputs is supported, not \"{operator}\""
         );
     }
-    let rows = node.flat(node.input(1)?).and_then(|indices| node.gather(node.input(0)?, 0, indices))?;
+    let rows = node.flatten(node.input(1)?).and_then(|indices| node.gather(node.input(0)?, 0, indices))?;
     let ([count, _], starts) = (
         node.dims(rows, "the weights")?,
-        node.cast(node.input(2)?, DType::I64).and_then(|starts| node.flat(starts))?,
+        node.cast(node.input(2)?, DType::I64).and_then(|starts| node.flatten(starts))?,
     );
     let end = node.graph().sizes_tensor(vec![count.clone()], &[1])?;
-    let ends = node.join(&[starts, end], 0).and_then(|bounds| node.cut(bounds, 0, 1, i64::MAX))?;
+    let ends = node.concat(&[starts, end], 0).and_then(|bounds| node.slice(bounds, 0, 1, i64::MAX))?;
     // Whether each row is in each bag, as [bag, row, 1].
-    let (starts, ends, row) =
-        (node.with_trailing(starts, 2)?, node.with_trailing(ends, 2)?, node.counting(DType::I64, &count, 1)?);
-    let (early, within) = (node.below(row, starts)?, node.below(row, ends)?);
-    let member = node.select(early, 0.0, within)?;
+    let (starts, ends, row) = (
+        node.unsqueeze_trailing(starts, 2)?,
+        node.unsqueeze_trailing(ends, 2)?,
+        node.iota(DType::I64, &count, 1)?,
+    );
+    let (early, within) = (node.less(row, starts)?, node.less(row, ends)?);
+    let member = node.where_(early, 0.0, within)?;
     let sizes = node
-        .minus(ends, starts)
-        .and_then(|sizes| node.pick(sizes, 1, 0))
+        .sub(ends, starts)
+        .and_then(|sizes| node.select(sizes, 1, 0))
         .and_then(|sizes| node.cast(sizes, node.dtype_of(rows)))?;
     let (kind, neutral) =
         if node.int("mode", 0)? == 2 { (Reduction::Max, f64::NEG_INFINITY) } else { (Reduction::Sum, 0.0) };
-    let mut y = node.select(member, rows, neutral).and_then(|members| node.total(kind, members, &[1]))?;
+    let mut y =
+        node.where_(member, rows, neutral).and_then(|members| node.reduce_squeezed(kind, members, &[1]))?;
     if node.int("mode", 0)? == 1 {
-        y = node.over(y, sizes)?;
+        y = node.div(y, sizes)?;
     }
-    one(node.equals(sizes, 0.0).and_then(|empty| node.select(empty, 0.0, y)))
+    one(node.equal(sizes, 0.0).and_then(|empty| node.where_(empty, 0.0, y)))
 }
 
 fn constant_fill(node: &mut Node) -> Outputs {
@@ -51,7 +55,7 @@ fn constant_fill(node: &mut Node) -> Outputs {
         Some(x) => node.dims_of(x),
         None => stated(node, "shape")?,
     };
-    one(node.filled(
+    one(node.full(
         element_type(node.int("dtype", 1)?)?,
         &[dims, stated(node, "extra_shape")?].concat(),
         node.float("value", 0.0)?,
@@ -59,7 +63,7 @@ fn constant_fill(node: &mut Node) -> Outputs {
 }
 
 fn image_scaler(node: &mut Node) -> Outputs {
-    let y = node.times(node.input(0)?, node.float("scale", 1.0)?)?;
+    let y = node.mul(node.input(0)?, node.float("scale", 1.0)?)?;
     let Some(bias) = node.floats("bias")?.filter(|bias| !bias.is_empty()) else { return Ok(vec![y]) };
     let bias = node
         .vector(DType::F32, bias.iter().map(|&value| value.into()))
