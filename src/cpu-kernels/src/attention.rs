@@ -12,15 +12,19 @@ use crate::{Cpus, math, parallel_for};
 /// Queries whose scores are held at once. They pass over each panel of keys while it is in the cache.
 const QUERY_BLOCK: usize = 4 * TILE_ROWS;
 
-/// A bias this low gives a key no weight, unless scores are beyond 1e22 or the whole row is as low.
-const MASKED: f32 = -1e30;
+/// A score this far below its row's largest has a weight of 0.
+const VANISHING: f32 = 128.0;
 
-/// `softmax(scale · q·kᵀ + bias) · v` on floats, halves or bf16. Operands are `[batch, heads, rows, columns]`
-/// with any strides. The kernel's inputs are q, k, v and, if there is one, the bias.
+/// `softmax(where(mask, scale · (query_scale · q)·kᵀ, fill) + bias) · v` on floats, halves or bf16.
+///
+/// Operands are `[batch, heads, rows, columns]` with any strides. The kernel's inputs are q, k, v and then any of
+/// the bias, the mask and the lengths.
 #[derive(Clone, Debug)]
 pub struct Attention {
     pub batch: usize,
     pub heads: usize,
+    /// How many neighbouring heads share one head of k and v. It divides `heads`.
+    pub group: usize,
     pub queries: usize,
     /// At least 1.
     pub keys: usize,
@@ -28,18 +32,34 @@ pub struct Attention {
     pub depth: usize,
     /// The columns of v and the output.
     pub value_depth: usize,
+    pub query_scale: f32,
     pub scale: f32,
-    /// Whether a query whose scores are all -inf gives zeros, and not NaN.
+    pub fill: f32,
+    /// Whether a query whose scores are all -inf has weights of 0, and not NaN.
     pub zero_masked_rows: bool,
+    /// Whether a query whose weights are NaN for any reason has weights of 0.
+    pub zero_nan_rows: bool,
     pub inputs: Vec<Operand>,
+    /// The position among the inputs of the bias, which holds floats.
+    pub bias: Option<usize>,
+    /// The position of the mask, which holds `Bool`s that are true where a score is kept.
+    pub mask: Option<usize>,
+    /// The position of one `I32` for each head: how many of its keys and values may be read.
+    pub lengths: Option<usize>,
     pub output: Operand,
 }
 
 impl Attention {
     /// Plans the attention.
     pub fn plan(self, cpus: Cpus) -> impl Kernel {
-        let operands = [&self.inputs[..], std::slice::from_ref(&self.output)].concat();
-        let walk = Walk::of_matrices(&[self.batch, self.heads, self.queries, self.keys], &operands);
+        let mut operands = [&self.inputs[..], std::slice::from_ref(&self.output)].concat();
+        for (position, Operand { strides, .. }) in operands.iter_mut().enumerate() {
+            let is_shared = matches!(position, 1 | 2);
+            let split = if is_shared { [strides[1], 0] } else { [strides[1] * self.group, strides[1]] };
+            strides.splice(1..2, split);
+        }
+        let lens = [self.batch, self.heads / self.group, self.group, self.queries, self.keys];
+        let walk = Walk::of_matrices(&lens, &operands);
         let (heads, blocks) = (self.batch * self.heads, self.queries.div_ceil(QUERY_BLOCK));
         let cpus = cpus.for_work(
             (heads * self.queries.max(TILE_ROWS) * self.keys)
@@ -59,7 +79,7 @@ impl Attention {
             self.value_depth.next_multiple_of(value_width) * self.keys,
             QUERY_BLOCK * self.depth,
             QUERY_BLOCK * score_stride,
-            score_stride,
+            2 * score_stride,
             QUERY_BLOCK * self.value_depth,
         ]
         .map(|floats| floats.next_multiple_of(MAX_LANES));
@@ -86,7 +106,7 @@ struct Planned {
     key_width: usize,
     value_width: usize,
     score_stride: usize,
-    /// Where a thread's keys, values, queries, scores, bias row and results start in its scratch.
+    /// Where a thread's keys, values, queries, scores, rows of the bias and mask, and results start in its scratch.
     offsets: [usize; 6],
     thread_floats: usize,
 }
@@ -115,6 +135,24 @@ impl Packed {
                 clear_padding(s, to, self.rows, columns);
             }
         }
+    }
+
+    /// The largest magnitude in the matrix, or NaN if it holds one.
+    ///
+    /// # Safety
+    /// The matrix has been filled.
+    #[inline(always)]
+    unsafe fn magnitude<S: Simd>(self, s: S) -> f32 {
+        let mut largest = 0.0;
+        for column in (0..self.columns).step_by(self.width) {
+            let panel = Tile::of_floats(self.start.wrapping_add(column * self.rows), self.width);
+            // SAFETY: `fill` wrote these rows and columns.
+            let found = unsafe { magnitude(s, panel, [self.rows, self.width.min(self.columns - column)]) };
+            if found > largest || found.is_nan() {
+                largest = found;
+            }
+        }
+        largest
     }
 
     /// `output = left × self[..sum, ..columns]` for `rows` rows of floats.
@@ -146,6 +184,70 @@ impl Packed {
     }
 }
 
+/// The largest magnitude in a matrix, or NaN if it holds one.
+///
+/// # Safety
+/// The tile has `rows` contiguous rows of `columns` floats.
+#[inline(always)]
+unsafe fn magnitude<S: Simd>(s: S, tile: Tile, [rows, columns]: [usize; 2]) -> f32 {
+    let (mut largest, mut sum) = (s.zero(), s.zero());
+    for row in 0..rows {
+        for column in (0..columns).step_by(S::LANES) {
+            // SAFETY: only `columns` floats of the row are read.
+            let x = s.abs(unsafe { s.load_first(tile.row::<f32>(row).add(column), columns - column) });
+            largest = s.max(largest, x);
+            sum = s.add(sum, x);
+        }
+    }
+    if s.sum_lanes(sum).is_nan() { f32::NAN } else { s.max_lane(largest) }
+}
+
+/// `to = from · factor` for one row. They may be the same.
+///
+/// # Safety
+/// Both have `len` floats.
+#[inline(always)]
+unsafe fn scale_row<S: Simd>(s: S, from: *const f32, to: *mut f32, len: usize, factor: f32) {
+    for at in (0..len).step_by(S::LANES) {
+        // SAFETY: only `len` floats are touched.
+        unsafe {
+            s.store_first(to.add(at), s.mul(s.load_first(from.add(at), len - at), s.splat(factor)), len - at)
+        };
+    }
+}
+
+/// One query's rows of the bias and the mask, as floats. Each is null if the problem has none.
+#[derive(Clone, Copy)]
+struct Adjustments {
+    bias: *const f32,
+    mask: *const f32,
+    fill: f32,
+}
+
+impl Adjustments {
+    /// The scaled scores from `key` on, after the mask and the bias. Those past `keys` are -inf.
+    ///
+    /// # Safety
+    /// The rows have `keys` floats.
+    #[inline(always)]
+    unsafe fn apply<S: Simd>(self, s: S, mut scores: S::Vector, key: usize, keys: usize) -> S::Vector {
+        // SAFETY: only `keys` floats of each row are read.
+        unsafe {
+            if !self.mask.is_null() {
+                let is_hidden = s.equal(s.load_first(self.mask.add(key), keys - key), s.zero());
+                scores = s.select(is_hidden, s.splat(self.fill), scores);
+            }
+            if !self.bias.is_null() {
+                scores = s.add(scores, s.load_first(self.bias.add(key), keys - key));
+            }
+        }
+        if key + S::LANES > keys {
+            scores = s.select(s.first_lanes(keys - key), scores, s.splat(f32::NEG_INFINITY));
+        }
+        scores
+    }
+}
+
 /// Some queries of one head.
 struct Task<'a> {
     planned: &'a Planned,
@@ -155,22 +257,81 @@ struct Task<'a> {
 }
 
 impl Task<'_> {
-    /// Scales a row of scores, adds the bias (unless it is null), and gives the largest.
+    #[inline(always)]
+    fn input(&self, position: usize) -> Tile {
+        self.planned.walk.matrix(&self.origins, position)
+    }
+
+    /// The rows of the bias and the mask for `query`. They hold until the next call.
     ///
     /// # Safety
-    /// `scores` is padded to whole vectors, and `bias` has a float for each key.
+    /// The query and the keys exist.
     #[inline(always)]
-    unsafe fn adjust<S: Simd>(&self, s: S, scores: *mut f32, bias: *const f32, keys: usize) -> f32 {
+    unsafe fn adjustments<S: Simd>(&self, s: S, query: usize, keys: usize) -> Adjustments {
+        let Planned { problem, offsets, score_stride, .. } = self.planned;
+        let mut rows = [std::ptr::null_mut(); 2];
+        for (part, position) in [problem.bias, problem.mask].into_iter().enumerate() {
+            let Some(position) = position else { continue };
+            let from = self.input(position).at(query, 0);
+            rows[part] = from.row(0);
+            if !has_float_rows(from) && keys > 0 {
+                rows[part] = self.scratch.wrapping_add(offsets[4] + part * score_stride);
+                // SAFETY: that part of the scratch has room for a row of each.
+                unsafe {
+                    s.call(CopyTile { from, to: Tile::of_floats(rows[part], 0), rows: 1, columns: keys })
+                };
+            }
+        }
+        Adjustments { bias: rows[0], mask: rows[1], fill: problem.fill }
+    }
+
+    /// How many leading keys can score `floor` or more with one of `queries`, if no scaled score exceeds `bound`.
+    /// Causal and padding masks hide the rest.
+    ///
+    /// # Safety
+    /// The queries and the keys exist.
+    #[inline(always)]
+    unsafe fn visible_keys<S: Simd>(
+        &self,
+        s: S,
+        queries: std::ops::Range<usize>,
+        keys: usize,
+        [bound, floor]: [f32; 2],
+    ) -> usize {
+        let Attention { bias, mask, .. } = self.planned.problem;
+        let varies = [bias, mask].into_iter().flatten().any(|position| self.input(position).row_stride != 0);
+        let mut visible = keys.min(S::LANES);
+        for query in queries.rev().take(if varies { QUERY_BLOCK } else { 1 }) {
+            if visible == keys {
+                break;
+            }
+            // SAFETY: as the caller promises.
+            let adjustments = unsafe { self.adjustments(s, query, keys) };
+            for key in (visible..keys).step_by(S::LANES).rev() {
+                // SAFETY: the rows were made for these keys.
+                let highest = unsafe { adjustments.apply(s, s.splat(bound), key, keys) };
+                if s.max_lane(s.select(s.less(highest, s.splat(floor)), s.zero(), s.splat(1.0))) > 0.0 {
+                    visible = keys.min(key + S::LANES);
+                    break;
+                }
+            }
+        }
+        visible
+    }
+
+    /// Scales the row of scores of `query`, applies the mask and the bias, and gives the largest.
+    ///
+    /// # Safety
+    /// The query and the keys exist, and `scores` is padded to whole vectors.
+    #[inline(always)]
+    unsafe fn adjust<S: Simd>(&self, s: S, scores: *mut f32, query: usize, keys: usize) -> f32 {
         let scale = s.splat(self.planned.problem.scale);
         let mut largest = s.splat(f32::NEG_INFINITY);
         // SAFETY: the last vector ends within the padding, which is set so that it weighs nothing.
         unsafe {
+            let adjustments = self.adjustments(s, query, keys);
             for key in (0..keys).step_by(S::LANES) {
-                let added = if bias.is_null() { s.zero() } else { s.load_first(bias.add(key), keys - key) };
-                let mut score = s.mul_add(s.load(scores.add(key)), scale, added);
-                if key + S::LANES > keys {
-                    score = s.select(s.first_lanes(keys - key), score, s.splat(f32::NEG_INFINITY));
-                }
+                let score = adjustments.apply(s, s.mul(s.load(scores.add(key)), scale), key, keys);
                 s.store(scores.add(key), score);
                 largest = s.max(largest, score);
             }
@@ -210,8 +371,13 @@ impl Task<'_> {
                 }
                 key += if is_whole { S::Unrolled::LANES } else { S::LANES };
             }
+            let total = s.sum_lanes(total);
+            if total.is_nan() && problem.zero_nan_rows {
+                scores.write_bytes(0, keys);
+                return 0.0;
+            }
+            if is_masked { 0.0 } else { 1.0 / total }
         }
-        if is_masked { 0.0 } else { 1.0 / s.sum_lanes(total) }
     }
 }
 
@@ -277,26 +443,6 @@ unsafe fn mix_one<S: Simd>(
     }
 }
 
-/// How many leading keys matter to these rows of the bias. Causal and padding masks hide the rest.
-///
-/// # Safety
-/// The tile has that many contiguous rows of `keys` floats.
-#[inline(always)]
-unsafe fn visible_keys(bias: Tile, rows: usize, keys: usize) -> usize {
-    let is_masked = |values: &[f32]| values.iter().fold(true, |all, &value| all & (value <= MASKED));
-    let mut visible = 0;
-    for row in (0..if bias.row_stride == 0 { 1 } else { rows }).rev() {
-        // SAFETY: the row exists.
-        let row = unsafe { std::slice::from_raw_parts(bias.row::<f32>(row), keys) };
-        let Some(last) = row.chunks(MAX_LANES).rposition(|chunk| !is_masked(chunk)) else { return keys };
-        visible = visible.max((last + 1) * MAX_LANES);
-        if visible >= keys {
-            return keys;
-        }
-    }
-    visible
-}
-
 fn has_float_rows(tile: Tile) -> bool {
     tile.element == Element::F32 && tile.column_stride == 1
 }
@@ -307,22 +453,31 @@ impl Routine for Task<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(self, s: S) {
         let Planned { problem, walk, key_width, value_width, score_stride, offsets, .. } = self.planned;
-        let &Attention { keys, depth, value_depth, .. } = problem;
-        let [q, k, v, output] = [0, 1, 2, walk.output()].map(|operand| walk.matrix(&self.origins, operand));
-        let bias = (problem.inputs.len() > 3).then(|| walk.matrix(&self.origins, 3));
-        let [packed_keys, packed_values, queries, scores, bias_row, results] =
+        let &Attention { depth, value_depth, .. } = problem;
+        let [q, k, v, output] = [0, 1, 2, walk.output()].map(|position| self.input(position));
+        let valid = problem.lengths.map_or(problem.keys, |position| {
+            // SAFETY: each head has a length.
+            let length = unsafe { *self.input(position).row::<i32>(0) };
+            problem.keys.min(length.max(0) as usize)
+        });
+        let [packed_keys, packed_values, queries, scores, _, results] =
             offsets.map(|offset| self.scratch.wrapping_add(offset));
-        let packed_keys = Packed { start: packed_keys, rows: depth, columns: keys, width: *key_width };
+        let packed_keys = Packed { start: packed_keys, rows: depth, columns: valid, width: *key_width };
         let packed_values =
-            Packed { start: packed_values, rows: keys, columns: value_depth, width: *value_width };
+            Packed { start: packed_values, rows: valid, columns: value_depth, width: *value_width };
         let (queries, scores) = (Tile::of_floats(queries, depth), Tile::of_floats(scores, *score_stride));
         let results = Tile::of_floats(results, value_depth);
         // SAFETY: `plan` sized each part of the scratch for these uses, and the rows belong to this task.
         unsafe {
-            let is_single = self.queries.len() == 1 && has_float_rows(k) && has_float_rows(v);
+            let is_single = valid == 0 || (self.queries.len() == 1 && has_float_rows(k) && has_float_rows(v));
+            // Hidden keys are skipped only where this is finite: a NaN among them must still reach the result.
+            let mut key_magnitude = f32::NAN;
             if !is_single {
                 packed_keys.fill(s, k.transposed());
                 packed_values.fill(s, v);
+                if problem.bias.or(problem.mask).is_some() && packed_values.magnitude(s).is_finite() {
+                    key_magnitude = packed_keys.magnitude(s);
+                }
             }
             let blocks = self.queries.len().div_ceil(QUERY_BLOCK);
             for block in 0..blocks {
@@ -331,49 +486,56 @@ impl Routine for Task<'_> {
                 if depth > 0 {
                     s.call(CopyTile { from: q.at(first, 0), to: queries, rows, columns: depth });
                 }
-                let keys = bias
-                    .filter(|&bias| has_float_rows(bias))
-                    .map_or(keys, |bias| visible_keys(bias.at(first, 0), rows, keys));
-                match is_single {
-                    true => score_one(s, queries.row(0), k, [keys, depth], scores.row(0)),
-                    false => packed_keys.multiply(s, queries, [rows, depth, keys], scores),
+                if problem.query_scale != 1.0 {
+                    scale_row(s, queries.row(0), queries.row(0), rows * depth, problem.query_scale);
                 }
 
+                let (mut keys, mut floor) = (valid, f32::NEG_INFINITY);
+                if key_magnitude.is_finite() {
+                    let largest_term = magnitude(s, queries, [1, rows * depth]) * key_magnitude;
+                    let bound = largest_term * depth as f32 * problem.scale.abs();
+                    floor = -2.0 * (bound + VANISHING);
+                    keys = self.visible_keys(s, first..first + rows, valid, [bound, floor]);
+                }
+                let mut largest = [0.0; QUERY_BLOCK];
+                loop {
+                    match is_single {
+                        true => score_one(s, queries.row(0), k, [keys, depth], scores.row(0)),
+                        false => packed_keys.multiply(s, queries, [rows, depth, keys], scores),
+                    }
+                    for (row, largest) in largest.iter_mut().enumerate().take(rows) {
+                        *largest = self.adjust(s, scores.row(row), first + row, keys);
+                    }
+                    // The skipped keys do matter to a query whose other keys are as low.
+                    if keys == valid || largest[..rows].iter().all(|&largest| largest > floor + VANISHING) {
+                        break;
+                    }
+                    keys = valid;
+                }
                 let mut factors = [0.0; QUERY_BLOCK];
-                for (row, largest) in factors.iter_mut().enumerate().take(rows) {
-                    let bias = match bias.map(|bias| bias.at(first + row, 0)) {
-                        None => std::ptr::null_mut(),
-                        Some(bias) if has_float_rows(bias) => bias.row(0),
-                        Some(from) => {
-                            s.call(CopyTile {
-                                from,
-                                to: Tile::of_floats(bias_row, 0),
-                                rows: 1,
-                                columns: keys,
-                            });
-                            bias_row
-                        }
-                    };
-                    *largest = self.adjust(s, scores.row(row), bias, keys);
-                }
                 for (row, factor) in factors.iter_mut().enumerate().take(rows) {
-                    *factor = self.exponentiate(s, scores.row(row), *factor, keys);
+                    *factor = self.exponentiate(s, scores.row(row), largest[row], keys);
                 }
 
-                match is_single {
-                    true => mix_one(s, scores.row(0), v, [keys, value_depth], results.row(0)),
-                    false => packed_values.multiply(s, scores, [rows, keys, value_depth], results),
+                for is_normalised in [false, true] {
+                    if is_single {
+                        for row in 0..rows {
+                            mix_one(s, scores.row(row), v, [keys, value_depth], results.row(row));
+                        }
+                    } else {
+                        packed_values.multiply(s, scores, [rows, keys, value_depth], results);
+                    }
+                    if is_normalised || magnitude(s, results, [1, rows * value_depth]).is_finite() {
+                        break;
+                    }
+                    // A sum of huge values may have overflowed only because its weights add up to more than 1.
+                    for (row, factor) in factors.iter_mut().enumerate().take(rows) {
+                        scale_row(s, scores.row(row), scores.row(row), keys, std::mem::replace(factor, 1.0));
+                    }
                 }
                 let scaled = if has_float_rows(output) { output.at(first, 0) } else { results };
                 for (row, &factor) in factors.iter().enumerate().take(rows) {
-                    for column in (0..value_depth).step_by(S::LANES) {
-                        let sum = s.load_first(results.row::<f32>(row).add(column), value_depth - column);
-                        s.store_first(
-                            scaled.row::<f32>(row).add(column),
-                            s.mul(sum, s.splat(factor)),
-                            value_depth - column,
-                        );
-                    }
+                    scale_row(s, results.row(row), scaled.row(row), value_depth, factor);
                 }
                 if !has_float_rows(output) {
                     s.call(CopyTile { from: results, to: output.at(first, 0), rows, columns: value_depth });

@@ -20,20 +20,21 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     for (int r = 0; r < ROWS; r++) top[r] = -INFINITE;
 
     await_inputs();
-    for (int first_key = 0; first_key < KEYS; first_key += WARP) {
+    const int length = valid_keys(buffers, head);
+    for (int first_key = 0; first_key < length; first_key += WARP) {
         Real scores[ROWS] = {};
         for (int first = 0; first < DEPTH; first += SLICE) {
             __syncthreads();
             for (int i = threadIdx.x; i < WARP * SLICE; i += THREADS) {
                 const int key = first_key + i / SLICE, d = first + i % SLICE;
                 keys[i / SLICE][i % SLICE] =
-                    key < KEYS && d < DEPTH ? load<1>(k + key * K_ROW_STRIDE + d * K_DEPTH_STRIDE)[0] : 0;
+                    key < length && d < DEPTH ? load<1>(k + key * K_ROW_STRIDE + d * K_DEPTH_STRIDE)[0] : 0;
             }
             if (first_key == 0 || DEPTH > SLICE)
                 for (int i = threadIdx.x; i < TILE_QUERIES * SLICE; i += THREADS) {
                     const int query = min(tile_query + i / SLICE, QUERIES - 1), d = first + i % SLICE;
                     queries[i / SLICE][i % SLICE] =
-                        d < DEPTH ? load<1>(q + query * Q_ROW_STRIDE + d * Q_DEPTH_STRIDE)[0] : 0;
+                        d < DEPTH ? load<1>(q + query * Q_ROW_STRIDE + d * Q_DEPTH_STRIDE)[0] * QUERY_SCALE : 0;
                 }
             __syncthreads();
 #pragma unroll 8
@@ -43,26 +44,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
         }
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
-            Real score = -INFINITE;
-            if (first_key + lane < KEYS) {
-                score = scores[r] * SCALE;
-#if BIASED
-                const int query = min(tile_query + warp_row + r, QUERIES - 1);
-                score += load<1>(buffers.bias + bias_offset(head) + query * BIAS_ROW_STRIDE +
-                                 (first_key + lane) * BIAS_KEY_STRIDE)[0];
-#endif
-            }
+            const int query = min(tile_query + warp_row + r, QUERIES - 1), key = first_key + lane;
+            const Real score = key < length ? adjusted(buffers, scores[r] * SCALE, head, query, key) : -INFINITE;
             Real highest = fmax(top[r], score);
             for (int mask = 1; mask < WARP; mask *= 2) highest = fmax(highest, exchange(highest, mask));
             const Real base = highest == -INFINITE ? 0 : highest, decay = exp(top[r] - base);
             top[r] = highest;
-            scores[r] = exp(score - base);
+            scores[r] = exp(score - base) * HEADROOM;
             total[r] = total[r] * decay + scores[r];
 #pragma unroll
             for (int c = 0; c < COLUMNS; c++) sums[r][c] *= decay;
         }
 #pragma unroll 8
-        for (int i = 0; i < min(WARP, KEYS - first_key); i++)
+        for (int i = 0; i < min(WARP, length - first_key); i++)
 #pragma unroll
             for (int c = 0; c < COLUMNS; c++) {
                 const int d = min(c * WARP + lane, VALUE_DEPTH - 1);
@@ -78,9 +72,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++) {
             const int d = c * WARP + lane;
-            const Real result[1] = {MASKED_ROWS_ARE_ZERO && total[r] == 0 ? 0 : sums[r][c] / total[r]};
-            if (query < QUERIES && d < VALUE_DEPTH)
-                store(buffers.out + out_offset(head) + query * OUT_ROW_STRIDE + d * OUT_DEPTH_STRIDE, pack<In>(result));
+            if (query >= QUERIES || d >= VALUE_DEPTH) continue;
+            const Real result[1] = {normalised(buffers, sums[r][c], total[r], head, d)};
+            store(buffers.out + out_offset(head) + query * OUT_ROW_STRIDE + d * OUT_DEPTH_STRIDE, pack<In>(result));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Attention: on tensor cores where heads are aligned 16-bit floats, and plainly otherwise.
 
-use migraphx_ir::op::Attention;
+use migraphx_ir::op::{Attention, AttentionInputs};
 
 use crate::access::Access;
 use crate::source::{NARROW_INDEX_LIMIT, Source, axes, emit, is_narrow, offset, template};
@@ -79,7 +79,7 @@ pub(crate) fn solve(
         value_depth: v[3],
     };
     if problem.output.dtype.size() < 2
-        || !op.scale.is_finite()
+        || !(op.scale * op.query_scale).is_finite()
         || heads.count * heads.queries >= NARROW_INDEX_LIMIT
         || heads.value_depth > 2048
     {
@@ -183,32 +183,45 @@ impl Heads<'_> {
     fn solution(&self, kernel: Kernel) -> Option<Solution> {
         let Problem { inputs, output, .. } = self.problem;
         let mut source = Source::new("attention", self.architecture, self.problem.operands());
-        let names = ["q", "k", "v", "bias"];
+        let optional = AttentionInputs::of(inputs.iter().map(|input| input.dtype));
+        let [bias, mask] = [optional.bias, optional.mask].map(|at| Some(&inputs[at?]));
+        let extras = [("bias", optional.bias), ("mask", optional.mask), ("lengths", optional.lengths)];
+        let mut names = vec!["q", "k", "v"];
+        names.extend(extras.into_iter().filter(|(_, at)| at.is_some()).map(|(name, _)| name));
         let buffers: Vec<_> =
-            (0..inputs.len()).map(|i| (names[i].into(), output.dtype, Slot::Input(i))).collect();
+            (0..inputs.len()).map(|i| (names[i].into(), inputs[i].dtype, Slot::Input(i))).collect();
         source.alias("In", output.dtype)?;
-        source.alias("Bias", output.dtype)?;
         source.buffers(&buffers, (output.dtype, Slot::Output))?;
         for (name, operand) in names.into_iter().zip(inputs).chain([("out", output)]) {
             let (prefix, strides) = (name.to_uppercase(), &operand.layout.strides);
-            let across = if name == "bias" { "KEY" } else { "DEPTH" };
+            let across = if matches!(name, "bias" | "mask") { "KEY" } else { "DEPTH" };
             source.strides(&[
                 (&format!("{prefix}_ROW_STRIDE"), strides[2]),
                 (&format!("{prefix}_{across}_STRIDE"), strides[3]),
             ]);
-            emit!(
-                source,
-                "DEVICE Index {name}_offset(int head) {{ return {}; }}",
-                offset("head", &axes(&operand.layout, 0..2))
-            );
+            // Heads of queries that share their keys and values step through those by 0.
+            let mut heads = axes(&operand.layout, 0..2);
+            heads.lens.push(output.layout.lens[1] / heads.lens[1].max(1));
+            heads.strides.push(0);
+            emit!(source, "DEVICE Index {name}_offset(int head) {{ return {}; }}", offset("head", &heads));
         }
         source.varying(&[("QUERIES", self.queries), ("KEYS", self.keys)]);
         source.sizes(&[("DEPTH", self.depth), ("VALUE_DEPTH", self.value_depth)]);
+        let &Attention { query_scale, scale, fill, zero_masked_rows, zero_nan_rows, .. } = self.op;
         source.flags(&[
-            ("MASKED_ROWS_ARE_ZERO", self.op.zero_masked_rows),
-            ("BIAS_ALIGNED", inputs.get(3).is_some_and(|bias| row_access(bias, 8).whole)),
+            ("MASKED_ROWS_ARE_ZERO", zero_masked_rows || zero_nan_rows),
+            ("NAN_ROWS_ARE_ZERO", zero_nan_rows),
+            ("BIAS_ALIGNED", bias.is_some_and(|bias| row_access(bias, 8).whole)),
+            ("MASK_ALIGNED", mask.is_some_and(|mask| row_access(mask, 8).whole)),
         ]);
-        emit!(source, "#define BIASED {}\nconstexpr float SCALE = {:e}f;", inputs.len() - 3, self.op.scale);
+        for (name, at) in
+            [("BIASED", optional.bias), ("MASKED", optional.mask), ("LIMITED", optional.lengths)]
+        {
+            emit!(source, "#define {name} {}", u8::from(at.is_some()));
+        }
+        emit!(source, "constexpr float QUERY_SCALE = {query_scale:e}f, SCALE = {scale:e}f;");
+        emit!(source, "#define FILL __uint_as_float({:#x}u)", fill.to_bits());
+        source.line(template!("attention.cuh"));
 
         let wave = self.architecture.wave();
         let launch = match kernel {
@@ -220,10 +233,8 @@ impl Heads<'_> {
                 source.sizes(&[("RESIDENT_BLOCKS", resident), ("MOST_LEFT_OVER", rest)]);
                 // Looking costs each block of keys a wait, which a long causal mask repays with half of the products.
                 let is_long = self.queries.min(self.keys) >= 512 && !self.problem.varies();
-                source.flags(&[(
-                    "SKIPS_HIDDEN",
-                    is_long && inputs.get(3).is_some_and(|bias| bias.layout.strides[2] > 0),
-                )]);
+                let varies_by_row = [bias, mask].into_iter().flatten().any(|x| x.layout.strides[2] > 0);
+                source.flags(&[("SKIPS_HIDDEN", is_long && varies_by_row)]);
                 source.varying(&[("HEADS", self.count), ("BLOCKS", blocks)]);
                 source.line(template!("cuda/warp_matrix.cuh"));
                 emit!(source, "#define WARPGROUPS {}", u8::from(warpgroups));

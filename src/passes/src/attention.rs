@@ -1,7 +1,7 @@
 //! Recognises scaled dot-product attention.
 
 use migraphx_ir::op::{Attention, Dot, Where};
-use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Rewriter, Unary};
+use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Result, Rewriter, Unary, ensure};
 
 use crate::driver::{Rule, rules};
 use crate::matching::{operand_orders, scaled, uniform};
@@ -9,9 +9,7 @@ use crate::matching::{operand_orders, scaled, uniform};
 pub(crate) const RULES: &[Rule] = rules![attention: Contraction];
 
 /// How many steps may lie between the product of q and k and the softmax.
-const DEPTH: usize = 6;
-/// Adding a float this low absorbs any score, so it equals putting it in the score's place.
-const ABSORBING: f64 = -1e30;
+const DEPTH: usize = 8;
 
 /// One step from the product of q and k towards the softmax.
 enum Step {
@@ -21,7 +19,7 @@ enum Step {
     Mask {
         condition: InsId,
         when: bool,
-        fill: InsId,
+        fill: f64,
     },
 }
 
@@ -44,8 +42,8 @@ fn scores(rw: &Rewriter, id: InsId, depth: usize) -> Option<(InsId, Vec<Step>)> 
     }
     if let Some([condition, a, b]) = rw.args_of(id, Where) {
         return [(a, b, false), (b, a, true)].into_iter().find_map(|(inner, fill, when)| {
-            (uniform(rw, fill)? <= ABSORBING)
-                .then(|| through(inner, Some(Step::Mask { condition, when, fill })))?
+            let fill = uniform(rw, fill).filter(|fill| !fill.is_nan())?;
+            through(inner, Some(Step::Mask { condition, when, fill }))
         });
     }
     operand_orders(rw, id, Binary::Add).find_map(|[inner, bias]| through(inner, Some(Step::Add(bias))))
@@ -69,42 +67,96 @@ fn probabilities(rw: &Rewriter, mut id: InsId) -> Option<(InsId, bool)> {
     (guards && rw.has_one_user(is_nan) && rw[softmax].users.len() == 2).then_some((softmax, true))
 }
 
-/// softmax(scale · q·kᵀ + bias) · v => attention(q, k, v, bias)
+/// The steps from the product to the softmax, gathered into `where(keep, scale · product, fill) + bias`.
+struct Adjustment {
+    scale: f64,
+    keep: Option<InsId>,
+    fill: f64,
+    bias: Option<InsId>,
+}
+
+impl Adjustment {
+    fn append(&mut self, rw: &mut Rewriter, step: Step, dtype: DType) -> Result<()> {
+        match step {
+            Step::Scale(factor) => {
+                self.scale *= factor;
+                self.fill *= factor;
+                self.bias = self.bias.map(|bias| rw.with_constant(Binary::Mul, bias, factor)).transpose()?;
+            }
+            Step::Add(term) => self.add(rw, term)?,
+            Step::Mask { condition, when, fill } => {
+                let condition = rw.cast(condition, DType::Bool)?;
+                let keep = if when { rw.add(Unary::Not, &[condition])? } else { condition };
+                self.mask(rw, keep, fill, dtype)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, rw: &mut Rewriter, term: InsId) -> Result<()> {
+        self.bias = Some(self.bias.map_or(Ok(term), |bias| rw.add(Binary::Add, &[bias, term]))?);
+        Ok(())
+    }
+
+    fn mask(&mut self, rw: &mut Rewriter, keep: InsId, fill: f64, dtype: DType) -> Result<()> {
+        let mut hidden_bias = 0.0;
+        match self.keep {
+            // The operator has one fill, so two different ones both move into the bias.
+            Some(earlier) if self.fill != fill => {
+                let is_held = |fill: f64| fill.is_infinite() || fill.abs() <= dtype.max_finite();
+                ensure!(is_held(fill) && is_held(self.fill), "a bias of {dtype} cannot hold the fills");
+                let choices = [earlier, rw.scalar(dtype, 0.0)?, rw.scalar(dtype, self.fill)?];
+                let term = rw.elementwise(Where, &choices)?;
+                self.add(rw, term)?;
+                self.fill = 0.0;
+                hidden_bias = fill;
+            }
+            _ => self.fill = fill,
+        }
+        if let Some(bias) = self.bias {
+            let hidden = rw.filled_like(bias, hidden_bias)?;
+            self.bias = Some(rw.add(Where, &[keep, bias, hidden])?);
+        }
+        self.keep = Some(self.keep.map_or(Ok(keep), |earlier| rw.add(Binary::LogicalAnd, &[earlier, keep]))?);
+        Ok(())
+    }
+}
+
+/// softmax(masks, scales and biases of q·kᵀ) · v => attention(q, k, v, bias, mask)
 ///
-/// Scores are then kept in float. Where the model replaces NaN probabilities by 0, that holds for rows that
-/// are wholly masked, but a NaN in q or k now reaches the result.
+/// Scores are then kept in float. A mask goes on selecting, so nothing that it hides can reach the result.
 fn attention(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let [weights, v] = rw.args_of(root, Dot)?;
     let (dtype, rank) = (rw.dtype_of(root), rw.rank_of(root));
-    (matches!(dtype, DType::F32 | DType::F16 | DType::BF16) && rank <= 4).then_some(())?;
-    let (softmax, zero_masked_rows) = probabilities(rw, weights)?;
-    (matches!(rw[softmax].op, Op::Softmax(_)) && rw[softmax].op.reduced_axes(rank)? == [rank - 1])
-        .then_some(())?;
-    let (product, steps) = scores(rw, rw[softmax].inputs[0], DEPTH)?;
-    let [(q, q_scale), (keys, k_scale)] =
-        rw.args_of(product, Dot)?.map(|x| scaled(rw, x).unwrap_or((x, 1.0)));
-
-    let (mut scale, mut bias) = (q_scale * k_scale, None);
-    for step in steps {
-        let term = match step {
-            Step::Scale(factor) => {
-                scale *= factor;
-                bias = bias.map(|bias| rw.with_constant(Binary::Mul, bias, factor)).transpose().ok()?;
-                continue;
-            }
-            Step::Add(term) => term,
-            Step::Mask { condition, when, fill } => {
-                let zero = rw.filled_like(fill, 0.0).ok()?;
-                rw.add(Where, &if when { [condition, fill, zero] } else { [condition, zero, fill] }).ok()?
-            }
-        };
-        bias = Some(bias.map_or(Ok(term), |bias| rw.add(Binary::Add, &[bias, term])).ok()?);
+    if !matches!(dtype, DType::F32 | DType::F16 | DType::BF16) || rank > 4 {
+        return None;
     }
-    (scale as f32).is_normal().then_some(())?;
+    let (softmax, zero_nan_rows) = probabilities(rw, weights)?;
+    if !matches!(rw[softmax].op, Op::Softmax(_)) || rw[softmax].op.reduced_axes(rank)? != [rank - 1] {
+        return None;
+    }
+    let (product, steps) = scores(rw, rw[softmax].inputs[0], DEPTH)?;
+    // A factor above 1 stays where it is: on the other operand it could overflow.
+    let unscaled = |x: InsId| scaled(rw, x).filter(|(_, scale)| scale.abs() <= 1.0).unwrap_or((x, 1.0));
+    let [(q, q_scale), (keys, k_scale)] = rw.args_of(product, Dot)?.map(unscaled);
+
+    let mut adjustment = Adjustment { scale: 1.0, keep: None, fill: 0.0, bias: None };
+    for step in steps {
+        adjustment.append(rw, step, dtype).ok()?;
+    }
+    let op = Attention {
+        query_scale: (q_scale * k_scale) as f32,
+        scale: adjustment.scale as f32,
+        fill: adjustment.fill as f32,
+        zero_nan_rows,
+        ..Attention::default()
+    };
+    if ![op.query_scale, op.scale, op.query_scale * op.scale].iter().all(|scale| scale.is_normal()) {
+        return None;
+    }
     let k = rw.transpose_matrices(keys).ok()?;
-    let operands =
-        [q, k, v].into_iter().chain(bias).map(|x| with_heads(rw, x)).collect::<Option<Vec<_>>>()?;
-    let op = Attention { scale: scale as f32, zero_masked_rows, ..Attention::default() };
+    let operands = [q, k, v].into_iter().chain(adjustment.bias).chain(adjustment.keep);
+    let operands = operands.map(|x| with_heads(rw, x)).collect::<Option<Vec<_>>>()?;
     let result = rw.add(op, &operands).ok()?;
     rw.reshape(result, &rw.dims_of(root)).ok()
 }

@@ -2,7 +2,7 @@
 
 use std::num::Wrapping;
 
-use migraphx_ir::op::{Attention, BlockDot, Convolution, sum_type};
+use migraphx_ir::op::{Attention, AttentionInputs, BlockDot, Convolution, sum_type};
 use migraphx_ir::{Expr, Layout, Reduction, Result, Shape, Tensor};
 
 use crate::functions::reduce_float;
@@ -125,19 +125,36 @@ fn convolution_sums<T: Accumulator>(
 pub(crate) fn attend(op: &Attention, inputs: &[Tensor], shape: &Shape) -> Result<Tensor> {
     let (q, k, v) = (&inputs[0], &inputs[1], &inputs[2]);
     let (queries, depth, keys, width) = (q.lens()[2], q.lens()[3], k.lens()[2], v.lens()[3]);
+    let group = q.lens()[1] / k.lens()[1].max(1);
     let transposed = k.view(Shape::with_layout(k.dtype(), &k.layout().permuted(&[0, 1, 3, 2])), 0)?;
-    let mut biases = inputs.get(3).map(matrices);
+    let AttentionInputs { bias, mask, lengths } = AttentionInputs::of(inputs.iter().map(Tensor::dtype));
+    let [mut biases, mut masks, mut lengths] = [bias, mask, lengths].map(|at| Some(matrices(&inputs[at?])));
+    let shared: Vec<_> =
+        matrices(&transposed).zip(matrices(v)).map(|(k, v)| Ok((k?, v?))).collect::<Result<_>>()?;
     let mut sums = zeroed::<f64>(shape.layout()?.elements())?;
-    let heads = matrices(q).zip(matrices(&transposed)).zip(matrices(v));
-    for (((q, k), v), result) in heads.zip(sums.chunks_mut(queries * width)) {
+    for (head, (q, result)) in matrices(q).zip(sums.chunks_mut(queries * width)).enumerate() {
+        let (k, v) = &shared[head / group];
         let mut scores = zeroed(queries * keys)?;
-        multiply(&q?.to_f64()?, &k?.to_f64()?, &mut scores, depth, keys);
-        scores.iter_mut().for_each(|score| *score *= f64::from(op.scale));
+        multiply(&q?.to_f64()?, &k.to_f64()?, &mut scores, depth, keys);
+        scores.iter_mut().for_each(|score| *score *= f64::from(op.query_scale) * f64::from(op.scale));
+        if let Some(mask) = masks.as_mut().and_then(Iterator::next) {
+            for (score, _) in scores.iter_mut().zip(mask?.to_f64()?).filter(|&(_, keep)| keep == 0.0) {
+                *score = op.fill.into();
+            }
+        }
         if let Some(bias) = biases.as_mut().and_then(Iterator::next) {
             scores.iter_mut().zip(bias?.to_f64()?).for_each(|(score, bias)| *score += bias);
         }
-        scores.chunks_mut(keys.max(1)).for_each(|row| softmax(row, op.zero_masked_rows));
-        multiply(&scores, &v?.to_f64()?, result, keys, width);
+        let valid = match lengths.as_mut().and_then(Iterator::next) {
+            Some(length) => keys.min(length?.to_f64()?[0] as usize),
+            None => keys,
+        };
+        let mut weights = Vec::with_capacity(queries * valid);
+        for row in scores.chunks_mut(keys.max(1)) {
+            softmax(op, &mut row[..valid]);
+            weights.extend_from_slice(&row[..valid]);
+        }
+        multiply(&weights, &v.to_f64()?, result, valid, width);
     }
     scalar_program::run(
         &Expr::identity(shape.dtype()),
@@ -147,12 +164,12 @@ pub(crate) fn attend(op: &Attention, inputs: &[Tensor], shape: &Shape) -> Result
     )
 }
 
-fn softmax(row: &mut [f64], zero_if_masked: bool) {
+fn softmax(op: &Attention, row: &mut [f64]) {
     let largest = reduce_float(Reduction::Max, row);
-    if zero_if_masked && largest == f64::NEG_INFINITY {
-        return row.fill(0.0);
-    }
     row.iter_mut().for_each(|score| *score = (*score - largest).exp());
     let total = reduce_float(Reduction::Sum, row);
+    if (op.zero_masked_rows && largest == f64::NEG_INFINITY) || (op.zero_nan_rows && total.is_nan()) {
+        return row.fill(0.0);
+    }
     row.iter_mut().for_each(|score| *score /= total);
 }

@@ -6,7 +6,7 @@ use migraphx_cpu_kernels::{
     Attention, Convolution, Filters, FourBitProduct, Kernel, MAX_INPUTS, MatrixProduct, Operand, Program,
     Right,
 };
-use migraphx_ir::{DType, Expr, op};
+use migraphx_ir::{DType, Expr, Shape, op};
 use migraphx_runtime::{Gemm, Matrices};
 
 use super::{Lowered, Site, channels_last, kernel_window};
@@ -89,24 +89,32 @@ impl Site<'_> {
     }
 
     pub(super) fn attention(&self, attention: &op::Attention) -> Option<Lowered> {
-        let (&[batch, heads, queries, value_depth], &[_, _, keys, depth]) =
+        let (&[batch, heads, queries, value_depth], &[_, key_heads, keys, depth]) =
             (self.lens, &self.layout(1)?.lens[..])
         else {
             return None;
         };
-        let &op::Attention { scale, zero_masked_rows, .. } = attention;
-        let (inputs, output) = (self.inputs.clone(), self.output.clone());
+        let &op::Attention { query_scale, scale, fill, zero_masked_rows, zero_nan_rows, .. } = attention;
+        let op::AttentionInputs { bias, mask, lengths } =
+            op::AttentionInputs::of(self.shapes.iter().map(Shape::dtype));
         let attention = Attention {
             batch,
             heads,
+            group: heads / key_heads,
             queries,
             keys,
             depth,
             value_depth,
+            query_scale,
             scale,
+            fill,
             zero_masked_rows,
-            inputs,
-            output,
+            zero_nan_rows,
+            inputs: self.inputs.clone(),
+            bias,
+            mask,
+            lengths,
+            output: self.output.clone(),
         };
         self.takes_floats(3).then(|| self.rounding(attention.plan(self.cpus)))?.map(Lowered::from)
     }

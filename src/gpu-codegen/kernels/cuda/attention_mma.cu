@@ -1,4 +1,4 @@
-// Attention on tensor cores, with a running softmax so that no score reaches memory.
+// Attention on tensor cores, with an online softmax so that no score reaches memory.
 // A warp takes BANDS bands of 16 queries through all keys, 64 at a time. A block stays for tile after tile of queries,
 // and its copies run LEAD blocks of keys ahead, on into the next tile. With WARPGROUPS, four warps multiply as one,
 // reading keys and values straight from shared memory.
@@ -11,11 +11,14 @@ constexpr int DEPTH_STEPS = ceil_div(DEPTH, 16), VALUE_STEPS = ceil_div(VALUE_DE
 // The extra 16 bytes put eight consecutive rows into different banks.
 constexpr int PITCH = (DEPTH_STEPS > VALUE_STEPS ? DEPTH_STEPS : VALUE_STEPS) * 32 + 16;
 
-// With a bias, keys are permuted within each 32 so that a lane's eight scores are neighbours: one load of the bias.
-DEVICE u32 place_of(u32 key) { return BIASED ? key / 32 * 32 + key % 8 / 2 * 8 + key % 32 / 8 * 2 + key % 2 : key; }
+constexpr bool ADJUSTED = BIASED || MASKED;
+constexpr float WHOLE_SCALE = QUERY_SCALE * SCALE;
+
+// With a bias or a mask, keys are permuted within each 32 so that a lane's eight scores are neighbours: one load of each.
+DEVICE u32 place_of(u32 key) { return ADJUSTED ? key / 32 * 32 + key % 8 / 2 * 8 + key % 32 / 8 * 2 + key % 2 : key; }
 // The key of this lane's score number j in a row.
 DEVICE int key_of(int j) {
-    return BIASED ? j / 8 * 32 + threadIdx.x % 4 * 8 + j % 8 : j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2;
+    return ADJUSTED ? j / 8 * 32 + threadIdx.x % 4 * 8 + j % 8 : j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2;
 }
 
 // Where a run of eight elements of a key or value lies. Warpgroups read swizzled panels of 64 columns.
@@ -44,41 +47,94 @@ DEVICE float quad_max(float x) {
     return fmaxf(x, exchange(x, 2));
 }
 
+// A block is skipped only if its keys and values are below this in magnitude. That bounds the scores, and leaves NaNs and
+// infinities to reach the result.
+constexpr float MODERATE = 1024.f;
+
+// Whether this thread's share of a block of keys or values is below MODERATE.
+template <int WIDTH>
+DEVICE bool are_moderate(const u8* block) {
+    // Magnitudes are ordered as their bits are, so adding this carries into the sign of each one that is too large.
+    const u32 carry = 0x80008000u - narrow(In(), MODERATE, MODERATE);
+    constexpr int RUNS = WIDTH / 8;
+    u32 signs = 0;
+#pragma unroll 2
+    for (int i = threadIdx.x; i < 64 * RUNS; i += THREADS) {
+        const Vec<In, 8> run = load<8>((const In*)(block + key_run_at(i / RUNS, i % RUNS)));
+#pragma unroll
+        for (int word = 0; word < 4; word++) signs |= (run.word[word] & 0x7fff7fffu) + carry;
+    }
+    return (signs & 0x80008000u) == 0;
+}
+
+// Eight neighbours in a row of the bias or the mask, from `key` on.
+template <bool ALIGNED, bool LEFT_OVER, class T>
+DEVICE Vec<T, 8> load_run(const T* row, Index stride, int key) {
+    if (LEFT_OVER) key = min(key, (KEYS - 1) / 8 * 8);
+    return ALIGNED ? load<8>(row + key * stride) : load_each<8>(row + key * stride, stride, LEFT_OVER ? KEYS - key : 8);
+}
+
+// A lane's part of its warp's queries. It has two rows in each band, which are numbered from 0 to BANDS * 2.
 struct Queries {
     u32 q[BANDS][DEPTH_STEPS][4];
     float sums[BANDS][VALUE_STEPS * 8], top[BANDS][2], total[BANDS][2];
+    // No scaled score of these rows with a moderate key is larger.
+    float score_bound;
 #if BIASED
-    const Bias* bias_rows[BANDS][2];
-    Vec<Bias, 8> bias[BANDS][2][2];
+    const In* bias_rows[BANDS * 2];
+    Vec<In, 8> bias[BANDS * 2][2];
+#endif
+#if MASKED
+    const bool* mask_rows[BANDS * 2];
+    Vec<bool, 8> mask[BANDS * 2][2];
 #endif
 
     template <int COUNT, bool LEFT_OVER>
-    DEVICE void fetch_bias(int first_key) {
-#if BIASED
+    DEVICE void fetch_adjustments(int first_key) {
 #pragma unroll
-        for (int i = 0; i < BANDS * 2; i++)
+        for (int row = 0; row < BANDS * 2; row++)
 #pragma unroll
             for (int n = 0; n < ceil_div(COUNT, 32); n++) {
-                int key = first_key + key_of(n * 8);
-                if (LEFT_OVER) key = min(key, (KEYS - 1) / 8 * 8);
-                const Bias* const at = bias_rows[i / 2][i % 2] + key * BIAS_KEY_STRIDE;
-                bias[i / 2][i % 2][n] =
-                    BIAS_ALIGNED ? load<8>(at) : load_each<8>(at, BIAS_KEY_STRIDE, LEFT_OVER ? KEYS - key : 8);
-            }
+#if BIASED
+                bias[row][n] = load_run<BIAS_ALIGNED, LEFT_OVER>(bias_rows[row], BIAS_KEY_STRIDE, first_key + key_of(n * 8));
 #endif
+#if MASKED
+                mask[row][n] = load_run<MASK_ALIGNED, LEFT_OVER>(mask_rows[row], MASK_KEY_STRIDE, first_key + key_of(n * 8));
+#endif
+            }
     }
 
-    // Whether the fetched bias hides all its keys from rows that have already seen one, so that they weigh nothing.
+    // This lane's scaled score number j in a row, after the fetched mask and bias.
+    DEVICE float adjust(float score, int row, int j) const {
+#if MASKED
+        if (!mask[row][j / 8][j % 8]) score = FILL;
+#endif
+#if BIASED
+        score += bias[row][j / 8][j % 8];
+#endif
+        return score;
+    }
+
+    DEVICE void bound_scores() {
+#pragma unroll
+        for (int row = 0; row < BANDS * 2; row++) {
+            float norm = 0;
+#pragma unroll
+            for (int i = 0; i < DEPTH_STEPS * 4; i++)
+                norm += fabsf(widen(In(), q[row / 2][i / 4][i / 2 % 2 * 2 + row % 2], i % 2));
+            norm += exchange(norm, 1);
+            norm += exchange(norm, 2);
+            score_bound = maximum(score_bound, norm * MODERATE * fabsf(WHOLE_SCALE));
+        }
+    }
+
+    // Whether the fetched mask and bias put every moderate key so far below an earlier one that its weight is 0.
     DEVICE bool is_hidden() const {
         bool hidden = true;
-#if BIASED
 #pragma unroll
-        for (int i = 0; i < BANDS * 2; i++) {
-            hidden &= top[i / 2][i % 2] > -16384.f;
+        for (int row = 0; row < BANDS * 2; row++)
 #pragma unroll
-            for (int j = 0; j < 16; j++) hidden &= bias[i / 2][i % 2][j / 8][j % 8] <= -65504.f;
-        }
-#endif
+            for (int j = 0; j < 16; j++) hidden &= adjust(score_bound, row, j) < top[row / 2][row % 2] - 128.f;
         return hidden;
     }
 
@@ -149,37 +205,34 @@ struct Queries {
 
     // Takes in the first COUNT keys and values of a block, or those LEFT_OVER. A pair is two groups of eight keys.
     template <int COUNT, bool LEFT_OVER>
-    DEVICE void attend(u32 keys, u32 values) {
-        constexpr int PAIRS = BIASED ? ceil_div(COUNT, 32) * 2 : ceil_div(COUNT, 16);
+    DEVICE void attend(u32 keys, u32 values, int valid) {
+        constexpr int PAIRS = ADJUSTED ? ceil_div(COUNT, 32) * 2 : ceil_div(COUNT, 16);
         float scores[BANDS][32];
         score<PAIRS>(scores, keys);
 #pragma unroll
         for (int i = 0; i < BANDS * 2; i++) {
             const int band = i / 2, lower = i % 2;
-            // With no bias and a positive scale, scaling folds into the exponent. With one, scores stay in natural
+            // Where scores are only scaled, by a positive number, that folds into the exponent. Others stay in natural
             // units until the maximum is off, because a mask's lowest value would overflow.
-            constexpr bool FOLD = !BIASED && SCALE > 0;
+            constexpr bool FOLD = !ADJUSTED && WHOLE_SCALE > 0;
             float highest = top[band][lower];
 #pragma unroll
             for (int j = 0; j < PAIRS * 4; j++) {
                 float& score = scores[band][j / 2 * 4 + lower * 2 + j % 2];
-                if (!FOLD) score *= SCALE;
-#if BIASED
-                score += bias[band][lower][j / 8][j % 8];
-#endif
-                if (LEFT_OVER && key_of(j) >= KEYS % 64) score = -INFINITE;
+                if (!FOLD) score = adjust(score * WHOLE_SCALE, i, j);
+                if ((LEFT_OVER || LIMITED) && key_of(j) >= valid) score = -INFINITE;
                 highest = fmaxf(highest, score);
             }
             highest = quad_max(highest);
             const float base = highest == -INFINITE ? 0.f : highest;
-            constexpr float RATE = FOLD ? SCALE * LOG2_E : LOG2_E;
+            constexpr float RATE = FOLD ? WHOLE_SCALE * LOG2_E : LOG2_E;
             const float decay = quick_exp2((top[band][lower] - base) * RATE);
             top[band][lower] = highest;
             total[band][lower] *= decay;
 #pragma unroll
             for (int j = 0; j < PAIRS * 4; j++) {
                 float& score = scores[band][j / 2 * 4 + lower * 2 + j % 2];
-                score = quick_exp2((score - base) * RATE);
+                score = quick_exp2((score - base) * RATE) * HEADROOM;
                 total[band][lower] += score;
             }
 #pragma unroll
@@ -195,7 +248,7 @@ struct Queries {
     }
 
     // The warp's own query rows are free by now, and turn its fragments into whole 16-byte runs.
-    DEVICE void write(u8* staged, In* out, int count) const {
+    DEVICE void write(const Buffers& buffers, int head, u8* staged, In* out, int count) const {
         const u32 lane = threadIdx.x % 32;
         // Other lanes read these rows as queries.
         __syncwarp();
@@ -210,6 +263,12 @@ struct Queries {
                 const float* const two = sums[i / 2] + n * 4 + i % 2 * 2;
                 *(u32*)(staged + (i * 8 + lane / 4) * PITCH + n * 16 + lane % 4 * 4) =
                     narrow(In(), two[0] * factor, two[1] * factor);
+            }
+            if (NAN_ROWS_ARE_ZERO && sum != sum) {
+#pragma unroll 1
+                for (int d = lane % 4 * 2; d < VALUE_DEPTH; d += 8)
+                    *(u32*)(staged + (i * 8 + lane / 4) * PITCH + d * 2) =
+                        narrow(In(), weightless(buffers, head, d), weightless(buffers, head, d + 1));
             }
         }
         __syncwarp();
@@ -240,8 +299,8 @@ DEVICE u32 queries_at(u32 round) { return (STAGES * 128 + round % 2 * TILE_QUERI
 
 DEVICE void load_step(const Buffers& buffers, u32 shared, u32 step) {
     const Tile tile(buffers, step / KEY_BLOCKS);
-    const int key = step % KEY_BLOCKS * 64, keys = KEYS % 64 ? KEYS - key : 64;
     if (tile.exists) {
+        const int key = step % KEY_BLOCKS * 64, keys = LIMITED || KEYS % 64 ? valid_keys(buffers, tile.head) - key : 64;
         if (key == 0)
             copy_rows<TILE_QUERIES, DEPTH, false>(shared + queries_at(step / KEY_BLOCKS),
                                                   buffers.q + (q_offset(tile.head) + tile.first_query * Q_ROW_STRIDE),
@@ -266,7 +325,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) KERNEL(co
     for (int round = 0; round < ceil_div(TILES, BLOCKS); round++) {
         const Tile tile(buffers, round);
         if (!tile.exists) break;
-        const int first_query = tile.first_query + warp_row;
+        const int first_query = tile.first_query + warp_row, length = valid_keys(buffers, tile.head);
         const bool active = QUERIES % TILE_QUERIES == 0 || WARPGROUPS || first_query < QUERIES;
         const u32 own_queries = queries_at(round) + warp_row * PITCH;
 
@@ -274,9 +333,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) KERNEL(co
 #pragma unroll
         for (int i = 0; i < BANDS * 2; i++) {
             own.top[i / 2][i % 2] = -INFINITE;
-#if BIASED
+#if BIASED || MASKED
             const int query = min(first_query + i * 8 + lane / 4, QUERIES - 1);
-            own.bias_rows[i / 2][i % 2] = buffers.bias + (bias_offset(tile.head) + query * BIAS_ROW_STRIDE);
+#endif
+#if BIASED
+            own.bias_rows[i] = buffers.bias + (bias_offset(tile.head) + query * BIAS_ROW_STRIDE);
+#endif
+#if MASKED
+            own.mask_rows[i] = buffers.mask + (mask_offset(tile.head) + query * MASK_ROW_STRIDE);
 #endif
         }
         // Gives the step, once its keys are here.
@@ -294,22 +358,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) KERNEL(co
                 load_matrices(own.q[i / DEPTH_STEPS][i % DEPTH_STEPS], shared + own_queries +
                                                                            (i / DEPTH_STEPS * 16 + lane % 16) * PITCH +
                                                                            i % DEPTH_STEPS * 32 + lane / 16 * 16);
+            if (SKIPS_HIDDEN && block == 0) own.bound_scores();
             return step;
         };
 #pragma unroll 1
         for (int block = 0; block < KEYS / 64; block++) {
-            own.fetch_bias<64, false>(block * 64);
+            own.fetch_adjustments<64, false>(block * 64);
             const u32 step = await_block(block);
-            if (SKIPS_HIDDEN && __syncthreads_and(!active || own.is_hidden())) continue;
-            if (active) own.attend<64, false>(shared + keys_at(step), shared + values_at(step));
+            if (LIMITED && block * 64 >= length) continue;
+            if (SKIPS_HIDDEN && __syncthreads_and((!active || own.is_hidden()) && are_moderate<DEPTH>(memory + keys_at(step)) &&
+                                                  are_moderate<VALUE_DEPTH>(memory + values_at(step))))
+                continue;
+            if (active) own.attend<64, false>(shared + keys_at(step), shared + values_at(step), length - block * 64);
         }
         if (MOST_LEFT_OVER > 0 && KEYS % 64 != 0) {
             constexpr int REST = MOST_LEFT_OVER > 0 ? MOST_LEFT_OVER : 64;
-            own.fetch_bias<REST, true>(KEYS / 64 * 64);
+            own.fetch_adjustments<REST, true>(KEYS / 64 * 64);
             const u32 step = await_block(KEYS / 64);
-            if (active) own.attend<REST, true>(shared + keys_at(step), shared + values_at(step));
+            if (active) own.attend<REST, true>(shared + keys_at(step), shared + values_at(step), length - KEYS / 64 * 64);
         }
-        own.write(memory + own_queries, buffers.out + (out_offset(tile.head) + first_query * OUT_ROW_STRIDE),
-                  QUERIES - first_query);
+        own.write(buffers, tile.head, memory + own_queries,
+                  buffers.out + (out_offset(tile.head) + first_query * OUT_ROW_STRIDE), QUERIES - first_query);
     }
 }

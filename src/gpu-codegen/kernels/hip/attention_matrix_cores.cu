@@ -17,7 +17,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     __shared__ __align__(16) In keys[BLOCK_KEYS][STEPS * 16 + 8];
     __shared__ __align__(16) In values[PRODUCTS * 16][BLOCK_KEYS + 4];
     const int head = blockIdx.x / TILES, wanted = blockIdx.x % TILES * TILE_QUERIES + threadIdx.x / WARP * 16 + own_line();
-    const int query = min(wanted, QUERIES - 1);
+    const int query = min(wanted, QUERIES - 1), length = valid_keys(buffers, head);
     const In *const k = buffers.k + k_offset(head), *const v = buffers.v + v_offset(head);
 
     Fragment q[STEPS];
@@ -28,16 +28,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     Sums sums[PRODUCTS] = {};
     float top = -INFINITE, total = 0;
 #pragma unroll 1
-    for (int first = 0; first < KEYS; first += BLOCK_KEYS) {
+    for (int first = 0; first < length; first += BLOCK_KEYS) {
         __syncthreads();
         for (int i = threadIdx.x; i < BLOCK_KEYS * STEPS * 2; i += THREADS) {
             const int key = i / (STEPS * 2), d = i % (STEPS * 2) * 8;
-            const bool exists = first + key < KEYS && d < DEPTH;
+            const bool exists = first + key < length && d < DEPTH;
             store(&keys[key][d], exists ? load<8>(k + (first + key) * K_ROW_STRIDE + d) : Vec<In, 8>{});
         }
         for (int i = threadIdx.x; i < BLOCK_KEYS * PRODUCTS * 2; i += THREADS) {
             const int key = i % BLOCK_KEYS, d = i / BLOCK_KEYS * 8;
-            const bool exists = first + key < KEYS && d < VALUE_DEPTH;
+            const bool exists = first + key < length && d < VALUE_DEPTH;
             store_each(&values[d][key], BLOCK_KEYS + 4, exists ? load<8>(v + (first + key) * V_ROW_STRIDE + d) : Vec<In, 8>{});
         }
         __syncthreads();
@@ -52,12 +52,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
 #pragma unroll
             for (int e = 0; e < SUMS; e++) {
                 const int key = first + part * 16 + line_of_sum(e);
-                float score = scores[part][e] * SCALE;
-#if BIASED
-                score += load<1>(buffers.bias + bias_offset(head) + query * BIAS_ROW_STRIDE +
-                                 min(key, KEYS - 1) * BIAS_KEY_STRIDE)[0];
-#endif
-                scores[part][e] = key < KEYS ? score : -INFINITE;
+                const float score = scores[part][e] * (QUERY_SCALE * SCALE);
+                scores[part][e] = key < length ? adjusted(buffers, score, head, query, key) : -INFINITE;
                 highest = fmaxf(highest, scores[part][e]);
             }
         }
@@ -69,7 +65,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
 #pragma unroll
         for (int part = 0; part < BLOCK_KEYS / 16; part++) {
 #pragma unroll
-            for (int e = 0; e < SUMS; e++) total += scores[part][e] = quick_exp(scores[part][e] - base);
+            for (int e = 0; e < SUMS; e++) total += scores[part][e] = quick_exp(scores[part][e] - base) * HEADROOM;
             const Fragment shares = as_fragment(scores[part]);
 #pragma unroll
             for (int p = 0; p < PRODUCTS; p++)
@@ -82,9 +78,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
         const int d = run / RUNS * 32 + column_of_run(run % RUNS);
         float results[8];
         read_run(sums + run / RUNS * 2, run % RUNS, results);
+        if (wanted >= QUERIES || d >= VALUE_DEPTH) continue;
 #pragma unroll
-        for (int i = 0; i < 8; i++) results[i] = MASKED_ROWS_ARE_ZERO && total == 0 ? 0 : results[i] / total;
-        if (wanted < QUERIES && d < VALUE_DEPTH)
-            store(buffers.out + out_offset(head) + query * OUT_ROW_STRIDE + d, pack<In>(results));
+        for (int i = 0; i < 8; i++) results[i] = normalised(buffers, results[i], total, head, d + i);
+        store(buffers.out + out_offset(head) + query * OUT_ROW_STRIDE + d, pack<In>(results));
     }
 }

@@ -30,6 +30,16 @@ impl Case {
         self
     }
 
+    /// Changes each element of an input, given its place in memory and its value.
+    fn edited(mut self, input: usize, edit: impl Fn(usize, f64) -> f64) -> Self {
+        let tensor = &mut self.inputs[input].0;
+        let flat = Shape::of(tensor.dtype(), &[tensor.layout().span()]);
+        let values = tensor.view(flat.clone(), 0).unwrap().to_f64().unwrap();
+        let edited = values.into_iter().enumerate().map(|(at, x)| Scalar::Float(edit(at, x)));
+        *tensor = Tensor::from_scalars(flat, edited).unwrap().view(tensor.shape().clone(), 0).unwrap();
+        self
+    }
+
     pub fn shapes(&self) -> Vec<Shape> {
         self.inputs.iter().map(|(tensor, _)| tensor.shape().clone()).collect()
     }
@@ -453,7 +463,10 @@ pub fn attentions() -> Vec<Case> {
             |rows, width| strided(dtype, &[2, 3, rows, width], &[rows * 9 * width, width, 9 * width, 1]);
         let mut shapes = vec![slice(queries, depth), slice(keys, depth), slice(keys, value_depth)];
         shapes.extend(bias.map(|strides| strided(dtype, &[2, 3, queries, keys], &strides)));
-        Case::new(Attention { scale: 0.6, zero_masked_rows, order: vec![0, 2, 1, 3] }, &shapes)
+        Case::new(
+            Attention { scale: 0.6, zero_masked_rows, order: vec![0, 2, 1, 3], ..Attention::default() },
+            &shapes,
+        )
     };
     let mut cases = Vec::new();
     for dtype in [F16, BF16, F32] {
@@ -489,6 +502,44 @@ pub fn attentions() -> Vec<Case> {
     causal.inputs[3].0 = mask.view(causal.inputs[3].0.shape().clone(), 0).unwrap();
     cases.push(causal);
     cases.push(heads(F64, [5, 40, 70, 3], None, false));
+    cases.extend(masked_attentions());
+    cases
+}
+
+/// Masks that select, grouped heads and valid lengths, with NaNs where they must and must not reach the result.
+fn masked_attentions() -> Vec<Case> {
+    let grouped = |op: Attention, dtype, [queries, keys, depth]: [usize; 3], extras: &[DType]| {
+        let mut shapes = vec![Shape::of(dtype, &[2, 4, queries, depth])];
+        shapes.extend(vec![Shape::of(dtype, &[2, 2, keys, depth]); 2]);
+        shapes.extend(extras.iter().map(|&extra| match extra {
+            I32 => along(I32, &[2, 4, 1, 1], 0),
+            _ => strided(extra, &[2, 4, queries, keys], &[0, 0, keys, 1]),
+        }));
+        Case::new(op, &shapes)
+    };
+    let filling = |fill: f32| Attention { query_scale: 0.5, fill, ..Attention::default() };
+    let mut cases = Vec::new();
+    for dtype in [F16, BF16, F32] {
+        // Query 3 sees no key, and no query sees key 5.
+        let is_seen = |at: usize| at / 72 != 3 && at % 72 != 5 && at % 7 != 0;
+        let selecting =
+            grouped(filling(-1e4), dtype, [20, 72, 64], &[Bool]).edited(3, |at, _| is_seen(at).into());
+        cases.push(selecting.edited(1, |at, x| if at / 64 % 72 == 5 { f64::NAN } else { x }));
+
+        let limited = Attention { zero_masked_rows: true, ..filling(f32::NEG_INFINITY) };
+        let stale = |at: usize, x: f64| if at / 32 % 197 >= 70 { f64::NAN } else { x };
+        let cached = grouped(limited, dtype, [3, 197, 32], &[dtype, Bool, I32]);
+        cases.push(cached.edited(1, stale).edited(2, stale).edited(5, |batch, _| [70.0, 0.0][batch]));
+
+        let guarded = grouped(Attention { zero_nan_rows: true, ..filling(0.0) }, dtype, [20, 70, 64], &[]);
+        let poisoned = guarded.edited(0, |at, x| if at % 1000 == 0 { f64::NAN } else { x });
+        cases.push(poisoned.edited(2, |at, x| if at == 9 { f64::NAN } else { x }));
+    }
+    // Blocks that a causal mask hides are skipped, but not one that holds a NaN.
+    let causal = grouped(filling(f32::NEG_INFINITY), F16, [520, 528, 64], &[Bool]);
+    let causal = causal.edited(3, |at, _| (at % 528 <= at / 528).into());
+    cases.push(causal.edited(2, |at, x| if at == 500 * 64 + 3 { f64::NAN } else { x }));
+    cases.push(grouped(filling(0.0), BF16, [5, 130, 64], &[]).edited(2, |_, _| 3e38));
     cases
 }
 

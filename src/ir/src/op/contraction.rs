@@ -3,7 +3,7 @@
 use super::rules::{exactly, have_dims, is_permutation, same_type};
 use super::window::{Sliding, fixed_window};
 use super::{PaddingMode, Rule, WindowAxis};
-use crate::{Dim, Result, Shape, bail, ensure};
+use crate::{DType, Dim, Result, Shape, bail, ensure};
 
 operator! {
     /// a[…, M, K] × b[…, K, N] with equal batch sizes, giving row-major […, M, N].
@@ -85,34 +85,84 @@ impl Rule for Convolution {
 }
 
 operator! {
-    /// (q [B, H, S, D], k [B, H, T, D], v [B, H, T, E], optional bias [B, H, S, T]), of any strides:
-    /// softmax(scale · q·kᵀ + bias) · v, giving [B, H, S, E].
+    /// (q [B, H, S, D], k [B, G, T, D], v [B, G, T, E], and those of [`AttentionInputs`]), of any strides:
+    /// softmax(where(mask, scale · q·kᵀ, fill) + bias) · v, giving [B, H, S, E].
     ///
-    /// The bias has q's type and may hold -inf, or the type's lowest value. Scores are kept in `F32` at least.
+    /// Each head of keys and values serves H / G neighbouring heads of queries. Scores are kept in `F32` at
+    /// least. A key that weighs nothing still multiplies its value, so a NaN there reaches the result.
     struct Attention = "attention", Attention {
-        /// Multiplies the scores before the bias is added.
+        /// Multiplies the queries first, which keeps a product finite that would otherwise overflow.
+        query_scale: f32 = 1.0,
+        /// Multiplies the scores before the mask and the bias apply.
         scale: f32 = 1.0,
-        /// Whether a row whose scores are all -inf gives zeros, and not NaN.
+        /// Takes the place of each score that the mask hides.
+        fill: f32 = 0.0,
+        /// Whether a row whose scores are all -inf has weights of 0, and not NaN.
         zero_masked_rows: bool = false,
+        /// Whether a row whose weights are NaN for any reason has weights of 0.
+        zero_nan_rows: bool = false,
         /// The result's axes as they nest in memory, outermost first. The last is always axis 3.
         order: Vec<usize> = vec![0, 1, 2, 3],
     }
 }
 
+/// The positions of [`Attention`]'s optional inputs. They follow v in this order, and their types tell them apart.
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionInputs {
+    /// [B, H, S, T] of q's type. It may hold -inf.
+    pub bias: Option<usize>,
+    /// [B, H, S, T] of `Bool`, true where a score is kept.
+    pub mask: Option<usize>,
+    /// [B, H, 1, 1] of `I32`: how many keys and values are valid. The rest are never read, and may hold anything.
+    pub lengths: Option<usize>,
+}
+
+impl AttentionInputs {
+    /// Finds them among inputs of these types.
+    pub fn of(dtypes: impl IntoIterator<Item = DType>) -> Self {
+        let mut found = Self { bias: None, mask: None, lengths: None };
+        for (position, dtype) in dtypes.into_iter().enumerate().skip(3) {
+            match dtype {
+                DType::Bool => found.mask = Some(position),
+                DType::I32 => found.lengths = Some(position),
+                _ => found.bias = Some(position),
+            }
+        }
+        found
+    }
+}
+
+/// The sizes of keys or values `x` with a head for each head of `q`.
+fn with_query_heads(x: &Shape, q: &Shape) -> Vec<Dim> {
+    let mut dims = x.dims().to_vec();
+    if let (Some(heads), Some(groups @ 1..)) = (q.dims()[1].as_usize(), dims[1].as_usize())
+        && heads.is_multiple_of(groups)
+    {
+        dims[1] = heads.into();
+    }
+    dims
+}
+
 impl Rule for Attention {
     fn infer(&self, inputs: &[Shape]) -> Result<Shape> {
-        let ([q, k, v] | [q, k, v, _]) = inputs else {
-            bail!(Invalid, "takes 3 or 4 inputs, not {}", inputs.len())
-        };
-        same_type(inputs)?;
+        let [q, k, v, ..] = inputs else { bail!(Invalid, "takes 3 inputs or more, not {}", inputs.len()) };
+        let AttentionInputs { bias, mask, lengths } = AttentionInputs::of(inputs.iter().map(Shape::dtype));
+        let in_order = [bias, mask, lengths].into_iter().flatten().eq(3..inputs.len());
+        ensure!(in_order, "takes at most a bias, a mask and lengths after v, in that order");
+        same_type(&inputs[..=bias.unwrap_or(2)])?;
         ensure!(q.dtype().is_float(), "needs floats, not {}", q.dtype());
         ensure!(inputs.iter().all(|input| input.rank() == 4), "needs inputs of rank 4");
+        ensure!(k.dims()[1].may_equal(&v.dims()[1]), "needs as many heads of keys as of values");
         is_permutation(&self.order, 4)?;
         ensure!(self.order[3] == 3, "the last axis must stay innermost");
-        let mut keys = k.dims().to_vec();
+        let mut keys = with_query_heads(k, q);
         keys.swap(2, 3);
         let scores = product_dims(q.dims(), &keys)?;
-        have_dims(&inputs[3..], &scores)?;
-        Ok(Shape::packed(q.dtype(), product_dims(&scores, v.dims())?, &self.order))
+        have_dims(&inputs[3..lengths.unwrap_or(inputs.len())], &scores)?;
+        if let Some(lengths) = lengths {
+            ensure!(self.zero_masked_rows, "needs zero_masked_rows with lengths, which may be 0");
+            have_dims(&inputs[lengths..], &[scores[0].clone(), scores[1].clone(), Dim::ONE, Dim::ONE])?;
+        }
+        Ok(Shape::packed(q.dtype(), product_dims(&scores, &with_query_heads(v, q))?, &self.order))
     }
 }

@@ -37,15 +37,20 @@ pub(super) fn repeat_each(node: &mut Node, x: InsId, axis: usize, len: &Dim) -> 
     node.reshape(copies, &dims)
 }
 
-/// What is added to attention's scores: the sum of terms that broadcast to [B, H, S, T].
+/// What happens to attention's scores before the softmax. Each part broadcasts to [B, H, S, T].
 pub(super) struct Bias {
     dtype: DType,
+    /// The sum of the terms that are added.
     total: Option<InsId>,
+    /// False where a score is replaced by -inf.
+    pub keep: Option<InsId>,
+    /// How many keys and values each batch has, [B, 1, 1, 1]. The rest of a cache may hold anything.
+    pub lengths: Option<InsId>,
 }
 
 impl Bias {
     pub fn new(dtype: DType) -> Self {
-        Self { dtype, total: None }
+        Self { dtype, total: None, keep: None, lengths: None }
     }
 
     pub fn add(&mut self, node: &mut Node, term: InsId) -> Result<()> {
@@ -82,24 +87,37 @@ pub(super) struct Heads {
 }
 
 impl Heads {
-    /// (q, k, v) with equal heads, and what is left of the scale.
-    fn operands(&self, node: &mut Node) -> Result<([InsId; 3], f32)> {
-        let ([_, heads, _, width], mut q) = (node.dims(self.q, "the queries")?, self.q);
-        let mut shared =
-            |x: InsId| node.dims::<4>(x, "keys and values").and_then(|_| repeat_each(node, x, 1, &heads));
-        let (k, v) = (shared(self.k)?, shared(self.v)?);
+    /// Keys or values `x` with a head for each head of the queries.
+    fn repeated(&self, node: &mut Node, x: InsId) -> Result<InsId> {
+        let [_, heads, _, _] = node.dims(self.q, "the queries")?;
+        node.dims::<4>(x, "keys and values")?;
+        repeat_each(node, x, 1, &heads)
+    }
+
+    /// `x`, whose keys lie along `axis`, with `fill` past each batch's length.
+    fn within_lengths(&self, node: &mut Node, x: InsId, axis: usize, fill: f64) -> Result<InsId> {
+        let Some(lengths) = self.bias.lengths else { return Ok(x) };
+        let key = node.iota(node.dtype_of(lengths), &node.dims_of(x)[axis], 3 - axis)?;
+        let is_valid = node.less(key, lengths)?;
+        node.where_(is_valid, x, fill)
+    }
+
+    /// The queries, and what is left of the scale.
+    fn queries(&self, node: &mut Node) -> Result<(InsId, f32)> {
+        let ([_, _, _, width], mut q) = (node.dims(self.q, "the queries")?, self.q);
         let scale = self.scale.or(width.as_const().map(|width| (width as f64).sqrt().recip() as f32));
         if scale.is_none() {
             let width = node.size_value(width, node.dtype_of(q))?;
             let factor = node.add(Unary::Rsqrt, &[width])?;
             q = node.mul(q, factor)?;
         }
-        Ok(([q, k, v], scale.unwrap_or(1.0)))
+        Ok((q, scale.unwrap_or(1.0)))
     }
 
     /// The scores, in float at least, after each of: scaling, capping, the bias, softmax.
     pub fn stages(&self, node: &mut Node) -> Result<[InsId; 4]> {
-        let ([q, k, _], scale) = self.operands(node)?;
+        let (q, scale) = self.queries(node)?;
+        let k = self.repeated(node, self.k)?;
         let (q, k) = (node.widen(q)?, node.widen(k)?);
         let product = node.matmul_transposed(q, k)?;
         let scaled = node.mul(product, f64::from(scale))?;
@@ -108,10 +126,14 @@ impl Heads {
             let ratio = node.div(scaled, self.softcap)?;
             capped = node.add(Unary::Tanh, &[ratio]).and_then(|ratio| node.mul(ratio, self.softcap))?;
         }
-        let biased = self
-            .bias
-            .total
-            .map_or(Ok(capped), |bias| node.widen(bias).and_then(|bias| node.plus(capped, bias)))?;
+        let mut biased = capped;
+        if let Some(keep) = self.bias.keep {
+            biased = node.where_(keep, biased, f64::NEG_INFINITY)?;
+        }
+        if let Some(bias) = self.bias.total {
+            biased = node.widen(bias).and_then(|bias| node.plus(biased, bias))?;
+        }
+        biased = self.within_lengths(node, biased, 3, f64::NEG_INFINITY)?;
         let (weights, largest) =
             (node.add(Softmax { axis: 3 }, &[biased])?, node.reduce(Reduction::Max, biased, &[3])?);
         let all_masked = node.equal(largest, f64::NEG_INFINITY)?;
@@ -120,7 +142,8 @@ impl Heads {
 
     /// `weights` applied to the values.
     fn weigh(&self, node: &mut Node, weights: InsId) -> Result<InsId> {
-        let ([_, _, v], _) = self.operands(node)?;
+        let v = self.within_lengths(node, self.v, 2, 0.0)?;
+        let v = self.repeated(node, v)?;
         let v = node.cast(v, node.dtype_of(weights))?;
         let y = node.matmul(weights, v)?;
         node.cast(y, node.dtype_of(self.q))
@@ -131,12 +154,29 @@ impl Heads {
             let [.., weights] = self.stages(node)?;
             return self.weigh(node, weights);
         }
-        let (operands, scale) = self.operands(node)?;
-        let scores = [&node.dims_of(operands[0])[..3], &node.dims_of(operands[1])[2..3]].concat();
-        let bias = self.bias.total.map(|bias| node.broadcast(bias, &scores)).transpose()?;
+        let (q, scale) = self.queries(node)?;
+        let [batch, heads, queries, _] = node.dims(q, "the queries")?;
+        let mut operands = vec![q];
+        for x in [self.k, self.v] {
+            // The operator shares keys among heads only where it knows both counts.
+            let [_, shared, _, _] = node.dims(x, "keys and values")?;
+            let are_known = heads.as_const().is_some() && shared.as_const().is_some();
+            operands.push(if are_known { x } else { self.repeated(node, x)? });
+        }
+        let scores = [batch.clone(), heads.clone(), queries, node.dims_of(self.k)[2].clone()];
+        for x in [self.bias.total, self.bias.keep].into_iter().flatten() {
+            operands.push(node.broadcast(x, &scores)?);
+        }
+        if let Some(lengths) = self.bias.lengths {
+            let lengths = node.cast(lengths, DType::I32)?;
+            operands.push(node.broadcast(lengths, &[batch, heads, Dim::ONE, Dim::ONE])?);
+        }
+        // Shrinking before the product, and growing after it, keeps it from overflowing.
+        let (query_scale, scale) = if scale.abs() < 1.0 { (scale, 1.0) } else { (1.0, scale) };
+        let fill = f32::NEG_INFINITY;
         node.add(
-            Attention { scale, zero_masked_rows: true, ..Attention::default() },
-            &Vec::from_iter(operands.into_iter().chain(bias)),
+            Attention { query_scale, scale, fill, zero_masked_rows: true, ..Attention::default() },
+            &operands,
         )
     }
 }
@@ -172,9 +212,8 @@ fn attention(node: &mut Node) -> Outputs {
     }
     let offset = match node.optional_input(6) {
         Some(valid) => {
-            let (valid, key) = (node.unsqueeze_trailing(valid, 3)?, node.iota(DType::I64, &keys, 0)?);
-            let last = node.sub(valid, 1.0)?;
-            node.greater(key, last).and_then(|padding| bias.forbid(node, padding, never))?;
+            let valid = node.unsqueeze_trailing(valid, 3)?;
+            bias.lengths = Some(valid);
             node.sub(valid, &queries)?
         }
         None => node.size_value(&keys - &node.dims_of(new_keys)[2], DType::I64)?,

@@ -182,13 +182,14 @@ fn grouped_query(node: &mut Node) -> Outputs {
     };
     let (k, v) = (cached(3, k)?, cached(4, v)?);
     let (keys, mut bias) = (node.dims_of(k)[2].clone(), Bias::new(node.dtype_of(q)));
-    let lead =
-        node.unsqueeze_trailing(starts, 3).and_then(|offset| key_lead(node, &queries, &keys, offset))?;
-    node.greater(lead, 0.0).and_then(|future| bias.forbid(node, future, f64::NEG_INFINITY))?;
+    let lead = node.unsqueeze_trailing(starts, 3).and_then(|offset| key_lead(node, &queries, &keys, offset))?;
+    let mut keep = node.less(lead, 1.0)?;
     if let window @ 1.. = node.int("local_window_size", -1)? {
-        node.less(lead, (1 - window) as f64)
-            .and_then(|forgotten| bias.forbid(node, forgotten, f64::NEG_INFINITY))?;
+        let recent = node.greater(lead, -window as f64)?;
+        keep = node.and(keep, recent)?;
     }
+    bias.keep = Some(keep);
+    bias.lengths = Some(node.plus(last, 1.0).and_then(|lengths| node.unsqueeze_trailing(lengths, 3))?);
     if let Some(extra) = node.optional_input(10) {
         let covered = node.dims::<4>(extra, "attention_bias")?[3].clone();
         node.pad_axis(extra, 3, [Dim::ZERO, keys - covered], 0.0).and_then(|extra| bias.add(node, extra))?;
