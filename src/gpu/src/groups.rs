@@ -1,6 +1,7 @@
 //! Joins the narrow groups of a convolution into fewer that fill the tensor cores' tiles.
 //!
-//! The joined filters are zero outside their own group. Zero times infinity is not zero, so floats need fast math.
+//! The joined filters are zero outside their own group. Only integers are joined, because in floats those zeros
+//! would carry a NaN or an infinity from one group into the others.
 
 use migraphx_gpu_codegen::{ALIGNMENT, is_depthwise};
 use migraphx_ir::op::FusedConvolution;
@@ -28,9 +29,10 @@ fn block_diagonal(weights: &Tensor, filters: usize, together: usize) -> Result<T
 /// How many groups of `op` to join, if more than one.
 fn worth_joining(backend: &GpuBackend, op: &FusedConvolution, weights: &Shape) -> Option<usize> {
     let (groups, dtype, lens) = (op.convolution.group, weights.dtype(), &weights.layout().ok()?.lens);
-    let is_allowed = backend.options.fast_math || !dtype.is_float();
     let uses_tiles = backend.device.architecture().has_cores_for(dtype) && !is_depthwise(op, weights);
-    (is_allowed && uses_tiles).then_some(())?;
+    if dtype.is_float() || !uses_tiles {
+        return None;
+    }
     let bytes = Some(lens[1] * dtype.size()).filter(|_| !lens.contains(&0))?;
     let most = (CHANNEL_BYTES / bytes).min(FILTERS / (lens[0] / groups));
     let divisors = (1..=most).filter(|&together| groups.is_multiple_of(together));

@@ -10,6 +10,7 @@ mod functions;
 mod indexing;
 mod matrix;
 mod random;
+mod sampling;
 mod scalar_program;
 mod scan;
 mod scatter;
@@ -76,6 +77,7 @@ fn compute(op: &Op, inputs: &[Tensor], shapes: &[Shape], shape: &Shape) -> Resul
         }
         Op::Attention(attention) => contraction::attend(attention, inputs, shape),
         Op::Pooling(pooling) => window::pool(pooling, &inputs[0], shape),
+        Op::RoiAlign(op) => sampling::roi_align(op, inputs, shape),
         Op::PoolingIndices(indices) => window::pool_indices(indices, &inputs[0], shape),
         _ => {
             let body =

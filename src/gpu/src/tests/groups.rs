@@ -1,6 +1,6 @@
 //! Convolutions with narrow groups.
 
-use migraphx_ir::op::{Convolution, channels_last};
+use migraphx_ir::op::{Convolution, QuantConvolution, channels_last};
 use migraphx_ir::{Builder, DType, Dim, Module, Op, Scalar, Shape, Tensor};
 use migraphx_runtime::{Backend, CompileOptions, Executable, RunOptions};
 
@@ -21,12 +21,14 @@ fn image(dtype: DType, channels: usize) -> Shape {
 fn grouped(dtype: DType, [groups, channels, filters]: [usize; 3]) -> Module {
     function("main", image(dtype, groups * channels), |module, x| {
         let weights = module.literal(random(&Shape::of(dtype, &[groups * filters, channels, 3, 2]), 2))?;
-        module.add(Convolution { group: groups, ..Convolution::default() }, &[x, weights])
+        let convolution = Convolution { group: groups, ..Convolution::default() };
+        let op = if dtype.is_float() { Op::from(convolution) } else { QuantConvolution { convolution }.into() };
+        module.add(op, &[x, weights])
     })
 }
 
-fn backend_with(device: Gpu, fast_math: bool) -> GpuBackend {
-    let options = CompileOptions { offload_copy: true, fast_math, ..CompileOptions::default() };
+fn backend_with(device: Gpu) -> GpuBackend {
+    let options = CompileOptions { offload_copy: true, ..CompileOptions::default() };
     GpuBackend::on(device, &options, Settings::default()).unwrap()
 }
 
@@ -38,8 +40,8 @@ fn mismatch_on(backend: GpuBackend, mut module: Module, x: Tensor) -> Option<Str
 
 #[test]
 fn narrow_groups_are_joined_once_where_tensor_cores_gain() {
-    let groups_left = |dtype: DType, sizes: [usize; 3], fast_math: bool| {
-        let (backend, mut module) = (backend_with(Mock::new(), fast_math), grouped(dtype, sizes));
+    let groups_left = |dtype: DType, sizes: [usize; 3]| {
+        let (backend, mut module) = (backend_with(Mock::new()), grouped(dtype, sizes));
         // Loading a compiled program prepares it again.
         (0..2).for_each(|_| backend.prepare(&mut module).unwrap());
         module.iter().find_map(|(_, instruction)| match &instruction.op {
@@ -47,31 +49,23 @@ fn narrow_groups_are_joined_once_where_tensor_cores_gain() {
             _ => None,
         })
     };
-    for (sizes, left) in [
-        ([32, 4, 4], 2),
-        ([30, 4, 4], 3),
-        ([5, 24, 24], 5),
-        ([8, 4, 64], 4),
-        ([16, 1, 2], 1),
-        ([16, 1, 1], 16),
-    ] {
-        assert_eq!(groups_left(DType::F16, sizes, true), Some(left), "{sizes:?}");
+    for (sizes, left) in [([32, 8, 4], 2), ([30, 8, 4], 3), ([5, 48, 24], 5), ([8, 8, 64], 4), ([16, 1, 2], 1), ([16, 1, 1], 16)] {
+        assert_eq!(groups_left(DType::I8, sizes), Some(left), "{sizes:?}");
     }
-    assert_eq!(groups_left(DType::F16, [32, 4, 4], false), Some(32));
-    assert_eq!(groups_left(DType::F32, [32, 4, 4], true), Some(32));
+    assert_eq!(groups_left(DType::F16, [32, 4, 4]), Some(32));
 }
 
 #[test]
 fn joined_groups_agree_with_the_reference() {
     let Some(device) = backend(true).map(|backend| backend.device) else { return };
     for sizes in [[32, 4, 4], [6, 3, 5], [4, 24, 7], [16, 1, 2]] {
-        let x = random(&image(DType::F16, sizes[0] * sizes[1]), 1);
-        assert_eq!(mismatch_on(backend_with(device, true), grouped(DType::F16, sizes), x), None, "{sizes:?}");
+        let x = random(&image(DType::I8, sizes[0] * sizes[1]), 1);
+        assert_eq!(mismatch_on(backend_with(device), grouped(DType::I8, sizes), x), None, "{sizes:?}");
     }
 }
 
 #[test]
-fn without_fast_math_an_infinity_stays_in_its_group() {
+fn an_infinity_stays_in_its_group() {
     let Some(device) = backend(true).map(|backend| backend.device) else { return };
     for channels in [4, 32, 40, 48, 72] {
         let finite = random(&image(DType::F16, 2 * channels), 1);
@@ -80,6 +74,6 @@ fn without_fast_math_an_infinity_stays_in_its_group() {
         let values = finite.scalars().unwrap().enumerate().map(spoil);
         let x = Tensor::from_scalars(finite.shape().standard(), values).unwrap();
         let (x, module) = (x.with_layout_of(finite.shape()).unwrap(), grouped(DType::F16, [2, channels, 32]));
-        assert_eq!(mismatch_on(backend_with(device, false), module, x), None, "{channels}");
+        assert_eq!(mismatch_on(backend_with(device), module, x), None, "{channels}");
     }
 }

@@ -11,6 +11,7 @@ mod indexing;
 mod quantized;
 mod reduce;
 mod rules;
+mod sampling;
 mod scatter;
 mod search;
 mod view;
@@ -25,6 +26,7 @@ pub use indexing::*;
 pub use quantized::*;
 pub use reduce::*;
 pub use rules::{broadcast_dims, resolve_axes, resolve_axis};
+pub use sampling::*;
 pub use scatter::*;
 pub use search::*;
 pub use view::*;
@@ -185,7 +187,7 @@ all_operators! {
     Transpose, Slice, Step, Broadcast, Multibroadcast, Squeeze, Unsqueeze, ReshapeLazy, Identity, GetTupleElem,
     Reshape, Concat, Pad, Reverse, Gather, GatherElements, GatherNd, DimensionValues, Iota,
     Reduce, Softmax, LogSoftmax, LayerNorm, ArgMax, ArgMin, PrefixScanSum,
-    Dot, Convolution, Attention, Pooling, PoolingIndices,
+    Dot, Convolution, Attention, Pooling, PoolingIndices, RoiAlign,
     QuantDot, QuantConvolution, BlockDot,
     Pointwise, FusedReduce, FusedDot, FusedConvolution,
     ScatterElements, ScatterNd, BitCast, RandomUniform, PrefixScan, TopK, NonZero, Unique, NonMaxSuppression, Determinant,

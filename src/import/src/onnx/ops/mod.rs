@@ -22,7 +22,8 @@ mod sequence;
 mod shape;
 mod signal;
 mod source;
-mod spreading;
+mod transposed_convolution;
+mod window_scatter;
 mod training;
 mod window;
 
@@ -61,7 +62,8 @@ const STANDARD: &[Table] = &[
     shape::TABLE,
     signal::TABLE,
     source::TABLE,
-    spreading::TABLE,
+    transposed_convolution::TABLE,
+    window_scatter::TABLE,
     training::TABLE,
     window::TABLE,
 ];

@@ -1,15 +1,25 @@
 //! Operators that read images at computed positions.
 
+use migraphx_ir::op::RoiAlign;
 use migraphx_ir::{Builder, DType, Dim, InsId, Reduction, Result, Unary, bail, ensure};
 
 use super::resize::Filter;
 use super::window::{convolution_of, with_bias};
 use super::{Node, Outputs, Table, one};
-use crate::graph_builder::{Host, SIZE_LIMIT};
+use crate::graph_builder::Host;
 use crate::shorthand::Shorthand;
 
-/// Whole-numbered places along one axis, in range, with their weights.
-type Taps = Vec<(InsId, InsId)>;
+/// One of the elements along an axis that a sample reads.
+#[derive(Clone, Copy)]
+struct Tap {
+    /// A whole number that is in range.
+    place: InsId,
+    weight: InsId,
+    /// Where this is false the element is 0, whatever lies at `place`.
+    is_inside: Option<InsId>,
+}
+
+type Taps = Vec<Tap>;
 
 /// What lies outside an image.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,41 +48,46 @@ impl Border {
         for step in if filter == Filter::Nearest { 0..=0 } else { 1 - filter.reach()..=filter.reach() } {
             let place = node.plus(origin, step as f64)?;
             let offset = node.sub(place, if filter == Filter::Nearest { place } else { position })?;
-            let (mut weight, folded) = (filter.weight(node, offset, -0.75)?, self.fold(node, place, len)?);
-            if self == Self::Zeros {
-                weight = node.equal(folded, place).and_then(|inside| node.where_(inside, weight, 0.0))?;
-            }
-            taps.push((folded, weight));
+            let weight = filter.weight(node, offset, -0.75)?;
+            let folded = self.fold(node, place, len)?;
+            let is_inside = if self == Self::Zeros { Some(node.equal(folded, place)?) } else { None };
+            taps.push(Tap { place: folded, weight, is_inside });
         }
         Ok(taps)
     }
 }
 
-/// For each combination of `taps`, the weighted channels [points…, C] of images `x` [N, C, spatial…].
+/// The channels [points…, C] of images `x` [N, C, spatial…], summed over every combination of `taps`.
 ///
 /// `image` says which image each point reads; it and the taps broadcast to the points' sizes.
-fn corners(node: &mut Node, x: InsId, image: InsId, taps: &[Taps]) -> Outputs {
-    let dims = node.dims_of(x);
+fn interpolate(node: &mut Node, x: InsId, image: InsId, taps: &[Taps]) -> Result<InsId> {
+    let (dims, dtype) = (node.dims_of(x), node.dtype_of(x));
     let table = node.move_axis(x, 1, dims.len() - 1)?;
     let table = node.reshape(table, &[&dims[0] * Dim::product(&dims[2..]), dims[1].clone()])?;
-    let mut combinations = vec![(image, node.scalar(node.dtype_of(x), 1.0)?)];
+    let mut corners = vec![Tap { place: image, weight: node.scalar(dtype, 1.0)?, is_inside: None }];
     for (len, taps) in dims[2..].iter().zip(taps) {
-        let pairs = combinations.iter().flat_map(|&so_far| taps.iter().map(move |&tap| (so_far, tap)));
-        let extend = |((row, weight), (place, share)): ((InsId, InsId), (InsId, InsId))| {
-            let (place, share) = (node.cast(place, DType::I64)?, node.cast(share, node.dtype_of(x))?);
-            Ok((node.affine(row, len, place)?, node.mul(weight, share)?))
+        let pairs = corners.iter().flat_map(|&corner| taps.iter().map(move |&tap| (corner, tap)));
+        let extend = |(corner, tap): (Tap, Tap)| {
+            let (place, weight) = (node.cast(tap.place, DType::I64)?, node.cast(tap.weight, dtype)?);
+            let is_inside = match (corner.is_inside, tap.is_inside) {
+                (Some(so_far), Some(here)) => Some(node.and(so_far, here)?),
+                (so_far, here) => so_far.or(here),
+            };
+            Ok(Tap { place: node.affine(corner.place, len, place)?, weight: node.mul(corner.weight, weight)?, is_inside })
         };
-        combinations = pairs.map(extend).collect::<Result<_>>()?;
+        corners = pairs.map(extend).collect::<Result<_>>()?;
     }
-    let weighted = |(row, weight)| {
-        let (values, weight) = (node.gather(table, 0, row)?, node.unsqueeze_trailing(weight, 1)?);
-        node.mul(values, weight)
-    };
-    combinations.into_iter().map(weighted).collect()
-}
-
-fn interpolate(node: &mut Node, x: InsId, image: InsId, taps: &[Taps]) -> Result<InsId> {
-    let terms = corners(node, x, image, taps)?;
+    let mut terms = Vec::new();
+    for corner in corners {
+        let (values, weight) = (node.gather(table, 0, corner.place)?, node.unsqueeze_trailing(corner.weight, 1)?);
+        let mut term = node.mul(values, weight)?;
+        // A weight of 0 would let a NaN or an infinity on the image's edge through.
+        if let Some(is_inside) = corner.is_inside {
+            let is_inside = node.unsqueeze_trailing(is_inside, 1)?;
+            term = node.where_(is_inside, term, 0.0)?;
+        }
+        terms.push(term);
+    }
     terms[1..].iter().try_fold(terms[0], |sum, &term| node.plus(sum, term))
 }
 
@@ -128,63 +143,19 @@ fn affine_grid(node: &mut Node) -> Outputs {
 }
 
 fn roi_align(node: &mut Node) -> Outputs {
-    let (input, rois) = (node.input(0)?, node.widen(node.input(1)?)?);
-    let (dims, x) = (node.dims::<4>(input, "X")?, node.widen(input)?);
-    let shifts = [("half_pixel", 0.5), ("output_half_pixel", 0.0)];
-    let shift = if node.opset < 16 { 0.0 } else { node.choice("coordinate_transformation_mode", &shifts)? };
-    // Points are [region, row, column, sample in the row, sample in the column].
-    let corners_of = node
-        .affine(rois, node.float("spatial_scale", 1.0)?, -shift)
-        .and_then(|rois| node.unsqueeze_trailing(rois, 4))?;
-    let (dtype, mut taps, mut used) = (node.dtype_of(rois), Vec::new(), Vec::new());
-    for (axis, name) in ["output_height", "output_width"].into_iter().enumerate() {
-        let (bins, len) = (Dim::from(node.int(name, 1)?), &dims[2 + axis]);
-        let (start, end) = (node.select(corners_of, 1, 1 - axis)?, node.select(corners_of, 1, 3 - axis)?);
-        let extent = node
-            .sub(end, start)
-            .and_then(|extent| node.maximum(extent, if shift == 0.0 { 1.0 } else { f64::NEG_INFINITY }))?;
-        let bin = node.div(extent, &bins)?;
-        let samples = match node.int("sampling_ratio", 0)? {
-            ratio @ 1.. => node.scalar(dtype, ratio)?,
-            _ => node.add(Unary::Ceil, &[bin])?,
-        };
-        let most = node
-            .reduce_squeezed(Reduction::Max, samples, &Vec::from_iter(0..node.rank_of(samples)))
-            .and_then(|most| node.maximum(most, 1.0))?;
-        let most = node.count(most, &SIZE_LIMIT.into())?;
-        let (index, sample) = (node.iota(dtype, &bins, 3 - axis)?, node.iota(dtype, &most, 1 - axis)?);
-        let (divisor, middle) = (node.maximum(samples, 1.0)?, node.plus(sample, 0.5)?);
-        let along = node.div(middle, divisor).and_then(|within| node.plus(within, index))?;
-        let position = node.affine(along, bin, start)?;
-        // A sample more than one element outside is 0; a nearer one takes the edge.
-        let near = node.clamp(position, -1.0, len).and_then(|clamped| node.equal(clamped, position))?;
-        let position = node.clamp(position, 0.0, len - 1)?;
-        let pair = Border::Edge.taps(node, position, len, Filter::Linear)?;
-        taps.push(
-            pair.into_iter()
-                .map(|(place, weight)| Ok((place, node.where_(near, weight, 0.0)?)))
-                .collect::<Result<Taps>>()?,
-        );
-        used.push((node.less(sample, samples)?, divisor));
-    }
-    let image = node.cast(node.input(2)?, DType::I64).and_then(|image| node.unsqueeze_trailing(image, 4))?;
-    let counted = node.and(used[0].0, used[1].0).and_then(|counted| node.unsqueeze_trailing(counted, 1))?;
-    let y = if node.choice("mode", &[("avg", true), ("max", false)])? {
-        let share = node
-            .mul(used[0].1, used[1].1)
-            .and_then(|count| node.add(Unary::Recip, &[count]))
-            .and_then(|share| node.unsqueeze_trailing(share, 1))?;
-        let (share, samples) = (node.where_(counted, share, 0.0)?, interpolate(node, x, image, &taps)?);
-        node.mul(samples, share).and_then(|terms| node.reduce_squeezed(Reduction::Sum, terms, &[3, 4]))?
-    } else {
-        let terms = corners(node, x, image, &taps)?;
-        let samples = terms[1..].iter().try_fold(terms[0], |largest, &term| node.maximum(largest, term))?;
-        let largest = node
-            .where_(counted, samples, f64::NEG_INFINITY)
-            .and_then(|samples| node.reduce_squeezed(Reduction::Max, samples, &[3, 4]))?;
-        node.equal(largest, f64::NEG_INFINITY).and_then(|empty| node.where_(empty, 0.0, largest))?
+    let modes = [("half_pixel", true), ("output_half_pixel", false)];
+    let [height, width] = [node.int("output_height", 1)?, node.int("output_width", 1)?];
+    ensure!(height > 0 && width > 0, "the output's sizes must be positive, not {height} by {width}");
+    let op = RoiAlign {
+        height: height as usize,
+        width: width as usize,
+        sampling_ratio: node.int("sampling_ratio", 0)?.max(0) as usize,
+        spatial_scale: node.float("spatial_scale", 1.0)? as f32,
+        half_pixel: node.opset >= 16 && node.choice("coordinate_transformation_mode", &modes)?,
+        takes_max: node.choice("mode", &[("avg", false), ("max", true)])?,
     };
-    one(node.move_axis(y, 3, 1).and_then(|y| node.cast(y, node.dtype_of(input))))
+    let inputs = [node.input(0)?, node.input(1)?, node.cast(node.input(2)?, DType::I64)?];
+    one(node.add(op, &inputs))
 }
 
 fn max_roi_pool(node: &mut Node) -> Outputs {
