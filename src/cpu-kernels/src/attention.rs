@@ -1,13 +1,14 @@
 //! Scaled dot-product attention. A thread holds the scores of a few queries at a time, and never all of them.
 
 use crate::element::{Element, Operand};
-use crate::epilogue::Head;
-use crate::gemm::{Segment, Strip, TILE_ROWS, panel_width};
+use crate::epilogue::PostOps;
+use crate::gemm::{Strip, TILE_ROWS, panel_width};
 use crate::kernel::{Kernel, Outcome, Shared};
-use crate::simd::{Arithmetic, MAX_LANES, Routine, Simd, dispatch};
+use crate::left_rows::Segment;
+use crate::simd::{Arithmetic, MAX_LANES, Simd, SimdOp, dispatch, math};
 use crate::tile::{CopyTile, Tile, clear_padding};
 use crate::walk::{Origins, Walk, share};
-use crate::{Cpus, math, parallel_for};
+use crate::{Cpus, parallel_for};
 
 /// Queries whose scores are held at once. They pass over each panel of keys while it is in the cache.
 const QUERY_BLOCK: usize = 4 * TILE_ROWS;
@@ -174,7 +175,7 @@ impl Packed {
                 output: output.at(0, column).row(0),
                 output_stride: output.row_stride,
                 resumes: false,
-                head: Head::NONE,
+                post_ops: PostOps::NONE,
                 upcoming: right.cast(),
                 upcoming_bytes: 0,
             };
@@ -447,7 +448,7 @@ fn has_float_rows(tile: Tile) -> bool {
     tile.element == Element::F32 && tile.column_stride == 1
 }
 
-impl Routine for Task<'_> {
+impl SimdOp for Task<'_> {
     type Output = ();
 
     #[inline(always)]

@@ -1,13 +1,9 @@
-//! What every planned kernel offers, and kernels made of several stages.
+//! What every planned kernel offers.
 
-use crate::element::{Element, Operand};
-use crate::memory::CACHE_LINE;
-use crate::{Cpus, Pointwise};
-
-/// The most inputs that a pointwise program, an epilogue or a stage of a [`Sequence`] may have.
+/// The most inputs that a pointwise program, an epilogue or a kernel in a [`Sequence`](crate::Sequence) may have.
 pub const MAX_INPUTS: usize = 31;
 
-/// A gather met an index outside `-len..len`.
+/// A kernel met an index that is outside an axis of `len` elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IndexOutOfRange {
     pub index: i128,
@@ -31,7 +27,8 @@ pub trait Kernel: Send + Sync {
     /// # Safety
     /// `inputs` and `output` point to the tensors that the kernel was planned for, each aligned to its
     /// element. `scratch` points to [`scratch_bytes`](Self::scratch_bytes) initialised bytes aligned to 64.
-    /// Nothing else uses `output` or `scratch`, or writes the inputs, during the call.
+    /// Nothing else uses `output` or `scratch`, or writes the inputs, during the call. The output overlaps no input,
+    /// unless the kernel says that it may.
     unsafe fn run(
         &self,
         inputs: &[*const u8],
@@ -40,175 +37,35 @@ pub trait Kernel: Send + Sync {
     ) -> Result<(), IndexOutOfRange>;
 }
 
+/// Raw pointers, alone or in a tuple, array or slice. They own nothing, and reading through one takes `unsafe` code.
+///
+/// # Safety
+/// The type holds nothing but raw pointers.
+pub(crate) unsafe trait Addresses {}
+
+// SAFETY: it is a raw pointer.
+unsafe impl<T> Addresses for *const T {}
+// SAFETY: it is a raw pointer.
+unsafe impl<T> Addresses for *mut T {}
+// SAFETY: its elements hold only raw pointers, and cannot change while it is borrowed.
+unsafe impl<A: Addresses> Addresses for &[A] {}
+// SAFETY: its elements hold only raw pointers.
+unsafe impl<A: Addresses, const N: usize> Addresses for [A; N] {}
+// SAFETY: its members hold only raw pointers.
+unsafe impl<A: Addresses, B: Addresses> Addresses for (A, B) {}
+// SAFETY: its members hold only raw pointers.
+unsafe impl<A: Addresses, B: Addresses, C: Addresses> Addresses for (A, B, C) {}
+
 /// Lets the tasks of one job share raw pointers.
-#[derive(Clone, Copy)]
-pub(crate) struct Shared<T>(pub T);
+pub(crate) struct Shared<T: Addresses>(pub T);
 
-// SAFETY: every kernel gives its tasks disjoint parts of what they write.
-unsafe impl<T> Sync for Shared<T> {}
+// SAFETY: sharing an address is harmless. Each `unsafe` block that uses one says why its access does not race.
+unsafe impl<T: Addresses> Sync for Shared<T> {}
 
-impl<T> Shared<T> {
+impl<T: Addresses> Shared<T> {
     /// A method, so that closures capture the wrapper and not its field.
     #[inline(always)]
     pub(crate) fn get(&self) -> &T {
         &self.0
-    }
-}
-
-/// Where a stage of a [`Sequence`] finds a tensor.
-#[derive(Clone, Copy, Debug)]
-pub enum Place {
-    /// In the sequence's input with the first index, this many bytes on.
-    Input(usize, usize),
-    /// This many bytes into the sequence's output.
-    Output(usize),
-    /// This many bytes into the scratch memory.
-    Scratch(usize),
-}
-
-impl Place {
-    pub(crate) fn advanced(self, bytes: usize) -> Place {
-        match self {
-            Place::Input(index, offset) => Place::Input(index, offset + bytes),
-            Place::Output(offset) => Place::Output(offset + bytes),
-            Place::Scratch(offset) => Place::Scratch(offset + bytes),
-        }
-    }
-}
-
-struct Stage {
-    kernel: Box<dyn Kernel>,
-    inputs: Vec<Place>,
-    output: Place,
-}
-
-/// Kernels that run one after another and pass tensors through scratch memory.
-pub struct Sequence {
-    name: &'static str,
-    cpus: Cpus,
-    stages: Vec<Stage>,
-    temporary_bytes: usize,
-}
-
-impl Sequence {
-    /// A sequence with no stage yet.
-    pub fn new(name: &'static str, cpus: Cpus) -> Sequence {
-        Sequence { name, cpus, stages: Vec::new(), temporary_bytes: 0 }
-    }
-
-    /// Adds a stage of at most [`MAX_INPUTS`] inputs.
-    pub fn push(&mut self, kernel: impl Kernel + 'static, inputs: Vec<Place>, output: Place) {
-        assert!(inputs.len() <= MAX_INPUTS);
-        self.stages.push(Stage { kernel: Box::new(kernel), inputs, output });
-    }
-
-    /// Adds a stage that copies, and converts between float types.
-    pub fn push_copy(&mut self, lens: &[usize], from: (Place, &Operand), to: (Place, &Operand)) {
-        if !lens.contains(&0) {
-            self.push(Pointwise::copy(self.cpus, lens, from.1, to.1), vec![from.0], to.0);
-        }
-    }
-
-    /// Adds stages that copy `from` into the middle of `to`, whose lengths are `lens` plus `pads` (before
-    /// and after, for each axis), and set the rest to zero.
-    pub(crate) fn push_padded_copy(
-        &mut self,
-        lens: &[usize],
-        pads: &[[usize; 2]],
-
-        from: (Place, &Operand),
-        to: (Place, &Operand),
-    ) {
-        let mut slab: Vec<usize> =
-            lens.iter().zip(pads).map(|(len, [before, after])| before + len + after).collect();
-        let mut corner = to.0;
-        for (axis, &[before, after]) in pads.iter().enumerate() {
-            let stride = to.1.strides[axis] * to.1.element.size();
-            for (start, len) in [(0, before), (before + lens[axis], after)] {
-                slab[axis] = len;
-                if !slab.contains(&0) {
-                    self.push(
-                        Pointwise::zeros(self.cpus, &slab, to.1),
-                        Vec::new(),
-                        corner.advanced(start * stride),
-                    );
-                }
-            }
-            slab[axis] = lens[axis];
-            corner = corner.advanced(before * stride);
-        }
-        self.push_copy(lens, from, (corner, to.1));
-    }
-
-    pub(crate) fn cpus(&self) -> Cpus {
-        self.cpus
-    }
-
-    pub(crate) fn rename(&mut self, name: &'static str) {
-        self.name = name;
-    }
-
-    /// Room for `floats` values that later stages read.
-    pub(crate) fn temporary(&mut self, floats: usize) -> Place {
-        let start = self.temporary_bytes;
-        // An absurd size saturates, so that allocating it fails cleanly.
-        self.temporary_bytes =
-            start.saturating_add(floats.saturating_mul(4)).min(usize::MAX / 4).next_multiple_of(CACHE_LINE);
-        Place::Scratch(start)
-    }
-
-    /// Room for `count` values of another type.
-    pub(crate) fn temporary_of(&mut self, element: Element, count: usize) -> Place {
-        self.temporary(count.saturating_mul(element.size()).div_ceil(size_of::<f32>()))
-    }
-
-    /// `tensor` as dense row-major floats, copied only if it is something else.
-    pub(crate) fn dense_floats(&mut self, lens: &[usize], place: Place, tensor: &Operand) -> Place {
-        self.dense(Element::F32, lens, place, tensor)
-    }
-
-    /// As [`dense_floats`](Self::dense_floats), for any type.
-    pub(crate) fn dense(
-        &mut self,
-        element: Element,
-        lens: &[usize],
-        place: Place,
-        tensor: &Operand,
-    ) -> Place {
-        let dense = Operand::dense(element, lens);
-        if tensor.lies_as(&dense, lens) {
-            return place;
-        }
-        let copy = self.temporary_of(element, lens.iter().product());
-        self.push_copy(lens, (place, tensor), (copy, &dense));
-        copy
-    }
-}
-
-impl Kernel for Sequence {
-    fn name(&self) -> &'static str {
-        self.name
-    }
-
-    fn scratch_bytes(&self) -> usize {
-        self.temporary_bytes + self.stages.iter().map(|stage| stage.kernel.scratch_bytes()).max().unwrap_or(0)
-    }
-
-    unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, scratch: *mut u8) -> Outcome {
-        let address = |place: Place| match place {
-            Place::Input(index, offset) => inputs[index].cast_mut().wrapping_add(offset),
-            Place::Output(offset) => output.wrapping_add(offset),
-            Place::Scratch(offset) => scratch.wrapping_add(offset),
-        };
-        let mut pointers = [std::ptr::null(); MAX_INPUTS];
-        for stage in &self.stages {
-            for (pointer, &place) in pointers.iter_mut().zip(&stage.inputs) {
-                *pointer = address(place).cast_const();
-            }
-            let own_scratch = address(Place::Scratch(self.temporary_bytes));
-            // SAFETY: each stage was planned for the tensors at its places, and its scratch follows the temporaries.
-            unsafe { stage.kernel.run(&pointers[..stage.inputs.len()], address(stage.output), own_scratch)? };
-        }
-        Ok(())
     }
 }

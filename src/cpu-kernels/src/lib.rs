@@ -4,8 +4,9 @@
 //! run any number of times, from any number of threads, without allocating.
 //!
 //! Invariants:
-//! - Strides count elements and are never negative. An output is never empty and never overlaps an input, except that
-//!   a pointwise program may write over its only one.
+//! - Strides count elements and are never negative.
+//! - An output is never empty, unless it is one of several results. It overlaps no input, except that a pointwise
+//!   program may write over its only one, and a scatter over its data.
 //! - Half and bf16 data is widened and computed in `f32`.
 //! - Vector code is written once, generic over the instruction set (see `simd`).
 //!
@@ -13,43 +14,44 @@
 
 mod attention;
 mod conv;
-mod cpus;
 mod element;
 mod epilogue;
-mod gather;
 mod gemm;
-mod isa;
+mod host;
+mod indexing;
 mod kernel;
-mod math;
-mod memory;
-mod peak;
+mod left_rows;
 mod pointwise;
-mod pool;
 mod pooling;
+mod primitive;
 mod program;
 mod quantized;
-mod remap;
-mod scan;
+mod random;
+mod roi_align;
+mod search;
+mod sequence;
 mod simd;
 mod tile;
 mod walk;
 mod window;
 
 pub use attention::Attention;
-pub use conv::{Convolution, FilterShape, Filters, PackedFilters, TransformBudget};
-pub use cpus::{Cpus, MAX_THREADS, THREADS_VARIABLE};
+pub use conv::{Convolution, Filters, PackedFilters, TransformBudget};
 pub use element::{Element, Operand};
-pub use gather::{Gather, IndexedAxis};
 pub use gemm::{FourBitProduct, MatrixProduct, PackedWeights, Packing, Right};
-pub use isa::{ISA_VARIABLE, Isa};
-pub use kernel::{IndexOutOfRange, Kernel, MAX_INPUTS, Place, Sequence};
-pub use memory::{OutOfMemory, Pages, WeightHeap};
-pub use peak::fma_burst;
+pub use host::cpus::{Cpus, MAX_THREADS, THREADS_VARIABLE};
+pub use host::isa::{ISA_VARIABLE, Isa};
+pub use host::memory::{OutOfMemory, Pages, WeightHeap};
+pub use host::thread_pool::parallel_for;
+pub use indexing::{Combine, Gather, IndexedAxis, Indices, Remap, Scatter};
+pub use kernel::{IndexOutOfRange, Kernel, MAX_INPUTS};
 pub use pointwise::Pointwise;
-pub use pool::parallel_for;
 pub use pooling::{Pooling, PoolingMode};
 pub use program::{BinaryOp, Number, Program, ProgramBuilder, ReduceOp, UnaryOp, Value};
-pub use quantized::{LevelLayout, PackedLevels};
-pub use remap::Remap;
-pub use scan::{Iota, Scan, ScanOp};
-pub use window::WindowAxis;
+pub use quantized::{Int8Layout, PackedInt8};
+pub use random::RandomUniform;
+pub use roi_align::RoiAlign;
+pub use search::{Accumulation, Iota, NonMaxSuppression, NonZero, Scan, ScanOp, TopK, UniqueRows};
+pub use sequence::{Place, Sequence};
+pub use simd::peak::fma_burst;
+pub use window::{FilterShape, WindowAxis};

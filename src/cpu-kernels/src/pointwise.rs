@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::element::{Element, Operand};
 use crate::kernel::{Kernel, MAX_INPUTS, Outcome, Shared};
-use crate::program::{Evaluation, Fold, Number, Program, ProgramBuilder};
+use crate::program::{Evaluation, LineLayout, Number, Program, ProgramBuilder};
 use crate::simd::{MAX_LANES, dispatch};
 use crate::tile::CopyTile;
 use crate::walk::{Axis, Region, Walk, share};
@@ -24,7 +24,7 @@ pub struct Pointwise {
     program: Program,
     walk: Walk,
     /// `None` for a program with no reduction.
-    fold: Option<Fold>,
+    layout: Option<LineLayout>,
     block_rows: usize,
     block_columns: usize,
 }
@@ -56,7 +56,7 @@ impl Pointwise {
         let walk = Walk { elements: elements_of(&operands), outer: axes, rows, columns };
         let cpus = cpus.for_work(lens.iter().product::<usize>().saturating_mul(program.cost()));
         let name = if program.is_identity() { "copy" } else { "pointwise" };
-        Pointwise { name, cpus, program, walk, fold: None, block_rows, block_columns }
+        Pointwise { name, cpus, program, walk, layout: None, block_rows, block_columns }
     }
 
     /// Plans a copy between tensors of one type, between `f32` and a narrower float, or from bytes to `I16`.
@@ -107,15 +107,15 @@ impl Pointwise {
                 let is_strided = last.strides[main] > 1 && kept.strides[main] == 1;
                 kept.len >= 4 && (is_strided || last.len <= SHORT_REDUCTION)
             });
-        let (fold, rows, columns) = match inner.pop() {
-            None if side_by_side => (Fold::Columns, last, outer.pop()?),
-            None => (Fold::Rows, outer.pop().unwrap_or_else(unit), last),
-            Some(second) => (Fold::Block, second, last),
+        let (layout, rows, columns) = match inner.pop() {
+            None if side_by_side => (LineLayout::Columns, last, outer.pop()?),
+            None => (LineLayout::Rows, outer.pop().unwrap_or_else(unit), last),
+            Some(second) => (LineLayout::Block, second, last),
         };
         let block_rows =
-            if fold == Fold::Rows { (2 * BLOCK / columns.len).clamp(1, rows.len) } else { rows.len };
-        let block_columns = if fold == Fold::Columns { MAX_LANES } else { columns.len };
-        let fold = Some(fold);
+            if layout == LineLayout::Rows { (2 * BLOCK / columns.len).clamp(1, rows.len) } else { rows.len };
+        let block_columns = if layout == LineLayout::Columns { MAX_LANES } else { columns.len };
+        let layout = Some(layout);
         let walk = Walk { elements: elements_of(&operands), outer, rows, columns };
         let cpus = cpus.for_work(lens.iter().product::<usize>().saturating_mul(program.cost()));
         inner.is_empty().then_some(Pointwise {
@@ -123,7 +123,7 @@ impl Pointwise {
             cpus,
             program,
             walk,
-            fold,
+            layout,
             block_rows,
             block_columns,
         })
@@ -138,7 +138,7 @@ impl Pointwise {
     }
 
     fn thread_bytes(&self) -> usize {
-        let pitch = if self.fold == Some(Fold::Rows) {
+        let pitch = if self.layout == Some(LineLayout::Rows) {
             self.block_columns.next_multiple_of(MAX_LANES)
         } else {
             self.block_columns
@@ -179,9 +179,16 @@ impl Pointwise {
                 } else {
                     let (program, origins, region) =
                         (&self.program, &origins, Region { row, column, rows, columns });
-                    let fold = self.fold.unwrap_or(Fold::for_pointwise(columns));
-                    let block =
-                        &Evaluation { program, walk, origins, updates_output: false, region, fold, scratch };
+                    let layout = self.layout.unwrap_or(LineLayout::for_pointwise(columns));
+                    let block = &Evaluation {
+                        program,
+                        walk,
+                        origins,
+                        updates_output: false,
+                        region,
+                        layout,
+                        scratch,
+                    };
                     dispatch(self.cpus.isa, block);
                 }
             }

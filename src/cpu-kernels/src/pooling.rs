@@ -1,8 +1,9 @@
 //! Max and average pooling, with the channels in a vector's lanes.
 
 use crate::element::{Element, Operand};
-use crate::kernel::{Kernel, Outcome, Place, Sequence, Shared};
-use crate::simd::{Routine, Simd, dispatch};
+use crate::kernel::{Kernel, Outcome, Shared};
+use crate::sequence::{Place, Sequence};
+use crate::simd::{Simd, SimdOp, dispatch};
 use crate::window::{SPATIAL_AXES, WindowAxis, image_lens};
 use crate::{Cpus, parallel_for};
 
@@ -150,7 +151,7 @@ impl Line<'_> {
     }
 }
 
-impl Routine for Line<'_> {
+impl SimdOp for Line<'_> {
     type Output = ();
 
     #[inline(always)]

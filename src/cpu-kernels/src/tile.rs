@@ -1,7 +1,7 @@
 //! Copies, transposes and converts rectangles of elements.
 
 use crate::element::Element;
-use crate::simd::{Routine, Simd, TRANSPOSE_SIDE};
+use crate::simd::{Simd, SimdOp, TRANSPOSE_SIDE};
 
 /// A matrix in memory. Its lengths are given beside it.
 #[derive(Clone, Copy, Debug)]
@@ -74,7 +74,7 @@ pub(crate) fn narrow_bf16(value: f32) -> u16 {
     ((if value.is_nan() { bits | 0x40_0000 } else { rounded }) >> 16) as u16
 }
 
-impl Routine for CopyTile {
+impl SimdOp for CopyTile {
     type Output = ();
 
     #[inline(always)]

@@ -69,6 +69,14 @@ impl Walk {
         }
     }
 
+    /// Visits the elements in row-major order, in rows that are as long as the strides allow.
+    pub(crate) fn in_order(lens: &[usize], operands: &[Operand]) -> Walk {
+        let mut outer = Axis::merge((0..lens.len()).map(|axis| Axis::of(axis, lens, operands)));
+        let columns = outer.pop().unwrap_or_else(|| Axis::unit(operands.len()));
+        let rows = outer.pop().unwrap_or_else(|| Axis::unit(operands.len()));
+        Walk { elements: operands.iter().map(|operand| operand.element).collect(), outer, rows, columns }
+    }
+
     pub(crate) fn matrices(&self) -> usize {
         self.outer.iter().map(|axis| axis.len).product()
     }
@@ -115,7 +123,7 @@ pub(crate) struct Region {
     pub columns: usize,
 }
 
-/// Part `index` of `0..total` cut into `parts` nearly equal parts.
+/// Part `index` of `0..total` split into `parts` nearly equal parts.
 #[inline(always)]
 pub(crate) fn share(total: usize, parts: usize, index: usize) -> std::ops::Range<usize> {
     index * total / parts..(index + 1) * total / parts

@@ -48,6 +48,17 @@ impl WindowAxis {
     }
 }
 
+/// The sizes of a convolution's weights. None is 0.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FilterShape {
+    pub groups: usize,
+    /// Output channels, over all groups.
+    pub filters: usize,
+    /// Input channels in one group.
+    pub channels: usize,
+    pub kernel: Vec<usize>,
+}
+
 /// `[batch, spatial.., channels]`.
 pub(crate) fn image_lens(
     batch: usize,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use migraphx_cpu_kernels::{
-    Cpus, FilterShape, LevelLayout, Operand, OutOfMemory, PackedFilters, PackedLevels, PackedWeights,
-    Packing, TransformBudget, WeightHeap,
+    Cpus, FilterShape, Int8Layout, Operand, OutOfMemory, PackedFilters, PackedInt8, PackedWeights, Packing,
+    TransformBudget, WeightHeap,
 };
 use migraphx_ir::{
     Class, DType, Error, InsId, Layout, Module, Op, Result, Shape, StoredLiteral, Tensor, error,
@@ -83,7 +83,7 @@ fn footprint(layout: &Layout) -> (Vec<usize>, Vec<Vec<usize>>) {
 pub(crate) enum Packed {
     Matrix(Arc<PackedWeights>),
     Filters(Arc<PackedFilters>),
-    Levels(Arc<PackedLevels>),
+    Int8(Arc<PackedInt8>),
 }
 
 /// A literal that exists only in packed form.
@@ -100,7 +100,7 @@ impl PackedLiteral {
         match &self.packed {
             Packed::Matrix(matrix) => matrix.as_ptr(),
             Packed::Filters(filters) => filters.as_ptr(),
-            Packed::Levels(levels) => levels.as_ptr(),
+            Packed::Int8(int8) => int8.as_ptr(),
         }
     }
 
@@ -123,7 +123,7 @@ impl StoredLiteral for PackedLiteral {
                     matrix.unpack(self.cpus, tensor.as_ptr(), &[0, strides[0], strides[1]])
                 }
                 Packed::Filters(filters) => filters.unpack(self.cpus, tensor.as_ptr(), strides),
-                Packed::Levels(levels) => levels.unpack(tensor.as_ptr()),
+                Packed::Int8(int8) => int8.unpack(tensor.as_ptr()),
             }
         }
         Ok(tensor)
@@ -202,12 +202,12 @@ fn pack_one(
         match role {
             _ if tensor.dtype() == DType::I8 => {
                 let layout = match role {
-                    Role::Matrix(_) => LevelLayout::of_matrices(lens, strides),
+                    Role::Matrix(_) => Int8Layout::of_matrices(lens, strides),
                     Role::Filters(layout, groups) => {
-                        LevelLayout::of_filters(&filter_shape(layout, *groups), strides)
+                        Int8Layout::of_filters(&filter_shape(layout, *groups), strides)
                     }
                 };
-                PackedLevels::new(cpus, heap, layout, source).map(Arc::new).map(Packed::Levels)
+                PackedInt8::new(cpus, heap, layout, source).map(Arc::new).map(Packed::Int8)
             }
             Role::Matrix(_) => {
                 let packing = Packing::of_matrix(cpus.isa, element, lens[0], lens[1]);

@@ -66,7 +66,10 @@ pub(crate) fn roi_align(op: &RoiAlign, inputs: &[Tensor], shape: &Shape) -> Resu
     let mut result = Tensor::zeros(shape.with_dtype(DType::F64))?;
     let mut slots = result.as_mut_slice::<f64>()?.iter_mut();
     for (region, image) in inputs[1].to_f64()?.chunks(4).zip(inputs[2].scalars()?.map(Scalar::to_i128)) {
-        ensure!((0..images as i128).contains(&image), "index {image} is out of range for an axis of length {images}");
+        ensure!(
+            (0..images as i128).contains(&image),
+            "index {image} is out of range for an axis of length {images}"
+        );
         let rows = bins_between(op, [region[1], region[3]], op.height, height, round);
         let columns = bins_between(op, [region[0], region[2]], op.width, width, round);
         for channel in 0..channels {

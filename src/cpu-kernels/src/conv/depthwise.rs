@@ -1,9 +1,9 @@
 //! Depthwise convolution, with the channels in a vector's lanes and a run of pixels in registers.
 
-use crate::epilogue::{Epilogue, Head};
+use crate::epilogue::{Epilogue, PostOps};
 use crate::kernel::{Kernel, Outcome, Shared};
 use crate::program::Program;
-use crate::simd::{Routine, Simd, dispatch};
+use crate::simd::{Simd, SimdOp, dispatch};
 use crate::walk::{Origins, Region, Walk, share};
 use crate::window::{SPATIAL_AXES, WindowAxis};
 use crate::{Cpus, parallel_for};
@@ -61,7 +61,7 @@ struct RunAt<'a> {
     at: [usize; SPATIAL_AXES],
     pixels: usize,
     output: *mut f32,
-    head: Head,
+    post_ops: PostOps,
 }
 
 impl<const TAPS: usize, const STRIDE: usize> Run<'_, TAPS, STRIDE> {
@@ -76,13 +76,13 @@ impl<const TAPS: usize, const STRIDE: usize> Run<'_, TAPS, STRIDE> {
         channel: usize,
         count: usize,
     ) {
-        let &RunAt { depthwise, image, weights, at: [z, y, x], pixels, output, head } = self.0;
+        let &RunAt { depthwise, image, weights, at: [z, y, x], pixels, output, post_ops } = self.0;
         let ([depth, height, width], weight_stride) = (&depthwise.window, depthwise.weight_stride);
         let channels = depthwise.walk.columns.len;
         // SAFETY: taps are checked against the image or known to be on it, only `count` channels are touched,
         // and rows of weights are padded to whole vectors.
         unsafe {
-            let mut sums = [head.start(s, channel, count); RUN];
+            let mut sums = [post_ops.start(s, channel, count); RUN];
             for kz in taps[0].clone() {
                 for ky in taps[1].clone() {
                     let line = image.add(
@@ -128,7 +128,7 @@ impl<const TAPS: usize, const STRIDE: usize> Run<'_, TAPS, STRIDE> {
                 if !AT_EDGE || pixel < pixels {
                     s.store_first(
                         output.add(pixel * channels + channel),
-                        head.finish(s, sums[pixel], pixel, channel, count),
+                        post_ops.finish(s, sums[pixel], pixel, channel, count),
                         count,
                     );
                 }
@@ -137,7 +137,7 @@ impl<const TAPS: usize, const STRIDE: usize> Run<'_, TAPS, STRIDE> {
     }
 }
 
-impl<const TAPS: usize, const STRIDE: usize> Routine for Run<'_, TAPS, STRIDE> {
+impl<const TAPS: usize, const STRIDE: usize> SimdOp for Run<'_, TAPS, STRIDE> {
     type Output = ();
 
     #[inline(always)]
@@ -169,7 +169,7 @@ impl<const TAPS: usize, const STRIDE: usize> Routine for Run<'_, TAPS, STRIDE> {
 /// The channels of a run from this one on, which do not fill a vector.
 struct Remainder<'a>(&'a RunAt<'a>, usize);
 
-impl Routine for Remainder<'_> {
+impl SimdOp for Remainder<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -182,14 +182,14 @@ impl Routine for Remainder<'_> {
     }
 }
 
-impl Routine for Task<'_> {
+impl SimdOp for Task<'_> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<S: Simd>(self, s: S) {
         let depthwise @ Depthwise { window: [depth, height, width], walk, epilogue, .. } = self.depthwise;
         let (origins, channels, runs_in_line) = (&self.origins, walk.columns.len, depthwise.runs_in_line());
-        let head = epilogue.head(walk, origins);
+        let post_ops = epilogue.post_ops(walk, origins);
         for run in self.runs {
             let (line, x) = (run / runs_in_line, run % runs_in_line * RUN);
             let (plane, y) = (line / height.output, line % height.output);
@@ -202,7 +202,7 @@ impl Routine for Task<'_> {
                 at: [plane % depth.output, y, x],
                 pixels,
                 output: origins[walk.output()].cast::<f32>().wrapping_add(row * channels),
-                head: head.at(row, 0),
+                post_ops: post_ops.at(row, 0),
             };
             // SAFETY: each arm matches the geometry, and the run belongs to this task.
             unsafe {

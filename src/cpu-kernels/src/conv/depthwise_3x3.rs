@@ -1,10 +1,10 @@
 //! Depthwise 3×3 convolution of stride 1 or 2. The nine weights stay in registers while a window slides
 //! along a few output lines at once, so each input is loaded about once.
 
-use crate::epilogue::{Epilogue, Head};
+use crate::epilogue::{Epilogue, PostOps};
 use crate::kernel::{Kernel, Outcome, Shared};
 use crate::program::Program;
-use crate::simd::{Routine, Simd, dispatch, geometry};
+use crate::simd::{Simd, SimdOp, dispatch, geometry};
 use crate::walk::{Origins, Region, Walk, share};
 use crate::window::WindowAxis;
 use crate::{Cpus, parallel_for};
@@ -71,21 +71,21 @@ struct Band<'a> {
     inputs: [*const f32; MOST_INPUT_LINES],
     weights: *const f32,
     output: *mut f32,
-    head: Head,
+    post_ops: PostOps,
 }
 
 struct Slide<'a, const LINES: usize, const STRIDE: usize>(&'a Band<'a>);
 
-impl<const LINES: usize, const STRIDE: usize> Routine for Slide<'_, LINES, STRIDE> {
+impl<const LINES: usize, const STRIDE: usize> SimdOp for Slide<'_, LINES, STRIDE> {
     type Output = ();
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
     unsafe fn run<S: Simd>(self, s: S) {
-        let &Band { kernel, ref inputs, weights, output, head } = self.0;
+        let &Band { kernel, ref inputs, weights, output, post_ops } = self.0;
         let (WindowAxis { input: input_width, output: width, pad_begin, .. }, channels) =
             (kernel.window[1], kernel.walk.columns.len);
-        let [low, high] = head.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
+        let [low, high] = post_ops.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
         let (low, high, line_len) = (s.splat(low), s.splat(high), width * channels);
         for channel in (0..channels).step_by(S::LANES) {
             // A last vector that would be partial overlaps the one before.
@@ -97,7 +97,7 @@ impl<const LINES: usize, const STRIDE: usize> Routine for Slide<'_, LINES, STRID
                     factors[tap / TAPS][tap % TAPS] =
                         s.load(weights.add(tap * kernel.weight_stride + channel));
                 }
-                let bias = head.start(s, channel, S::LANES);
+                let bias = post_ops.start(s, channel, S::LANES);
                 // The sums of the current pixel and of the two after it, on each line.
                 let mut sums = [[bias; LINES]; TAPS];
                 let mut column = pad_begin.wrapping_neg();
@@ -132,6 +132,11 @@ impl<const LINES: usize, const STRIDE: usize> Routine for Slide<'_, LINES, STRID
                         add_column!(1);
                     }
                     add_column!(2);
+                    if !post_ops.scale.is_null() {
+                        for line in 0..LINES {
+                            sums[0][line] = post_ops.rescale(s, sums[0][line], channel, S::LANES);
+                        }
+                    }
                     for line in 0..LINES {
                         s.store(to.add(line * line_len), s.min(high, s.max(low, sums[0][line])));
                     }
@@ -149,7 +154,7 @@ struct Task<'a> {
     scratch: *mut u8,
 }
 
-impl Routine for Task<'_> {
+impl SimdOp for Task<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -170,7 +175,7 @@ impl Routine for Task<'_> {
             inputs: std::array::from_fn(input_line),
             weights: origins[1].cast(),
             output: origins[walk.output()].cast::<f32>().wrapping_add(row * channels),
-            head: epilogue.head(walk, origins),
+            post_ops: epilogue.post_ops(walk, origins),
         };
         // SAFETY: each arm matches the band, which belongs to this task.
         unsafe {

@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use super::{Convolution, FilterShape, Filters, walk_over};
 use crate::element::{Element, Operand};
-use crate::epilogue::Finish;
-use crate::gemm::{Gemm, LeftRows, Packing, Panels, Segment};
-use crate::kernel::{Place, Sequence};
-use crate::quantized::{IntegerGemm, LevelLayout, Levels};
+use crate::epilogue::PendingEpilogue;
+use crate::gemm::{Gemm, Packing, Panels};
+use crate::left_rows::{LeftRows, Segment};
+use crate::quantized::{Int8Layout, Int8Weights, IntegerGemm};
+use crate::sequence::{Place, Sequence};
 use crate::walk::Axis;
 use crate::window::WindowAxis;
 
@@ -75,7 +76,7 @@ impl Convolution {
     pub(super) fn push_on_floats(
         &self,
         sequence: &mut Sequence,
-        finish: &Finish,
+        pending: &PendingEpilogue,
         (weights, packing): (Place, &Packing),
         extras: Vec<Place>,
         output: Place,
@@ -89,7 +90,7 @@ impl Convolution {
         let image = self.padded_input(sequence, Element::F32, self.shape().channels, pads);
         let is_banded = bands.len() > 1;
         for band in bands {
-            let mut walk = walk_over(finish, self.shape().groups);
+            let mut walk = walk_over(pending, self.shape().groups);
             walk.elements[1] = packing.element;
             walk.outer[0].strides[..2]
                 .copy_from_slice(&[image.operand.strides[self.window.len() + 1], packing.matrix_elements()]);
@@ -113,7 +114,7 @@ impl Convolution {
             spans[0] = band;
             let left = self.left_rows(&image, if is_banded { 1 } else { self.batch }, &spans);
             sequence.push(
-                Gemm::new(sequence.cpus(), walk, left, Panels::packed(packing), finish.program),
+                Gemm::new(sequence.cpus(), walk, left, Panels::packed(packing), pending.program),
                 inputs,
                 output,
             );
@@ -123,42 +124,42 @@ impl Convolution {
     pub(super) fn push_on_integers(
         &self,
         sequence: &mut Sequence,
-        finish: &Finish,
+        pending: &PendingEpilogue,
         extras: Vec<Place>,
         output: Place,
     ) {
         sequence.rename("integer_convolution");
         #[cfg(target_arch = "x86_64")]
-        if let Filters::Levels(FilterShape { groups: 1, channels, .. }, levels) = &self.filters {
-            let (mut walk, element) = (walk_over(finish, 1), self.input.element);
+        if let Filters::Int8(FilterShape { groups: 1, channels, .. }, int8) = &self.filters {
+            let (mut walk, element) = (walk_over(pending, 1), self.input.element);
             walk.elements[0] = element;
             let cpus = sequence.cpus();
             if let Some(kernel) = crate::quantized::IntegerWinograd::new(
                 cpus,
-                levels,
+                int8,
                 &self.window,
                 *channels,
                 walk,
-                finish.program,
+                pending.program,
             ) {
                 sequence.rename("integer_winograd_convolution");
                 let input = sequence.dense(element, &self.input_lens(), Place::Input(0, 0), &self.input);
                 return sequence.push(kernel, [vec![input, Place::Input(1, 0)], extras].concat(), output);
             }
         }
-        let levels = match &self.filters {
-            Filters::Levels(_, packed) => Levels::Packed(packed),
+        let int8 = match &self.filters {
+            Filters::Int8(_, packed) => Int8Weights::Packed(packed),
             Filters::Strided(shape, filters) => {
-                Levels::Plain(LevelLayout::of_filters(shape, &filters.strides))
+                Int8Weights::Plain(Int8Layout::of_filters(shape, &filters.strides))
             }
-            Filters::Packed(_) => unreachable!("bytes are multiplied by levels"),
+            Filters::Packed(_) => unreachable!("bytes are multiplied by int8 weights"),
         };
-        let (weights, packing) = levels.packed(sequence);
+        let (weights, packing) = int8.packed(sequence);
         let spans: Vec<Span> = self.window.iter().map(Span::whole).collect();
         let pads = spans.iter().zip(&self.window).map(|(span, axis)| span.padding(axis)).collect();
         let image =
             self.padded_input(sequence, packing.left_element(self.input.element), packing.channels, pads);
-        let mut walk = walk_over(finish, self.shape().groups);
+        let mut walk = walk_over(pending, self.shape().groups);
         walk.elements[..2].copy_from_slice(&[image.operand.element, Element::I8]);
         walk.outer[0].strides[..2]
             .copy_from_slice(&[image.operand.strides[self.window.len() + 1], packing.matrix_bytes()]);
@@ -167,7 +168,7 @@ impl Convolution {
             walk,
             self.left_rows(&image, self.batch, &spans),
             packing,
-            finish.program,
+            pending.program,
         );
         sequence.push(kernel, [vec![image.place, weights], extras].concat(), output);
     }

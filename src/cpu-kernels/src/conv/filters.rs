@@ -1,24 +1,17 @@
 //! A convolution's weights, packed once and shared by the plans for every input size.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use once_cell::race::OnceBox;
 
 use crate::Cpus;
 use crate::element::Element;
 use crate::gemm::{PackedWeights, Packing, panel_width};
-use crate::isa::Isa;
-use crate::memory::{Block, OutOfMemory, WeightHeap};
+use crate::host::isa::Isa;
+use crate::host::memory::{OutOfMemory, Pages, WeightHeap};
 use crate::simd::MAX_LANES;
-
-/// The sizes of a convolution's weights. None is 0.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FilterShape {
-    pub groups: usize,
-    /// Output channels, over all groups.
-    pub filters: usize,
-    /// Input channels in one group.
-    pub channels: usize,
-    pub kernel: Vec<usize>,
-}
+use crate::window::FilterShape;
 
 impl FilterShape {
     pub(super) fn is_depthwise(&self) -> bool {
@@ -44,18 +37,17 @@ impl FilterShape {
 
 /// Memory that a program may spend on Winograd-transformed copies of its filters.
 #[derive(Debug)]
-pub struct TransformBudget(Mutex<(usize, WeightHeap)>);
+pub struct TransformBudget(AtomicUsize);
 
 impl TransformBudget {
     /// A budget of `bytes`.
     pub fn new(bytes: usize) -> Arc<TransformBudget> {
-        Arc::new(TransformBudget(Mutex::new((bytes, WeightHeap::default()))))
+        Arc::new(TransformBudget(AtomicUsize::new(bytes)))
     }
 
-    fn spend(&self, bytes: usize) -> Option<Block> {
-        let (left, heap) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        *left = left.checked_sub(bytes)?;
-        heap.allocate(bytes).ok()
+    fn spend(&self, bytes: usize) -> Option<Pages> {
+        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes)).ok()?;
+        Pages::new(bytes).ok()
     }
 }
 
@@ -66,7 +58,8 @@ pub struct PackedFilters {
     weights: PackedWeights,
     budget: Arc<TransformBudget>,
     /// For output tiles of side 2 and 4: made by the first plan that wants them, if the budget allows.
-    transformed: [OnceLock<Option<Arc<Block>>>; 2],
+    /// The cell takes no lock, which a forked child could find held by a thread that it lacks.
+    transformed: [OnceBox<Option<Arc<Pages>>>; 2],
 }
 
 impl PackedFilters {
@@ -112,18 +105,16 @@ impl PackedFilters {
         &self.weights
     }
 
-    /// The `floats` values that `fill` writes for tiles of side `side`.
+    /// The `floats` values that `fill` writes for tiles of side `side`, unless it gives false.
     pub(super) fn transformed(
         &self,
         side: usize,
         floats: usize,
-        fill: impl FnOnce(*mut f32),
-    ) -> Option<Arc<Block>> {
+        fill: impl FnOnce(*mut f32) -> bool,
+    ) -> Option<Arc<Pages>> {
         let make = || {
-            self.budget
-                .spend(floats * size_of::<f32>())
-                .inspect(|block| fill(block.as_ptr().cast()))
-                .map(Arc::new)
+            let pages = self.budget.spend(floats * size_of::<f32>());
+            Box::new(pages.filter(|pages| fill(pages.as_ptr().cast())).map(Arc::new))
         };
         self.transformed[side / 4].get_or_init(make).clone()
     }

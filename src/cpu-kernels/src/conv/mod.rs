@@ -6,33 +6,32 @@ mod depthwise;
 mod depthwise_3x3;
 mod direct;
 mod filters;
-mod transforms;
 mod winograd;
 
 use std::sync::Arc;
 
 use depthwise::Depthwise;
 use depthwise_3x3::Depthwise3x3;
-pub use filters::{FilterShape, PackedFilters, TransformBudget};
+pub use filters::{PackedFilters, TransformBudget};
 use winograd::Winograd;
 
 use crate::Cpus;
 use crate::element::{Element, Operand};
-use crate::epilogue::Finish;
+use crate::epilogue::PendingEpilogue;
 use crate::gemm::Packing;
-use crate::kernel::{Place, Sequence};
 use crate::program::Program;
-use crate::quantized::PackedLevels;
+use crate::quantized::PackedInt8;
+use crate::sequence::{Place, Sequence};
 use crate::walk::{Axis, Walk};
-use crate::window::{WindowAxis, image_lens};
+use crate::window::{FilterShape, WindowAxis, image_lens};
 
 /// A convolution's weights.
 #[derive(Clone)]
 pub enum Filters {
     /// Packed beforehand for the same instruction set; the kernel's input is [`PackedFilters::as_ptr`].
     Packed(Arc<PackedFilters>),
-    /// `I8` levels, likewise.
-    Levels(FilterShape, Arc<PackedLevels>),
+    /// `I8` weights, likewise.
+    Int8(FilterShape, Arc<PackedInt8>),
     /// `[filters, channels in a group, kernel..]`, packed in every run.
     Strided(FilterShape, Operand),
 }
@@ -51,13 +50,15 @@ pub struct Convolution {
     pub epilogue: Program,
     pub extras: Vec<Operand>,
     pub output: Operand,
+    /// Whether floats may use Winograd's method, which rounds more than a plain sum does.
+    pub fast_math: bool,
 }
 
 impl Convolution {
     fn shape(&self) -> &FilterShape {
         match &self.filters {
             Filters::Packed(packed) => packed.shape(),
-            Filters::Strided(shape, _) | Filters::Levels(shape, _) => shape,
+            Filters::Strided(shape, _) | Filters::Int8(shape, _) => shape,
         }
     }
 
@@ -76,26 +77,30 @@ impl Convolution {
         let lens = image_lens(self.batch, self.window.iter().map(|axis| axis.output), shape.filters);
         let pixel_lens = &lens[..lens.len() - 1];
         let fusable = self.extras.iter().all(|extra| extra.merged_stride(pixel_lens).is_some());
-        let finish =
-            Finish { program: &self.epilogue, lens: &lens, extras: &self.extras, output: &self.output };
+        let pending = PendingEpilogue {
+            program: &self.epilogue,
+            lens: &lens,
+            extras: &self.extras,
+            output: &self.output,
+        };
         if self.input.element.is_byte() {
             let is_even = fusable && self.output.merged_stride(pixel_lens).is_some();
-            finish.plan_on(Element::I32, &mut sequence, is_even, |sequence, finish, extras, output| {
-                self.push_on_integers(sequence, finish, extras, output);
+            pending.plan_on(Element::I32, &mut sequence, is_even, |sequence, pending, extras, output| {
+                self.push_on_integers(sequence, pending, extras, output);
             });
             return sequence;
         }
         let (weights, packing) = self.packed_filters(&mut sequence);
-        finish.plan(&mut sequence, fusable, |sequence, finish, extras, output| {
+        pending.plan(&mut sequence, fusable, |sequence, pending, extras, output| {
             let places = |input: Place, weights: Place| [&[input, weights], &extras[..]].concat();
             let winograd = match &self.filters {
-                Filters::Packed(packed) => Winograd::new(
+                Filters::Packed(packed) if self.fast_math => Winograd::new(
                     cpus,
                     packed,
                     self.batch,
                     &self.window,
-                    walk_over(finish, 1),
-                    finish.program,
+                    walk_over(pending, 1),
+                    pending.program,
                 ),
                 _ => None,
             };
@@ -108,24 +113,24 @@ impl Convolution {
                 let input = sequence.dense_floats(&self.input_lens(), Place::Input(0, 0), &self.input);
                 let all = [packing.matrix_elements()];
                 let weights = sequence.dense_floats(&all, weights, &Operand::dense(packing.element, &all));
-                let (walk, inputs) = (walk_over(finish, 1), places(input, weights));
+                let (walk, inputs) = (walk_over(pending, 1), places(input, weights));
                 match Depthwise3x3::new(
                     cpus,
                     self.batch,
                     &self.window,
                     packing.width,
                     walk.clone(),
-                    finish.program,
+                    pending.program,
                 ) {
                     Some(kernel) => sequence.push(kernel, inputs, output),
                     None => sequence.push(
-                        Depthwise::new(cpus, self.batch, &self.window, packing.width, walk, finish.program),
+                        Depthwise::new(cpus, self.batch, &self.window, packing.width, walk, pending.program),
                         inputs,
                         output,
                     ),
                 }
             } else {
-                self.push_on_floats(sequence, finish, (weights, &packing), extras, output);
+                self.push_on_floats(sequence, pending, (weights, &packing), extras, output);
             }
         });
         sequence
@@ -135,7 +140,7 @@ impl Convolution {
         let (shape, filters) = match &self.filters {
             Filters::Packed(packed) => return (Place::Input(1, 0), packed.weights().packing().clone()),
             Filters::Strided(shape, filters) => (shape, filters),
-            Filters::Levels(..) => unreachable!("levels are multiplied by bytes"),
+            Filters::Int8(..) => unreachable!("int8 weights are multiplied by bytes"),
         };
         let packing = shape.packing(sequence.cpus().isa, Element::F32);
         let plain =
@@ -146,12 +151,12 @@ impl Convolution {
 
 /// The output and the extras as `[groups, pixels, channels in a group]`, after two operands of stride 0
 /// that stand for the factors.
-fn walk_over(finish: &Finish, groups: usize) -> Walk {
-    let (pixel_lens, last) = (&finish.lens[..finish.lens.len() - 1], finish.lens.len() - 1);
-    let columns = finish.lens[last] / groups;
+fn walk_over(pending: &PendingEpilogue, groups: usize) -> Walk {
+    let (pixel_lens, last) = (&pending.lens[..pending.lens.len() - 1], pending.lens.len() - 1);
+    let columns = pending.lens[last] / groups;
     let factor = Operand { element: Element::F32, strides: vec![0; last + 1] };
     let operands: Vec<&Operand> =
-        [&factor; 2].into_iter().chain(finish.extras).chain([finish.output]).collect();
+        [&factor; 2].into_iter().chain(pending.extras).chain([pending.output]).collect();
     let axis = |len: usize, stride: &dyn Fn(&Operand) -> usize| Axis {
         len,
         strides: operands.iter().map(|operand| stride(operand)).collect(),

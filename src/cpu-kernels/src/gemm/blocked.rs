@@ -6,55 +6,21 @@
 
 use std::ops::Range;
 
-use super::micro::{Segment, Strip, TILE_ROWS};
-use crate::cpus::second_level_cache_bytes;
+use super::micro::{Strip, TILE_ROWS};
 use crate::element::Element;
-use crate::epilogue::{Epilogue, Head};
+use crate::epilogue::{Epilogue, PostOps};
+use crate::host::cpus::second_level_cache_bytes;
+use crate::host::memory::CACHE_LINE;
 use crate::kernel::{Kernel, Outcome, Shared};
-use crate::memory::CACHE_LINE;
+use crate::left_rows::{LeftRows, Segment};
 use crate::program::Program;
-use crate::simd::{Routine, Simd, dispatch};
+use crate::simd::{Simd, SimdOp, dispatch};
 use crate::tile::{CopyTile, Tile, clear_padding};
 use crate::walk::{Origins, Region, Walk, share};
 use crate::{Cpus, parallel_for};
 
 /// The most rows in a chunk.
 const CHUNK_ROWS: usize = 48 * TILE_ROWS;
-
-/// Where the rows of the left factor are.
-pub(crate) struct LeftRows {
-    /// The axes that a row's number is split over, as (length, stride), outermost first.
-    pub axes: Vec<(usize, usize)>,
-    /// The pieces of a row, in the order of the right factor's rows.
-    pub segments: Vec<Segment>,
-    /// The row of the right factor at which each piece starts. Floats may skip some.
-    pub terms: Vec<usize>,
-}
-
-impl LeftRows {
-    /// `m` rows of `k` elements.
-    pub(crate) fn of_matrix(m: usize, k: usize, stride: usize) -> LeftRows {
-        LeftRows { axes: vec![(m, stride)], segments: vec![Segment { offset: 0, len: k }], terms: vec![0] }
-    }
-
-    /// Finds where the rows start, from row `first` on.
-    #[inline(always)]
-    pub(crate) fn locate(&self, mut first: usize, mut offsets: &mut [usize]) {
-        let (&(inner_len, inner_stride), outer) = self.axes.split_last().unwrap_or((&(1, 0), &[]));
-        while !offsets.is_empty() {
-            let (mut rest, inner) = (first / inner_len, first % inner_len);
-            let mut start = inner * inner_stride;
-            for &(len, stride) in outer.iter().rev() {
-                (start, rest) = (start + rest % len * stride, rest / len);
-            }
-            let (run, later) = offsets.split_at_mut(offsets.len().min(inner_len - inner));
-            for (i, offset) in run.iter_mut().enumerate() {
-                *offset = start + i * inner_stride;
-            }
-            (first, offsets) = (first + run.len(), later);
-        }
-    }
-}
 
 /// How the right factor's panels lie. Strides count elements.
 #[derive(Clone, Copy)]
@@ -80,7 +46,7 @@ impl Panels {
     }
 }
 
-/// A stretch of the sum.
+/// A part of the sum.
 struct SumBlock {
     segments: Vec<Segment>,
     start: usize,
@@ -207,14 +173,14 @@ impl Task<'_> {
     }
 }
 
-impl Routine for Task<'_> {
+impl SimdOp for Task<'_> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<S: Simd>(self, s: S) {
         let Gemm { walk, panels, epilogue, blocks, .. } = self.gemm;
         let (width, n, origins) = (panels.width, walk.columns.len, self.origins);
-        let (output, whole_head) = (walk.matrix(origins, walk.output()), epilogue.head(walk, origins));
+        let (output, all_post_ops) = (walk.matrix(origins, walk.output()), epilogue.post_ops(walk, origins));
         // SAFETY: a thread's scratch starts with room for a chunk's offsets.
         let rows = unsafe { std::slice::from_raw_parts_mut(self.scratch.cast::<usize>(), self.rows.len()) };
         let registers = self.scratch.wrapping_add(CHUNK_ROWS * size_of::<usize>());
@@ -226,7 +192,8 @@ impl Routine for Task<'_> {
 
         for (index, block) in blocks.iter().enumerate() {
             let is_last = index + 1 == blocks.len();
-            let head = if is_last { whole_head } else { Head { bias: whole_head.bias, ..Head::NONE } };
+            let post_ops =
+                if is_last { all_post_ops } else { PostOps { bias: all_post_ops.bias, ..PostOps::NONE } };
             for panel in self.panels.clone() {
                 let (upcoming, upcoming_rows) = match panel + 1 {
                     next if next < self.panels.end => (self.panel(next, block.start), block.len),
@@ -255,7 +222,7 @@ impl Routine for Task<'_> {
                         output: output.row::<f32>(row).wrapping_add(column),
                         output_stride: output.row_stride,
                         resumes: index > 0,
-                        head: head.at(row, column),
+                        post_ops: post_ops.at(row, column),
                         upcoming: upcoming.start,
                         upcoming_bytes: upcoming_bytes.div_ceil(block.len.max(1)),
                     };

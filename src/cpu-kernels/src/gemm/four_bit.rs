@@ -1,11 +1,13 @@
 //! Products of floats with 4-bit weights, which are unpacked as they are used.
 
-use super::{Packing, Right, Segment, Strip};
+use super::{Packing, Right, Strip};
 use crate::element::{Element, Operand};
-use crate::epilogue::{Finish, Head};
-use crate::kernel::{Kernel, Outcome, Place, Sequence, Shared};
+use crate::epilogue::{PendingEpilogue, PostOps};
+use crate::kernel::{Kernel, Outcome, Shared};
+use crate::left_rows::Segment;
 use crate::program::Program;
-use crate::simd::{MAX_LANES, Routine, Simd, dispatch};
+use crate::sequence::{Place, Sequence};
+use crate::simd::{MAX_LANES, Simd, SimdOp, dispatch};
 use crate::tile::{CopyTile, Tile, clear_padding};
 use crate::walk::share;
 use crate::{Cpus, parallel_for};
@@ -55,7 +57,7 @@ impl FourBitProduct {
             rows: (0..m).map(|row| row * k).collect(),
         };
         let program = &Program::identity(Element::F32);
-        Finish { program, lens: &[m, n], extras: &[], output: &self.output }.plan(
+        PendingEpilogue { program, lens: &[m, n], extras: &[], output: &self.output }.plan(
             &mut sequence,
             true,
             |sequence, _, _, output| {
@@ -166,7 +168,7 @@ impl Panel<'_> {
     }
 }
 
-impl Routine for Panel<'_> {
+impl SimdOp for Panel<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -212,7 +214,7 @@ impl Routine for Panel<'_> {
                     output: self.output.add(self.column),
                     output_stride: *n,
                     resumes: start > 0,
-                    head: Head::NONE,
+                    post_ops: PostOps::NONE,
                     upcoming: self.codes().wrapping_add((start + len) / 2 * width),
                     upcoming_bytes: width / 2,
                 };

@@ -3,18 +3,12 @@
 //! The left factor is read where it lies, one float at a time, so it is never packed; a row may come in
 //! several pieces, which is all that a convolution needs. The right factor comes as a panel of rows.
 
-use crate::epilogue::Head;
-use crate::simd::{MAX_LANES, Routine, Simd, prefetch_far, prefetch_near};
+use crate::epilogue::PostOps;
+use crate::left_rows::Segment;
+use crate::simd::{MAX_LANES, Simd, SimdOp, prefetch_far, prefetch_near};
 
 /// The most rows in a tile.
 pub(crate) const TILE_ROWS: usize = 6;
-
-/// A contiguous piece of each row of the left factor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Segment {
-    pub offset: usize,
-    pub len: usize,
-}
 
 /// `output = left × right` for any number of rows and one panel of columns.
 pub(crate) struct Strip<'a> {
@@ -30,7 +24,7 @@ pub(crate) struct Strip<'a> {
     pub output_stride: usize,
     /// Whether the sums go on from what the output holds, and not from the bias.
     pub resumes: bool,
-    pub head: Head,
+    pub post_ops: PostOps,
     /// Memory to fetch meanwhile: `upcoming_bytes` of it for each row of `right`.
     pub upcoming: *const u8,
     pub upcoming_bytes: usize,
@@ -151,12 +145,12 @@ impl<const ROWS: usize, const VECTORS: usize> Tiles<'_, '_, ROWS, VECTORS> {
     }
 }
 
-impl<const ROWS: usize, const VECTORS: usize> Routine for Tiles<'_, '_, ROWS, VECTORS> {
+impl<const ROWS: usize, const VECTORS: usize> SimdOp for Tiles<'_, '_, ROWS, VECTORS> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<S: Simd>(mut self, s: S) {
-        let strip @ &Strip { ref head, output_stride, .. } = self.0.strip;
+        let strip @ &Strip { ref post_ops, output_stride, .. } = self.0.strip;
         let last_count = strip.columns - (VECTORS - 1) * S::LANES;
         for _ in 0..self.1 {
             let row = self.0.row;
@@ -179,18 +173,26 @@ impl<const ROWS: usize, const VECTORS: usize> Routine for Tiles<'_, '_, ROWS, VE
             unsafe {
                 if strip.resumes {
                     each_sum!(strip.output, output_stride, |sum, at, count| *sum = s.load_first(at, count));
-                } else if !head.bias.is_null() {
-                    each_sum!(head.bias, 0, |sum, at, count| *sum = s.load_first(at, count));
+                } else if !post_ops.bias.is_null() {
+                    each_sum!(post_ops.bias, 0, |sum, at, count| *sum = s.load_first(at, count));
                 }
-                if !head.residual.is_null() {
-                    each_sum!(head.residual, head.residual_stride, |_sum, at, _count| prefetch_near(at));
+                if !post_ops.residual.is_null() {
+                    each_sum!(post_ops.residual, post_ops.residual_stride, |_sum, at, _count| prefetch_near(
+                        at
+                    ));
                 }
                 self.multiply(s, &mut sums, row);
-                if !head.residual.is_null() {
-                    each_sum!(head.residual, head.residual_stride, |sum, at, count| *sum =
+                if !post_ops.scale.is_null() {
+                    each_sum!(post_ops.scale, 0, |sum, at, count| *sum =
+                        s.mul(*sum, s.load_first(at, count)));
+                    each_sum!(post_ops.shift, 0, |sum, at, count| *sum =
                         s.add(*sum, s.load_first(at, count)));
                 }
-                if let Some([low, high]) = head.clamp {
+                if !post_ops.residual.is_null() {
+                    each_sum!(post_ops.residual, post_ops.residual_stride, |sum, at, count| *sum =
+                        s.add(*sum, s.load_first(at, count)));
+                }
+                if let Some([low, high]) = post_ops.clamp {
                     let (low, high) = (s.splat(low), s.splat(high));
                     each_sum!(strip.output, 0, |sum, _at, _count| *sum = s.min(high, s.max(low, *sum)));
                 }

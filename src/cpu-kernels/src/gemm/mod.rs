@@ -6,9 +6,9 @@ mod micro;
 mod packing;
 mod single_row;
 
-pub(crate) use blocked::{Gemm, LeftRows, Panels};
+pub(crate) use blocked::{Gemm, Panels};
 pub use four_bit::FourBitProduct;
-pub(crate) use micro::{Segment, Strip, TILE_ROWS};
+pub(crate) use micro::{Strip, TILE_ROWS};
 pub(crate) use packing::panel_width;
 pub use packing::{PackedWeights, Packing};
 
@@ -18,10 +18,11 @@ use single_row::SingleRow;
 
 use crate::Cpus;
 use crate::element::{Element, Operand};
-use crate::epilogue::Finish;
-use crate::kernel::{Place, Sequence};
+use crate::epilogue::PendingEpilogue;
+use crate::left_rows::LeftRows;
 use crate::program::Program;
-use crate::quantized::{IntegerGemm, LevelLayout, Levels, PackedLevels};
+use crate::quantized::{Int8Layout, Int8Weights, IntegerGemm, PackedInt8};
+use crate::sequence::{Place, Sequence};
 use crate::simd::geometry;
 use crate::walk::Walk;
 
@@ -30,8 +31,8 @@ use crate::walk::Walk;
 pub enum Right {
     /// One matrix for the whole batch.
     Packed(Packing),
-    /// One matrix of `I8` levels for the whole batch.
-    Levels(Arc<PackedLevels>),
+    /// One matrix of `I8` weights for the whole batch.
+    Int8(Arc<PackedInt8>),
     /// `[batch.., k, n]`.
     Strided(Operand),
 }
@@ -67,7 +68,7 @@ impl MatrixProduct {
             Right::Packed(packing) => {
                 (Operand { element: packing.element, strides: vec![0; rows + 2] }, Panels::packed(packing))
             }
-            Right::Levels(_) => unreachable!("levels are multiplied by bytes"),
+            Right::Int8(_) => unreachable!("int8 weights are multiplied by bytes"),
             Right::Strided(b) => {
                 let (width, row_stride, column_stride) =
                     (panel_width(cpus.isa, n), b.strides[rows], b.strides[rows + 1]);
@@ -89,10 +90,14 @@ impl MatrixProduct {
             }
         };
         let left = LeftRows::of_matrix(m, k, a.strides[rows]);
-        let finish =
-            Finish { program: &self.epilogue, lens: &self.lens, extras: &self.extras, output: &self.output };
-        finish.plan(&mut sequence, true, |sequence, finish, extras, output| {
-            let operands = [&[a, b], finish.extras, std::slice::from_ref(finish.output)].concat();
+        let pending = PendingEpilogue {
+            program: &self.epilogue,
+            lens: &self.lens,
+            extras: &self.extras,
+            output: &self.output,
+        };
+        pending.plan(&mut sequence, true, |sequence, pending, extras, output| {
+            let operands = [&[a, b], pending.extras, std::slice::from_ref(pending.output)].concat();
             let (walk, inputs) = (
                 Walk::of_matrices(&self.lens, &operands),
                 [vec![a_place, Place::Input(1, 0)], extras].concat(),
@@ -100,12 +105,12 @@ impl MatrixProduct {
             match &self.b {
                 Right::Packed(packing) if m * walk.matrices() == 1 && packing.element != Element::BF16 => {
                     sequence.push(
-                        SingleRow::new(cpus, walk, packing.clone(), finish.program),
+                        SingleRow::new(cpus, walk, packing.clone(), pending.program),
                         inputs,
                         output,
                     );
                 }
-                _ => sequence.push(Gemm::new(cpus, walk, left, panels, finish.program), inputs, output),
+                _ => sequence.push(Gemm::new(cpus, walk, left, panels, pending.program), inputs, output),
             }
         });
         sequence
@@ -114,16 +119,16 @@ impl MatrixProduct {
     fn plan_on_integers(&self, cpus: Cpus) -> Sequence {
         let (mut sequence, rows) = (Sequence::new("integer_gemm", cpus), self.lens.len() - 2);
         let mut b_strides = vec![0; rows + 2];
-        let levels = match &self.b {
-            Right::Levels(packed) => Levels::Packed(packed),
-            Right::Packed(_) => unreachable!("bytes are multiplied by levels"),
+        let int8 = match &self.b {
+            Right::Int8(packed) => Int8Weights::Packed(packed),
+            Right::Packed(_) => unreachable!("bytes are multiplied by int8 weights"),
             Right::Strided(b) => {
                 let b_lens;
                 (b_lens, b_strides) = self.distinct(b, [self.k, self.lens[rows + 1]], [1, 1]);
-                Levels::Plain(LevelLayout::of_matrices(&b_lens, &b.strides))
+                Int8Weights::Plain(Int8Layout::of_matrices(&b_lens, &b.strides))
             }
         };
-        let (b_place, packing) = levels.packed(&mut sequence);
+        let (b_place, packing) = int8.packed(&mut sequence);
         b_strides.iter_mut().for_each(|stride| *stride *= packing.matrix_bytes());
         let (a_place, a) =
             self.contiguous_rows(&mut sequence, packing.left_element(self.a.element), packing.depth);

@@ -1,9 +1,10 @@
 //! Right factors rearranged into panels, so that a product reads them from start to end.
 
 use crate::element::{Element, Operand};
-use crate::isa::Isa;
-use crate::kernel::{Kernel, Place, Sequence};
-use crate::memory::{Block, OutOfMemory, WeightHeap};
+use crate::host::isa::Isa;
+use crate::host::memory::{Block, OutOfMemory, WeightHeap};
+use crate::kernel::Kernel;
+use crate::sequence::{Place, Sequence};
 use crate::simd::geometry;
 use crate::{Cpus, Pointwise};
 
@@ -44,7 +45,7 @@ impl Packing {
         self.matrices * self.matrix_elements() * self.element.size()
     }
 
-    /// Adds stages that pack `plain`, which is at `from`, in each run. Gives the place of the packed form.
+    /// Adds kernels that pack `plain`, which is at `from`, in each run. Gives the place of the packed form.
     pub(crate) fn push_packing(&self, sequence: &mut Sequence, from: Place, plain: &Operand) -> Place {
         let place = sequence.temporary_of(Element::U8, self.bytes());
         for part in self.parts(plain) {

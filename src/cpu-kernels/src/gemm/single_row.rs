@@ -7,7 +7,7 @@ use crate::element::Element;
 use crate::epilogue::Epilogue;
 use crate::kernel::{Kernel, Outcome, Shared};
 use crate::program::Program;
-use crate::simd::{Routine, Simd, dispatch, geometry};
+use crate::simd::{Simd, SimdOp, dispatch, geometry};
 use crate::walk::{Origins, Region, Walk, share};
 use crate::{Cpus, parallel_for};
 
@@ -36,14 +36,14 @@ struct Task<'a, const HALVES: bool> {
     scratch: *mut u8,
 }
 
-impl<const HALVES: bool> Routine for Task<'_, HALVES> {
+impl<const HALVES: bool> SimdOp for Task<'_, HALVES> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<S: Simd>(self, s: S) {
         let (SingleRow { walk, packing, epilogue, .. }, origins) = (self.kernel, self.origins);
         let (n, width, panel) = (walk.columns.len, packing.width, packing.panel_elements());
-        let (head, output) = (epilogue.head(walk, origins), origins[walk.output()].cast::<f32>());
+        let (post_ops, output) = (epilogue.post_ops(walk, origins), origins[walk.output()].cast::<f32>());
         // SAFETY: panels are padded to whole vectors, and only this task's columns are written.
         unsafe {
             for first in self.columns.clone().step_by(VECTORS * S::LANES) {
@@ -65,10 +65,10 @@ impl<const HALVES: bool> Routine for Task<'_, HALVES> {
                     }
                 }
                 for (sum, column) in sums.into_iter().zip(columns) {
-                    let biased = s.add(sum, head.start(s, column, n - column));
+                    let biased = s.add(sum, post_ops.start(s, column, n - column));
                     s.store_first(
                         output.add(column),
-                        head.finish(s, biased, 0, column, n - column),
+                        post_ops.finish(s, biased, 0, column, n - column),
                         n - column,
                     );
                 }

@@ -1,79 +1,14 @@
 //! Runs a program on one block of elements.
-//!
-//! A block is some lines of lanes, each padded to a multiple of [`MAX_LANES`] so that no loop has a tail.
-//! A value that repeats along a line (a constant, a broadcast input, a reduction) is held as [`MAX_LANES`]
-//! lanes, and one that is the same on every line as a single line. Operands that already lie that way
-//! are used where they are.
 
+use super::block::{Block, Lanes, LineLayout, REPEATS, VARIES};
 use super::floats::FloatStep;
 use super::normalize::Normalization;
 use super::reduce::Reduction;
 use super::wide::WideStep;
-use super::{Action, Program};
-use crate::simd::{MAX_LANES, Routine, Simd};
+use super::{Opcode, Program};
+use crate::simd::{MAX_LANES, Simd, SimdOp};
 use crate::tile::{CopyTile, Tile};
 use crate::walk::{Origins, Region, Walk};
-
-/// How a block's elements form lines, and so what its reductions run over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fold {
-    /// Each row is a line, and is reduced by itself.
-    Rows,
-    /// The rows are joined into one line, which is reduced as a whole.
-    Block,
-    /// There are at most [`MAX_LANES`] columns. Each takes a lane, and is reduced by itself.
-    Columns,
-}
-
-impl Fold {
-    /// The quicker arrangement for a program with no reduction. It needs no more lanes than `Block` does.
-    #[inline(always)]
-    pub(crate) fn for_pointwise(columns: usize) -> Fold {
-        if columns.is_multiple_of(MAX_LANES) { Fold::Rows } else { Fold::Block }
-    }
-}
-
-/// Where a step's values are.
-#[derive(Clone, Copy)]
-pub(super) struct Lanes {
-    start: *mut u8,
-    line_stride: usize,
-    /// Applied to each index: all ones, or the low bits alone for a value that repeats along the line.
-    mask: usize,
-}
-
-const VARIES: usize = usize::MAX;
-const REPEATS: usize = MAX_LANES - 1;
-
-impl Lanes {
-    #[inline(always)]
-    pub(super) fn at<T>(&self, line: usize, index: usize) -> *mut T {
-        self.start.cast::<T>().wrapping_add(line * self.line_stride + (index & self.mask))
-    }
-}
-
-/// What one step works on: `lines` lines of `len` lanes. The operands and `to` are valid for those, up to
-/// the next multiple of [`MAX_LANES`].
-pub(super) struct Block<'a> {
-    pub operands: [&'a Lanes; 3],
-    pub to: &'a Lanes,
-    pub lines: usize,
-    pub len: usize,
-}
-
-impl Block<'_> {
-    /// The lines and their padded length for a step that treats all lanes alike. Lines that follow one
-    /// another in every operand are joined.
-    #[inline(always)]
-    pub(super) fn joined(&self) -> (usize, usize) {
-        let len = self.len.next_multiple_of(MAX_LANES);
-        let joins = |lanes: &&Lanes| lanes.line_stride == if lanes.mask == VARIES { len } else { 0 };
-        match self.to.mask == VARIES && joins(&self.to) && self.operands.iter().all(joins) {
-            true => (1, self.lines * len),
-            false => (self.lines, len),
-        }
-    }
-}
 
 /// One block's worth of a program: reads the inputs of `walk` in `region` and writes its output there.
 pub(crate) struct Evaluation<'a> {
@@ -83,7 +18,7 @@ pub(crate) struct Evaluation<'a> {
     /// Where set, input 0 is what the output holds, and input `i` is operand `i + 1`.
     pub updates_output: bool,
     pub region: Region,
-    pub fold: Fold,
+    pub layout: LineLayout,
     /// [`Program::scratch_bytes`] for this block's padded lanes, aligned to a cache line.
     pub scratch: *mut u8,
 }
@@ -97,9 +32,9 @@ impl Evaluation<'_> {
     /// The distance between rows in a register.
     #[inline(always)]
     fn pitch(&self) -> usize {
-        match self.fold {
-            Fold::Block => self.region.columns,
-            Fold::Rows | Fold::Columns => self.region.columns.next_multiple_of(MAX_LANES),
+        match self.layout {
+            LineLayout::Block => self.region.columns,
+            LineLayout::Rows | LineLayout::Columns => self.region.columns.next_multiple_of(MAX_LANES),
         }
     }
 
@@ -107,7 +42,7 @@ impl Evaluation<'_> {
     #[inline(always)]
     fn in_place(&self, tile: Tile) -> Option<Lanes> {
         let Region { rows, columns, .. } = self.region;
-        let has_lines = self.fold == Fold::Rows;
+        let has_lines = self.layout == LineLayout::Rows;
         let fits = tile.element == tile.element.lane()
             && tile.column_stride == 1
             && columns == self.pitch()
@@ -127,12 +62,12 @@ impl Evaluation<'_> {
         let (Region { rows, columns, .. }, pitch) = (self.region, self.pitch());
         let (rows_repeat, columns_repeat) =
             (rows == 1 || tile.row_stride == 0, columns == 1 || tile.column_stride == 0);
-        let (has_lines, splat) = (self.fold == Fold::Rows, Tile { column_stride: 0, ..tile });
+        let (has_lines, splat) = (self.layout == LineLayout::Rows, Tile { column_stride: 0, ..tile });
         let distinct_rows = if rows_repeat { 1 } else { rows };
-        let (from, rows, columns, mask) = match self.fold {
+        let (from, rows, columns, mask) = match self.layout {
             _ if columns_repeat && (rows_repeat || has_lines) => (splat, distinct_rows, MAX_LANES, REPEATS),
-            Fold::Columns if rows_repeat => (tile, 1, columns, REPEATS),
-            Fold::Rows => (tile, distinct_rows, columns, VARIES),
+            LineLayout::Columns if rows_repeat => (tile, 1, columns, REPEATS),
+            LineLayout::Rows => (tile, distinct_rows, columns, VARIES),
             _ => (tile, rows, columns, VARIES),
         };
         let to = Tile { start: register, element: tile.element.lane(), row_stride: pitch, column_stride: 1 };
@@ -146,8 +81,9 @@ impl Evaluation<'_> {
     #[inline(always)]
     unsafe fn store<S: Simd>(&self, s: S, result: &Lanes, output: Tile) {
         let varies = result.mask == VARIES;
-        let row_stride = if self.fold != Fold::Rows && varies { self.pitch() } else { result.line_stride };
-        let column_stride = usize::from(varies || self.fold == Fold::Columns);
+        let row_stride =
+            if self.layout != LineLayout::Rows && varies { self.pitch() } else { result.line_stride };
+        let column_stride = usize::from(varies || self.layout == LineLayout::Columns);
         let from = Tile { start: result.start, element: output.element.lane(), row_stride, column_stride };
         // The output of a collapsing reduction repeats along the reduced axes.
         let rows = if output.row_stride == 0 { 1 } else { self.region.rows };
@@ -157,14 +93,15 @@ impl Evaluation<'_> {
     }
 }
 
-impl Routine for &Evaluation<'_> {
+impl SimdOp for &Evaluation<'_> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<S: Simd>(self, s: S) {
-        let (program, fold, Region { rows, columns, .. }) = (self.program, self.fold, self.region);
+        let (program, layout, Region { rows, columns, .. }) = (self.program, self.layout, self.region);
         let (pitch, output) = (self.pitch(), self.walk.output());
-        let (all_lines, full_len) = if fold == Fold::Rows { (rows, columns) } else { (1, rows * pitch) };
+        let (all_lines, full_len) =
+            if layout == LineLayout::Rows { (rows, columns) } else { (1, rows * pitch) };
         let (table, registers) =
             (self.scratch.cast::<Lanes>(), self.scratch.wrapping_add(program.table_bytes()));
         let register_bytes = program.register_bytes(rows * pitch);
@@ -174,8 +111,8 @@ impl Routine for &Evaluation<'_> {
             for (index, step) in program.steps.iter().enumerate() {
                 let (entry, start) =
                     (table.add(index), registers.wrapping_add(step.register * register_bytes));
-                let action = match &step.action {
-                    &Action::Input(input) => {
+                let opcode = match &step.opcode {
+                    &Opcode::Input(input) => {
                         let operand = if !self.updates_output {
                             input
                         } else if input == 0 {
@@ -186,7 +123,7 @@ impl Routine for &Evaluation<'_> {
                         *entry = self.load(s, self.tile(operand), start);
                         continue;
                     }
-                    Action::Constant(_, repeated) => {
+                    Opcode::Constant(_, repeated) => {
                         *entry = Lanes {
                             start: repeated.0.as_ptr().cast_mut().cast(),
                             line_stride: 0,
@@ -194,14 +131,14 @@ impl Routine for &Evaluation<'_> {
                         };
                         continue;
                     }
-                    action => action,
+                    opcode => opcode,
                 };
                 let operand = |i: usize| step.operands[i.min(step.operands.len() - 1)];
                 let operands = [&*table.add(operand(0)), &*table.add(operand(1)), &*table.add(operand(2))];
                 let lines = if operands.iter().any(|lanes| lanes.line_stride != 0) { all_lines } else { 1 };
-                let mask = match action {
-                    Action::Reduce(_) => REPEATS,
-                    Action::Normalize { .. } => VARIES,
+                let mask = match opcode {
+                    Opcode::Reduce(_) => REPEATS,
+                    Opcode::Normalize { .. } => VARIES,
                     _ => operands[0].mask | operands[1].mask | operands[2].mask,
                 };
                 let fills_output = index + 1 == program.steps.len() && mask == VARIES && lines == all_lines;
@@ -212,16 +149,16 @@ impl Routine for &Evaluation<'_> {
                     mask,
                 });
                 let len =
-                    if mask == VARIES || matches!(action, Action::Reduce(_)) { full_len } else { MAX_LANES };
+                    if mask == VARIES || matches!(opcode, Opcode::Reduce(_)) { full_len } else { MAX_LANES };
                 let (block, element) = (&Block { operands, to: &*entry, lines, len }, step.element);
                 let lane = |i: usize| program.steps[operand(i)].element.lane();
-                match *action {
-                    Action::Reduce(op) => s.call(Reduction { op, element, fold, block }),
-                    Action::Normalize { epsilon, centers } => {
-                        s.call(Normalization { epsilon, centers, fold, block })
+                match *opcode {
+                    Opcode::Reduce(op) => s.call(Reduction { op, element, layout, block }),
+                    Opcode::Normalize { epsilon, centers } => {
+                        s.call(Normalization { epsilon, centers, layout, block })
                     }
                     _ if step.is_on_floats => s.call(FloatStep { step, block }),
-                    _ => s.call(WideStep { action, element, lanes: [lane(0), lane(1), lane(2)], block }),
+                    _ => s.call(WideStep { opcode, element, lanes: [lane(0), lane(1), lane(2)], block }),
                 }
             }
             let (result, output) = (&*table.add(program.steps.len() - 1), self.tile(output));

@@ -1,10 +1,10 @@
 //! Steps whose operands and result are all in `f32` lanes.
 
-use super::evaluate::Block;
-use super::{Action, BinaryOp, Step, UnaryOp};
+use super::block::Block;
+use super::{BinaryOp, Opcode, Step, UnaryOp};
 use crate::element::Element;
-use crate::math;
-use crate::simd::{Arithmetic, MAX_LANES, Routine, Simd};
+use crate::simd::math;
+use crate::simd::{Arithmetic, MAX_LANES, Simd, SimdOp};
 use crate::tile::{narrow_bf16, widen_bf16};
 
 pub(super) struct FloatStep<'a> {
@@ -12,7 +12,7 @@ pub(super) struct FloatStep<'a> {
     pub block: &'a Block<'a>,
 }
 
-impl Routine for FloatStep<'_> {
+impl SimdOp for FloatStep<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -53,30 +53,30 @@ impl Routine for FloatStep<'_> {
                     }
                 };
             }
-            match &self.step.action {
-                Action::Unary(UnaryOp::Abs) => each!(|a| s.abs(a)),
-                Action::Unary(UnaryOp::Neg) => each!(|a| s.neg(a)),
-                Action::Unary(UnaryOp::Floor) => each!(|a| s.floor(a)),
-                Action::Unary(UnaryOp::Round) => each!(|a| s.round(a)),
-                Action::Unary(UnaryOp::Sqrt) => each!(|a| s.sqrt(a)),
-                Action::Unary(UnaryOp::Exp) => each_unrolled!(math::exp),
-                Action::Unary(UnaryOp::Expm1) => each_unrolled!(math::expm1),
-                Action::Unary(UnaryOp::Log) => each_unrolled!(math::log),
-                Action::Unary(UnaryOp::Erf) => each_unrolled!(math::erf),
-                Action::Unary(UnaryOp::Tanh) => each_unrolled!(math::tanh),
-                Action::Unary(UnaryOp::Sigmoid) => each_unrolled!(math::sigmoid),
-                Action::Unary(UnaryOp::Gelu) => each_unrolled!(math::gelu),
-                Action::Unary(UnaryOp::GeluTanh) => each_unrolled!(math::gelu_tanh),
-                Action::Binary(BinaryOp::Add) => each!(|a, b| s.add(a, b)),
-                Action::Binary(BinaryOp::Sub) => each!(|a, b| s.sub(a, b)),
-                Action::Binary(BinaryOp::Mul) => each!(|a, b| s.mul(a, b)),
-                Action::Binary(BinaryOp::Div) => each!(|a, b| s.div(a, b)),
-                Action::Binary(BinaryOp::Max) => each!(|a, b| s.max_or_nan(a, b)),
-                Action::Binary(BinaryOp::Min) => each!(|a, b| s.min_or_nan(a, b)),
-                Action::Binary(BinaryOp::Equal) => each!(|a, b| s.select(s.equal(a, b), one, zero)),
-                Action::Binary(BinaryOp::Less) => each!(|a, b| s.select(s.less(a, b), one, zero)),
-                Action::Select => each!(|condition, yes, no| s.select(s.equal(condition, zero), no, yes)),
-                Action::Cast => match self.step.element {
+            match &self.step.opcode {
+                Opcode::Unary(UnaryOp::Abs) => each!(|a| s.abs(a)),
+                Opcode::Unary(UnaryOp::Neg) => each!(|a| s.neg(a)),
+                Opcode::Unary(UnaryOp::Floor) => each!(|a| s.floor(a)),
+                Opcode::Unary(UnaryOp::Round) => each!(|a| s.round(a)),
+                Opcode::Unary(UnaryOp::Sqrt) => each!(|a| s.sqrt(a)),
+                Opcode::Unary(UnaryOp::Exp) => each_unrolled!(math::exp),
+                Opcode::Unary(UnaryOp::Expm1) => each_unrolled!(math::expm1),
+                Opcode::Unary(UnaryOp::Log) => each_unrolled!(math::log),
+                Opcode::Unary(UnaryOp::Erf) => each_unrolled!(math::erf),
+                Opcode::Unary(UnaryOp::Tanh) => each_unrolled!(math::tanh),
+                Opcode::Unary(UnaryOp::Sigmoid) => each_unrolled!(math::sigmoid),
+                Opcode::Unary(UnaryOp::Gelu) => each_unrolled!(math::gelu),
+                Opcode::Unary(UnaryOp::GeluTanh) => each_unrolled!(math::gelu_tanh),
+                Opcode::Binary(BinaryOp::Add) => each!(|a, b| s.add(a, b)),
+                Opcode::Binary(BinaryOp::Sub) => each!(|a, b| s.sub(a, b)),
+                Opcode::Binary(BinaryOp::Mul) => each!(|a, b| s.mul(a, b)),
+                Opcode::Binary(BinaryOp::Div) => each!(|a, b| s.div(a, b)),
+                Opcode::Binary(BinaryOp::Max) => each!(|a, b| s.max_or_nan(a, b)),
+                Opcode::Binary(BinaryOp::Min) => each!(|a, b| s.min_or_nan(a, b)),
+                Opcode::Binary(BinaryOp::Equal) => each!(|a, b| s.select(s.equal(a, b), one, zero)),
+                Opcode::Binary(BinaryOp::Less) => each!(|a, b| s.select(s.less(a, b), one, zero)),
+                Opcode::Select => each!(|condition, yes, no| s.select(s.equal(condition, zero), no, yes)),
+                Opcode::Cast => match self.step.element {
                     Element::Bool => each!(|a| s.select(s.equal(a, zero), zero, one)),
                     element @ (Element::U8 | Element::I8) => {
                         let low = if element == Element::U8 { 0.0 } else { -128.0 };

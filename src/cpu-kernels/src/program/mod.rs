@@ -1,5 +1,6 @@
 //! Scalar programs, interpreted a block of elements at a time so that each step is a vector loop.
 
+mod block;
 mod evaluate;
 mod floats;
 mod normalize;
@@ -8,10 +9,11 @@ mod wide;
 
 use std::sync::Arc;
 
-pub(crate) use evaluate::{Evaluation, Fold};
+pub(crate) use block::LineLayout;
+pub(crate) use evaluate::Evaluation;
 
 use crate::element::Element;
-use crate::memory::CACHE_LINE;
+use crate::host::memory::CACHE_LINE;
 use crate::simd::MAX_LANES;
 
 /// Functions of one value that have a vector form.
@@ -98,7 +100,7 @@ pub(crate) struct Repeated([u64; MAX_LANES]);
 type Function = dyn Fn(Number, Number) -> Number + Send + Sync;
 
 #[derive(Clone)]
-pub(crate) enum Action {
+pub(crate) enum Opcode {
     Input(usize),
     Constant(Number, Box<Repeated>),
     Unary(UnaryOp),
@@ -112,7 +114,7 @@ pub(crate) enum Action {
 
 #[derive(Clone)]
 pub(crate) struct Step {
-    pub action: Action,
+    pub opcode: Opcode,
     /// Earlier steps.
     pub operands: Vec<usize>,
     pub element: Element,
@@ -131,12 +133,12 @@ pub struct ProgramBuilder {
 }
 
 impl ProgramBuilder {
-    fn push(&mut self, action: Action, operands: &[Value], element: Element) -> Value {
+    fn push(&mut self, opcode: Opcode, operands: &[Value], element: Element) -> Value {
         let mut elements = operands.iter().map(|&value| self.element(value)).chain([element]);
         let is_on_floats =
-            elements.all(|element| element.lane() == Element::F32) && !matches!(action, Action::Call(_));
+            elements.all(|element| element.lane() == Element::F32) && !matches!(opcode, Opcode::Call(_));
         let operands = operands.iter().map(|value| value.0).collect();
-        self.steps.push(Step { action, operands, element, register: 0, is_on_floats });
+        self.steps.push(Step { opcode, operands, element, register: 0, is_on_floats });
         Value(self.steps.len() - 1)
     }
 
@@ -147,7 +149,7 @@ impl ProgramBuilder {
 
     /// The element of the input with this index.
     pub fn input(&mut self, index: usize, element: Element) -> Value {
-        self.push(Action::Input(index), &[], element)
+        self.push(Opcode::Input(index), &[], element)
     }
 
     /// A constant that `element` can hold.
@@ -157,19 +159,19 @@ impl ProgramBuilder {
             Element::F64 => number.float().to_bits(),
             _ => number.int() as u64,
         };
-        self.push(Action::Constant(number, Box::new(Repeated([bits; MAX_LANES]))), &[], element)
+        self.push(Opcode::Constant(number, Box::new(Repeated([bits; MAX_LANES]))), &[], element)
     }
 
     /// `value`, with a byte moved to integer lanes, where arithmetic wraps.
     fn in_integer_lanes(&mut self, value: Value) -> Value {
-        if self.element(value).is_byte() { self.push(Action::Cast, &[value], Element::I32) } else { value }
+        if self.element(value).is_byte() { self.push(Opcode::Cast, &[value], Element::I32) } else { value }
     }
 
-    /// The step `action` on bytes, by way of integer lanes.
-    fn push_wrapping(&mut self, action: Action, operands: &[Value], element: Element) -> Value {
+    /// The step `opcode` on bytes, by way of integer lanes.
+    fn push_wrapping(&mut self, opcode: Opcode, operands: &[Value], element: Element) -> Value {
         let operands: Vec<Value> = operands.iter().map(|&value| self.in_integer_lanes(value)).collect();
-        let wide = self.push(action, &operands, if element.is_byte() { Element::I32 } else { element });
-        if element.is_byte() { self.push(Action::Cast, &[wide], element) } else { wide }
+        let wide = self.push(opcode, &operands, if element.is_byte() { Element::I32 } else { element });
+        if element.is_byte() { self.push(Opcode::Cast, &[wide], element) } else { wide }
     }
 
     /// `op(a)`.
@@ -178,7 +180,7 @@ impl ProgramBuilder {
         let supported = element.widens_to_f32()
             || (element == Element::F64 && matches!(op, UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Sqrt))
             || (element.is_signed_integer() && matches!(op, UnaryOp::Abs | UnaryOp::Neg));
-        supported.then(|| self.push_wrapping(Action::Unary(op), &[a], element))
+        supported.then(|| self.push_wrapping(Opcode::Unary(op), &[a], element))
     }
 
     /// `op(a, b)`, for values of one type.
@@ -189,13 +191,13 @@ impl ProgramBuilder {
             Element::Bool => matches!(op, Mul | Max | Min | Equal | Less),
             Element::U64 => !matches!(op, Div | Max | Min | Less),
             Element::U8 | Element::I8 if !matches!(op, Div | Max | Min | Equal | Less) => {
-                return Some(self.push_wrapping(Action::Binary(op), &[a, b], element));
+                return Some(self.push_wrapping(Opcode::Binary(op), &[a, b], element));
             }
             _ if element.lane() == Element::I64 || element.is_byte() => op != Div,
             _ => !matches!(op, BitAnd | BitOr | BitXor),
         };
         (supported && self.element(b).lane() == element.lane())
-            .then(|| self.push(Action::Binary(op), &[a, b], element))
+            .then(|| self.push(Opcode::Binary(op), &[a, b], element))
     }
 
     /// `yes` where `condition` is not zero, else `no`, which has the same type.
@@ -203,8 +205,8 @@ impl ProgramBuilder {
         assert_eq!(self.element(yes).lane(), self.element(no).lane());
         let in_float_lanes = self.element(condition).lane() == Element::F32;
         let condition =
-            if in_float_lanes { condition } else { self.push(Action::Cast, &[condition], Element::Bool) };
-        self.push(Action::Select, &[condition, yes, no], self.element(yes))
+            if in_float_lanes { condition } else { self.push(Opcode::Cast, &[condition], Element::Bool) };
+        self.push(Opcode::Select, &[condition, yes, no], self.element(yes))
     }
 
     /// Floats round to nearest even; integers wrap; floats become integers by cutting the fraction and
@@ -216,14 +218,14 @@ impl ProgramBuilder {
             _ if from == to && from != F16 && from != BF16 => return Some(a),
             (_, Bool) => true,
             (U8 | I8, _) if to.is_byte() || to.lane() == I64 => {
-                return Some(self.push_wrapping(Action::Cast, &[a], to));
+                return Some(self.push_wrapping(Opcode::Cast, &[a], to));
             }
             (U64, _) | (_, U64) => from.lane() == to.lane(),
             // Rounding twice could miss the nearest value.
             (_, F16 | BF16) => from.lane() == F32 || (to == F16 && from != F64),
             _ => true,
         };
-        supported.then(|| self.push(Action::Cast, &[a], to))
+        supported.then(|| self.push(Opcode::Cast, &[a], to))
     }
 
     /// Reduces `a` over the kernel's axes, and repeats the result along them.
@@ -236,7 +238,7 @@ impl ProgramBuilder {
             Element::I64 => op != ReduceOp::Mean,
             _ => true,
         };
-        supported.then(|| self.push_wrapping(Action::Reduce(op), &[a], element))
+        supported.then(|| self.push_wrapping(Opcode::Reduce(op), &[a], element))
     }
 
     /// `d / sqrt(mean(d²) + epsilon) * scale + bias` over the kernel's axes, where `d` is `x - mean(x)` if
@@ -244,7 +246,7 @@ impl ProgramBuilder {
     pub fn normalize(&mut self, [x, scale, bias]: [Value; 3], epsilon: f32, centers: bool) -> Option<Value> {
         let supported = [x, scale, bias].iter().all(|&value| self.element(value).widens_to_f32());
         supported
-            .then(|| self.push(Action::Normalize { epsilon, centers }, &[x, scale, bias], self.element(x)))
+            .then(|| self.push(Opcode::Normalize { epsilon, centers }, &[x, scale, bias], self.element(x)))
     }
 
     /// `function(a, b)`, called for one element at a time. It must give a value that `element` can hold.
@@ -254,7 +256,7 @@ impl ProgramBuilder {
         element: Element,
         function: impl Fn(Number, Number) -> Number + Send + Sync + 'static,
     ) -> Value {
-        self.push_wrapping(Action::Call(Arc::new(function)), &[a, b], element)
+        self.push_wrapping(Opcode::Call(Arc::new(function)), &[a, b], element)
     }
 
     /// The program that computes `result`.
@@ -276,14 +278,14 @@ impl ProgramBuilder {
                 continue;
             }
             // Operands are released afterwards: a result may be wider than the value it would overwrite.
-            if !matches!(step.action, Action::Constant(..)) {
+            if !matches!(step.opcode, Opcode::Constant(..)) {
                 step.register = free.pop().unwrap_or(registers);
                 registers = registers.max(step.register + 1);
             }
             for operand in &mut step.operands {
                 let source = &steps[renumbered[*operand]];
                 let dies =
-                    last_use[*operand] == Some(index) && !matches!(source.action, Action::Constant(..));
+                    last_use[*operand] == Some(index) && !matches!(source.opcode, Opcode::Constant(..));
                 if dies && !free.contains(&source.register) {
                     free.push(source.register);
                 }
@@ -313,17 +315,17 @@ impl Program {
     }
 
     pub(crate) fn is_identity(&self) -> bool {
-        matches!(self.steps[..], [Step { action: Action::Input(0), .. }])
+        matches!(self.steps[..], [Step { opcode: Opcode::Input(0), .. }])
     }
 
     /// Roughly the vector operations for one element.
     pub(crate) fn cost(&self) -> usize {
-        let cost = |step: &Step| match step.action {
-            Action::Constant(..) => 0,
-            Action::Input(_) => 3,
-            Action::Unary(UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Floor | UnaryOp::Round) => 1,
-            Action::Unary(_) | Action::Normalize { .. } => 8,
-            Action::Call(_) => 500,
+        let cost = |step: &Step| match step.opcode {
+            Opcode::Constant(..) => 0,
+            Opcode::Input(_) => 3,
+            Opcode::Unary(UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Floor | UnaryOp::Round) => 1,
+            Opcode::Unary(_) | Opcode::Normalize { .. } => 8,
+            Opcode::Call(_) => 500,
             _ => 1,
         };
         3 + self.steps.iter().map(cost).sum::<usize>()
@@ -335,7 +337,7 @@ impl Program {
     }
 
     fn table_bytes(&self) -> usize {
-        (self.steps.len() * size_of::<evaluate::Lanes>()).next_multiple_of(CACHE_LINE)
+        (self.steps.len() * size_of::<block::Lanes>()).next_multiple_of(CACHE_LINE)
     }
 
     /// The scratch memory for blocks of up to `elements` elements: a multiple of a cache line.

@@ -1,14 +1,14 @@
 //! Layer and RMS normalisation as one step, which reads its input three times and writes once.
 
-use super::evaluate::{Block, Fold};
+use super::block::{Block, LineLayout};
 use super::reduce::{CHAINS, RUN};
-use crate::simd::{MAX_LANES, Routine, Simd};
+use crate::simd::{MAX_LANES, Simd, SimdOp};
 
 /// The block's operands are the input, the scale and the bias, all in float lanes.
 pub(super) struct Normalization<'a> {
     pub epsilon: f32,
     pub centers: bool,
-    pub fold: Fold,
+    pub layout: LineLayout,
     pub block: &'a Block<'a>,
 }
 
@@ -24,7 +24,7 @@ impl Normalization<'_> {
         center: S::Vector,
     ) -> S::Vector {
         let (x, len) = (self.block.operands[0], self.block.len);
-        let share = 1.0 / if self.fold == Fold::Columns { len / MAX_LANES } else { len } as f64;
+        let share = 1.0 / if self.layout == LineLayout::Columns { len / MAX_LANES } else { len } as f64;
         let (mut total, mut lane_totals) = (0.0f64, s.zero());
         for start in (0..len).step_by(RUN) {
             let (mut chains, mut i, end) = ([s.zero(); CHAINS], start + first, len.min(start + RUN));
@@ -52,7 +52,7 @@ impl Normalization<'_> {
             let run = s.add(s.add(chains[0], chains[1]), s.add(chains[2], chains[3]));
             (total, lane_totals) = (total + f64::from(s.sum_lanes(run)), s.add(lane_totals, run));
         }
-        if self.fold == Fold::Columns {
+        if self.layout == LineLayout::Columns {
             s.mul(lane_totals, s.splat(share as f32))
         } else {
             s.splat((total * share) as f32)
@@ -60,14 +60,14 @@ impl Normalization<'_> {
     }
 }
 
-impl Routine for Normalization<'_> {
+impl SimdOp for Normalization<'_> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<S: Simd>(self, s: S) {
         let &Block { operands: [&x, &scale, &bias], to: &to, lines, len } = self.block;
         // Columns are independent, so a narrow vector takes them a few at a time.
-        let step = if self.fold == Fold::Columns { MAX_LANES } else { S::LANES };
+        let step = if self.layout == LineLayout::Columns { MAX_LANES } else { S::LANES };
         for line in 0..lines {
             for first in (0..step).step_by(S::LANES) {
                 // SAFETY: every vector lies within the padded line.

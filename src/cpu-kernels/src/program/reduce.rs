@@ -1,10 +1,10 @@
 //! Reducing steps.
 
 use super::ReduceOp;
-use super::evaluate::{Block, Fold, Lanes};
+use super::block::{Block, Lanes, LineLayout};
 use super::wide::{max_or_nan, min_or_nan, wrap};
 use crate::element::Element;
-use crate::simd::{MAX_LANES, Routine, Simd};
+use crate::simd::{MAX_LANES, Simd, SimdOp};
 
 /// Floats are summed in runs of this many, and the runs in double, so that error does not grow with length.
 pub(super) const RUN: usize = 2048;
@@ -15,7 +15,7 @@ pub(super) const CHAINS: usize = 4;
 pub(super) struct Reduction<'a> {
     pub op: ReduceOp,
     pub element: Element,
-    pub fold: Fold,
+    pub layout: LineLayout,
     pub block: &'a Block<'a>,
 }
 
@@ -23,23 +23,23 @@ pub(super) struct Reduction<'a> {
 struct Line {
     op: ReduceOp,
     element: Element,
-    fold: Fold,
+    layout: LineLayout,
     from: Lanes,
     to: Lanes,
     line: usize,
     len: usize,
 }
 
-impl Routine for Reduction<'_> {
+impl SimdOp for Reduction<'_> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<S: Simd>(self, s: S) {
-        let Reduction { op, element, fold, block: &Block { operands: [&from, ..], to: &to, lines, len } } =
+        let Reduction { op, element, layout, block: &Block { operands: [&from, ..], to: &to, lines, len } } =
             self;
         for line in 0..lines {
             // SAFETY: the line exists.
-            unsafe { Line { op, element, fold, from, to, line, len }.run(s) };
+            unsafe { Line { op, element, layout, from, to, line, len }.run(s) };
         }
     }
 }
@@ -58,13 +58,13 @@ impl Line {
     /// How many values each result stands for.
     #[inline(always)]
     fn count(&self) -> usize {
-        if self.fold == Fold::Columns { self.len / MAX_LANES } else { self.len }
+        if self.layout == LineLayout::Columns { self.len / MAX_LANES } else { self.len }
     }
 
     /// Joins partial results across lanes, if the whole block is reduced.
     #[inline(always)]
     fn across<T: Copy>(&self, mut partial: [T; MAX_LANES], combine: impl Fn(T, T) -> T) -> [T; MAX_LANES] {
-        if self.fold == Fold::Columns {
+        if self.layout == LineLayout::Columns {
             return partial;
         }
         for width in [8, 4, 2, 1] {
@@ -164,7 +164,7 @@ impl Line {
     }
 }
 
-impl Routine for Line {
+impl SimdOp for Line {
     type Output = ();
 
     #[inline(always)]

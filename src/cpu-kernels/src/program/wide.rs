@@ -1,13 +1,13 @@
 //! Steps that involve integer or double lanes, or call a scalar function. They are plain loops over
 //! fixed groups of lanes, which the compiler vectorises for each instruction set.
 
-use super::evaluate::Block;
-use super::{Action, BinaryOp, Number, UnaryOp};
+use super::block::Block;
+use super::{BinaryOp, Number, Opcode, UnaryOp};
 use crate::element::Element::{self, Bool, F16, F32, F64, I8, I64, U8};
-use crate::simd::{MAX_LANES, Routine, Simd};
+use crate::simd::{MAX_LANES, Simd, SimdOp};
 
 pub(super) struct WideStep<'a> {
-    pub action: &'a Action,
+    pub opcode: &'a Opcode,
     pub element: Element,
     /// The operands' lane types.
     pub lanes: [Element; 3],
@@ -48,7 +48,7 @@ impl WideStep<'_> {
     }
 }
 
-impl Routine for WideStep<'_> {
+impl SimdOp for WideStep<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -80,8 +80,8 @@ impl WideStep<'_> {
                     }
                 }};
             }
-            match (self.action, self.lanes[0]) {
-                (Action::Call(function), _) => {
+            match (self.opcode, self.lanes[0]) {
+                (Opcode::Call(function), _) => {
                     for i in 0..len {
                         let result = function(self.number(0, line, i), self.number(1, line, i));
                         match element.lane() {
@@ -91,15 +91,15 @@ impl WideStep<'_> {
                         }
                     }
                 }
-                (Action::Select, _) => {
+                (Opcode::Select, _) => {
                     each!(|c: f32, yes: u64, no: u64| -> u64 { if c == 0.0 { no } else { yes } })
                 }
-                (Action::Unary(UnaryOp::Abs), F64) => each!(|a: f64| -> f64 { a.abs() }),
-                (Action::Unary(UnaryOp::Neg), F64) => each!(|a: f64| -> f64 { -a }),
-                (Action::Unary(UnaryOp::Sqrt), F64) => each!(|a: f64| -> f64 { a.sqrt() }),
-                (Action::Unary(UnaryOp::Abs), I64) => each!(|a: i64| -> i64 { a.wrapping_abs() }),
-                (Action::Unary(UnaryOp::Neg), I64) => each!(|a: i64| -> i64 { a.wrapping_neg() }),
-                (Action::Binary(op), F64) => match op {
+                (Opcode::Unary(UnaryOp::Abs), F64) => each!(|a: f64| -> f64 { a.abs() }),
+                (Opcode::Unary(UnaryOp::Neg), F64) => each!(|a: f64| -> f64 { -a }),
+                (Opcode::Unary(UnaryOp::Sqrt), F64) => each!(|a: f64| -> f64 { a.sqrt() }),
+                (Opcode::Unary(UnaryOp::Abs), I64) => each!(|a: i64| -> i64 { a.wrapping_abs() }),
+                (Opcode::Unary(UnaryOp::Neg), I64) => each!(|a: i64| -> i64 { a.wrapping_neg() }),
+                (Opcode::Binary(op), F64) => match op {
                     BinaryOp::Add => each!(|a: f64, b: f64| -> f64 { a + b }),
                     BinaryOp::Sub => each!(|a: f64, b: f64| -> f64 { a - b }),
                     BinaryOp::Mul => each!(|a: f64, b: f64| -> f64 { a * b }),
@@ -110,7 +110,7 @@ impl WideStep<'_> {
                     BinaryOp::Less => each!(|a: f64, b: f64| -> f64 { f64::from(a < b) }),
                     _ => unreachable!("the builder makes no bitwise step on doubles"),
                 },
-                (Action::Binary(op), I64) => match op {
+                (Opcode::Binary(op), I64) => match op {
                     BinaryOp::Add => each!(|a: i64, b: i64| -> i64 { a.wrapping_add(b) }),
                     BinaryOp::Sub => each!(|a: i64, b: i64| -> i64 { a.wrapping_sub(b) }),
                     BinaryOp::Mul => each!(|a: i64, b: i64| -> i64 { a.wrapping_mul(b) }),
@@ -123,7 +123,7 @@ impl WideStep<'_> {
                     BinaryOp::BitXor => each!(|a: i64, b: i64| -> i64 { a ^ b }),
                     BinaryOp::Div => unreachable!("the builder makes no integer division"),
                 },
-                (Action::Cast, from) => {
+                (Opcode::Cast, from) => {
                     let bits = 8 * element.size() as u32 - u32::from(element.is_signed_integer());
                     let high = (u64::MAX >> (64 - bits)) as i64;
                     let low = if element.is_signed_integer() { !high } else { 0 };

@@ -3,8 +3,8 @@
 
 use super::multiply::GROUP;
 use crate::element::Element::{self, F32, I8, I32, U8};
-use crate::program::{Action, BinaryOp, Number, Program, ProgramBuilder, Step, UnaryOp, Value};
-use crate::simd::{MAX_LANES, Routine, Simd};
+use crate::program::{BinaryOp, Number, Opcode, Program, ProgramBuilder, Step, UnaryOp, Value};
+use crate::simd::{MAX_LANES, Simd, SimdOp};
 use crate::tile::{CopyTile, Tile};
 use crate::walk::{Origins, Region, Walk};
 
@@ -31,8 +31,8 @@ enum Link {
     WithConstant(Operator, f32),
     /// With an operand of the walk that has contiguous rows, or one value for each row.
     With(Operator, usize),
-    /// Adds `(level - zero) · scale` of an operand of the walk.
-    AddLevels {
+    /// Adds `(byte - zero) · scale` of an operand of the walk.
+    AddDequantized {
         operand: usize,
         zero: f32,
         scale: f32,
@@ -50,13 +50,13 @@ pub(super) struct Chain {
 }
 
 fn float_constant(step: &Step) -> Option<f32> {
-    let Action::Constant(Number::Float(value), _) = step.action else { return None };
+    let Opcode::Constant(Number::Float(value), _) = step.opcode else { return None };
     (step.element == F32 && !value.is_nan()).then_some(value as f32)
 }
 
 /// The operand of the walk that `step` reads, if its column stride is one of `strides`.
 fn operand(step: &Step, walk: &Walk, strides: &[usize]) -> Option<usize> {
-    let Action::Input(input @ 1..) = step.action else { return None };
+    let Opcode::Input(input @ 1..) = step.opcode else { return None };
     let operand = input + 1;
     let fits = walk.columns.len == 1 || strides.contains(&walk.columns.strides[operand]);
     (fits && walk.elements[operand] == step.element).then_some(operand)
@@ -65,23 +65,23 @@ fn operand(step: &Step, walk: &Walk, strides: &[usize]) -> Option<usize> {
 /// The link that adds step `index`, if that is dequantized bytes.
 fn dequantized(steps: &[Step], mut index: usize, walk: &Walk) -> Option<Link> {
     let [scale, zero] = [(BinaryOp::Mul, 1.0), (BinaryOp::Sub, 0.0)].map(|(op, neutral)| {
-        let Step { action, operands, .. } = &steps[index];
-        let constant = matches!(action, Action::Binary(found) if *found == op)
+        let Step { opcode, operands, .. } = &steps[index];
+        let constant = matches!(opcode, Opcode::Binary(found) if *found == op)
             .then(|| float_constant(&steps[operands[1]]));
         constant.flatten().inspect(|_| index = operands[0]).unwrap_or(neutral)
     });
-    let (Action::Cast, F32) = (&steps[index].action, steps[index].element) else { return None };
-    let levels = Some(&steps[steps[index].operands[0]]).filter(|levels| levels.element.is_byte())?;
-    Some(Link::AddLevels { operand: operand(levels, walk, &[1])?, zero, scale })
+    let (Opcode::Cast, F32) = (&steps[index].opcode, steps[index].element) else { return None };
+    let bytes = Some(&steps[steps[index].operands[0]]).filter(|bytes| bytes.element.is_byte())?;
+    Some(Link::AddDequantized { operand: operand(bytes, walk, &[1])?, zero, scale })
 }
 
 /// The link for step `user`, which reads step `value`.
 fn link(steps: &[Step], value: usize, user: usize, walk: &Walk) -> Option<Link> {
-    let Step { action, operands, element, .. } = &steps[user];
-    let (op, is_first) = match (action, steps[value].element, element) {
-        (Action::Cast, I32, F32) => return Some(Link::ToFloat),
-        (Action::Unary(UnaryOp::Round), F32, F32) => return Some(Link::Round),
-        (&Action::Binary(op), ..) => (op, operands[0] == value),
+    let Step { opcode, operands, element, .. } = &steps[user];
+    let (op, is_first) = match (opcode, steps[value].element, element) {
+        (Opcode::Cast, I32, F32) => return Some(Link::ToFloat),
+        (Opcode::Unary(UnaryOp::Round), F32, F32) => return Some(Link::Round),
+        (&Opcode::Binary(op), ..) => (op, operands[0] == value),
         _ => return None,
     };
     let other_index = operands[usize::from(is_first)];
@@ -121,21 +121,21 @@ impl Chain {
             let mut found = (0..steps.len()).filter(|&index| matches(&steps[index]));
             found.next().filter(|_| found.next().is_none())
         };
-        let Some(mut value) = only(&|step| matches!(step.action, Action::Input(0))) else {
+        let Some(mut value) = only(&|step| matches!(step.opcode, Opcode::Input(0))) else {
             return Chain::of(links, I32, Some(program.clone()), walk);
         };
         let (output, mut element) = (walk.output(), I32);
         let has_plain_rows = walk.columns.len == 1 || walk.columns.strides[output] == 1;
         while let Some(user) = only(&|step| step.operands.contains(&value)) {
             let (step, is_last) = (&steps[user], user + 1 == steps.len());
-            if matches!(step.action, Action::Cast) && step.element.is_byte() && is_whole(&links) {
+            if matches!(step.opcode, Opcode::Cast) && step.element.is_byte() && is_whole(&links) {
                 if is_last && has_plain_rows {
                     links.pop_if(|link| *link == Link::Round);
                     return Chain::of(links, step.element, None, walk);
                 }
-                // A model that quantizes here only to restore at once. NaN, which no level holds, is kept.
+                // A model that quantizes here only to restore at once. NaN, which no byte holds, is kept.
                 let restores =
-                    |&next: &usize| matches!(steps[next].action, Action::Cast) && steps[next].element == F32;
+                    |&next: &usize| matches!(steps[next].opcode, Opcode::Cast) && steps[next].element == F32;
                 let Some(next) = only(&|step| step.operands.contains(&user)).filter(restores) else { break };
                 let low = if step.element == U8 { 0.0 } else { -128.0 };
                 links.extend([Link::Raise(low), Link::Lower(low + 255.0)]);
@@ -150,7 +150,7 @@ impl Chain {
             return Chain::of(links, element, None, walk);
         }
         let mut rest = ProgramBuilder { steps: steps.clone() };
-        (rest.steps[value].action, rest.steps[value].operands) = (Action::Input(0), Vec::new());
+        (rest.steps[value].opcode, rest.steps[value].operands) = (Opcode::Input(0), Vec::new());
         Chain::of(links, element, Some(rest.finish(Value(steps.len() - 1))), walk)
     }
 
@@ -241,14 +241,14 @@ impl Application<'_> {
                         other => operate!(operator, |row, at| s
                             .load_first(other.row::<f32>(row).add(at), columns - at)),
                     },
-                    Link::AddLevels { operand, zero, scale } => {
-                        let (levels, scale) = (tile(operand), s.splat(scale));
+                    Link::AddDequantized { operand, zero, scale } => {
+                        let (bytes, scale) = (tile(operand), s.splat(scale));
                         macro_rules! load {
                             ($signed:literal, $row:ident, $at:ident) => {
-                                load_levels::<S, $signed>(s, levels.row::<u8>($row).add($at), columns - $at)
+                                load_bytes::<S, $signed>(s, bytes.row::<u8>($row).add($at), columns - $at)
                             };
                         }
-                        match (levels.element, s.splat(zero)) {
+                        match (bytes.element, s.splat(zero)) {
                             (U8, _) if zero == 0.0 => {
                                 each!(|x, row, at| s.add(x, s.mul(load!(false, row, at), scale)))
                             }
@@ -263,8 +263,8 @@ impl Application<'_> {
                 }
             }
             match chain.element {
-                U8 => self.store_levels::<S, false>(s, columns),
-                I8 => self.store_levels::<S, true>(s, columns),
+                U8 => self.store_bytes::<S, false>(s, columns),
+                I8 => self.store_bytes::<S, true>(s, columns),
                 _ if to.start == sums.cast() => {}
                 _ => {
                     let (from, to) =
@@ -276,7 +276,7 @@ impl Application<'_> {
     }
 
     #[inline(always)]
-    unsafe fn store_levels<S: Simd, const SIGNED: bool>(&self, s: S, columns: usize) {
+    unsafe fn store_bytes<S: Simd, const SIGNED: bool>(&self, s: S, columns: usize) {
         let ([low, factor], &Application { sums, to, .. }) = (self.chain.low_and_factor, self);
         let (low, factor, width) = (s.splat(low), s.splat(factor), 4 * S::LANES);
         for row in 0..self.region.rows {
@@ -302,7 +302,7 @@ impl Application<'_> {
 
 /// `min(count, LANES)` bytes as floats.
 #[inline(always)]
-unsafe fn load_levels<S: Simd, const SIGNED: bool>(s: S, from: *const u8, count: usize) -> S::Vector {
+unsafe fn load_bytes<S: Simd, const SIGNED: bool>(s: S, from: *const u8, count: usize) -> S::Vector {
     let mut padded = [0; MAX_LANES];
     // SAFETY: `from` is valid for the bytes read, and `padded` holds a whole vector.
     unsafe {
@@ -314,7 +314,7 @@ unsafe fn load_levels<S: Simd, const SIGNED: bool>(s: S, from: *const u8, count:
     }
 }
 
-impl Routine for &Application<'_> {
+impl SimdOp for &Application<'_> {
     type Output = ();
 
     #[inline(always)]

@@ -1,17 +1,15 @@
 //! Products of 8-bit integers. Their sums are exact on every instruction set.
 
 mod chain;
-mod finish;
-mod levels;
+mod epilogue;
 mod multiply;
 mod product;
+mod weights;
 #[cfg(target_arch = "x86_64")]
 mod winograd;
-#[cfg(target_arch = "x86_64")]
-mod x86;
 
-pub use levels::{LevelLayout, PackedLevels};
-pub(crate) use levels::{LevelPacking, Levels};
 pub(crate) use product::IntegerGemm;
+pub use weights::{Int8Layout, PackedInt8};
+pub(crate) use weights::{Int8Packing, Int8Weights};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use winograd::IntegerWinograd;

@@ -1,11 +1,11 @@
 //! Cuts an integer product into tasks. The whole of a sum is taken at once, since bytes are small.
 
-use super::LevelPacking;
-use super::finish::Finisher;
+use super::Int8Packing;
+use super::epilogue::IntegerEpilogue;
 use super::multiply::{GROUP, PANEL, Strip};
 use crate::element::Element;
-use crate::gemm::LeftRows;
 use crate::kernel::{Kernel, Outcome, Shared};
+use crate::left_rows::LeftRows;
 use crate::program::Program;
 use crate::walk::{Region, Walk, share};
 use crate::{Cpus, parallel_for};
@@ -18,12 +18,12 @@ const ROW_UNIT: usize = 4;
 /// Weights that a task takes for its own start not to count.
 const TASK_WEIGHTS: usize = 32 << 10;
 
-/// A stack of products, over a walk such as a [`Finisher`] has.
+/// A stack of products, over a walk such as a [`IntegerEpilogue`] has.
 pub(crate) struct IntegerGemm {
     cpus: Cpus,
     left: LeftRows,
-    packing: LevelPacking,
-    finisher: Finisher,
+    packing: Int8Packing,
+    epilogue: IntegerEpilogue,
     chunks: usize,
     /// How many tasks share a chunk's columns.
     spans: usize,
@@ -34,7 +34,7 @@ impl IntegerGemm {
         cpus: Cpus,
         walk: Walk,
         mut left: LeftRows,
-        packing: LevelPacking,
+        packing: Int8Packing,
         epilogue: &Program,
     ) -> Self {
         let (m, n, matrices) = (walk.rows.len, walk.columns.len, walk.matrices());
@@ -52,11 +52,18 @@ impl IntegerGemm {
             tasks.next_multiple_of(cpus.threads) * 15 <= tasks * 16
         };
         let chunks = (m.div_ceil(CHUNK_ROWS)..=units).find(is_even).unwrap_or(units);
-        IntegerGemm { cpus, left, packing, finisher: Finisher::new(cpus.isa, walk, epilogue), chunks, spans }
+        IntegerGemm {
+            cpus,
+            left,
+            packing,
+            epilogue: IntegerEpilogue::new(cpus.isa, walk, epilogue),
+            chunks,
+            spans,
+        }
     }
 
     fn thread_bytes(&self) -> usize {
-        SUM_BYTES + self.finisher.scratch_bytes()
+        SUM_BYTES + self.epilogue.scratch_bytes()
     }
 }
 
@@ -70,7 +77,7 @@ impl Kernel for IntegerGemm {
     }
 
     unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, scratch: *mut u8) -> Outcome {
-        let (IntegerGemm { finisher: finisher @ Finisher { walk, .. }, packing, .. }, per_matrix) =
+        let (IntegerGemm { epilogue: epilogue @ IntegerEpilogue { walk, .. }, packing, .. }, per_matrix) =
             (self, self.chunks * self.spans);
         let (m, n, thread_bytes) = (walk.rows.len, walk.columns.len, self.thread_bytes());
         let shared = Shared((inputs, output, scratch));
@@ -107,7 +114,7 @@ impl Kernel for IntegerGemm {
                 unsafe {
                     strip.compute(packing.method);
                     let region = Region { row, column, rows: rows.len(), columns };
-                    finisher.finish(origins, region, strip.sums, scratch.add(SUM_BYTES));
+                    epilogue.finish(origins, region, strip.sums, scratch.add(SUM_BYTES));
                 }
             }
         });

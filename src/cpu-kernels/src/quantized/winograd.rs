@@ -8,13 +8,13 @@ use std::arch::x86_64::*;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::PackedLevels;
-use super::finish::Finisher;
+use super::PackedInt8;
+use super::epilogue::IntegerEpilogue;
 use super::multiply::{GROUP, Method, PANEL, Strip};
 use crate::element::Element;
-use crate::gemm::Segment;
+use crate::host::memory::{CACHE_LINE, Pages};
 use crate::kernel::{Kernel, Outcome, Shared};
-use crate::memory::{CACHE_LINE, Pages};
+use crate::left_rows::Segment;
 use crate::program::Program;
 use crate::walk::{Origins, Region, Walk, share};
 use crate::window::WindowAxis;
@@ -35,14 +35,14 @@ const FILTER_POINTS: [[i16; 3]; POINTS] =
     [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]];
 
 /// The filters as `[group][point][panel][pair of channels][filter][2]`, unless a sum could outgrow 26 bits.
-pub(super) fn transformed_filters(levels: &PackedLevels, channels: usize, filters: usize) -> Option<Pages> {
+pub(super) fn transformed_filters(packed: &PackedInt8, channels: usize, filters: usize) -> Option<Pages> {
     let panel_len = channels * PANEL;
     let pages = Pages::new(2 * POINTS * POINTS * channels * filters.next_multiple_of(GROUP)).ok()?;
     for filter in 0..filters {
         let mut totals = [0i32; 2];
         for channel in 0..channels {
-            let taps: [i16; 9] = std::array::from_fn(|tap| levels.level(tap, channel, filter).into());
-            taps.iter().for_each(|&level| totals[usize::from(level < 0)] += i32::from(level.abs()));
+            let taps: [i16; 9] = std::array::from_fn(|tap| packed.weight(tap, channel, filter).into());
+            taps.iter().for_each(|&tap| totals[usize::from(tap < 0)] += i32::from(tap.abs()));
             let rows = FILTER_POINTS
                 .map(|down| [0, 1, 2].map(|x| (0..3).map(|y| down[y] * taps[3 * y + x]).sum::<i16>()));
             let within =
@@ -69,14 +69,14 @@ pub(crate) struct IntegerWinograd {
     chunks: usize,
     /// How many tasks share a chunk's filters. Each transforms the inputs for itself, which costs little.
     spans: usize,
-    finisher: Finisher,
+    epilogue: IntegerEpilogue,
 }
 
 impl IntegerWinograd {
     /// Gives `None` where the method does not apply or would not pay. There is one group.
     pub(crate) fn new(
         cpus: Cpus,
-        levels: &PackedLevels,
+        packed: &PackedInt8,
         window: &[WindowAxis],
         channels: usize,
         walk: Walk,
@@ -88,12 +88,12 @@ impl IntegerWinograd {
             * height.output.div_ceil(SIDE)
             * width.output.div_ceil(SIDE);
         let applies = window.iter().all(|axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1))
-            && matches!(levels.method(), Method::Words | Method::Quads)
+            && matches!(packed.method(), Method::Words | Method::Quads)
             && channels.is_multiple_of(16)
             && 2 * POINTS * POINTS * channels * filters.next_multiple_of(GROUP) <= MOST_BYTES;
         // A product of words takes about 1.6 times as long as one of bytes.
         (applies && 2 * POINTS * POINTS * tiles.max(12) <= 9 * pixels).then_some(())?;
-        let weights = levels.transformed(|| transformed_filters(levels, channels, filters))?;
+        let weights = packed.transformed(|| transformed_filters(packed, channels, filters))?;
 
         let (cpus, groups) =
             (cpus.for_work((tiles * filters).saturating_mul(8 * channels)), filters.div_ceil(GROUP));
@@ -108,7 +108,7 @@ impl IntegerWinograd {
             tiles,
             chunks,
             spans,
-            finisher: Finisher::new(cpus.isa, walk, epilogue),
+            epilogue: IntegerEpilogue::new(cpus.isa, walk, epilogue),
         })
     }
 
@@ -122,7 +122,7 @@ impl IntegerWinograd {
     fn scratch_parts(&self) -> [usize; 4] {
         let [inputs, products] =
             [2 * self.channels, 4 * GROUP].map(|row| POINTS * POINTS * self.point_bytes(row));
-        [inputs, products, RUN_TILES * SIDE * SIDE * 4 * GROUP, self.finisher.scratch_bytes()]
+        [inputs, products, RUN_TILES * SIDE * SIDE * 4 * GROUP, self.epilogue.scratch_bytes()]
     }
 
     /// The image, and the first output row and column, of a tile.
@@ -216,13 +216,13 @@ impl IntegerWinograd {
     /// # Safety
     /// `origins` are the kernel's operands, and `scratch` is this thread's.
     unsafe fn compute(&self, origins: &Origins, tiles: Range<usize>, groups: Range<usize>, scratch: *mut u8) {
-        let (&Self { window: [height, width], channels, .. }, walk) = (self, &self.finisher.walk);
+        let (&Self { window: [height, width], channels, .. }, walk) = (self, &self.epilogue.walk);
         let parts = self.scratch_parts();
         let [inputs, products, sums, registers] =
             std::array::from_fn(|part| scratch.wrapping_add(parts[..part].iter().sum()));
         let (rows, line): ([usize; CHUNK_TILES], _) =
             (std::array::from_fn(|row| row * channels), RUN_TILES * SIDE * GROUP);
-        // SAFETY: the levels' method proves AVX2, the scratch has these parts, and only pixels that exist are finished.
+        // SAFETY: the weights' method proves AVX2, the scratch has these parts, and only pixels that exist are finished.
         unsafe {
             match walk.elements[0] {
                 Element::I8 => self.transform_inputs::<true>(origins[0], tiles.clone(), inputs),
@@ -264,7 +264,7 @@ impl IntegerWinograd {
                         let row = (image * height.output + top + y) * width.output + left;
                         let region =
                             Region { row, column, rows: (count * SIDE).min(width.output - left), columns };
-                        self.finisher.finish(origins, region, sums.cast::<i32>().add(y * line), registers);
+                        self.epilogue.finish(origins, region, sums.cast::<i32>().add(y * line), registers);
                     }
                     first += count;
                 }
@@ -316,7 +316,7 @@ impl Kernel for IntegerWinograd {
     }
 
     unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, scratch: *mut u8) -> Outcome {
-        let (walk, thread_bytes) = (&self.finisher.walk, self.scratch_bytes() / self.cpus.threads);
+        let (walk, thread_bytes) = (&self.epilogue.walk, self.scratch_bytes() / self.cpus.threads);
         let shared = Shared((walk.origins(inputs, output, 0), scratch));
         parallel_for(self.cpus.threads, self.spans * self.chunks, &|task, thread| {
             let (origins, scratch) = shared.get();

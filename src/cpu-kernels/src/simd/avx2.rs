@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Arithmetic, Interleaved, Routine, Simd, binary_intrinsics};
+use super::{Arithmetic, Interleaved, Simd, SimdOp, binary_intrinsics};
 
 #[derive(Clone, Copy)]
 pub(super) struct Avx2(());
@@ -18,9 +18,9 @@ impl Avx2 {
 
 #[inline(never)]
 #[target_feature(enable = "avx2,fma,f16c")]
-unsafe fn enter<R: Routine>(token: Avx2, routine: R) -> R::Output {
-    // SAFETY: the caller vouches for the routine.
-    unsafe { routine.run(token) }
+unsafe fn enter<R: SimdOp>(token: Avx2, op: R) -> R::Output {
+    // SAFETY: the caller vouches for the operation.
+    unsafe { op.run(token) }
 }
 
 impl Avx2 {
@@ -146,9 +146,9 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn call<R: Routine>(self, routine: R) -> R::Output {
+    unsafe fn call<R: SimdOp>(self, op: R) -> R::Output {
         // SAFETY: the token proves the instructions, and the caller the memory.
-        unsafe { enter(self, routine) }
+        unsafe { enter(self, op) }
     }
 
     #[inline(always)]

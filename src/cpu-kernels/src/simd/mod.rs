@@ -1,6 +1,6 @@
 //! One vector interface over every instruction set.
 //!
-//! A kernel is a [`Routine`], generic over a [`Simd`] token. Everything beneath `Routine::run` is
+//! A kernel is a [`SimdOp`], generic over a [`Simd`] token. Everything beneath `SimdOp::run` is
 //! `#[inline(always)]` and uses no closure around vector operations, because only code inlined into
 //! [`Simd::call`] is compiled with the token's target features.
 
@@ -10,14 +10,16 @@ mod avx2;
 mod avx512;
 mod integers;
 mod interleaved;
+pub(crate) mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+pub(crate) mod peak;
 mod portable;
 
 pub(crate) use integers::Integers;
 use interleaved::Interleaved;
 
-use crate::isa::{Isa, Level};
+use crate::host::isa::{Isa, Level};
 
 /// The widest vector of any level, in floats; also one cache line.
 pub(crate) const MAX_LANES: usize = 16;
@@ -26,30 +28,30 @@ pub(crate) const MAX_LANES: usize = 16;
 pub(crate) const TRANSPOSE_SIDE: usize = 8;
 
 /// Code that is compiled once for each instruction set.
-pub(crate) trait Routine {
+pub(crate) trait SimdOp {
     type Output;
 
     /// # Safety
-    /// The pointers that the routine holds must be valid as its type describes.
+    /// The pointers that the operation holds must be valid as its type describes.
     unsafe fn run<S: Simd>(self, s: S) -> Self::Output;
 }
 
-/// Runs `routine` compiled for `isa`.
+/// Runs `operation` compiled for `isa`.
 ///
 /// # Safety
-/// As for [`Routine::run`].
+/// As for [`SimdOp::run`].
 #[inline]
-pub(crate) unsafe fn dispatch<R: Routine>(isa: Isa, routine: R) -> R::Output {
-    // SAFETY: an `Isa` exists only for levels that the host has; the caller vouches for the routine.
+pub(crate) unsafe fn dispatch<R: SimdOp>(isa: Isa, op: R) -> R::Output {
+    // SAFETY: an `Isa` exists only for levels that the host has; the caller vouches for the operation.
     unsafe {
         match isa.level() {
-            Level::Portable => portable::Portable.call(routine),
+            Level::Portable => portable::Portable.call(op),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => avx2::Avx2::assume_supported().call(routine),
+            Level::Avx2 => avx2::Avx2::assume_supported().call(op),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => avx512::Avx512::assume_supported().call(routine),
+            Level::Avx512 => avx512::Avx512::assume_supported().call(op),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon => neon::Neon.call(routine),
+            Level::Neon => neon::Neon.call(op),
         }
     }
 }
@@ -57,14 +59,14 @@ pub(crate) unsafe fn dispatch<R: Routine>(isa: Isa, routine: R) -> R::Output {
 /// The floats in a vector, and the most vectors in a row of a matrix-product tile.
 pub(crate) fn geometry(isa: Isa) -> (usize, usize) {
     struct Geometry;
-    impl Routine for Geometry {
+    impl SimdOp for Geometry {
         type Output = (usize, usize);
         #[inline(always)]
         unsafe fn run<S: Simd>(self, _: S) -> (usize, usize) {
             (S::LANES, S::TILE_VECTORS)
         }
     }
-    // SAFETY: the routine holds no pointer.
+    // SAFETY: the operation holds no pointer.
     unsafe { dispatch(isa, Geometry) }
 }
 
@@ -172,8 +174,8 @@ pub(crate) trait Simd: Integers {
     fn unrolled(self) -> Self::Unrolled;
     /// The most vectors in a row of a six-row matrix-product tile that fit the register file.
     const TILE_VECTORS: usize;
-    /// Runs `routine` in a function of its own, compiled with this set's features.
-    unsafe fn call<R: Routine>(self, routine: R) -> R::Output;
+    /// Runs `operation` in a function of its own, compiled with this set's features.
+    unsafe fn call<R: SimdOp>(self, op: R) -> R::Output;
 
     /// Loads `min(count, LANES)` floats; other lanes are zero.
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use std::arch::aarch64::*;
 
-use super::{Arithmetic, Interleaved, Routine, Simd, binary_intrinsics};
+use super::{Arithmetic, Interleaved, Simd, SimdOp, binary_intrinsics};
 
 #[derive(Clone, Copy)]
 pub(super) struct Neon;
@@ -111,9 +111,9 @@ impl Simd for Neon {
     }
 
     #[inline(never)]
-    unsafe fn call<R: Routine>(self, routine: R) -> R::Output {
-        // SAFETY: the caller vouches for the routine.
-        unsafe { routine.run(self) }
+    unsafe fn call<R: SimdOp>(self, op: R) -> R::Output {
+        // SAFETY: the caller vouches for the operation.
+        unsafe { op.run(self) }
     }
 
     #[inline(always)]

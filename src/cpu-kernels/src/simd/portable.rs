@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use super::{Arithmetic, Interleaved, Routine, Simd};
+use super::{Arithmetic, Interleaved, Simd, SimdOp};
 
 #[derive(Clone, Copy)]
 pub(super) struct Portable;
@@ -127,9 +127,9 @@ impl Simd for Portable {
     }
 
     #[inline(never)]
-    unsafe fn call<R: Routine>(self, routine: R) -> R::Output {
-        // SAFETY: the caller vouches for the routine.
-        unsafe { routine.run(self) }
+    unsafe fn call<R: SimdOp>(self, op: R) -> R::Output {
+        // SAFETY: the caller vouches for the operation.
+        unsafe { op.run(self) }
     }
 
     #[inline(always)]

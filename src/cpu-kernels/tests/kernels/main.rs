@@ -4,6 +4,6 @@ mod attention;
 mod convolution;
 mod math;
 mod pointwise;
-mod pool;
 mod product;
 mod support;
+mod thread_pool;

@@ -20,9 +20,9 @@ impl Site<'_> {
     }
 
     fn epilogue(&self, epilogue: &Expr) -> Option<Program> {
-        let has_levels = self.takes_levels(2) && self.shapes[1].dtype() == DType::I8;
+        let has_bytes = self.takes_bytes(2) && self.shapes[1].dtype() == DType::I8;
         self.translate(epilogue)
-            .filter(|_| (self.takes_floats(2) || has_levels) && self.inputs.len() <= MAX_INPUTS)
+            .filter(|_| (self.takes_floats(2) || has_bytes) && self.inputs.len() <= MAX_INPUTS)
     }
 
     fn with_factor(&self, kernel: impl Kernel + 'static) -> Lowered {
@@ -38,7 +38,7 @@ impl Site<'_> {
         };
         let b = match self.packed_factor().map(|literal| literal.packed.clone()) {
             Some(Packed::Matrix(matrix)) => Right::Packed(matrix.packing().clone()),
-            Some(Packed::Levels(levels)) => Right::Levels(levels),
+            Some(Packed::Int8(int8)) => Right::Int8(int8),
             _ => Right::Strided(operand(&gemm.b, &self.inputs[1])),
         };
         let product = MatrixProduct {
@@ -73,7 +73,7 @@ impl Site<'_> {
         let shape = filter_shape(self.layout(1)?, fused.convolution.group);
         let filters = match self.packed_factor().map(|literal| literal.packed.clone()) {
             Some(Packed::Filters(filters)) => Filters::Packed(filters),
-            Some(Packed::Levels(levels)) => Filters::Levels(shape, levels),
+            Some(Packed::Int8(int8)) => Filters::Int8(shape, int8),
             _ => Filters::Strided(shape, self.inputs[1].clone()),
         };
         let convolution = Convolution {
@@ -84,6 +84,7 @@ impl Site<'_> {
             epilogue: self.epilogue(&fused.epilogue)?,
             extras: self.inputs[2..].iter().map(channels_last).collect(),
             output: channels_last(&self.output),
+            fast_math: true,
         };
         Some(self.with_factor(convolution.plan(self.cpus)))
     }

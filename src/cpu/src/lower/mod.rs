@@ -2,16 +2,18 @@
 
 mod contraction;
 mod movement;
+mod search;
 
 use std::sync::Arc;
 
 use migraphx_cpu_kernels::{
-    self as kernels, Cpus, Kernel, MAX_INPUTS, Operand, Place, Pointwise, Program, Scan, ScanOp, Sequence,
+    self as kernels, Accumulation, Cpus, Element, Kernel, MAX_INPUTS, Operand, Place, Pointwise, Program,
+    ScanOp, Sequence,
 };
-use migraphx_ir::op::{self, WindowAxis};
+use migraphx_ir::op::{self, ScanKind, WindowAxis};
 use migraphx_ir::{Class, DType, Expr, InsId, Layout, Module, Op, Shape};
 
-use crate::expression::{is_minifloat, translate};
+use crate::expression::translate;
 use crate::weights::{PackedLiteral, literal_behind};
 use crate::widening::{Widening, rounded};
 
@@ -52,7 +54,12 @@ pub(crate) fn lower(cpus: Cpus, module: &Module, widening: &Widening, id: InsId)
         })
     };
     let inputs = instruction.inputs.iter().map(|&input| operand(input)).collect::<Option<_>>()?;
-    let (lens, output) = (&instruction.shape.layout().ok()?.lens, operand(id)?);
+    // A kernel with several results finds their places itself, in what it sees as a block of bytes.
+    let (lens, output) = if instruction.shape.is_tuple() {
+        (&[][..], Operand::dense(Element::U8, &[]))
+    } else {
+        (&instruction.shape.layout().ok()?.lens[..], operand(id)?)
+    };
     let site = Site { cpus, module, id, shapes, inputs, lens, output, is_widened: widening.contains(id) };
     match &instruction.op {
         Op::FusedDot(fused) => site.product(&fused.epilogue),
@@ -67,16 +74,28 @@ pub(crate) fn lower(cpus: Cpus, module: &Module, widening: &Widening, id: InsId)
         Op::Pad(pad) => site.pad(pad),
         Op::Reverse(reverse) => site.reverse(reverse),
         Op::Iota(_) => Some(kernels::Iota(lens[0]).into()),
-        Op::PrefixScanSum(sum) => {
-            site.scan(ScanOp::Sum { exclusive: sum.exclusive, reverse: sum.reverse }, sum.axis)
-        }
+        Op::ScatterElements(scatter) => site.scatter_elements(scatter),
+        Op::ScatterNd(scatter) => site.scatter_nd(scatter),
+        Op::RoiAlign(op) => site.roi_align(op),
+        Op::RandomUniform(op) => Some(
+            kernels::RandomUniform::new(cpus, lens.iter().product(), op.seed.map(i64::cast_unsigned)).into(),
+        ),
+        Op::TopK(op) => site.top_k(op),
+        Op::NonZero(_) => site.non_zero(),
+        Op::Unique(op) => site.unique(op),
+        Op::NonMaxSuppression(op) => site.non_max_suppression(op),
+        Op::PrefixScanSum(scan) => site.running_total(Accumulation::Sum, scan),
+        Op::PrefixScan(op) => match op.kind {
+            ScanKind::Product => site.running_total(Accumulation::Product, &op.scan),
+            ScanKind::LogSumExp => site.running_total(Accumulation::LogSumExp, &op.scan),
+        },
         Op::ArgMax(arg) => {
             site.scan(ScanOp::Extreme { greatest: true, last_wins: arg.select_last_index }, arg.axis)
         }
         Op::ArgMin(arg) => {
             site.scan(ScanOp::Extreme { greatest: false, last_wins: arg.select_last_index }, arg.axis)
         }
-        Op::Reshape(_) => site.reshape(),
+        Op::Reshape(_) | Op::BitCast(_) => site.row_major_copy(),
         op if op.class() == Class::Pointwise => site.pointwise(op),
         op if op.class() == Class::Reduce => site.reduce(op),
         _ => None,
@@ -109,7 +128,7 @@ impl Site<'_> {
     }
 
     /// Whether the first `count` inputs are not empty and hold 8-bit integers.
-    fn takes_levels(&self, count: usize) -> bool {
+    fn takes_bytes(&self, count: usize) -> bool {
         self.shapes[..count]
             .iter()
             .all(|shape| matches!(shape.dtype(), DType::U8 | DType::I8) && !shape.elements().is(0))
@@ -129,14 +148,14 @@ impl Site<'_> {
         );
         if self.is_widened {
             let program = self.translate(&Expr::identity(self.module[self.id].shape.dtype()))?;
-            let stage = Pointwise::new(
+            let rounding = Pointwise::new(
                 self.cpus,
                 program,
                 self.lens,
                 std::slice::from_ref(&self.output),
                 &self.output,
             );
-            sequence.push(stage, vec![Place::Output(0)], Place::Output(0));
+            sequence.push(rounding, vec![Place::Output(0)], Place::Output(0));
         }
         Some(sequence)
     }
@@ -160,13 +179,24 @@ impl Site<'_> {
         Some(Pointwise::reducing(self.cpus, program, lens, &axes, &self.inputs, &output)?.into())
     }
 
-    fn scan(&self, op: ScanOp, axis: i64) -> Option<Lowered> {
-        let lens = &self
-            .layout(0)
-            .filter(|layout| layout.elements() > 0 && !is_minifloat(self.shapes[0].dtype()))?
-            .lens;
-        let axis = op::resolve_axis(axis, lens.len()).ok()?;
-        Some(Scan::new(self.cpus, op, lens, axis, &self.inputs[0], &self.output)?.into())
+    fn roi_align(&self, op: &op::RoiAlign) -> Option<Lowered> {
+        let &[images, channels, height, width] = self.layout(0)?.lens.as_slice() else { return None };
+        if !self.takes_floats(2) || self.inputs[2].element != Element::I64 {
+            return None;
+        }
+        let pooling = kernels::RoiAlign {
+            lens: [images, height, width, channels],
+            images: channels_last(&self.inputs[0]),
+            regions: self.lens[0],
+            corners: self.inputs[1].clone(),
+            index_stride: self.inputs[2].strides[0],
+            bins: [op.height, op.width],
+            sampling_ratio: op.sampling_ratio,
+            spatial_scale: op.spatial_scale,
+            half_pixel: op.half_pixel,
+            takes_max: op.takes_max,
+        };
+        Some(pooling.plan(self.cpus).into())
     }
 
     fn pooling(&self, pooling: &op::Pooling) -> Option<Lowered> {
@@ -178,8 +208,10 @@ impl Site<'_> {
             op::PoolingMode::LpNorm => return None,
         };
         let window = kernel_window(pooling.window(&self.shapes[0]).ok()?)?;
-        let has_levels = self.takes_levels(1) && mode == kernels::PoolingMode::Max;
-        (self.takes_floats(1) || has_levels).then_some(())?;
+        let has_bytes = self.takes_bytes(1) && mode == kernels::PoolingMode::Max;
+        if !self.takes_floats(1) && !has_bytes {
+            return None;
+        }
         let (input, output) = (channels_last(&self.inputs[0]), channels_last(&self.output));
         let pooling =
             kernels::Pooling { mode, batch: self.lens[0], channels: self.lens[1], window, input, output };

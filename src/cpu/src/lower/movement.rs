@@ -1,12 +1,21 @@
 //! Operators that only move elements.
 
-use migraphx_cpu_kernels::{Gather, IndexedAxis, Operand, Place, Pointwise, Remap, Sequence};
+use migraphx_cpu_kernels::{
+    Combine, Gather, IndexedAxis, Indices, Operand, Place, Pointwise, Remap, Scatter, Sequence,
+};
 use migraphx_ir::op::{self, PadMode, resolve_axis};
-use migraphx_ir::{DType, Dim, Layout, Scalar};
+use migraphx_ir::{Binary, DType, Dim, Layout, Scalar};
 
 use super::{Lowered, Site};
-
+use crate::expression::is_minifloat;
 use crate::weights::Packed;
+
+/// Which element of the data a gather reads, or a scatter updates, for each element that it moves.
+struct Addressing {
+    /// The data's strides along the axes of the elements that are moved.
+    strides: Vec<usize>,
+    indices: Indices,
+}
 
 /// `value` clamped to `dtype`. The largest float stands for the type's own limit.
 fn fill_bits(value: f32, dtype: DType) -> u64 {
@@ -16,30 +25,85 @@ fn fill_bits(value: f32, dtype: DType) -> u64 {
 }
 
 impl Site<'_> {
-    /// `data` and `indices` are strides on the result's axes.
-    fn gather_with(
+    /// The second input as indices, with `strides` along the axes of the elements that are moved.
+    fn indices(&self, strides: Vec<usize>, axes: Vec<IndexedAxis>, component_stride: usize) -> Indices {
+        Indices { operand: Operand { element: self.inputs[1].element, strides }, axes, component_stride }
+    }
+
+    /// As for GatherElements and ScatterElements: each index replaces one coordinate.
+    fn element_addressing(&self, data: &Layout, axis: i64) -> Option<Addressing> {
+        let axis = resolve_axis(axis, data.lens.len()).ok()?;
+        let mut strides = data.strides.clone();
+        let indexed = IndexedAxis::strided(data.lens[axis], std::mem::take(&mut strides[axis]));
+        Some(Addressing { strides, indices: self.indices(self.inputs[1].strides.clone(), vec![indexed], 0) })
+    }
+
+    /// As for GatherND and ScatterND: each row of indices selects a slice, after `batch` shared axes.
+    fn slice_addressing(&self, Layout { lens, strides }: &Layout, batch: usize) -> Option<Addressing> {
+        let depth = *self.layout(1)?.lens.last()?;
+        let (&component_stride, outer) = self.inputs[1].strides.split_last()?;
+        let index_strides = [outer, &vec![0; lens.len() - batch - depth]].concat();
+        let axes =
+            (batch..batch + depth).map(|axis| IndexedAxis::strided(lens[axis], strides[axis])).collect();
+        Some(Addressing {
+            strides: [&strides[..batch], &vec![0; outer.len() - batch], &strides[batch + depth..]].concat(),
+            indices: self.indices(index_strides, axes, component_stride),
+        })
+    }
+
+    fn gather_with(&self, Addressing { strides, indices }: Addressing) -> Lowered {
+        Gather::new(self.cpus, self.lens, Operand { element: self.inputs[0].element, strides }, indices)
+            .into()
+    }
+
+    fn scatter_with(
         &self,
-        data: Vec<usize>,
-        indices: Vec<usize>,
-        axes: Vec<IndexedAxis>,
-        component_stride: usize,
-    ) -> Lowered {
-        let data = Operand { element: self.inputs[0].element, strides: data };
-        let indices = Operand { element: self.inputs[1].element, strides: indices };
-        Gather::new(self.cpus, self.lens, data, indices, axes, component_stride).into()
+        addressing: Addressing,
+        combine: Option<Binary>,
+        skips_out_of_range: bool,
+    ) -> Option<Lowered> {
+        let combine = match combine {
+            None => Combine::Replace,
+            _ if is_minifloat(self.shapes[0].dtype()) => return None,
+            Some(Binary::Add) => Combine::Add,
+            Some(Binary::Mul) => Combine::Mul,
+            Some(Binary::Min) => Combine::Min,
+            Some(Binary::Max) => Combine::Max,
+            Some(_) => return None,
+        };
+        let scatter = Scatter {
+            lens: self.lens.to_vec(),
+            data: self.inputs[0].clone(),
+            output: self.output.clone(),
+            update_lens: self.layout(2)?.lens.clone(),
+            updates: self.inputs[2].clone(),
+            indices: addressing.indices,
+            target_strides: addressing.strides,
+            combine,
+            skips_out_of_range,
+        };
+        Some(scatter.plan(self.cpus).into())
+    }
+
+    pub(super) fn scatter_elements(&self, scatter: &op::ScatterElements) -> Option<Lowered> {
+        let addressing = self.element_addressing(self.module[self.id].shape.layout().ok()?, scatter.axis)?;
+        self.scatter_with(addressing, scatter.combine, scatter.skip_out_of_bounds)
+    }
+
+    pub(super) fn scatter_nd(&self, scatter: &op::ScatterNd) -> Option<Lowered> {
+        let addressing = self.slice_addressing(self.module[self.id].shape.layout().ok()?, 0)?;
+        self.scatter_with(addressing, scatter.combine, false)
     }
 
     pub(super) fn gather(&self, gather: &op::Gather) -> Option<Lowered> {
         let (Layout { lens, strides }, indices) = (self.layout(0)?, &self.inputs[1].strides);
         let axis = resolve_axis(gather.axis, lens.len()).ok()?;
         let plan = |strides: &[usize], indexed: IndexedAxis| {
-            let data = [&strides[..axis], &vec![0; indices.len()], &strides[axis + 1..]].concat();
-            self.gather_with(
-                data,
-                [&vec![0; axis][..], indices, &vec![0; lens.len() - axis - 1]].concat(),
-                vec![indexed],
-                0,
-            )
+            let index_strides = [&vec![0; axis][..], indices, &vec![0; lens.len() - axis - 1]].concat();
+            self.gather_with(Addressing {
+                strides: [&strides[..axis], &vec![0; indices.len()], &strides[axis + 1..]].concat(),
+                indices: self.indices(index_strides, vec![indexed], 0),
+            })
         };
         // An embedding that is also an output projection is read from that product's packed columns.
         if let Some(literal) = self.packed_literal(0).filter(|_| lens.len() == 2)
@@ -53,21 +117,11 @@ impl Site<'_> {
     }
 
     pub(super) fn gather_elements(&self, gather: &op::GatherElements) -> Option<Lowered> {
-        let Layout { lens, mut strides } = self.layout(0)?.clone();
-        let axis = resolve_axis(gather.axis, lens.len()).ok()?;
-        let indexed = IndexedAxis::strided(lens[axis], std::mem::take(&mut strides[axis]));
-        Some(self.gather_with(strides, self.inputs[1].strides.clone(), vec![indexed], 0))
+        Some(self.gather_with(self.element_addressing(self.layout(0)?, gather.axis)?))
     }
 
     pub(super) fn gather_nd(&self, gather: &op::GatherNd) -> Option<Lowered> {
-        let (Layout { lens, strides }, batch) = (self.layout(0)?, gather.batch_dims);
-        let (depth, (&component_stride, outer)) =
-            (*self.layout(1)?.lens.last()?, self.inputs[1].strides.split_last()?);
-        let data = [&strides[..batch], &vec![0; outer.len() - batch], &strides[batch + depth..]].concat();
-        let indices = [outer, &vec![0; lens.len() - batch - depth]].concat();
-        let axes =
-            (batch..batch + depth).map(|axis| IndexedAxis::strided(lens[axis], strides[axis])).collect();
-        Some(self.gather_with(data, indices, axes, component_stride))
+        Some(self.gather_with(self.slice_addressing(self.layout(0)?, gather.batch_dims)?))
     }
 
     pub(super) fn concat(&self, concat: &op::Concat) -> Option<Lowered> {
@@ -82,19 +136,21 @@ impl Site<'_> {
     }
 
     /// A remap has a table as long as each axis. The reference needs none, so it takes the longer ones.
-    fn can_remap(&self) -> Option<()> {
+    fn can_remap(&self) -> bool {
         const LONGEST_AXIS: usize = 1 << 24;
-        self.lens.iter().all(|&len| len <= LONGEST_AXIS).then_some(())
+        self.lens.iter().all(|&len| len <= LONGEST_AXIS)
     }
 
     pub(super) fn pad(&self, pad: &op::Pad) -> Option<Lowered> {
-        self.can_remap()?;
+        if !self.can_remap() {
+            return None;
+        }
         let amounts: Vec<i64> = pad.pads.iter().map(Dim::as_const).collect::<Option<_>>()?;
         let (lens, rank) = (&self.layout(0)?.lens, self.lens.len());
         let sources = |axis: usize| {
             // Cropping comes first, and the padding is made from what it leaves.
-            let (before, cut) = (amounts[axis].max(0), (-amounts[axis]).max(0));
-            let kept = lens[axis] as i64 - cut + amounts[rank + axis].min(0);
+            let (before, cropped) = (amounts[axis].max(0), (-amounts[axis]).max(0));
+            let kept = lens[axis] as i64 - cropped + amounts[rank + axis].min(0);
             let source = move |at: i64| match pad.mode {
                 _ if (0..kept).contains(&at) => Some(at),
                 _ if kept <= 0 => None,
@@ -106,7 +162,7 @@ impl Site<'_> {
                     Some(at.rem_euclid(period).min((-at).rem_euclid(period)))
                 }
             };
-            (0..self.lens[axis] as i64).map(|at| Some((cut + source(at - before)?) as usize)).collect()
+            (0..self.lens[axis] as i64).map(|at| Some((cropped + source(at - before)?) as usize)).collect()
         };
         let fill = fill_bits(pad.value, self.shapes[0].dtype());
         Some(
@@ -116,21 +172,20 @@ impl Site<'_> {
     }
 
     pub(super) fn reverse(&self, reverse: &op::Reverse) -> Option<Lowered> {
-        self.can_remap()?;
+        if !self.can_remap() {
+            return None;
+        }
         let mut sources: Vec<Vec<Option<usize>>> =
             self.lens.iter().map(|&len| (0..len).map(Some).collect()).collect();
-        op::resolve_axes(&reverse.axes, self.lens.len())
-            .ok()?
-            .into_iter()
-            .for_each(|axis| sources[axis].reverse());
+        for axis in op::resolve_axes(&reverse.axes, self.lens.len()).ok()? {
+            sources[axis].reverse();
+        }
         Some(Remap::new(self.cpus, sources, 0, &self.inputs[0], &self.output).into())
     }
 
-    pub(super) fn reshape(&self) -> Option<Lowered> {
-        let lens = &self.layout(0)?.lens;
-        Some(
-            Pointwise::copy(self.cpus, lens, &self.inputs[0], &Operand::dense(self.output.element, lens))
-                .into(),
-        )
+    /// The input's bits in row-major order, whatever the result's sizes and type.
+    pub(super) fn row_major_copy(&self) -> Option<Lowered> {
+        let (lens, input) = (&self.layout(0)?.lens, &self.inputs[0]);
+        Some(Pointwise::copy(self.cpus, lens, input, &Operand::dense(input.element, lens)).into())
     }
 }

@@ -3,6 +3,8 @@
 mod elementwise;
 mod movement;
 mod networks;
+mod outliers;
 mod quantized;
 mod running;
+mod selection;
 mod support;

@@ -4,19 +4,19 @@ use migraphx_runtime::Kernel;
 
 use crate::support::{Case, assert_matches, noise};
 
-/// Levels of the whole range of `dtype`, divided by `shrink`. A third are at one of its ends.
-fn levels(dtype: DType, lens: &[usize], shrink: i128, seed: usize) -> Tensor {
+/// Values of the whole range of `dtype`, divided by `shrink`. A third are at one of its ends.
+fn quantized_values(dtype: DType, lens: &[usize], shrink: i128, seed: usize) -> Tensor {
     let low = if dtype == DType::I8 { -128 } else { 0 };
     let values = noise(Shape::of(DType::F32, lens), seed).to_f64().unwrap().into_iter();
-    let level = |x: f64| Scalar::Int((low + ((x * 192.0 + 128.0) as i128).clamp(0, 255)) / shrink);
-    Tensor::from_scalars(Shape::of(dtype, lens), values.map(level)).unwrap()
+    let value = |x: f64| Scalar::Int((low + ((x * 192.0 + 128.0) as i128).clamp(0, 255)) / shrink);
+    Tensor::from_scalars(Shape::of(dtype, lens), values.map(value)).unwrap()
 }
 
 /// Constant with no headroom, constant with headroom, and given in each run.
 const WEIGHTS: [(i128, bool); 3] = [(1, true), (4, true), (1, false)];
 
 fn weights(case: &mut Case, lens: &[usize], (shrink, is_constant): (i128, bool)) -> InsId {
-    let tensor = levels(DType::I8, lens, shrink, 2);
+    let tensor = quantized_values(DType::I8, lens, shrink, 2);
     if is_constant { case.module.literal(tensor).unwrap() } else { case.argument(tensor) }
 }
 
@@ -36,7 +36,7 @@ fn integer_products_are_exact() {
             [DType::U8, DType::I8].into_iter().flat_map(|dtype| WEIGHTS.map(|kind| (dtype, kind)))
         {
             let mut case = Case::new();
-            let factors = [case.argument(levels(dtype, a, 1, 1)), weights(&mut case, b, kind)];
+            let factors = [case.argument(quantized_values(dtype, a, 1, 1)), weights(&mut case, b, kind)];
             let sums = case.add(QuantDot, &factors);
             assert_eq!(case.returning(&[sums]).check(), [native("integer_gemm")]);
         }
@@ -67,7 +67,8 @@ fn integer_convolutions_are_exact() {
             [DType::U8, DType::I8].into_iter().flat_map(|dtype| WEIGHTS.map(|kind| (dtype, kind)))
         {
             let mut case = Case::new();
-            let factors = [case.argument(levels(dtype, &image, 1, 1)), weights(&mut case, &filters, kind)];
+            let factors =
+                [case.argument(quantized_values(dtype, &image, 1, 1)), weights(&mut case, &filters, kind)];
             let convolution =
                 Convolution { padding: vec![pad; 2], stride: vec![stride; 2], group, ..Default::default() };
             let sums = case.add(QuantConvolution { convolution }, &factors);
@@ -92,7 +93,7 @@ fn integer_winograd_convolutions_are_exact() {
                     .unwrap()
             };
             let (x, w) = match extreme {
-                None => (levels(dtype, &image, 1, 1), levels(DType::I8, &lens, 1, 2)),
+                None => (quantized_values(dtype, &image, 1, 1), quantized_values(DType::I8, &lens, 1, 2)),
                 Some(weight) => (
                     filled(dtype, &image, if dtype == DType::U8 { 255 } else { -128 }),
                     filled(DType::I8, &lens, weight),
@@ -112,13 +113,13 @@ fn integer_winograd_convolutions_are_exact() {
     }
 }
 
-/// `x`, a float, as the levels of `dtype`. The scale is a power of two, so that every target rounds alike.
+/// `x`, a float, quantized to `dtype`. The scale is a power of two, so that every target rounds alike.
 fn requantized(case: &mut Case, x: InsId, zero: f64, dtype: DType) -> InsId {
     let ratio = case.module.with_constant(Binary::Div, x, 2.0).unwrap();
     let whole = case.add(Unary::Nearbyint, &[ratio]);
     case.module
         .with_constant(Binary::Add, whole, zero)
-        .and_then(|level| case.module.cast(level, dtype))
+        .and_then(|value| case.module.cast(value, dtype))
         .unwrap()
 }
 
@@ -130,9 +131,11 @@ fn requantizing_is_an_epilogue() {
         (40, DType::U8, 128.0, Unary::Abs),
     ] {
         let mut case = Case::new();
-        let factors =
-            [case.argument(levels(DType::U8, &[21, 16], 1, 1)), weights(&mut case, &[16, n], WEIGHTS[1])];
-        let residual = case.argument(levels(dtype, &[21, n], 1, 3));
+        let factors = [
+            case.argument(quantized_values(DType::U8, &[21, 16], 1, 1)),
+            weights(&mut case, &[16, n], WEIGHTS[1]),
+        ];
+        let residual = case.argument(quantized_values(dtype, &[21, n], 1, 3));
         let per_row = case.argument(Tensor::from_slice(&[21, 1], &[0.5f32, 1.0, 2.0].repeat(7)).unwrap());
         let (sums, excess) = (case.add(QuantDot, &factors), case.weights(DType::I32, &[n]));
         let m = &mut case.module;
@@ -153,10 +156,10 @@ fn requantizing_is_an_epilogue() {
 }
 
 #[test]
-fn levels_are_max_pooled_as_they_are() {
+fn bytes_are_max_pooled_as_they_are() {
     for dtype in [DType::U8, DType::I8] {
         let mut case = Case::new();
-        let x = case.argument(levels(dtype, &[2, 37, 9, 8], 1, 1));
+        let x = case.argument(quantized_values(dtype, &[2, 37, 9, 8], 1, 1));
         let (lengths, padding, stride) = (vec![3, 3], vec![1, 1], vec![2, 2]);
         let y = case
             .add(Pooling { mode: PoolingMode::Max, lengths, padding, stride, ..Default::default() }, &[x]);
@@ -181,20 +184,20 @@ fn four_bit_products_match() {
         ([5, 32, 64], 32, DType::F16, true),
     ] {
         let (mut case, blocks) = (Case::new(), [usize::div_ceil(k, block), n]);
-        let (a, codes) = (case.input(dtype, &[m, k]), levels(DType::U8, &[k / 2, n], 1, 1));
+        let (a, codes) = (case.input(dtype, &[m, k]), quantized_values(DType::U8, &[k / 2, n], 1, 1));
         let codes = if is_constant { case.module.literal(codes).unwrap() } else { case.argument(codes) };
         let (scales, zeros) =
-            (case.weights(dtype, &blocks), case.module.literal(levels(DType::U8, &blocks, 16, 2)));
+            (case.weights(dtype, &blocks), case.module.literal(quantized_values(DType::U8, &blocks, 16, 2)));
         let y = case.add(BlockDot { block }, &[a, codes, scales, zeros.unwrap()]);
         assert_eq!(case.returning(&[y]).check(), [native("four_bit_gemm")]);
     }
 }
 
 #[test]
-fn packed_levels_can_be_read_back() {
+fn packed_int8_weights_can_be_read_back() {
     let mut case = Case::new();
     let factors = [
-        case.argument(levels(DType::U8, &[1, 5, 4, 4], 1, 1)),
+        case.argument(quantized_values(DType::U8, &[1, 5, 4, 4], 1, 1)),
         weights(&mut case, &[18, 5, 3, 2], WEIGHTS[0]),
     ];
     let sums = case.add(QuantConvolution::default(), &factors);

@@ -105,3 +105,22 @@ pub fn assert_matches(got: &Tensor, want: &Tensor, context: &str) {
     };
     assert!(matches, "largest error {} {context}", errors().fold(0.0, f64::max));
 }
+
+/// `tensor`, which is row-major, with each element changed by `edit`. That is given its position and value.
+pub fn edited(tensor: &Tensor, edit: impl Fn(usize, f64) -> f64) -> Tensor {
+    let values = tensor.to_f64().unwrap().into_iter().enumerate();
+    Tensor::from_scalars(tensor.shape().clone(), values.map(|(at, x)| Scalar::Float(edit(at, x)))).unwrap()
+}
+
+/// NaNs and infinities are in the same places, and each other element is within `tolerance` of its own size or of 1.
+pub fn assert_each_within(tolerance: f64) -> impl Fn(&Tensor, &Tensor, &str) {
+    move |got, want, context| {
+        for (at, (got, want)) in got.to_f64().unwrap().into_iter().zip(want.to_f64().unwrap()).enumerate() {
+            let is_near = want.is_finite() && (got - want).abs() <= tolerance * want.abs().max(1.0);
+            assert!(
+                is_near || got == want || (got.is_nan() && want.is_nan()),
+                "{got} for {want} at {at} {context}"
+            );
+        }
+    }
+}

@@ -22,7 +22,8 @@ fn grouped(dtype: DType, [groups, channels, filters]: [usize; 3]) -> Module {
     function("main", image(dtype, groups * channels), |module, x| {
         let weights = module.literal(random(&Shape::of(dtype, &[groups * filters, channels, 3, 2]), 2))?;
         let convolution = Convolution { group: groups, ..Convolution::default() };
-        let op = if dtype.is_float() { Op::from(convolution) } else { QuantConvolution { convolution }.into() };
+        let op =
+            if dtype.is_float() { Op::from(convolution) } else { QuantConvolution { convolution }.into() };
         module.add(op, &[x, weights])
     })
 }
@@ -49,7 +50,14 @@ fn narrow_groups_are_joined_once_where_tensor_cores_gain() {
             _ => None,
         })
     };
-    for (sizes, left) in [([32, 8, 4], 2), ([30, 8, 4], 3), ([5, 48, 24], 5), ([8, 8, 64], 4), ([16, 1, 2], 1), ([16, 1, 1], 16)] {
+    for (sizes, left) in [
+        ([32, 8, 4], 2),
+        ([30, 8, 4], 3),
+        ([5, 48, 24], 5),
+        ([8, 8, 64], 4),
+        ([16, 1, 2], 1),
+        ([16, 1, 1], 16),
+    ] {
         assert_eq!(groups_left(DType::I8, sizes), Some(left), "{sizes:?}");
     }
     assert_eq!(groups_left(DType::F16, [32, 4, 4]), Some(32));

@@ -34,7 +34,12 @@ impl Rule for RoiAlign {
     fn infer(&self, inputs: &[Shape]) -> Result<Shape> {
         let [x, regions, images] = exactly(inputs)?;
         let ([_, channels, _, _], [count]) = (x.dims(), images.dims()) else {
-            bail!(Invalid, "needs images of rank 4 and indices of rank 1, not {:?} and {:?}", x.dims(), images.dims())
+            bail!(
+                Invalid,
+                "needs images of rank 4 and indices of rank 1, not {:?} and {:?}",
+                x.dims(),
+                images.dims()
+            )
         };
         ensure!(
             regions.may_have_dims(&[count.clone(), Dim::from(4)]),

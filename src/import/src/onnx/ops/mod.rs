@@ -22,10 +22,10 @@ mod sequence;
 mod shape;
 mod signal;
 mod source;
-mod transposed_convolution;
-mod window_scatter;
 mod training;
+mod transposed_convolution;
 mod window;
+mod window_scatter;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;

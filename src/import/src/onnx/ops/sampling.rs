@@ -73,13 +73,18 @@ fn interpolate(node: &mut Node, x: InsId, image: InsId, taps: &[Taps]) -> Result
                 (Some(so_far), Some(here)) => Some(node.and(so_far, here)?),
                 (so_far, here) => so_far.or(here),
             };
-            Ok(Tap { place: node.affine(corner.place, len, place)?, weight: node.mul(corner.weight, weight)?, is_inside })
+            Ok(Tap {
+                place: node.affine(corner.place, len, place)?,
+                weight: node.mul(corner.weight, weight)?,
+                is_inside,
+            })
         };
         corners = pairs.map(extend).collect::<Result<_>>()?;
     }
     let mut terms = Vec::new();
     for corner in corners {
-        let (values, weight) = (node.gather(table, 0, corner.place)?, node.unsqueeze_trailing(corner.weight, 1)?);
+        let (values, weight) =
+            (node.gather(table, 0, corner.place)?, node.unsqueeze_trailing(corner.weight, 1)?);
         let mut term = node.mul(values, weight)?;
         // A weight of 0 would let a NaN or an infinity on the image's edge through.
         if let Some(is_inside) = corner.is_inside {

@@ -107,7 +107,8 @@ impl Expansion {
         let w = node.reshape(w, &[leading, interleaved(&phases, &taps)].concat())?;
         let every_other = |first: usize| Vec::from_iter((first..).step_by(2).take(rank));
         let w = node.transpose(w, &[vec![0], every_other(3), vec![2, 1], every_other(4)].concat())?;
-        let w = node.reshape(w, &[vec![&groups * Dim::product(&phases) * &filters, channels], taps].concat())?;
+        let w =
+            node.reshape(w, &[vec![&groups * Dim::product(&phases) * &filters, channels], taps].concat())?;
 
         let convolution = Convolution {
             stride: vec![1; rank],
@@ -138,7 +139,10 @@ fn uncropped(node: &mut Node, x: InsId, w: InsId, op: &Convolution) -> Result<In
         axes.push(Axis::new(&input[2 + axis], taps, stride, dilation));
     }
     let convolutions = axes.iter().fold(1usize, |count, axis| count.saturating_mul(axis.groups.len()));
-    ensure!(convolutions <= MAX_CONVOLUTIONS, "the strides and dilations give {convolutions} kinds of output");
+    ensure!(
+        convolutions <= MAX_CONVOLUTIONS,
+        "the strides and dilations give {convolutions} kinds of output"
+    );
     let mut dims = vec![input[0].clone()];
     dims.extend(axes.iter().zip(&op.stride).map(|(axis, &stride)| &axis.places * stride));
     dims.push(&kernel[1] * op.group);

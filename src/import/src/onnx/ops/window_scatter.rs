@@ -60,5 +60,4 @@ fn max_unpool(node: &mut Node) -> Outputs {
     one(node.reshape(y, &dims))
 }
 
-pub(super) const TABLE: Table =
-    &[("Col2Im", col2im), ("MaxUnpool", max_unpool)];
+pub(super) const TABLE: Table = &[("Col2Im", col2im), ("MaxUnpool", max_unpool)];

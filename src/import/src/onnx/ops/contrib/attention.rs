@@ -182,7 +182,8 @@ fn grouped_query(node: &mut Node) -> Outputs {
     };
     let (k, v) = (cached(3, k)?, cached(4, v)?);
     let (keys, mut bias) = (node.dims_of(k)[2].clone(), Bias::new(node.dtype_of(q)));
-    let lead = node.unsqueeze_trailing(starts, 3).and_then(|offset| key_lead(node, &queries, &keys, offset))?;
+    let lead =
+        node.unsqueeze_trailing(starts, 3).and_then(|offset| key_lead(node, &queries, &keys, offset))?;
     let mut keep = node.less(lead, 1.0)?;
     if let window @ 1.. = node.int("local_window_size", -1)? {
         let recent = node.greater(lead, -window as f64)?;

@@ -1,19 +1,27 @@
 //! Winograd convolution for 3×3 filters of stride 1: 2.25 or 4 times fewer multiplications.
 //!
-//! The output is cut into square tiles. For a chunk of tiles, the inputs are transformed to
+//! The output is divided into square tiles. For a chunk of tiles, the inputs are transformed to
 //! `[point][tile][channel]`; then, for one group of filters at a time, each point is a small matrix product,
-//! and the results are transformed back while they are in the cache.
+//! and the results are transformed back while they are in the cache. Tiles that hold `outliers` are convolved directly.
+
+mod outliers;
+mod transforms;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{PackedFilters, transforms};
-use crate::epilogue::{Epilogue, Head};
-use crate::gemm::{Segment, Strip, TILE_ROWS};
+use outliers::{DirectTile, SquaredNorms, has_outlier};
+
+use super::PackedFilters;
+use crate::element::Element;
+use crate::epilogue::{Epilogue, PostOps};
+use crate::gemm::{Strip, TILE_ROWS};
+use crate::host::memory::Pages;
 use crate::kernel::{Kernel, Outcome, Shared};
-use crate::memory::Block;
+use crate::left_rows::Segment;
 use crate::program::Program;
-use crate::simd::{MAX_LANES, Routine, Simd, dispatch};
+use crate::simd::{MAX_LANES, Simd, SimdOp, dispatch};
 use crate::tile::{CopyTile, Tile};
 use crate::walk::{Origins, Region, Walk, share};
 use crate::window::WindowAxis;
@@ -25,6 +33,8 @@ const FETCH_COST: usize = 18;
 const TRANSFORM_COST: usize = 16;
 /// Tiles in a chunk: enough to repay reading the weights, few enough to stay in the cache.
 const CHUNK_TILES: usize = 4 * TILE_ROWS;
+/// Larger weights, times inputs whose squares are finite, could overflow where a plain sum does not.
+const MAX_WEIGHT: f32 = 1e9;
 
 /// Takes a dense float image.
 pub(super) struct Winograd {
@@ -34,9 +44,12 @@ pub(super) struct Winograd {
     window: [WindowAxis; 2],
     channels: usize,
     /// `[panel][point][channel][filter in panel]`.
-    weights: Arc<Block>,
+    weights: Arc<Pages>,
+    /// The type of the untransformed filters, which are the kernel's second input.
+    filter_element: Element,
     panel_width: usize,
     group_panels: usize,
+    input_pixels: usize,
     tiles: usize,
     chunks: usize,
     /// Where each tile of a chunk starts in one point's matrix of inputs.
@@ -92,8 +105,10 @@ impl Winograd {
             window,
             channels,
             weights,
+            filter_element: filters.weights().packing().element,
             panel_width,
             group_panels,
+            input_pixels: batch * height.input * width.input,
             tiles,
             chunks,
             row_offsets: (0..tiles.div_ceil(chunks)).map(|tile| tile * channels).collect(),
@@ -118,25 +133,66 @@ impl Winograd {
     }
 
     fn thread_bytes(&self) -> usize {
+        self.direct_offset() + self.direct_floats().next_multiple_of(MAX_LANES) * size_of::<f32>()
+    }
+
+    /// Where the scratch for a [`DirectTile`] starts in a thread's, after that for the epilogue and the products.
+    fn direct_offset(&self) -> usize {
         self.epilogue.scratch_bytes() + self.matrices_bytes(self.group_width())
     }
 
-    /// The image, and the first output row and column, of a tile.
+    /// Where the pixels' norms start in the scratch, after the threads' parts and the transformed inputs. A flag for
+    /// each tile follows them.
+    fn norms_offset(&self) -> usize {
+        let input_buffers = if self.shares_chunks { 1 } else { self.cpus.threads };
+        self.cpus.threads * self.thread_bytes() + input_buffers * self.matrices_bytes(self.channels)
+    }
+
     #[inline(always)]
-    fn place(&self, tile: usize) -> [usize; 3] {
-        let side = self.points - 2;
+    fn place(&self, tile: usize) -> TilePlace {
+        let (side, [height, width]) = (self.points - 2, self.window);
         let [down, across] = self.window.map(|axis| axis.output.div_ceil(side));
-        [tile / (down * across), tile / across % down * side, tile % across * side]
+        let (image, top, left) = (tile / (down * across), tile / across % down * side, tile % across * side);
+        TilePlace {
+            image,
+            top,
+            left,
+            lines: side.min(height.output - top),
+            pixels: side.min(width.output - left),
+            first_output: (image * height.output + top) * width.output + left,
+        }
+    }
+
+    /// The number, among the pixels of all images, of a tile's input in `row` and `column`. Padding has none.
+    #[inline(always)]
+    fn input_pixel(&self, place: &TilePlace, row: usize, column: usize) -> Option<usize> {
+        let [height, width] = &self.window;
+        let (y, x) = (height.position(place.top, row), width.position(place.left, column));
+        (y < height.input && x < width.input).then(|| (place.image * height.input + y) * width.input + x)
     }
 }
 
-fn transformed_filters(cpus: Cpus, filters: &PackedFilters, points: usize) -> Option<Arc<Block>> {
+/// Where a tile lies in the output.
+struct TilePlace {
+    image: usize,
+    top: usize,
+    left: usize,
+    /// The lines that exist, and the pixels of each. Tiles at the image's far edges are incomplete.
+    lines: usize,
+    pixels: usize,
+    /// The number of its first pixel among those of all images.
+    first_output: usize,
+}
+
+/// Gives `None` if the budget is spent, or a weight is huge or not finite.
+fn transformed_filters(cpus: Cpus, filters: &PackedFilters, points: usize) -> Option<Arc<Pages>> {
     const PIECE: usize = 256;
     let packing = filters.weights().packing();
     let (panels, tap_len) =
         (packing.columns.div_ceil(packing.width), filters.shape().channels * packing.width);
     let (weights, pieces) = (transforms::filter(points), tap_len.div_ceil(PIECE));
     filters.transformed(points - 2, panels * points * points * tap_len, |transformed| {
+        let are_moderate = AtomicBool::new(true);
         let shared = Shared((filters.as_ptr().cast_mut(), transformed));
         parallel_for(cpus.threads, panels * pieces, &|task, _| {
             let &(start, transformed) = shared.get();
@@ -152,6 +208,9 @@ fn transformed_filters(cpus: Cpus, filters: &PackedFilters, points: usize) -> Op
                     CopyTile { from, to: Tile::of_floats(taps.as_mut_ptr().cast(), PIECE), rows: 9, columns },
                 )
             };
+            if !taps.as_flattened().iter().all(|weight| weight.abs() <= MAX_WEIGHT) {
+                are_moderate.store(false, Ordering::Relaxed);
+            }
             for (i, down) in weights.iter().enumerate() {
                 let rows: [[f64; PIECE]; 3] = std::array::from_fn(|x| {
                     std::array::from_fn(|at| (0..3).map(|y| down[y] * f64::from(taps[3 * y + x][at])).sum())
@@ -166,6 +225,7 @@ fn transformed_filters(cpus: Cpus, filters: &PackedFilters, points: usize) -> Op
                 }
             }
         });
+        are_moderate.into_inner()
     })
 }
 
@@ -176,12 +236,16 @@ struct Chunk<'a> {
     origins: &'a Origins,
     tiles: Range<usize>,
     inputs: *mut f32,
+    /// The squared norm of each pixel of the input.
+    norms: *const f32,
+    /// For each of all tiles, whether it is convolved directly. Transforming its inputs decides that.
+    is_direct: *mut bool,
 }
 
 /// Transforms the inputs of these tiles of a chunk.
 struct TransformInputs<'a, const POINTS: usize>(&'a Chunk<'a>, Range<usize>);
 
-impl<const POINTS: usize> Routine for TransformInputs<'_, POINTS> {
+impl<const POINTS: usize> SimdOp for TransformInputs<'_, POINTS> {
     type Output = ();
 
     #[inline(always)]
@@ -189,21 +253,25 @@ impl<const POINTS: usize> Routine for TransformInputs<'_, POINTS> {
     unsafe fn run<S: Simd>(self, s: S) {
         static ZEROS: [f32; MAX_LANES] = [0.0; MAX_LANES];
         let TransformInputs(chunk, tiles) = self;
-        let &Winograd { window: [height, width], channels, .. } = chunk.winograd;
+        let channels = chunk.winograd.channels;
         let point_stride = chunk.winograd.point_stride(channels);
         for tile in tiles {
-            let [image, top, left] = chunk.winograd.place(tile);
+            let place = chunk.winograd.place(tile);
+            let mut norms = [[0.0; POINTS]; POINTS];
             // Each pixel as its address and a mask for the channel; padding reads the same zeros every time.
             let mut pixels = [[(ZEROS.as_ptr(), 0); POINTS]; POINTS];
             for i in 0..POINTS {
                 for j in 0..POINTS {
-                    let (y, x) = (height.position(top, i), width.position(left, j));
-                    if y < height.input && x < width.input {
-                        let offset = ((image * height.input + y) * width.input + x) * channels;
-                        pixels[j][i] = (chunk.origins[0].cast::<f32>().wrapping_add(offset), usize::MAX);
+                    if let Some(pixel) = chunk.winograd.input_pixel(&place, i, j) {
+                        pixels[j][i] =
+                            (chunk.origins[0].cast::<f32>().wrapping_add(pixel * channels), usize::MAX);
+                        // SAFETY: every pixel has a norm.
+                        norms[i][j] = unsafe { *chunk.norms.add(pixel) };
                     }
                 }
             }
+            // SAFETY: every tile has a flag, and one task transforms this tile.
+            unsafe { *chunk.is_direct.add(tile) = has_outlier(&norms, place.lines, place.pixels) };
             for channel in (0..channels).step_by(S::LANES) {
                 // A last vector that would be partial overlaps the one before.
                 let channel = channel.min(channels - S::LANES);
@@ -261,7 +329,7 @@ impl<const POINTS: usize> FinishGroup<'_, POINTS> {
                     output: products.wrapping_add(point * product_stride + column - columns.start),
                     output_stride: group_width,
                     resumes: false,
-                    head: Head::NONE,
+                    post_ops: PostOps::NONE,
                     upcoming: right.wrapping_add(matrix).cast(),
                     upcoming_bytes: panel_width * size_of::<f32>(),
                 };
@@ -273,27 +341,31 @@ impl<const POINTS: usize> FinishGroup<'_, POINTS> {
     }
 }
 
-impl<const POINTS: usize> Routine for FinishGroup<'_, POINTS> {
+impl<const POINTS: usize> SimdOp for FinishGroup<'_, POINTS> {
     type Output = ();
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "rows and columns are transposed")]
     unsafe fn run<S: Simd>(self, s: S) {
         let (winograd, origins) = (self.chunk.winograd, self.chunk.origins);
-        let Winograd { window: [height, width], walk, epilogue, .. } = winograd;
+        let Winograd { window: [_, width], walk, epilogue, .. } = winograd;
         let (filters, group_width, side) = (walk.columns.len, winograd.group_width(), POINTS - 2);
         let columns = self.group * group_width..filters.min((self.group + 1) * group_width);
         let products = self.scratch.wrapping_add(epilogue.scratch_bytes()).cast::<f32>();
-        let (point_stride, head) = (winograd.point_stride(group_width), epilogue.head(walk, origins));
+        let (point_stride, post_ops) = (winograd.point_stride(group_width), epilogue.post_ops(walk, origins));
         let output = origins[walk.output()].cast::<f32>();
         // SAFETY: the products are this thread's, and only pixels and filters that exist are written.
         unsafe {
             self.multiply(s, columns.clone(), products);
             for tile in self.chunk.tiles.clone() {
-                let [image, top, left] = winograd.place(tile);
-                let (lines, pixels) = (side.min(height.output - top), side.min(width.output - left));
-                let corner = (image * height.output + top) * width.output + left;
-                for column in columns.clone().step_by(S::LANES) {
+                let TilePlace { lines, pixels, first_output: corner, .. } = winograd.place(tile);
+                let mut transformed = columns.clone();
+                if *self.chunk.is_direct.add(tile) {
+                    let (filters, scratch) =
+                        (std::mem::take(&mut transformed), self.scratch.add(winograd.direct_offset()).cast());
+                    s.call(DirectTile { winograd, origins, tile, filters, post_ops, scratch });
+                }
+                for column in transformed.step_by(S::LANES) {
                     let mut from =
                         products.add((tile - self.chunk.tiles.start) * group_width + column - columns.start);
                     let mut rows = [[s.zero(); POINTS]; POINTS];
@@ -305,7 +377,7 @@ impl<const POINTS: usize> Routine for FinishGroup<'_, POINTS> {
                         rows[i] = transforms::output(s, rows[i]);
                     }
                     let count = filters - column;
-                    let bias = head.start(s, column, count);
+                    let bias = post_ops.start(s, column, count);
                     for x in (0..side).take_while(|&x| x < pixels) {
                         let mut values = [s.zero(); POINTS];
                         for i in 0..POINTS {
@@ -315,7 +387,7 @@ impl<const POINTS: usize> Routine for FinishGroup<'_, POINTS> {
                         for y in 0..side {
                             if y < lines {
                                 let pixel = corner + y * width.output + x;
-                                let value = head.finish(s, s.add(values[y], bias), pixel, column, count);
+                                let value = post_ops.finish(s, s.add(values[y], bias), pixel, column, count);
                                 s.store_first(output.add(pixel * filters + column), value, count);
                             }
                         }
@@ -340,16 +412,25 @@ impl Winograd {
     /// As for [`Kernel::run`]; `POINTS` is `self.points`.
     unsafe fn run_with<const POINTS: usize>(&self, origins: &Origins, scratch: *mut u8) {
         let (Cpus { isa, threads }, groups) = (self.cpus, self.walk.columns.len.div_ceil(self.group_width()));
-        let shared = Shared((origins, scratch));
+        let shared = Shared((*origins, scratch));
         let scratch_of = |thread: usize| shared.get().1.wrapping_add(thread * self.thread_bytes());
+        let norms = || shared.get().1.wrapping_add(self.norms_offset()).cast::<f32>();
         let chunk_at = |index: usize, buffer: usize| Chunk {
             winograd: self,
-            origins: shared.get().0,
+            origins: &shared.get().0,
             tiles: share(self.tiles, self.chunks, index),
             inputs: scratch_of(threads).wrapping_add(buffer * self.matrices_bytes(self.channels)).cast(),
+            norms: norms(),
+            is_direct: norms().wrapping_add(self.input_pixels).cast(),
         };
-        // SAFETY: tasks write disjoint tiles or filters, and a chunk's inputs are complete before they are read.
+        // SAFETY: tasks write disjoint pixels, tiles or filters. The norms and a chunk's inputs are complete before they
+        // are read.
         unsafe {
+            let tasks = self.cpus.tasks_for(self.input_pixels);
+            parallel_for(threads, tasks, &|task, _| {
+                let (image, pixels) = (shared.get().0[0].cast(), share(self.input_pixels, tasks, task));
+                dispatch(isa, SquaredNorms { image, channels: self.channels, pixels, norms: norms() });
+            });
             if !self.shares_chunks {
                 return parallel_for(threads, self.chunks, &|index, thread| {
                     let chunk = &chunk_at(index, thread);
@@ -391,8 +472,7 @@ impl Kernel for Winograd {
     }
 
     fn scratch_bytes(&self) -> usize {
-        let input_buffers = if self.shares_chunks { 1 } else { self.cpus.threads };
-        self.cpus.threads * self.thread_bytes() + input_buffers * self.matrices_bytes(self.channels)
+        self.norms_offset() + self.input_pixels * size_of::<f32>() + self.tiles
     }
 
     unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, scratch: *mut u8) -> Outcome {

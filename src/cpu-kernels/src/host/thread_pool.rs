@@ -13,7 +13,7 @@ use std::sync::{Mutex, TryLockError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use crate::cpus::MAX_THREADS;
+use crate::host::cpus::MAX_THREADS;
 
 /// How long an idle worker polls before it sleeps: longer than the gaps inside a run.
 const SPIN_TIME: Duration = Duration::from_micros(1000);

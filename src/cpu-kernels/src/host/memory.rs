@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use memmap2::{MmapMut, MmapRaw};
+
 const HUGE_PAGE: usize = 2 << 20;
 pub(crate) const CACHE_LINE: usize = 64;
 
@@ -21,49 +23,30 @@ impl std::error::Error for OutOfMemory {}
 /// when first touched.
 #[derive(Debug)]
 pub struct Pages {
-    mapping: *mut libc::c_void,
-    mapped_bytes: usize,
-    start: *mut u8,
+    mapping: MmapRaw,
+    /// Where the memory starts in the mapping. Large blocks start at a huge page.
+    offset: usize,
 }
-
-// SAFETY: the mapping belongs to this value, which hands out only raw pointers.
-unsafe impl Send for Pages {}
-// SAFETY: as above.
-unsafe impl Sync for Pages {}
 
 impl Pages {
     /// At least `bytes` bytes.
     pub fn new(bytes: usize) -> Result<Pages, OutOfMemory> {
-        let huge = bytes >= HUGE_PAGE / 2;
-        let mapped_bytes = if huge { bytes.saturating_add(2 * HUGE_PAGE) } else { bytes.max(1) };
-        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: a fresh anonymous mapping aliases nothing.
-        let mapping = unsafe { libc::mmap(std::ptr::null_mut(), mapped_bytes, access, kind, -1, 0) };
-        if mapping == libc::MAP_FAILED {
-            return Err(OutOfMemory(bytes));
+        let is_huge = bytes >= HUGE_PAGE / 2;
+        let mapped_bytes = if is_huge { bytes.saturating_add(2 * HUGE_PAGE) } else { bytes };
+        let mapping = MmapRaw::from(MmapMut::map_anon(mapped_bytes).map_err(|_| OutOfMemory(bytes))?);
+        let offset = if is_huge { mapping.as_ptr().align_offset(HUGE_PAGE) } else { 0 };
+        #[cfg(target_os = "linux")]
+        if is_huge {
+            // The advice is only a hint, so its failure is harmless.
+            let _ =
+                mapping.advise_range(memmap2::Advice::HugePage, offset, bytes.next_multiple_of(HUGE_PAGE));
         }
-        let mut start = mapping.cast::<u8>();
-        if huge {
-            start = start.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
-            #[cfg(target_os = "linux")]
-            // SAFETY: the range lies inside the mapping. The advice is only a hint, so failure is harmless.
-            unsafe {
-                libc::madvise(start.cast(), bytes.next_multiple_of(HUGE_PAGE), libc::MADV_HUGEPAGE);
-            }
-        }
-        Ok(Pages { mapping, mapped_bytes, start })
+        Ok(Pages { mapping, offset })
     }
 
     /// The first byte.
     pub fn as_ptr(&self) -> *mut u8 {
-        self.start
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `new` made.
-        unsafe { libc::munmap(self.mapping, self.mapped_bytes) };
+        self.mapping.as_mut_ptr().wrapping_add(self.offset)
     }
 }
 

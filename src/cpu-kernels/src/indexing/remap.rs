@@ -24,7 +24,7 @@ pub struct Remap {
     fill: u64,
     outer: Vec<MappedAxis>,
     inner: MappedAxis,
-    /// The longest stretch of the inner axis that is a plain copy.
+    /// The longest run of the inner axis that is a plain copy.
     straight: Range<usize>,
 }
 

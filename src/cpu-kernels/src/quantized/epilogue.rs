@@ -2,8 +2,8 @@
 
 use super::chain::{Application, Chain};
 use super::multiply::GROUP;
-use crate::isa::Isa;
-use crate::program::{Evaluation, Fold, Program};
+use crate::host::isa::Isa;
+use crate::program::{Evaluation, LineLayout, Program};
 use crate::simd::dispatch;
 use crate::tile::Tile;
 use crate::walk::{Origins, Region, Walk};
@@ -11,7 +11,7 @@ use crate::walk::{Origins, Region, Walk};
 /// The rows that the rest of a program runs on at once.
 const REST_ROWS: usize = 16;
 
-pub(super) struct Finisher {
+pub(super) struct IntegerEpilogue {
     isa: Isa,
     /// The two factors, the epilogue's inputs and the output. Of the factors it gives only where each matrix starts.
     pub walk: Walk,
@@ -20,14 +20,14 @@ pub(super) struct Finisher {
     chain: Chain,
 }
 
-impl Finisher {
-    pub(super) fn new(isa: Isa, walk: Walk, epilogue: &Program) -> Finisher {
+impl IntegerEpilogue {
+    pub(super) fn new(isa: Isa, walk: Walk, epilogue: &Program) -> IntegerEpilogue {
         let (chain, mut rest_walk) = (Chain::new(epilogue, &walk), walk.clone());
         rest_walk.outer.clear();
         rest_walk.elements.splice(..2, [chain.element]);
         rest_walk.rows.strides.splice(..2, [GROUP]);
         rest_walk.columns.strides.splice(..2, [1]);
-        Finisher { isa, walk, rest_walk, chain }
+        IntegerEpilogue { isa, walk, rest_walk, chain }
     }
 
     /// The scratch that one thread needs.
@@ -40,7 +40,7 @@ impl Finisher {
     /// # Safety
     /// `sums` holds the region's sums as rows of [`GROUP`]. Both they and `scratch` are this thread's.
     pub(super) unsafe fn finish(&self, origins: &Origins, region: Region, sums: *mut i32, scratch: *mut u8) {
-        let (Finisher { walk, chain, .. }, sums) = (self, sums.cast::<f32>());
+        let (IntegerEpilogue { walk, chain, .. }, sums) = (self, sums.cast::<f32>());
         let output = walk.matrix(origins, walk.output()).at(region.row, region.column);
         let to = if chain.rest.is_some() { Tile::of_floats(sums, GROUP) } else { output };
         // SAFETY: the region lies inside every operand.
@@ -56,7 +56,7 @@ impl Finisher {
                 origins: &shifted,
                 updates_output: false,
                 region: Region { row: region.row + row, rows: REST_ROWS.min(region.rows - row), ..region },
-                fold: Fold::for_pointwise(region.columns),
+                layout: LineLayout::for_pointwise(region.columns),
                 scratch,
             };
             // SAFETY: operand 0 is placed so that the region falls on the sums.

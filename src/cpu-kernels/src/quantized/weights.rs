@@ -1,16 +1,18 @@
-//! Right factors of `I8` levels, rearranged for the method that will multiply by them.
+//! Right factors of `I8` weights, rearranged for the method that will multiply by them.
 
 use std::sync::Arc;
 
 use super::multiply::{Method, PANEL};
 use crate::element::Element;
-use crate::kernel::{Kernel, Outcome, Place, Sequence, Shared};
-use crate::memory::{Block, OutOfMemory, WeightHeap};
-use crate::{Cpus, FilterShape, parallel_for};
+use crate::host::memory::{Block, OutOfMemory, WeightHeap};
+use crate::kernel::{Kernel, Outcome, Shared};
+use crate::sequence::{Place, Sequence};
+use crate::window::FilterShape;
+use crate::{Cpus, parallel_for};
 
 /// Where the elements of plain right factors lie. A sum runs over taps, and over channels in each.
 #[derive(Clone, Debug)]
-pub struct LevelLayout {
+pub struct Int8Layout {
     matrices: Vec<usize>,
     taps: Vec<usize>,
     channels: usize,
@@ -25,11 +27,11 @@ fn offsets(lens: &[usize], strides: &[usize]) -> Vec<usize> {
     })
 }
 
-impl LevelLayout {
+impl Int8Layout {
     /// Matrices `[batch.., k, n]`.
-    pub fn of_matrices(lens: &[usize], strides: &[usize]) -> LevelLayout {
+    pub fn of_matrices(lens: &[usize], strides: &[usize]) -> Int8Layout {
         let rows = lens.len() - 2;
-        LevelLayout {
+        Int8Layout {
             matrices: offsets(&lens[..rows], strides),
             taps: vec![0],
             channels: lens[rows],
@@ -40,9 +42,9 @@ impl LevelLayout {
     }
 
     /// Filters `[filters, channels, kernel..]`, as a matrix for each group.
-    pub fn of_filters(shape: &FilterShape, strides: &[usize]) -> LevelLayout {
+    pub fn of_filters(shape: &FilterShape, strides: &[usize]) -> Int8Layout {
         let columns = shape.filters / shape.groups;
-        LevelLayout {
+        Int8Layout {
             matrices: offsets(&[shape.groups], &[columns * strides[0]]),
             taps: offsets(&shape.kernel, &strides[2..]),
             channels: shape.channels,
@@ -52,9 +54,9 @@ impl LevelLayout {
         }
     }
 
-    fn packing(&self, method: Method) -> LevelPacking {
+    fn packing(&self, method: Method) -> Int8Packing {
         let channels = self.channels.next_multiple_of(method.depth());
-        LevelPacking {
+        Int8Packing {
             method,
             channels,
             depth: self.taps.len() * channels,
@@ -65,7 +67,7 @@ impl LevelLayout {
     /// Calls `visit(plain offset, offset in the panel, column in the panel)` for each element of a panel,
     /// counted through all matrices.
     #[inline(always)]
-    fn each_element(&self, packing: &LevelPacking, panel: usize, mut visit: impl FnMut(usize, usize, usize)) {
+    fn each_element(&self, packing: &Int8Packing, panel: usize, mut visit: impl FnMut(usize, usize, usize)) {
         let (matrix, first) = (self.matrices[panel / packing.panels], panel % packing.panels * PANEL);
         let within = packing.method.bundle() - 1;
         for (index, tap) in self.taps.iter().enumerate() {
@@ -109,7 +111,7 @@ impl LevelLayout {
 /// The layout `[matrix][panel]`. A panel is `[bundle of terms][column][term]`, padded with zeros, and then the
 /// `i32` total of each column.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct LevelPacking {
+pub(crate) struct Int8Packing {
     pub method: Method,
     /// The channels of a tap, padded to whole steps of the method.
     pub channels: usize,
@@ -119,7 +121,7 @@ pub(crate) struct LevelPacking {
     pub panels: usize,
 }
 
-impl LevelPacking {
+impl Int8Packing {
     pub(crate) fn panel_bytes(&self) -> usize {
         (self.depth + size_of::<i32>()) * PANEL
     }
@@ -128,17 +130,17 @@ impl LevelPacking {
         self.panels * self.panel_bytes()
     }
 
-    /// The type that the method reads a left factor of type `levels` as.
-    pub(crate) fn left_element(&self, levels: Element) -> Element {
-        if self.method.bundle() == 2 { Element::I16 } else { levels }
+    /// The type that the method reads a left factor of this type as.
+    pub(crate) fn left_element(&self, element: Element) -> Element {
+        if self.method.bundle() == 2 { Element::I16 } else { element }
     }
 }
 
 /// Packs its one input.
 struct Packer {
     cpus: Cpus,
-    layout: LevelLayout,
-    packing: LevelPacking,
+    layout: Int8Layout,
+    packing: Int8Packing,
 }
 
 impl Packer {
@@ -149,7 +151,7 @@ impl Packer {
 
 impl Kernel for Packer {
     fn name(&self) -> &'static str {
-        "pack_levels"
+        "pack_int8"
     }
 
     unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, _: *mut u8) -> Outcome {
@@ -173,28 +175,28 @@ impl Kernel for Packer {
     }
 }
 
-/// A constant right factor of `I8` levels.
+/// A constant right factor of `I8` weights.
 #[derive(Debug)]
-pub struct PackedLevels {
-    layout: LevelLayout,
-    packing: LevelPacking,
+pub struct PackedInt8 {
+    layout: Int8Layout,
+    packing: Int8Packing,
     data: Block,
     /// Made by the first plan that wants them.
     #[cfg(target_arch = "x86_64")]
-    transformed: std::sync::OnceLock<Option<Arc<crate::Pages>>>,
+    transformed: once_cell::race::OnceBox<Option<Arc<crate::Pages>>>,
 }
 
-impl PackedLevels {
-    /// Packs the levels for the quickest method that is exact with them.
+impl PackedInt8 {
+    /// Packs the weights for the quickest method that is exact with them.
     ///
     /// # Safety
     /// `source` is valid for `layout`.
     pub unsafe fn new(
         cpus: Cpus,
         heap: &mut WeightHeap,
-        layout: LevelLayout,
+        layout: Int8Layout,
         source: *const u8,
-    ) -> Result<PackedLevels, OutOfMemory> {
+    ) -> Result<PackedInt8, OutOfMemory> {
         // SAFETY: the caller vouches for the source, and the block has the packer's size.
         unsafe {
             let packing = layout.packing(Method::choose(cpus.isa, || layout.has_headroom(source.cast())));
@@ -202,7 +204,7 @@ impl PackedLevels {
             let data = heap.allocate(packer.bytes())?;
             let outcome = packer.run(&[source], data.as_ptr(), std::ptr::null_mut());
             debug_assert!(outcome.is_ok(), "only gathers fail");
-            Ok(PackedLevels {
+            Ok(PackedInt8 {
                 layout: packer.layout,
                 packing,
                 data,
@@ -233,13 +235,13 @@ impl PackedLevels {
 }
 
 #[cfg(target_arch = "x86_64")]
-impl PackedLevels {
+impl PackedInt8 {
     pub(super) fn method(&self) -> Method {
         self.packing.method
     }
 
-    /// One level of the first matrix.
-    pub(super) fn level(&self, tap: usize, channel: usize, column: usize) -> i8 {
+    /// One weight of the first matrix.
+    pub(super) fn weight(&self, tap: usize, channel: usize, column: usize) -> i8 {
         assert!(
             tap < self.layout.taps.len() && channel < self.layout.channels && column < self.layout.columns
         );
@@ -254,22 +256,22 @@ impl PackedLevels {
         &self,
         make: impl FnOnce() -> Option<crate::Pages>,
     ) -> Option<Arc<crate::Pages>> {
-        self.transformed.get_or_init(|| make().map(Arc::new)).clone()
+        self.transformed.get_or_init(|| Box::new(make().map(Arc::new))).clone()
     }
 }
 
 /// The right factor of a kernel, which is its input 1.
-pub(crate) enum Levels<'a> {
-    Packed(&'a Arc<PackedLevels>),
-    Plain(LevelLayout),
+pub(crate) enum Int8Weights<'a> {
+    Packed(&'a Arc<PackedInt8>),
+    Plain(Int8Layout),
 }
 
-impl Levels<'_> {
-    /// Where the packed levels are, once any stage that packs them has run.
-    pub(crate) fn packed(self, sequence: &mut Sequence) -> (Place, LevelPacking) {
+impl Int8Weights<'_> {
+    /// Where the packed weights are, once any kernel that packs them has run.
+    pub(crate) fn packed(self, sequence: &mut Sequence) -> (Place, Int8Packing) {
         let layout = match self {
-            Levels::Packed(packed) => return (Place::Input(1, 0), packed.packing),
-            Levels::Plain(layout) => layout,
+            Int8Weights::Packed(packed) => return (Place::Input(1, 0), packed.packing),
+            Int8Weights::Plain(layout) => layout,
         };
         let cpus = sequence.cpus();
         let packing = layout.packing(Method::choose(cpus.isa, || false));

@@ -5,7 +5,7 @@
 
 use std::arch::x86_64::*;
 
-use super::multiply::{GROUP, PANEL, Run, Tile};
+use super::{GROUP, PANEL, Run, Tile};
 
 const SIGN_BITS: i32 = 0x8080_8080u32 as i32;
 

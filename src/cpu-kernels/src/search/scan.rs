@@ -1,8 +1,8 @@
-//! Kernels that go through each line of a tensor in order: running sums and the search for an extreme.
+//! Kernels that go through each line of a tensor in order: running totals and the search for an extreme.
 
 use crate::element::{Element, Operand};
+use crate::host::memory::CACHE_LINE;
 use crate::kernel::{Kernel, Outcome, Shared};
-use crate::memory::CACHE_LINE;
 use crate::simd::dispatch;
 use crate::tile::{CopyTile, Tile};
 use crate::walk::{Axis, Walk, share};
@@ -11,11 +11,47 @@ use crate::{Cpus, parallel_for};
 /// Elements that a thread takes at once, unless a single line is longer.
 const BLOCK: usize = 2048;
 
+/// How a running total takes in each element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Accumulation {
+    Sum,
+    Product,
+    /// The logarithm of the sum of the exponentials.
+    LogSumExp,
+}
+
+impl Accumulation {
+    fn identity(self) -> f64 {
+        match self {
+            Self::Sum => 0.0,
+            Self::Product => 1.0,
+            Self::LogSumExp => f64::NEG_INFINITY,
+        }
+    }
+
+    #[inline(always)]
+    fn of_floats(self, total: f64, x: f64) -> f64 {
+        match self {
+            Self::Sum => total + x,
+            Self::Product => total * x,
+            // Equal infinities have no difference.
+            Self::LogSumExp if total == x => total + std::f64::consts::LN_2,
+            Self::LogSumExp => total.max(x) + (-(total - x).abs()).exp().ln_1p(),
+        }
+    }
+
+    #[inline(always)]
+    fn of_integers(self, total: i64, x: i64) -> i64 {
+        if self == Self::Product { total.wrapping_mul(x) } else { total.wrapping_add(x) }
+    }
+}
+
 /// What is computed along a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScanOp {
     /// Running totals: in double for floats, wrapping for integers.
-    Sum {
+    Total {
+        accumulation: Accumulation,
         /// Whether each total leaves its own element out.
         exclusive: bool,
         /// Whether totals run from the end.
@@ -43,16 +79,24 @@ impl Scan {
         input: &Operand,
         output: &Operand,
     ) -> Option<Scan> {
-        let unfit = if matches!(op, ScanOp::Sum { .. }) { Element::Bool } else { Element::U64 };
+        let fits = match op {
+            ScanOp::Extreme { .. } => input.element != Element::U64,
+            ScanOp::Total { .. } if input.element == Element::Bool => false,
+            // Totals of bytes pass through floats, which hold only so much.
+            ScanOp::Total { accumulation, .. } if input.element.is_byte() => {
+                accumulation == Accumulation::Sum && lens[axis] <= 1 << 14
+            }
+            ScanOp::Total { accumulation, .. } => {
+                accumulation != Accumulation::LogSumExp || input.element.lane() != Element::I64
+            }
+        };
         let operands = [input.clone(), output.clone()];
         let mut outer = Axis::sorted((0..lens.len()).filter(|&other| other != axis), lens, &operands, 0);
         let (rows, columns) = (outer.pop().unwrap_or_else(|| Axis::unit(2)), Axis::of(axis, lens, &operands));
         let block_rows = (BLOCK / columns.len).clamp(1, rows.len);
         let walk = Walk { elements: vec![input.element, output.element], outer, rows, columns };
         let cpus = cpus.for_work(lens.iter().product::<usize>().saturating_mul(32));
-        // Totals of bytes pass through floats, which hold only so much.
-        let overflows = input.element.is_byte() && matches!(op, ScanOp::Sum { .. }) && lens[axis] > 1 << 14;
-        (input.element != unfit && !overflows).then_some(Scan { cpus, op, walk, block_rows })
+        fits.then_some(Scan { cpus, op, walk, block_rows })
     }
 
     fn thread_bytes(&self) -> usize {
@@ -61,11 +105,12 @@ impl Scan {
 
     /// # Safety
     /// `lines` holds `rows` lines of `T`, and `output` is the same part of the output.
-    unsafe fn scan<T: Copy + PartialOrd, Total: Copy + Default>(
+    unsafe fn scan<T: Copy + PartialOrd, Total: Copy>(
         &self,
         (lines, output, rows): (Tile, Tile, usize),
-        add: fn(Total, T) -> Total,
-        round: fn(Total) -> T,
+        start: impl Fn(f64) -> Total,
+        add: impl Fn(Accumulation, Total, T) -> Total,
+        round: impl Fn(Total) -> T,
     ) {
         let columns = self.walk.columns.len;
         // SAFETY: the lines are contiguous, and the output has a position or a line for each.
@@ -76,18 +121,18 @@ impl Scan {
                     ScanOp::Extreme { greatest, last_wins } => {
                         *output.row(row) = extreme(line, greatest, last_wins) as i64
                     }
-                    ScanOp::Sum { exclusive, reverse } => {
-                        let mut total = Total::default();
+                    ScanOp::Total { accumulation, exclusive, reverse } => {
+                        let mut total = start(accumulation.identity());
                         for step in 0..columns {
                             let (value, before) =
                                 (&mut line[if reverse { columns - 1 - step } else { step }], total);
-                            total = add(total, *value);
+                            total = add(accumulation, total, *value);
                             *value = round(if exclusive { before } else { total });
                         }
                     }
                 }
             }
-            if matches!(self.op, ScanOp::Sum { .. }) {
+            if matches!(self.op, ScanOp::Total { .. }) {
                 dispatch(self.cpus.isa, CopyTile { from: lines, to: output, rows, columns });
             }
         }
@@ -139,13 +184,22 @@ impl Kernel for Scan {
                     match element {
                         Element::F32 => self.scan(
                             (lines, to, rows),
-                            |total: f64, x: f32| total + f64::from(x),
+                            |start| start,
+                            |accumulation, total, x: f32| accumulation.of_floats(total, x.into()),
                             |total| total as f32,
                         ),
-                        Element::F64 => {
-                            self.scan((lines, to, rows), |total: f64, x: f64| total + x, |total| total)
-                        }
-                        _ => self.scan((lines, to, rows), i64::wrapping_add, |total| total),
+                        Element::F64 => self.scan(
+                            (lines, to, rows),
+                            |start| start,
+                            Accumulation::of_floats,
+                            |total| total,
+                        ),
+                        _ => self.scan(
+                            (lines, to, rows),
+                            |start| start as i64,
+                            Accumulation::of_integers,
+                            |total| total,
+                        ),
                     }
                 }
             }

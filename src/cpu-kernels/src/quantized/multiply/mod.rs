@@ -1,7 +1,10 @@
 //! The innermost loops of an integer product, and the choice between them.
 
-use crate::gemm::Segment;
-use crate::isa::Isa;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use crate::host::isa::Isa;
+use crate::left_rows::Segment;
 use crate::simd::prefetch_far;
 
 /// The columns in a panel.
@@ -30,8 +33,8 @@ impl Method {
     pub(super) fn choose(isa: Isa, has_headroom: impl FnOnce() -> bool) -> Method {
         #[cfg(target_arch = "x86_64")]
         match isa.level() {
-            crate::isa::Level::Portable => {}
-            crate::isa::Level::Avx512 if is_x86_feature_detected!("avx512vnni") => return Method::Vnni,
+            crate::host::isa::Level::Portable => {}
+            crate::host::isa::Level::Avx512 if is_x86_feature_detected!("avx512vnni") => return Method::Vnni,
             _ => return if has_headroom() { Method::Quads } else { Method::Words },
         }
         let _ = (isa, &has_headroom);
@@ -159,7 +162,7 @@ impl Strip<'_> {
     pub(super) unsafe fn compute_on_words(&self) {
         for panel in 0..self.panels {
             // SAFETY: the caller's guarantees.
-            self.each_run(panel, 6, |height, run| unsafe { super::x86::words::<true>(height, run) });
+            self.each_run(panel, 6, |height, run| unsafe { x86::words::<true>(height, run) });
         }
     }
 
@@ -175,12 +178,12 @@ impl Strip<'_> {
         match method {
             Method::Portable => each_panel(2, portable),
             #[cfg(target_arch = "x86_64")]
-            Method::Words => each_panel(6, super::x86::words::<false>),
+            Method::Words => each_panel(6, x86::words::<false>),
             #[cfg(target_arch = "x86_64")]
-            Method::Quads => each_panel(4, super::x86::quads),
+            Method::Quads => each_panel(4, x86::quads),
             #[cfg(target_arch = "x86_64")]
             // SAFETY: as above.
-            Method::Vnni => self.each_run(0, 6, |height, run| unsafe { super::x86::vnni(height, run) }),
+            Method::Vnni => self.each_run(0, 6, |height, run| unsafe { x86::vnni(height, run) }),
         }
     }
 }
@@ -203,7 +206,7 @@ impl<const ROWS: usize> Tile<ROWS> for Plain<ROWS> {
             let ([a, b], weights) =
                 unsafe { (*left.add(k).cast::<[i16; 2]>(), &*right.cast::<[[i8; 2]; PANEL]>()) };
             for (sum, &[first, second]) in sums.iter_mut().zip(weights) {
-                // A product of two levels fits 16 bits.
+                // A product of two bytes fits 16 bits.
                 *sum = sum.wrapping_add(
                     i32::from(a.wrapping_mul(first.into())) + i32::from(b.wrapping_mul(second.into())),
                 );

@@ -2,15 +2,15 @@
 
 use std::hint::black_box;
 
-use crate::isa::Isa;
-use crate::simd::{Routine, Simd, dispatch};
+use crate::host::isa::Isa;
+use crate::simd::{Simd, SimdOp, dispatch};
 
 /// Enough independent sums to fill the pipelines, and few enough for sixteen registers.
 const CHAINS: usize = 12;
 
 struct Burst(usize);
 
-impl Routine for Burst {
+impl SimdOp for Burst {
     type Output = usize;
 
     #[inline(always)]
@@ -30,6 +30,6 @@ impl Routine for Burst {
 
 /// Runs `rounds` rounds of multiply-adds on registers alone, and gives the number of operations.
 pub fn fma_burst(isa: Isa, rounds: usize) -> usize {
-    // SAFETY: the routine holds no pointer.
+    // SAFETY: the operation holds no pointer.
     unsafe { dispatch(isa, Burst(rounds)) }
 }

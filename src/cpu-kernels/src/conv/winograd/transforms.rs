@@ -4,6 +4,8 @@
 
 use crate::simd::Simd;
 
+pub(super) const MAX_POINTS: usize = 6;
+
 const A: f32 = 0.625;
 const B: f32 = 1.5;
 

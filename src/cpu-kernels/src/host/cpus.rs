@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 
-use crate::isa::{ISA_VARIABLE, Isa};
+use crate::host::isa::{ISA_VARIABLE, Isa};
 
 /// The environment variable that sets the number of threads.
 pub const THREADS_VARIABLE: &str = "MIGRAPHX_CPU_THREADS";
@@ -43,7 +43,7 @@ impl Cpus {
         Ok(Cpus { isa: Isa::select(isa)?, threads })
     }
 
-    /// How many tasks to cut `items` equal pieces of work into: enough to even out the threads' speeds.
+    /// How many tasks to split `items` equal pieces of work into: enough to even out the threads' speeds.
     pub(crate) fn tasks_for(self, items: usize) -> usize {
         if self.threads == 1 { 1 } else { items.min(4 * self.threads) }
     }
