@@ -11,7 +11,7 @@ fn winograd_keeps_outliers_in_their_windows() {
     let halves = [f64::NAN, f64::INFINITY, -3e4].map(|outlier| (DType::F16, outlier, 1e-3));
     let floats = [f64::NAN, f64::NEG_INFINITY, -3e38, 1e8, 1e4].map(|outlier| (DType::F32, outlier, 1e-4));
     for (dtype, outlier, tolerance) in halves.into_iter().chain(floats) {
-        for side in [7, 30] {
+        for side in [10, 30] {
             let mut case = Case::new();
             let pixels = side * side;
             let places = [0, 5 * pixels + 3 * side + 4, 2 * 40 * pixels - 1];
