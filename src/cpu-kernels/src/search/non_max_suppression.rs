@@ -96,6 +96,7 @@ impl Selection<'_> {
 
 /// Whether the intersection over union of `candidate` and a box of `group` is not within `max_overlap`.
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the lane indexes five arrays")]
 fn suppresses(group: &KeptGroup, candidate: &Bounds, max_overlap: f32) -> bool {
     // Unlike `f32::max` and `f32::min`, each of these is one vector instruction.
     let larger = |a: f32, b: f32| if a > b { a } else { b };
