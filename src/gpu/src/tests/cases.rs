@@ -521,7 +521,7 @@ fn masked_attentions() -> Vec<Case> {
     let mut cases = Vec::new();
     for dtype in [F16, BF16, F32] {
         // Query 3 sees no key, and no query sees key 5.
-        let is_seen = |at: usize| at / 72 != 3 && at % 72 != 5 && at % 7 != 0;
+        let is_seen = |at: usize| at / 72 != 3 && at % 72 != 5 && !at.is_multiple_of(7);
         let selecting =
             grouped(filling(-1e4), dtype, [20, 72, 64], &[Bool]).edited(3, |at, _| is_seen(at).into());
         cases.push(selecting.edited(1, |at, x| if at / 64 % 72 == 5 { f64::NAN } else { x }));
