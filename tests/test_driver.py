@@ -234,7 +234,7 @@ def test_a_long_compile_shows_progress_on_a_terminal(prefix, tmp_path):
     reader, terminal = pty.openpty()
     command = [prefix / "bin" / "migraphx-driver", "compile", DIGITS, "--cpu"]
     with subprocess.Popen(
-        command, env={"MIGRAPHX_TRACE_MATCHES": "2"}, stdout=subprocess.PIPE, stderr=terminal, pipesize=4096
+        command, env={"MIGRAPHX_TRACE_MATCHES": "2", "TERM": "xterm"}, stdout=subprocess.PIPE, stderr=terminal, pipesize=4096
     ) as process:
         process.stdout.peek()
         with pytest.raises(subprocess.TimeoutExpired):
@@ -243,7 +243,7 @@ def test_a_long_compile_shows_progress_on_a_terminal(prefix, tmp_path):
     shown = os.read(reader, 1 << 16)
     for descriptor in (reader, terminal):
         os.close(descriptor)
-    assert re.search(rb"\r\x1b\[KCompiling \([\d.]+s\): \w+", shown)
+    assert re.search(rb"Compiling \(\d+s\): \w+", shown)
 
 
 @pytest.mark.parametrize(
@@ -317,10 +317,10 @@ def test_every_subcommand_and_flag_has_a_test(driver):
     sources = "".join(
         path.read_text() for path in [*ROOT.glob("tests/*.py"), *ROOT.glob("src/driver/tests/*.rs")]
     )
-    subcommands = re.findall(r"^  (\w+) ", driver().stdout, re.MULTILINE)
+    subcommands = set(re.findall(r"^  (\w+) ", driver().stdout, re.MULTILINE)) - {"help"}
     helps = "".join(driver(name, "--help").stdout for name in subcommands)
     spellings = [[name] for name in subcommands] + [
-        line.split(", ") for line in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)?)", helps, re.MULTILINE)
+        line.split(", ") for line in re.findall(r"^ +(-[\w-]+(?:, -[\w-]+)?)", helps, re.MULTILINE)
     ]
     assert len(subcommands) >= 11 and not [
         names for names in spellings if all(f'"{name}"' not in sources for name in names)

@@ -47,6 +47,7 @@ pub(crate) fn last_error() -> *const c_char {
 
 /// Runs the body of the exported `function`, and reports its failure or panic.
 pub(crate) fn guard(function: &str, body: impl FnOnce() -> Result) -> migraphx_status {
+    migraphx::log::install();
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => migraphx_status::migraphx_status_success,
         Ok(Err(failure)) => report(function, &failure),

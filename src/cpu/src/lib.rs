@@ -33,7 +33,7 @@ impl CpuBackend {
     /// A back end for the instruction set and thread count that the host and the environment give.
     pub fn new() -> Result<Self> {
         // The kernels read these themselves; this records that they are in use.
-        ["CPU_THREADS", "CPU_ISA"].into_iter().for_each(|name| drop(migraphx_ir::log::variable(name)));
+        ["CPU_THREADS", "CPU_ISA"].into_iter().for_each(|name| drop(migraphx_env::variable(name)));
         Cpus::from_environment().map(Self::for_cpus).map_err(|message| error!(Invalid, "{message}"))
     }
 

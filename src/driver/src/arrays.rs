@@ -1,16 +1,15 @@
 //! Inputs from NumPy files, and results into them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use migraphx::{Program, Shape, Tensor};
 
-use crate::command_line::CommandLine;
 use crate::failure::{Result, usage};
-use crate::{flags, logging};
 
 /// The arrays that `--inputs` gives. One from a `.npy` file with no `@name` before it has an empty name.
-fn given(line: &CommandLine) -> Result<Vec<(String, Tensor)>> {
-    let (mut arrays, mut words) = (Vec::new(), line.paths(&flags::INPUTS));
+fn given(words: &[PathBuf]) -> Result<Vec<(String, Tensor)>> {
+    let mut arrays = Vec::new();
+    let mut words = words.iter();
     while let Some(word) = words.next() {
         let name = word.to_str().and_then(|word| word.strip_prefix('@'));
         let missing = || usage!("--inputs: {} needs a file", word.display());
@@ -47,20 +46,20 @@ fn input_for<'a>(label: &str, inputs: &'a [(String, Shape)]) -> Option<&'a (Stri
 }
 
 /// The inputs of fixed sizes whose arrays have others, with those.
-pub fn other_lens(line: &CommandLine, inputs: &[(String, Shape)]) -> Result<Vec<(String, Vec<usize>)>> {
+pub fn other_lens(words: &[PathBuf], inputs: &[(String, Shape)]) -> Result<Vec<(String, Vec<usize>)>> {
     let differing = |(label, array): (String, Tensor)| {
         let ((name, shape), lens) = (input_for(&label, inputs)?, &array.layout().lens);
         let own = &shape.layout().ok()?.lens;
         (own != lens && own.len() == lens.len()).then(|| (name.clone(), lens.clone()))
     };
-    Ok(given(line)?.into_iter().filter_map(differing).collect())
+    Ok(given(words)?.into_iter().filter_map(differing).collect())
 }
 
 /// The arrays that `--inputs` gives, each under the name and in the type of its input of `program`.
-pub fn inputs_for(line: &CommandLine, program: &Program) -> Result<Vec<(String, Tensor)>> {
+pub fn inputs_for(words: &[PathBuf], program: &Program) -> Result<Vec<(String, Tensor)>> {
     let (inputs, mut arrays) = (input_shapes(program), Vec::new());
     let names = Vec::from_iter(inputs.iter().map(|(name, _)| name.as_str()));
-    for (label, array) in given(line)? {
+    for (label, array) in given(words)? {
         match input_for(&label, &inputs) {
             Some((name, shape)) => {
                 let converted = array.converted(shape.dtype());
@@ -75,27 +74,23 @@ pub fn inputs_for(line: &CommandLine, program: &Program) -> Result<Vec<(String, 
                     names.join(", ")
                 ));
             }
-            None => logging::warn(format_args!("The program has no input named {label}")),
+            None => log::warn!("The program has no input named {label}"),
         }
     }
-    if line.has(&flags::INPUTS) {
+    if !words.is_empty() {
         if arrays.is_empty() {
             return Err(usage!("--inputs gives none of the inputs, which are {}", names.join(", ")));
         }
-        let missing = names.iter().filter(|&name| arrays.iter().all(|(given, _)| given != name));
-        missing.for_each(|name| logging::warn(format_args!("--inputs does not give {name}")));
+        for name in names.iter().filter(|&name| arrays.iter().all(|(given, _)| given != name)) {
+            log::warn!("--inputs does not give {name}");
+        }
     }
     Ok(arrays)
 }
 
-/// Saves the host `results` of `program`, if `--save-outputs` asks for it.
-pub fn save_results(
-    line: &CommandLine,
-    program: &Program,
-    results: impl FnOnce() -> Result<Vec<Tensor>>,
-) -> Result {
-    let Some(path) = line.paths(&flags::SAVE_OUTPUTS).next() else { return Ok(()) };
-    let (results, mut arrays) = (results()?, Vec::<(String, Tensor)>::new());
+/// Saves the host `results` of `program` under their names.
+pub fn save_results(path: &Path, program: &Program, results: Vec<Tensor>) -> Result {
+    let mut arrays = Vec::<(String, Tensor)>::new();
     let names = Some(program.output_names()).filter(|names| names.len() == results.len());
     for (index, result) in results.into_iter().enumerate() {
         let name =

@@ -1,146 +1,380 @@
-//! Every flag, declared once for the parser and the help text.
+//! The command line. The comments on subcommands and flags are their help text.
 
-/// What follows a flag. The text stands for it in the help.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Takes {
-    Nothing,
-    One(&'static str),
-    /// One word. The flag may repeat.
-    Each(&'static str),
-    /// Every word up to the next flag. The flag may repeat.
-    Many(&'static str),
+use std::path::PathBuf;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Arg, ArgAction, Args, Command, CommandFactory, Parser, Subcommand};
+use log::LevelFilter;
+use migraphx::Dimension;
+
+use crate::values::{count, dimension, log_level, size, tolerance};
+
+/// Reads, compiles, runs, times and verifies models
+#[derive(Parser)]
+#[command(name = "migraphx-driver", args_conflicts_with_subcommands = true)]
+pub struct CommandLine {
+    #[command(subcommand)]
+    pub action: Option<Action>,
+    /// Print the version
+    #[arg(short, long)]
+    pub version: bool,
+    /// Print the commit of ONNX Runtime that the tests compare with
+    #[arg(long)]
+    pub ort_sha: bool,
+    #[command(flatten)]
+    pub log: Log,
 }
 
-pub struct Flag {
-    /// The last is the one that messages use.
-    pub names: &'static [&'static str],
-    pub takes: Takes,
-    pub help: &'static str,
+/// The parser of a [`CommandLine`].
+pub fn command() -> Command {
+    let adjust = |flag: Arg| {
+        let id = flag.get_id().clone();
+        match flag.get_action() {
+            // Scripts that assemble a command line may repeat a switch.
+            ArgAction::SetTrue => flag.overrides_with(id),
+            ArgAction::Set if flag.get_value_names().is_some_and(|names| names == ["FILE"]) => {
+                flag.allow_hyphen_values(true).value_parser(OsStringValueParser::new().try_map(file_name))
+            }
+            _ => flag,
+        }
+    };
+    CommandLine::command().mut_subcommands(|subcommand| subcommand.mut_args(adjust))
 }
 
-impl Flag {
-    pub fn name(&self) -> &'static str {
-        self.names[self.names.len() - 1]
+/// A file's name may start with a dash, but a word like `--cpu` or `-O` means that the name was forgotten.
+fn file_name(word: std::ffi::OsString) -> Result<PathBuf, &'static str> {
+    match word.as_encoded_bytes() {
+        [b'-', b'-', ..] | [b'-', _] => Err("it needs a file, not a flag"),
+        _ => Ok(word.into()),
     }
 }
 
-pub struct Group {
-    pub title: &'static str,
-    pub flags: &'static [Flag],
+/// Of switches that exclude each other, the choice of the first one that is given. Their order on the line has no say.
+pub fn first_given<T>(choices: impl IntoIterator<Item = (bool, T)>) -> Option<T> {
+    choices.into_iter().find(|(is_given, _)| *is_given).map(|(_, choice)| choice)
 }
 
-macro_rules! group {
-    ($group:ident, $title:literal;
-     $($flag:ident = $($name:literal)|+, $takes:expr, $help:literal;)+) => {
-        $(pub const $flag: Flag = Flag { names: &[$($name),+], takes: $takes, help: $help };)+
-        pub const $group: Group = Group { title: $title, flags: &[$($flag),+] };
-    };
+#[derive(Subcommand)]
+pub enum Action {
+    /// Print the program
+    Read(Load),
+    /// Print each parameter's shape
+    Params(Load),
+    /// Print the compiled program
+    Compile(Compile),
+    /// Run once, on given or generated inputs
+    Run(Run),
+    /// Print the mean time of a run
+    Time(Time),
+    /// Time each instruction
+    Perf(Perf),
+    /// Compare a target with ref
+    Verify(Verify),
+    /// Time a folder of GPU benchmark dumps, and write a problem cache
+    Tune(Tune),
+    /// Run once with ranges for a profiler
+    Roctx(Compile),
+    /// Print an operator's default attributes
+    Op {
+        /// The operator's name
+        #[arg(required_unless_present = "list")]
+        name: Option<String>,
+        #[command(flatten)]
+        list: List,
+    },
+    /// List the ONNX operators that can be read
+    Onnx(List),
+    /// List the TensorFlow operators that can be read
+    Tf(List),
+    /// Print a script that completes this command's words in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
-use Takes::{Each, Many, Nothing, One};
-
-group! {
-    GENERAL, "General";
-    HELP = "-h" | "--help", Nothing, "Print this help";
-    LOG_LEVEL = "--log-level", One("LEVEL"), "none, error, warn, info (default), debug, trace, or 0 to 5";
-    LOG_FILE = "--log-file", Many("FILE"), "Also append the log to these files, at level info";
+#[derive(Args)]
+#[command(next_help_heading = "Logging")]
+pub struct Log {
+    /// none, error, warn, info (default), debug, trace, or 0 to 5
+    #[arg(long, global = true, value_name = "LEVEL", value_parser = log_level)]
+    pub log_level: Option<LevelFilter>,
+    /// Also append the log to these files, at level info
+    #[arg(long, global = true, value_name = "FILE", num_args = 1..)]
+    pub log_file: Vec<PathBuf>,
 }
 
-group! {
-    LOADING, "Loading and output";
-    TEST = "--test", Nothing, "Use a small matrix product in place of a file";
-    ONNX = "--onnx", Nothing, "Read the file as ONNX, whatever its suffix";
-    TF = "--tf", Nothing, "Read the file as a frozen TensorFlow graph";
-    MIGRAPHX = "--migraphx", Nothing, "Read the file as a saved program";
-    MIGRAPHX_JSON = "--migraphx-json", Nothing, "Read the file as a program saved in JSON";
-    BATCH = "--batch", One("N"), "Size of the dimensions that the model leaves open (default 1)";
-    INPUT_DIM = "--input-dim", Many("@NAME SIZE"), "Fix the dimensions of inputs";
-    DIM_PARAM = "--dim-param", Many("@NAME DIM"), "Give ONNX symbols a size, or a range: {min:1, max:8}";
-    DYN_INPUT_DIM = "--dyn-input-dim", Many("@NAME [DIM,..]"), "Give each dimension of inputs a size or a range";
-    DEFAULT_DYN_DIM = "--default-dyn-dim", One("RANGE"), "Range of the dimensions that the model leaves open";
-    DEBUG_SYMBOLS = "--debug-symbols", Nothing, "Label instructions with the ONNX nodes they come from";
-    NHWC = "--nhwc", Nothing, "TensorFlow images are NHWC; the program takes them as NCHW (default)";
-    NCHW = "--nchw", Nothing, "Leave the axes of TensorFlow images as they are";
-    OUTPUT_NAMES = "--output-names", Many("NODE"), "The TensorFlow nodes to give as results";
-    SKIP_UNKNOWN = "--skip-unknown-operators", Nothing, "Make placeholders of unknown ONNX operators";
-    TRIM = "-t" | "--trim", One("N"), "Drop the last N instructions";
-    TRIM_SIZE = "-s" | "--trim-size", One("N"), "With --trim, keep only the last N of the rest";
-    STRIP_CONTEXT = "--strip-context", Nothing, "Forget the target of a saved program";
-    REPLACE_LITERALS = "--replace-literals", Nothing, "Make literals parameters";
-    OPTIMIZE = "-O" | "--optimize", Nothing, "Simplify the program, for no target in particular";
-    APPLY_PASS = "-p" | "--apply-pass", Each("PASS"), "Run this pass";
-    MLIR = "--mlir", Nothing, "Not supported: there is no MLIR back end";
-    GRAPHVIZ = "-g" | "--graphviz", Nothing, "Write the program as a Graphviz graph";
-    BRIEF = "--brief", Nothing, "With --graphviz, show only the names of operators";
-    CPP = "--cpp", Nothing, "Write C++ that builds the program";
-    PYTHON = "--py" | "--python", Nothing, "Write Python that builds the program";
-    JSON = "--json", Nothing, "Write the program as JSON";
-    TEXT = "--text", Nothing, "Write the program as text (default without --output)";
-    BINARY = "--binary", Nothing, "Write the program as MessagePack (default with --output)";
-    NETRON = "--netron", Nothing, "Write the program as an ONNX file for Netron";
-    OUTPUT = "-o" | "--output", One("FILE"), "Write the program to FILE";
+#[derive(Args)]
+pub struct List {
+    /// Print the names, one a line
+    #[arg(short, long)]
+    pub list: bool,
 }
 
-group! {
-    COMPILING, "Compiling and inputs";
-    GPU = "--gpu", Nothing, "Compile for the GPU (default)";
-    CPU = "--cpu", Nothing, "Compile for the CPU";
-    REF = "--ref", Nothing, "Compile for the reference evaluator";
-    OFFLOAD_COPY = "--enable-offload-copy", Nothing, "Copy inputs and results between host and device in each run";
-    DISABLE_FAST_MATH = "--disable-fast-math", Nothing, "Approximate functions as closely as possible";
-    EXHAUSTIVE_TUNE = "--exhaustive-tune", Nothing, "Let the target try more kernels";
-    FP16 = "--fp16", Nothing, "Compute in half precision";
-    BF16 = "--bf16", Nothing, "Compute in bfloat16";
-    INT8 = "--int8", Nothing, "Multiply in int8, calibrated on the inputs";
-    FP8 = "--fp8", Nothing, "Multiply in fp8, calibrated on the inputs";
-    INT4_WEIGHTS = "--int4-weights", Nothing, "Store the weights of matrix products in four bits";
-    KEEP_FLOAT = "--keep-float", Many("LAYER"), "Do not quantize these layers, named by node or by output tensor";
-    INPUTS = "--inputs", Many("[@NAME] FILE"), "Take inputs from NumPy .npy or .npz files; they also set open dimensions";
-    LOAD_ARG = "--load-arg", Many("@NAME FILE"), "Take inputs from saved arguments";
-    FILL0 =  "--fill0", Many("NAME"), "Fill these inputs with 0 rather than generated values";
-    FILL1 = "--fill1", Many("NAME"), "Fill these inputs with 1 rather than generated values";
+#[derive(Args)]
+#[command(next_help_heading = "Loading")]
+pub struct Load {
+    /// The model or saved program. It must come before any flag that takes a list
+    #[arg(value_name = "MODEL", help_heading = None)]
+    pub file: Option<PathBuf>,
+    /// Use a small matrix product in place of a file
+    #[arg(long, conflicts_with = "file")]
+    pub test: bool,
+    /// Read the file as ONNX, whatever its suffix
+    #[arg(long)]
+    pub onnx: bool,
+    /// Read the file as a frozen TensorFlow graph
+    #[arg(long)]
+    pub tf: bool,
+    /// Read the file as a saved program
+    #[arg(long)]
+    pub migraphx: bool,
+    /// Read the file as a program saved in JSON
+    #[arg(long)]
+    pub migraphx_json: bool,
+    /// Size of the dimensions that the model leaves open (default 1)
+    #[arg(long, value_name = "N", value_parser = count)]
+    pub batch: Option<usize>,
+    /// Fix the dimensions of inputs
+    #[arg(long, value_name = "@NAME SIZE", num_args = 1..)]
+    pub input_dim: Vec<String>,
+    /// Give ONNX symbols a size, or a range: {min:1, max:8}
+    #[arg(long, value_name = "@NAME DIM", num_args = 1..)]
+    pub dim_param: Vec<String>,
+    /// Give each dimension of inputs a size or a range
+    #[arg(long, value_name = "@NAME [DIM,..]", num_args = 1..)]
+    pub dyn_input_dim: Vec<String>,
+    /// Range of the dimensions that the model leaves open
+    #[arg(long, value_name = "RANGE", value_parser = dimension)]
+    pub default_dyn_dim: Option<Dimension>,
+    /// Label instructions with the ONNX nodes they come from
+    #[arg(long)]
+    pub debug_symbols: bool,
+    /// TensorFlow images are NHWC; the program takes them as NCHW (default)
+    #[arg(long)]
+    pub nhwc: bool,
+    /// Leave the axes of TensorFlow images as they are
+    #[arg(long)]
+    pub nchw: bool,
+    /// The TensorFlow nodes to give as results
+    #[arg(long, value_name = "NODE", num_args = 1..)]
+    pub output_names: Vec<String>,
+    /// Make placeholders of unknown ONNX operators
+    #[arg(long)]
+    pub skip_unknown_operators: bool,
+    /// Drop the last N instructions
+    #[arg(short, long, value_name = "N", value_parser = size::<usize>)]
+    pub trim: Option<usize>,
+    /// With --trim, keep only the last N of the rest
+    #[arg(short = 's', long, value_name = "N", value_parser = size::<usize>, requires = "trim")]
+    pub trim_size: Option<usize>,
+    /// Forget the target of a saved program
+    #[arg(long)]
+    pub strip_context: bool,
+    /// Make literals parameters
+    #[arg(long)]
+    pub replace_literals: bool,
+    /// Simplify the program, for no target in particular
+    #[arg(short = 'O', long)]
+    pub optimize: bool,
+    /// Run this pass
+    #[arg(short = 'p', long, value_name = "PASS")]
+    pub apply_pass: Vec<String>,
+    /// Not supported: there is no MLIR back end
+    #[arg(long)]
+    pub mlir: bool,
+    #[command(flatten)]
+    pub write: Write,
 }
 
-group! {
-    TIMING, "Timing";
-    ITERATIONS = "-n" | "--iterations", One("N"), "Number of runs (default 100)";
+#[derive(Args)]
+#[command(next_help_heading = "Writing the program")]
+pub struct Write {
+    /// As a Graphviz graph
+    #[arg(short, long)]
+    pub graphviz: bool,
+    /// With --graphviz, show only the names of operators
+    #[arg(long)]
+    pub brief: bool,
+    /// As C++ that builds it
+    #[arg(long)]
+    pub cpp: bool,
+    /// As Python that builds it
+    #[arg(long, visible_alias = "py")]
+    pub python: bool,
+    /// As JSON
+    #[arg(long)]
+    pub json: bool,
+    /// As text (default without --output)
+    #[arg(long)]
+    pub text: bool,
+    /// As MessagePack (default with --output)
+    #[arg(long)]
+    pub binary: bool,
+    /// As an ONNX file for Netron
+    #[arg(long)]
+    pub netron: bool,
+    /// To FILE, in place of standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
 }
 
-group! {
-    REPORTING, "Report";
-    DETAILED = "-d" | "--detailed", Nothing, "Group the summary by type and input sizes too";
-    TIMELINE = "--timeline", One("FILE"), "Write the kernels' times to FILE as JSON that Perfetto opens";
+#[derive(Args)]
+pub struct Compile {
+    #[command(flatten)]
+    pub load: Load,
+    #[command(flatten)]
+    pub target: TargetFlags,
+    #[command(flatten)]
+    pub quantize: Quantize,
+    #[command(flatten)]
+    pub inputs: Inputs,
 }
 
-group! {
-    SAVING, "Results";
-    SAVE_OUTPUTS = "--save-outputs", One("FILE"), "Save the results to a NumPy .npy or .npz file";
+#[derive(Args)]
+#[command(next_help_heading = "Compiling")]
+pub struct TargetFlags {
+    /// Compile for the GPU (default)
+    #[arg(long)]
+    pub gpu: bool,
+    /// Compile for the CPU
+    #[arg(long)]
+    pub cpu: bool,
+    /// Compile for the reference evaluator
+    #[arg(long = "ref")]
+    pub reference: bool,
+    /// Copy inputs and results between host and device in each run
+    #[arg(long)]
+    pub enable_offload_copy: bool,
+    /// Approximate functions as closely as possible
+    #[arg(long)]
+    pub disable_fast_math: bool,
+    /// Let the target try more kernels
+    #[arg(long)]
+    pub exhaustive_tune: bool,
 }
 
-group! {
-    VERIFYING, "Verifying";
-    PER_INSTRUCTION = "-i" | "--per-instruction", Nothing, "Compile and verify each instruction alone";
-    REDUCE = "-r" | "--reduce", Nothing, "Verify every prefix of the program, and list all that fail";
-    BISECT = "-b" | "--bisect", Nothing, "Search for the shortest prefix that fails";
-    NO_REBUILD = "--no-rebuild", Nothing, "Compare every layer in one run, and name the one at fault; needs --debug-symbols";
-    REPORT = "--report", One("FILE"), "Write each layer's figures to FILE as a web page; implies --no-rebuild";
-    COMPILED_MODEL = "-c" | "--compiled-model", One("FILE"), "Verify this saved program, in place of compiling one";
-    REF_USE_DOUBLE = "--ref-use-double", Nothing, "Compute the reference in double, without quantize and dequantize pairs";
-    RMS_TOL = "--rms-tol", One("X"), "Largest RMS error, as a share of the largest value";
-    ATOL = "--atol", One("X"), "Absolute tolerance, with MIGRAPHX_VERIFY_ENABLE_ALLCLOSE";
-    RTOL = "--rtol", One("X"), "Relative tolerance, with MIGRAPHX_VERIFY_ENABLE_ALLCLOSE";
+#[derive(Args)]
+#[command(next_help_heading = "Quantizing")]
+pub struct Quantize {
+    /// Compute in half precision
+    #[arg(long)]
+    pub fp16: bool,
+    /// Compute in bfloat16
+    #[arg(long)]
+    pub bf16: bool,
+    /// Multiply in int8, calibrated on the inputs
+    #[arg(long)]
+    pub int8: bool,
+    /// Multiply in fp8, calibrated on the inputs
+    #[arg(long)]
+    pub fp8: bool,
+    /// Store the weights of matrix products in four bits
+    #[arg(long)]
+    pub int4_weights: bool,
+    /// Do not quantize these layers, named by node or by output tensor
+    #[arg(long, value_name = "LAYER", num_args = 1.., allow_negative_numbers = true)]
+    pub keep_float: Vec<String>,
 }
 
-group! {
-    TUNING, "Tuning";
-    CACHE_FILE = "-o" | "--output", One("FILE"), "The problem cache to add to (default problem_cache.json)";
-    BUNDLE = "--bundle", One("N"), "Runs in one sample (default 4)";
-    SAMPLES = "--nruns", One("N"), "Samples of each file (default 40)";
-    SEED = "--seed", One("N"), "Seed of the first input (default 0)";
-    PATTERN = "--pattern", One("GLOB"), "Time only the files with such names (default *.mxr)";
+#[derive(Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct Inputs {
+    /// Take inputs from NumPy .npy or .npz files; they also set open dimensions
+    #[arg(long = "inputs", value_name = "[@NAME] FILE", num_args = 1..)]
+    pub arrays: Vec<PathBuf>,
+    /// Take inputs from saved arguments
+    #[arg(long, value_name = "@NAME FILE", num_args = 1..)]
+    pub load_arg: Vec<String>,
+    /// Fill these inputs with 0 rather than generated values
+    #[arg(long, value_name = "NAME", num_args = 1.., allow_negative_numbers = true)]
+    pub fill0: Vec<String>,
+    /// Fill these inputs with 1 rather than generated values
+    #[arg(long, value_name = "NAME", num_args = 1.., allow_negative_numbers = true)]
+    pub fill1: Vec<String>,
 }
 
-group! {
-    LISTING, "Listing";
-    LIST = "-l" | "--list", Nothing, "Print the names, one a line";
+#[derive(Args)]
+pub struct Run {
+    /// Save the results to a NumPy .npy or .npz file
+    #[arg(long, value_name = "FILE")]
+    pub save_outputs: Option<PathBuf>,
+    #[command(flatten)]
+    pub compile: Compile,
+}
+
+#[derive(Args)]
+pub struct Time {
+    /// Number of runs
+    #[arg(short = 'n', long, value_name = "N", value_parser = count, default_value_t = 100)]
+    pub iterations: usize,
+    #[command(flatten)]
+    pub compile: Compile,
+}
+
+#[derive(Args)]
+pub struct Perf {
+    /// Group the summary by type and input sizes too
+    #[arg(short, long)]
+    pub detailed: bool,
+    /// Write the kernels' times to FILE as JSON that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    pub timeline: Option<PathBuf>,
+    #[command(flatten)]
+    pub time: Time,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// Compile and verify each instruction alone
+    #[arg(short = 'i', long)]
+    pub per_instruction: bool,
+    /// Verify every prefix of the program, and list all that fail
+    #[arg(short, long)]
+    pub reduce: bool,
+    /// Search for the shortest prefix that fails
+    #[arg(short, long)]
+    pub bisect: bool,
+    /// Compare every layer in one run, and name the one at fault; needs --debug-symbols
+    #[arg(long)]
+    pub no_rebuild: bool,
+    /// Write each layer's figures to FILE as a web page; implies --no-rebuild
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// Verify this saved program, in place of compiling one
+    #[arg(short, long, value_name = "FILE")]
+    pub compiled_model: Option<PathBuf>,
+    /// Compute the reference in double, without quantize and dequantize pairs
+    #[arg(long)]
+    pub ref_use_double: bool,
+    /// Largest RMS error, as a share of the largest value
+    #[arg(long, value_name = "X", value_parser = tolerance)]
+    pub rms_tol: Option<f64>,
+    /// Absolute tolerance, with MIGRAPHX_VERIFY_ENABLE_ALLCLOSE
+    #[arg(long, value_name = "X", value_parser = tolerance)]
+    pub atol: Option<f64>,
+    /// Relative tolerance, with MIGRAPHX_VERIFY_ENABLE_ALLCLOSE
+    #[arg(long, value_name = "X", value_parser = tolerance)]
+    pub rtol: Option<f64>,
+    #[command(flatten)]
+    pub run: Run,
+}
+
+#[derive(Args)]
+pub struct Tune {
+    /// The folder of benchmark dumps
+    #[arg(value_name = "folder")]
+    pub folder: PathBuf,
+    /// The problem cache to add to
+    #[arg(short, long, value_name = "FILE", default_value = "problem_cache.json")]
+    pub output: PathBuf,
+    /// Runs in one sample (default 4)
+    #[arg(long, value_name = "N", value_parser = count)]
+    pub bundle: Option<usize>,
+    /// Samples of each file (default 40)
+    #[arg(long, value_name = "N", value_parser = count)]
+    pub nruns: Option<usize>,
+    /// Seed of the first input
+    #[arg(long, value_name = "N", value_parser = size::<u64>, default_value_t = 0)]
+    pub seed: u64,
+    /// Time only the files with such names
+    #[arg(long, value_name = "GLOB", default_value = "*.mxr")]
+    pub pattern: String,
 }

@@ -1,78 +1,72 @@
 //! The flags that load a program and change it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use migraphx::graph::pass_names;
-use migraphx::log::Level;
 use migraphx::{Dimension, FileFormat, OnnxOptions, Program, TfOptions};
 
-use crate::command_line::{CommandLine, count, size};
-use crate::failure::{Result, usage};
-use crate::{arrays, flags, logging, ranges, script};
+use crate::failure::{Failure, Result, usage};
+use crate::values::{dimension, dimensions, named, size};
+use crate::{arrays, flags, script};
 
-pub fn batch(line: &CommandLine) -> Result<Option<usize>> {
-    line.value(&flags::BATCH, count)
+pub fn input_lens(flags: &flags::Load) -> Result<Vec<(String, Vec<usize>)>> {
+    named("--input-dim", &flags.input_dim, |words| words.iter().map(|word| size(word)).collect())
 }
 
-pub fn input_lens(line: &CommandLine) -> Result<Vec<(String, Vec<usize>)>> {
-    line.named(&flags::INPUT_DIM, |words| words.iter().map(|word| size(word)).collect())
+fn fixed(lens: Vec<usize>) -> Vec<Dimension> {
+    lens.into_iter().map(Dimension::fixed).collect()
 }
 
-fn onnx_options(line: &CommandLine) -> Result<OnnxOptions> {
+fn onnx_options(flags: &flags::Load) -> Result<OnnxOptions> {
     let mut options = OnnxOptions::default();
-    for (name, lens) in input_lens(line)? {
-        options.input_dims.insert(name, lens.into_iter().map(Dimension::fixed).collect());
-    }
+    options.input_dims.extend(input_lens(flags)?.into_iter().map(|(name, lens)| (name, fixed(lens))));
     // Ranges win, which leaves --input-dim to say at what size a dynamic input is generated. An unquoted
     // range reaches us as several words.
-    options
-        .input_dims
-        .extend(line.named(&flags::DYN_INPUT_DIM, |words| ranges::dimensions(&words.join(" ")))?);
-    options.named_dims.extend(line.named(&flags::DIM_PARAM, |words| ranges::dimension(&words.join(" ")))?);
-    let default_range = line.value(&flags::DEFAULT_DYN_DIM, ranges::dimension)?;
-    options.default_dim = default_range.or(batch(line)?.map(Dimension::fixed));
-    options.debug_symbols = line.has(&flags::DEBUG_SYMBOLS) || line.has(&flags::KEEP_FLOAT);
-    options.skip_unknown_operators = line.has(&flags::SKIP_UNKNOWN);
+    let ranges = named("--dyn-input-dim", &flags.dyn_input_dim, |words| dimensions(&words.join(" ")))?;
+    options.input_dims.extend(ranges);
+    options.named_dims.extend(named("--dim-param", &flags.dim_param, |words| dimension(&words.join(" ")))?);
+    options.default_dim = flags.default_dyn_dim.clone().or(flags.batch.map(Dimension::fixed));
+    options.debug_symbols = flags.debug_symbols;
+    options.skip_unknown_operators = flags.skip_unknown_operators;
     Ok(options)
 }
 
-fn tf_options(line: &CommandLine) -> Result<TfOptions> {
+fn tf_options(flags: &flags::Load) -> Result<TfOptions> {
     let mut options = TfOptions::default();
-    options.nhwc = !line.has(&flags::NCHW);
-    options.default_dim = batch(line)?.unwrap_or(1);
-    options.input_dims.extend(input_lens(line)?);
-    options.output_names.extend(line.words(&flags::OUTPUT_NAMES)?.into_iter().map(str::to_owned));
+    options.nhwc = !flags.nchw;
+    options.default_dim = flags.batch.unwrap_or(1);
+    options.input_dims.extend(input_lens(flags)?);
+    options.output_names.clone_from(&flags.output_names);
     Ok(options)
 }
 
-fn read_file(line: &CommandLine, file: &Path) -> Result<Program> {
+fn read_file(flags: &flags::Load, compile: Option<&flags::Compile>, file: &Path) -> Result<Program> {
     if let Err(cause) = file.metadata() {
         return Err(usage!("cannot read {}: {cause}", file.display()));
     }
-    logging::info(format_args!("Reading: {}", file.display()));
+    log::info!("Reading: {}", file.display());
     let by_precedence =
-        [(flags::MIGRAPHX_JSON, "json"), (flags::MIGRAPHX, "mxr"), (flags::TF, "pb"), (flags::ONNX, "onnx")];
+        [(flags.migraphx_json, "json"), (flags.migraphx, "mxr"), (flags.tf, "pb"), (flags.onnx, "onnx")];
     let suffix = file.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let format =
-        match by_precedence.iter().find(|(flag, _)| line.has(flag)).map_or(&*suffix, |(_, kind)| kind) {
-            "onnx" => return read_onnx(line, file),
-            "pb" => return Ok(Program::parse_tf(file, &tf_options(line)?)?),
-            "py" => return script::load(file),
-            "json" => FileFormat::Json,
-            _ => FileFormat::MessagePack,
-        };
-    Ok(if line.has(&flags::STRIP_CONTEXT) {
+    let format = match flags::first_given(by_precedence).unwrap_or(&suffix) {
+        "onnx" => return read_onnx(onnx_options(flags)?, compile, file),
+        "pb" => return Ok(Program::parse_tf(file, &tf_options(flags)?)?),
+        "py" => return script::load(file),
+        "json" => FileFormat::Json,
+        _ => FileFormat::MessagePack,
+    };
+    Ok(if flags.strip_context {
         Program::load_uncompiled(file, format)
     } else {
         Program::load(file, format)
     }?)
 }
 
-fn read_onnx(line: &CommandLine, file: &Path) -> Result<Program> {
-    let mut options = onnx_options(line)?;
-    if line.has(&flags::INPUTS) {
-        for (name, lens) in arrays::other_lens(line, &Program::onnx_parameters(file, &options)?)? {
-            options.input_dims.entry(name).or_insert(lens.into_iter().map(Dimension::fixed).collect());
+fn read_onnx(mut options: OnnxOptions, compile: Option<&flags::Compile>, file: &Path) -> Result<Program> {
+    if let Some(flags) = compile {
+        options.debug_symbols |= !flags.quantize.keep_float.is_empty();
+        if !flags.inputs.arrays.is_empty() {
+            take_sizes_from_arrays(&mut options, &flags.inputs.arrays, file)?;
         }
     }
     let program = Program::parse_onnx(file, &options)?;
@@ -80,47 +74,74 @@ fn read_onnx(line: &CommandLine, file: &Path) -> Result<Program> {
     Ok(program)
 }
 
+/// Gives the dimensions that the model in `file` leaves open the sizes of the arrays of `--inputs`.
+fn take_sizes_from_arrays(options: &mut OnnxOptions, words: &[PathBuf], file: &Path) -> Result {
+    let chosen = Program::onnx_parameters(file, options)?;
+    let mut all_open = options.clone();
+    all_open.named_dims.clear();
+    all_open.default_dim = Some(Dimension { min: 0, max: usize::MAX, optimals: Vec::new() });
+    let declared = Program::onnx_parameters(file, &all_open)?;
+    for (name, lens) in arrays::other_lens(words, &chosen)? {
+        let Some((_, shape)) = declared.iter().find(|(other, _)| *other == name) else { continue };
+        if options.input_dims.contains_key(&name) {
+            continue;
+        }
+        for (axis, (dim, len)) in shape.dimensions().iter().zip(&lens).enumerate() {
+            if dim.min == dim.max && dim.min != *len {
+                return Err(Failure::Failed(format!(
+                    "the array for input {name} is {lens:?}, but the model fixes axis {axis} at {}; \
+                     --input-dim overrides the model's sizes",
+                    dim.min
+                )));
+            }
+        }
+        options.input_dims.insert(name, fixed(lens));
+    }
+    Ok(())
+}
+
 /// A misspelt name would otherwise change nothing, silently.
 pub fn warn_of_unknown_inputs<'a>(program: &Program, names: impl Iterator<Item = &'a String>) {
     let parameters = program.parameters();
     for name in names.filter(|&name| parameters.iter().all(|(known, _)| known != name)) {
-        logging::write(Level::Warn, format_args!("The program has no input named {name}"));
+        log::warn!("The program has no input named {name}");
     }
 }
 
-pub fn load(line: &CommandLine) -> Result<Program> {
-    // Refused before the work, not after it.
-    if line.has(&flags::MLIR) {
+pub fn load(flags: &flags::Load) -> Result<Program> {
+    load_and_change(flags, None)
+}
+
+/// As [`load`], with the sizes of `--inputs` and the debug symbols that `--keep-float` needs.
+pub fn load_to_compile(flags: &flags::Compile) -> Result<Program> {
+    load_and_change(&flags.load, Some(flags))
+}
+
+fn load_and_change(flags: &flags::Load, compile: Option<&flags::Compile>) -> Result<Program> {
+    // These are refused before a large file is read for nothing.
+    if flags.mlir {
         return Err(usage!("--mlir is not supported: there is no MLIR back end"));
     }
-    let passes = line.words(&flags::APPLY_PASS)?;
-    if let Some(name) = passes.iter().find(|&&name| pass_names().all(|known| known != name)) {
-        return Err(usage!(
-            "Unknown pass: {name}; the passes are {}",
-            Vec::from_iter(pass_names()).join(", ")
-        ));
+    if let Some(name) = flags.apply_pass.iter().find(|&name| pass_names().all(|known| known != name)) {
+        let known = Vec::from_iter(pass_names()).join(", ");
+        return Err(usage!("Unknown pass: {name}; the passes are {known}"));
     }
-    let (trim, trim_size) = (line.value(&flags::TRIM, size)?, line.value(&flags::TRIM_SIZE, size)?);
-    if trim.is_none() && trim_size.is_some() {
-        return Err(usage!("--trim-size needs --trim"));
-    }
-    let mut program = match (line.file(), line.has(&flags::TEST)) {
-        (Some(file), false) => read_file(line, file)?,
-        (None, true) => Program::sample()?,
-        (Some(_), true) => return Err(usage!("--test stands in place of an input file; give only one")),
-        (None, false) => {
-            return Err(usage!("there is no input file; it must come before flags that take lists"));
-        }
+    let mut program = match &flags.file {
+        Some(file) => read_file(flags, compile, file)?,
+        None if flags.test => Program::sample()?,
+        None => return Err(usage!("there is no input file; it must come before flags that take lists")),
     };
-    if let Some(count) = trim.filter(|&count| count > 0 || trim_size.is_some()) {
-        program.trim(count, trim_size.unwrap_or(0))?;
+    if let Some(count) = flags.trim.filter(|&count| count > 0 || flags.trim_size.is_some()) {
+        program.trim(count, flags.trim_size.unwrap_or(0))?;
     }
-    if line.has(&flags::REPLACE_LITERALS) {
+    if flags.replace_literals {
         program.replace_literals()?;
     }
-    if line.has(&flags::OPTIMIZE) {
+    if flags.optimize {
         program.optimize()?;
     }
-    passes.iter().try_for_each(|name| program.apply_pass(name))?;
+    for name in &flags.apply_pass {
+        program.apply_pass(name)?;
+    }
     Ok(program)
 }

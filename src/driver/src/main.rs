@@ -4,41 +4,33 @@
 //! workspace. It needs no environment variable and no file but its input.
 
 mod arrays;
-mod command_line;
 mod compiling;
 mod failure;
 mod flags;
-mod help;
 mod loading;
 mod logging;
 mod output;
-mod perf;
-mod profiler;
 mod progress;
-mod ranges;
 mod script;
 mod subcommands;
-mod tune;
-mod verify;
+mod values;
 mod writing;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Instant;
 
+use clap::FromArgMatches;
 use migraphx::{INTERFACE_VERSION, format_g};
 
-use crate::command_line::CommandLine;
 use crate::failure::{Result, usage};
-use crate::output::print_line;
-use crate::subcommands::SUBCOMMANDS;
+use crate::flags::{Action, CommandLine};
+use crate::output::{print_bytes, print_line};
 
 /// The commit of ONNX Runtime 1.32.0, the release that the tests compare with.
 const TESTED_ONNX_RUNTIME: &str = "fab30a4";
 
 fn main() -> ExitCode {
-    let words: Vec<OsString> = std::env::args_os().skip(1).collect();
-    match dispatch(&words) {
+    match dispatch() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             logging::fatal(&failure);
@@ -47,30 +39,31 @@ fn main() -> ExitCode {
     }
 }
 
-fn dispatch(words: &[OsString]) -> Result {
-    let version = format!("MIGraphX Version: {INTERFACE_VERSION}");
-    let subcommand = match words.first().map(|word| word.to_string_lossy()).as_deref() {
-        None | Some("-h" | "--help") => return print_line(help::overview()),
-        Some("-v" | "--version") => return print_line(version),
-        Some("--ort-sha") => return print_line(TESTED_ONNX_RUNTIME),
-        Some(name) => SUBCOMMANDS
-            .iter()
-            .find(|subcommand| subcommand.name == name)
-            .ok_or_else(|| usage!("{name} is not a subcommand; see migraphx-driver --help"))?,
+fn dispatch() -> Result {
+    let parsed = flags::command().try_get_matches().and_then(|found| CommandLine::from_arg_matches(&found));
+    let line = match parsed {
+        Ok(line) => line,
+        Err(help) if !help.use_stderr() => return print_bytes(help.to_string().as_bytes()),
+        Err(mistake) => {
+            return Err(usage!("{}", mistake.to_string().trim_start_matches("error: ").trim_end()));
+        }
     };
-    let line = CommandLine::parse(subcommand.groups, &words[1..])?;
-    if line.has(&flags::HELP) {
-        return print_line(help::of(subcommand));
-    }
-    logging::start(&line)?;
+    let version = format!("MIGraphX Version: {INTERFACE_VERSION}");
+    let action = match &line.action {
+        // A shell reads this whenever it starts, and should show no log.
+        Some(action @ Action::Completions { .. }) => return subcommands::run(action),
+        Some(action) => action,
+        None if line.version => return print_line(version),
+        None if line.ort_sha => return print_line(TESTED_ONNX_RUNTIME),
+        None => return print_bytes(flags::command().render_help().to_string().as_bytes()),
+    };
+    logging::start(&line.log)?;
+    let words = Vec::from_iter(std::env::args_os().skip(1));
     let command = format!("migraphx-driver {}", words.join(" ".as_ref()).display());
-    logging::info(format_args!("Running [ {version} ]: {command}"));
+    log::info!("Running [ {version} ]: {command}");
     let started = Instant::now();
-    (subcommand.run)(&line)?;
+    subcommands::run(action)?;
     logging::environment();
-    logging::info(format_args!(
-        "[ {version} ] Complete({}s): {command}",
-        format_g(started.elapsed().as_secs_f64())
-    ));
+    log::info!("[ {version} ] Complete({}s): {command}", format_g(started.elapsed().as_secs_f64()));
     Ok(())
 }

@@ -1,36 +1,28 @@
 //! A line on the terminal that shows how far a long compile is.
 
-use std::io::{IsTerminal, Write, stderr};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Shorter compiles show nothing.
 const QUIET_FOR: Duration = Duration::from_millis(300);
-const ERASE_LINE: &str = "\r\x1b[K";
 
-static SHOWN: AtomicBool = AtomicBool::new(false);
+static TERMINAL: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// A watcher for one compile. It never cancels.
+/// A watcher for one compile, whose line goes when it is dropped. It never cancels.
 pub fn watcher() -> impl Fn(&str, usize, usize) -> bool + Send + Sync + 'static {
-    let (started, is_terminal) = (Instant::now(), stderr().is_terminal());
+    let style = ProgressStyle::with_template("Compiling ({elapsed}): {msg}").expect("the template is valid");
+    let bar = TERMINAL.add(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear));
     move |stage, done, total| {
-        if is_terminal && started.elapsed() >= QUIET_FOR {
-            let steps = if total > 1 { format!(" {done}/{total}") } else { String::new() };
-            SHOWN.store(true, Ordering::Relaxed);
-            // Progress that cannot be shown must not fail the work.
-            let _ = write!(
-                stderr(),
-                "{ERASE_LINE}Compiling ({:.1}s): {stage}{steps}",
-                started.elapsed().as_secs_f32()
-            );
+        if bar.elapsed() >= QUIET_FOR {
+            bar.set_message(if total > 1 { format!("{stage} {done}/{total}") } else { stage.to_owned() });
         }
         true
     }
 }
 
-/// Makes room for other output.
-pub fn clear() {
-    if SHOWN.swap(false, Ordering::Relaxed) {
-        let _ = stderr().write_all(ERASE_LINE.as_bytes());
-    }
+/// Takes the line off the terminal while `write` prints something else.
+pub fn suspend<T>(write: impl FnOnce() -> T) -> T {
+    TERMINAL.suspend(write)
 }

@@ -54,23 +54,32 @@ fn help_and_version_go_to_standard_output() {
 }
 
 #[test]
+fn completions_name_the_flags() {
+    let printed = driver(0, &["completions", "bash"]);
+    assert_has(&printed.out, "--dyn-input-dim");
+    assert_eq!(printed.log, "");
+}
+
+#[test]
 fn a_wrong_command_line_exits_with_2_and_says_why() {
     let cases: &[(&[&str], &str)] = &[
-        (&["reed"], "reed is not a subcommand"),
+        (&["reed"], "a similar subcommand exists: 'read'"),
         (&["read"], "no input file"),
         (&["read", "absent.onnx"], "absent.onnx"),
-        (&["read", AFFINE, DIGITS], "two input files"),
-        (&["read", AFFINE, "--batch=2"], "--batch=2 is not a flag"),
-        (&["read", AFFINE, "--cpu"], "--cpu is not a flag"),
-        (&["read", AFFINE, "--batch"], "--batch needs a value"),
+        (&["read", AFFINE, DIGITS], "digits.onnx"),
+        (&["run", AFFINE, "--fill0", "x", "--fp61"], "unexpected argument '--fp61'"),
+        (&["read", AFFINE, "--optimise"], "a similar argument exists: '--optimize'"),
+        (&["read", AFFINE, "-o", "--json"], "needs a file"),
+        (&["read", AFFINE, "--cpu"], "unexpected argument '--cpu'"),
+        (&["read", AFFINE, "--batch"], "a value is required for '--batch"),
         (&["read", AFFINE, "--batch", "two"], "'two'"),
-        (&["read", AFFINE, "--batch", "1", "--batch", "2"], "given twice"),
+        (&["read", AFFINE, "--batch", "1", "--batch", "2"], "multiple times"),
         (&["read", AFFINE, "--input-dim", "x", "2"], "expected @name"),
         (&["read", AFFINE, "--log-level", "loud"], "'loud'"),
         (&["read", AFFINE, "--mlir"], "--mlir is not supported"),
         (&["read", AFFINE, "-p", "polish"], "Unknown pass: polish"),
-        (&["read", AFFINE, "-s", "1"], "needs --trim"),
-        (&["op"], "operator's name"),
+        (&["read", AFFINE, "-s", "1"], "--trim <N>"),
+        (&["op"], "<NAME>"),
         (&["time", AFFINE, "-n", "0"], "at least 1"),
         (&["verify", AFFINE, "--rms-tol", "nan"], "'nan'"),
     ];
@@ -112,6 +121,7 @@ fn params_follow_the_dimension_flags() {
     let cases: &[(&[&str], &str)] = &[
         (&[], "float_type, {1, 3}, {3, 1}"),
         (&["--batch", "4"], fixed),
+        (&["--batch=4", "--onnx", "--onnx"], fixed),
         (&["--input-dim", "@x", "4", "3", "--batch", "2"], fixed),
         (&["--dim-param", "@batch", "4"], fixed),
         (&["--dim-param", "@batch", "{min:1,", "max:8}"], ranged),
@@ -218,7 +228,8 @@ fn the_log_has_a_level_and_a_file() {
     let log = fs::read_to_string(file).unwrap();
     let form = log[..35].replace(|c: char| c.is_ascii_digit(), "0");
     assert_eq!(form, "0000-00-00 00:00:00.000000 [INFO] [");
-    assert_has(&log, "] Reading: ");
+    let reading = log.lines().find(|line| line.contains("] Reading: ")).unwrap();
+    assert_has(reading, " [loading.rs:");
 
     let silent = [("MIGRAPHX_LOG_LEVEL", "0")];
     assert_eq!(driver_with(&silent, 0, &["read", AFFINE]).log, "");

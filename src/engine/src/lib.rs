@@ -24,6 +24,7 @@ mod files;
 mod generate;
 #[doc(hidden)]
 pub mod graph;
+pub mod log;
 mod onnx;
 mod perf;
 mod program;
@@ -52,11 +53,6 @@ pub use tensorflow::{TfOptions, tf_operators};
 pub use trace::{TraceEvent, TraceFilter};
 pub use tune::{TuneOptions, tune_dumps};
 pub use verify::{Comparison, Difference, Layer, LayerReport, Statistics, Tolerance};
-
-/// The library's log.
-pub mod log {
-    pub use migraphx_ir::log::{Level, Sink, set_level, set_sink, switch, variable, was_read, write};
-}
 
 /// This library's own release, which is not the interface level that `version.h` reports.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use migraphx_import::named;
 use migraphx_ir::listing::{Listing, Nest};
-use migraphx_ir::{Builder, DType, Module, Printer, ensure, log, progress};
+use migraphx_ir::{Builder, DType, Module, Printer, ensure, progress};
 use migraphx_runtime::{Backend, Executable};
 
 use crate::graph::Identity;
@@ -222,10 +222,10 @@ impl Program {
             Err(error) => return module.restore_literals().and(Err(error)),
         }
         self.listing = listing;
-        if log::switch("TRACE_FINALIZE") {
+        if migraphx_env::switch("TRACE_FINALIZE") {
             let text = self.to_string();
             let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with("module: "));
-            lines.for_each(|line| log::trace(format_args!("Finalize: {line}")));
+            lines.for_each(|line| migraphx_env::trace(format_args!("Finalize: {line}")));
         }
         Ok(())
     }

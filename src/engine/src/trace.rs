@@ -6,7 +6,7 @@ use std::num::FpCategory;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use migraphx_ir::{self as ir, Class, InsId, Instruction, Module, Printer, format_g, log};
+use migraphx_ir::{self as ir, Class, InsId, Instruction, Module, Printer, format_g};
 use migraphx_runtime::{Observer, RunOptions, Stage, Stream};
 
 use crate::{Arguments, Program, Result, Statistics, Tensor};
@@ -136,8 +136,8 @@ impl EvalPrinter {
     /// The printer, if the environment asks for one.
     pub fn requested(prefix: &'static str) -> Option<Self> {
         static LEVEL: LazyLock<u8> = LazyLock::new(|| {
-            let number = log::variable("TRACE_EVAL").and_then(|text| text.trim().parse().ok());
-            number.unwrap_or_else(|| log::switch("TRACE_EVAL").into())
+            let number = migraphx_env::variable("TRACE_EVAL").and_then(|text| text.trim().parse().ok());
+            number.unwrap_or_else(|| migraphx_env::switch("TRACE_EVAL").into())
         });
         (*LEVEL > 0).then(|| Self {
             level: *LEVEL,
@@ -161,19 +161,21 @@ impl EvalPrinter {
             Ok::<_, ir::Error>(values.collect::<Vec<_>>().join(", "))
         };
         if self.level > 2 {
-            return shown(0, count).map(|values| log::trace(format_args!("Output: {values}")));
+            return shown(0, count).map(|values| migraphx_env::trace(format_args!("Output: {values}")));
         }
         let values = result.to_f64()?;
-        log::trace(format_args!("Output has {}", classes(&values, result.dtype())));
+        migraphx_env::trace(format_args!("Output has {}", classes(&values, result.dtype())));
         match count {
-            ..=10 => log::trace(format_args!("Output: {}", shown(0, count)?)),
-            _ => log::trace(format_args!("Output: {}, ..., {}", shown(0, 5)?, shown(count - 5, 5)?)),
+            ..=10 => migraphx_env::trace(format_args!("Output: {}", shown(0, count)?)),
+            _ => migraphx_env::trace(format_args!("Output: {}, ..., {}", shown(0, 5)?, shown(count - 5, 5)?)),
         }
         let Statistics { min, max, .. } = Statistics::of(&values);
         let mean = values.iter().sum::<f64>() / count as f64;
         let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / count as f64;
         let [min, max, mean, deviation] = [min, max, mean, variance.sqrt()].map(format_g);
-        log::trace(format_args!("Min value: {min}, Max value: {max}, Mean: {mean}, StdDev: {deviation}"));
+        migraphx_env::trace(format_args!(
+            "Min value: {min}, Max value: {max}, Mean: {mean}, StdDev: {deviation}"
+        ));
         Ok(())
     }
 }
@@ -212,7 +214,9 @@ impl Observer for EvalPrinter {
     }
 
     fn begin(&mut self, id: InsId) {
-        self.line(id).into_iter().for_each(|(line, _)| log::trace(format_args!("Run instruction: {line}")));
+        self.line(id)
+            .into_iter()
+            .for_each(|(line, _)| migraphx_env::trace(format_args!("Run instruction: {line}")));
         self.started = Instant::now();
     }
 
@@ -222,7 +226,7 @@ impl Observer for EvalPrinter {
 
     fn observe(&mut self, _id: InsId, elapsed: Duration, result: Option<&ir::Tensor>) -> Result<()> {
         let [work, whole] = [elapsed, self.started.elapsed()].map(|time| format_g(time.as_secs_f64() * 1e3));
-        log::trace(format_args!("Time: {work}ms, {whole}ms"));
+        migraphx_env::trace(format_args!("Time: {work}ms, {whole}ms"));
         result.map_or(Ok(()), |result| self.print_result(result))
     }
 }

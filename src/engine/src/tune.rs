@@ -21,7 +21,7 @@ pub struct TuneOptions {
 
 impl Default for TuneOptions {
     fn default() -> Self {
-        let number = |name: &str| migraphx_ir::log::variable(name)?.trim().parse().ok();
+        let number = |name: &str| migraphx_env::variable(name)?.trim().parse().ok();
         Self {
             bundle: number("BENCHMARKING_BUNDLE").unwrap_or(4),
             samples: number("BENCHMARKING_NRUNS").unwrap_or(40),

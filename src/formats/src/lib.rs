@@ -7,6 +7,7 @@
 //! This crate may depend on `ir` alone.
 
 mod disk;
+mod download;
 mod graphviz;
 mod hash;
 mod json;
@@ -16,12 +17,14 @@ mod netron;
 mod numpy;
 mod own;
 mod program;
+mod relaxed_json;
 mod source_code;
 mod tree;
 mod values;
 mod zip;
 
 pub use disk::write_file;
+pub use download::refuse_failed_download;
 pub use graphviz::graphviz;
 pub use hash::string_hash;
 pub use netron::netron;
@@ -29,5 +32,6 @@ pub use numpy::{load_numpy, read_numpy, save_numpy};
 pub use program::{
     Compilation, Encoding, Graph, OWN_VERSION, Saved, load, read, text_of, write, write_buffer,
 };
+pub use relaxed_json::strict_json;
 pub use source_code::{cpp, python};
 pub use values::{attributes_as_json, load_argument, parse_attributes, save_argument};

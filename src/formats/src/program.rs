@@ -150,7 +150,7 @@ pub fn text_of(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
 }
 
 fn decode(bytes: &[u8], encoding: Encoding) -> Result<Tree<'_>> {
-    migraphx_ir::refuse_failed_download(bytes)?;
+    crate::download::refuse_failed_download(bytes)?;
     let found = match bytes {
         [] => bail!(Invalid, "the file is empty"),
         [0x81..=0x8f | 0xde, ..] => Encoding::MessagePack,

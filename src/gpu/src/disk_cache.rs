@@ -9,8 +9,6 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
-use migraphx_ir::log::{self, Level};
-
 use crate::settings::number;
 use crate::store::{Key, seal, unseal};
 
@@ -35,9 +33,10 @@ impl DiskCache {
         let absolute =
             |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let of_user = || absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
-        let root = log::path_variable("CACHE_DIR").or_else(|| Some(of_user()?.join("migraphx-rs")))?;
+        let root =
+            migraphx_env::path_variable("CACHE_DIR").or_else(|| Some(of_user()?.join("migraphx-rs")))?;
         let megabytes = number("CACHE_SIZE_MB").unwrap_or(DEFAULT_MEGABYTES) as u64;
-        (megabytes > 0 && !log::switch("DISABLE_CACHE"))
+        (megabytes > 0 && !migraphx_env::switch("DISABLE_CACHE"))
             .then(|| Self::new(root, megabytes.saturating_mul(1 << 20)))
     }
 
@@ -55,10 +54,7 @@ impl DiskCache {
 
     pub fn put(&self, key: &Key, value: &[u8]) {
         if let Err(why) = self.write(key, value) {
-            log::write(
-                Level::Debug,
-                format_args!("cannot write to the cache {}: {why}", self.folder.display()),
-            );
+            log::debug!("cannot write to the cache {}: {why}", self.folder.display());
         }
     }
 

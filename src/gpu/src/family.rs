@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use migraphx_gpu_codegen::{Problem, Solution, solutions};
-use migraphx_ir::log::{self, Level};
 use migraphx_ir::{Bindings, ErrorKind, InsId, Module, Result, Symbol, Tensor};
 use migraphx_runtime::{Kernel, Plan, Planner, RunOptions};
 
@@ -250,11 +249,11 @@ impl SizedPlan {
                 if let Some(place) = place.upgrade() {
                     place.get_or_init(|| plan);
                 }
-                log::write(Level::Debug, format_args!("The sizes {bindings:?} have a plan of their own"));
+                log::debug!("The sizes {bindings:?} have a plan of their own");
             }
             Err(why) if why.kind() == ErrorKind::Cancelled => {}
             Err(why) => {
-                log::write(Level::Warn, format_args!("The sizes {bindings:?} stay on general kernels: {why}"))
+                log::warn!("The sizes {bindings:?} stay on general kernels: {why}")
             }
         };
         background::start(move || watched.strong_count() > 0, job)

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use migraphx_gpu_codegen::{Hints, Launch, Slot, Solution};
-use migraphx_ir::{Result, error, log};
+use migraphx_ir::{Result, error};
 
 use crate::device::{Address, Call, Function, Gpu, Handle, Routine};
 use crate::meter::Meter;
@@ -26,7 +26,7 @@ impl Loaded {
             Function::load(*device, &binary, launch).map(|function| Arc::new(Self { function, key, binary }))
         };
         if settings.print_source {
-            log::trace(&launch.source);
+            migraphx_env::trace(&launch.source);
         }
         // A binary that the driver refuses is compiled anew.
         if let Some(Ok(loaded)) = store.get(&key).filter(|_| !settings.always_compile).map(load) {

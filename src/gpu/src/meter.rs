@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use migraphx_ir::log::{self, Level};
 use migraphx_ir::{Result, progress};
 
 const LOGGED_EVERY: Duration = Duration::from_secs(2);
@@ -21,7 +20,7 @@ impl Meter {
     /// Fails if the compile has been cancelled.
     pub fn reach(&mut self, done: usize) -> Result<()> {
         if self.logged.elapsed() >= LOGGED_EVERY {
-            log::write(Level::Info, format_args!("GPU {}: {done} of {}", self.stage, self.total));
+            log::info!("GPU {}: {done} of {}", self.stage, self.total);
             self.logged = Instant::now();
         }
         progress::report(self.stage, done, self.total)

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use migraphx_ir::{ErrorKind, Result, log};
+use migraphx_ir::{ErrorKind, Result};
 
 use crate::GpuBackend;
 use crate::plan::{GpuPlan, Spot, Work};
@@ -108,7 +108,9 @@ pub fn choose(
                 times => times?,
             };
             if backend.settings.trace_benchmarking > 0 {
-                log::trace(format_args!("One chain: {in_line:.1?}, branches side by side: {apart:.1?}"));
+                migraphx_env::trace(format_args!(
+                    "One chain: {in_line:.1?}, branches side by side: {apart:.1?}"
+                ));
             }
             let verdict = [u8::from(apart < in_line.mul_f32(WORTHWHILE))].into();
             backend.store.put(key, &verdict);

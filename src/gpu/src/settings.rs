@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use migraphx_env::{path_variable, switch, variable};
 use migraphx_gpu_codegen::Library;
-use migraphx_ir::log::{path_variable, switch, variable};
 
 use crate::disk_cache::DiskCache;
 use crate::trial::Sampling;

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use log::Level;
 use migraphx_gpu_codegen::{Problem, Solution, delegated, library_for, solution_labelled, solutions};
-use migraphx_ir::log::{self, Level};
 use migraphx_ir::{ErrorKind, Result};
 
 use crate::kernels::{Kernels, Ready};
@@ -163,7 +163,7 @@ impl<'a> Contest<'a> {
         };
         let trace = |level: usize, line: std::fmt::Arguments| {
             if backend.settings.trace_benchmarking >= level {
-                log::trace(line);
+                migraphx_env::trace(line);
             }
         };
         trace(1, format_args!("Benchmarking {}: {} configs", self.problem.op.name(), self.entrants.len()));
@@ -181,7 +181,7 @@ impl<'a> Contest<'a> {
                     trace(2, format_args!("No binary"));
                     let is_declined = matches!(why.kind(), ErrorKind::Unsupported | ErrorKind::OutOfMemory);
                     let level = if is_declined { Level::Debug } else { Level::Warn };
-                    log::write(level, format_args!("Discarding the GPU kernel {}: {why}", solution.label));
+                    log::log!(level, "Discarding the GPU kernel {}: {why}", solution.label);
                     failure = Some(why);
                 }
             }
@@ -267,7 +267,7 @@ fn play_off(
         contest.entrants.swap(0, winner);
         if backend.settings.trace_benchmarking > 0 {
             let (winner, fastest) = (&contest.entrants[0].label, &contest.entrants[winner].label);
-            log::trace(format_args!(
+            migraphx_env::trace(format_args!(
                 "In the plan, {winner} beats {fastest} for {}",
                 contest.problem.op.name()
             ));
@@ -329,7 +329,7 @@ pub fn choose(backend: &GpuBackend, tasks: &[Task], plan: Option<Planning>) -> R
     let is_due = |file: &&std::path::Path| !news.is_empty() || !file.exists();
     if let Some(Err(why)) = file.filter(is_due).map(|file| problem_cache::save(file, &news)) {
         // A read-only cache is still of use, and the program is good.
-        log::write(Level::Warn, why);
+        log::warn!("{why}");
     }
     Ok(Chosen { solutions: lineup(&places, &winners), any_timed })
 }

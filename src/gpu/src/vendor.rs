@@ -1,6 +1,6 @@
 //! Chooses between the vendors.
 
-use migraphx_ir::{Result, bail, error, log};
+use migraphx_ir::{Result, bail, error};
 
 use crate::device::Gpu;
 use crate::{cuda, loading};
@@ -35,7 +35,7 @@ const VENDORS: &[Vendor] = &[
 /// The device `number`, or the one that is current on this thread, of the first vendor that has it.
 pub fn open(number: Option<usize>) -> Result<Gpu> {
     let mut vendors = Vec::from_iter(VENDORS);
-    if let Some(wanted) = log::variable("GPU_VENDOR") {
+    if let Some(wanted) = migraphx_env::variable("GPU_VENDOR") {
         let known = Vec::from_iter(VENDORS.iter().map(|vendor| vendor.name)).join(" or ");
         vendors.retain(|vendor| vendor.name.eq_ignore_ascii_case(&wanted));
         migraphx_ir::ensure!(!vendors.is_empty(), "MIGRAPHX_GPU_VENDOR is {wanted}, not {known}");

@@ -102,7 +102,7 @@ fn read(path: &Path) -> std::io::Result<Bytes> {
 fn decode<M: Message + Default>(bytes: Bytes, what: &str, has_graph: fn(&M) -> bool) -> Result<M> {
     ensure!(!bytes.is_empty(), "the model is empty");
     ensure!(bytes.len() <= MAX_MODEL_BYTES, "the model is over protobuf's limit of 2 GiB");
-    migraphx_ir::refuse_failed_download(&bytes)?;
+    migraphx_formats::refuse_failed_download(&bytes)?;
     let cause = match M::decode(bytes) {
         Ok(message) if has_graph(&message) => return Ok(message),
         Ok(_) => "it has no graph".to_owned(),

@@ -47,10 +47,7 @@ fn fold_constant(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     }
     let value = migraphx_reference::evaluate(&instruction.op, &operands).ok()?;
     if crate::switches::SWITCHES.trace_folding {
-        migraphx_ir::log::trace(format_args!(
-            "Constant replace: {} -> {}",
-            instruction.op, instruction.shape
-        ));
+        migraphx_env::trace(format_args!("Constant replace: {} -> {}", instruction.op, instruction.shape));
     }
     rw.literal(value).ok()
 }

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use migraphx_ir::log::{self, Level};
 use migraphx_ir::{Class, InsId, Module, Result, Rewriter};
 
 use crate::switches::SWITCHES;
@@ -31,7 +30,10 @@ pub(crate) use rules;
 const STEPS_PER_INSTRUCTION: usize = 32;
 
 fn trace_time(name: &str, started: Instant) {
-    log::trace(format_args!("{name}: {}ms", migraphx_ir::format_g(started.elapsed().as_secs_f64() * 1e3)));
+    migraphx_env::trace(format_args!(
+        "{name}: {}ms",
+        migraphx_ir::format_g(started.elapsed().as_secs_f64() * 1e3)
+    ));
 }
 
 /// Runs `body` as the pass `name`, unless `MIGRAPHX_DISABLE_PASSES` lists it.
@@ -52,7 +54,7 @@ pub(crate) fn pass<T>(module: &mut Module, name: &str, body: impl FnOnce(&mut Mo
         trace_time(name, started);
     }
     if SWITCHES.traces_pass(name) {
-        log::trace(format_args!("Pass: {name}\n{module}"));
+        migraphx_env::trace(format_args!("Pass: {name}\n{module}"));
     }
     if cfg!(debug_assertions) || SWITCHES.validate {
         module.validate().map_err(|error| error.context(format_args!("after the pass {name}")))?;
@@ -76,7 +78,7 @@ pub(crate) fn apply(module: &mut Module, name: &str, rules: &[&[Rule]]) -> Resul
                 let added: Vec<InsId> = module.added_since(limit).collect();
                 pending.extend(added.into_iter().rev());
                 let Some(left) = steps_left.checked_sub(1) else {
-                    log::write(Level::Debug, format_args!("The pass {name} reached its step limit"));
+                    log::debug!("The pass {name} reached its step limit");
                     return Ok(());
                 };
                 steps_left = left;
@@ -97,14 +99,14 @@ fn fire_first(module: &mut Module, id: InsId, rules: &[&[Rule]]) -> Result<bool>
         }
         let (tracing, started) = (SWITCHES.traces_rule(rule.name), SWITCHES.time_rules.then(Instant::now));
         if tracing > 1 {
-            log::trace(format_args!("Trying {}: {}", rule.name, module[id].op));
+            migraphx_env::trace(format_args!("Trying {}: {}", rule.name, module[id].op));
         }
         let outcome = module.rewrite(id, |rewriter| Ok((rule.apply)(rewriter, id)));
         started.into_iter().for_each(|started| trace_time(rule.name, started));
         match outcome {
             Ok(Some(new)) => {
                 if tracing > 0 {
-                    log::trace(format_args!("Matched by {}: {}", rule.name, module[new].op));
+                    migraphx_env::trace(format_args!("Matched by {}: {}", rule.name, module[new].op));
                 }
                 if SWITCHES.validate {
                     module
@@ -116,7 +118,7 @@ fn fire_first(module: &mut Module, id: InsId, rules: &[&[Rule]]) -> Result<bool>
             Ok(None) => {}
             // Other strides can be refused further down; the module is then as it was.
             Err(error) => {
-                log::write(Level::Debug, format_args!("The rule {} was undone: {error}", rule.name))
+                log::debug!("The rule {} was undone: {error}", rule.name)
             }
         }
     }

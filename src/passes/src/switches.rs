@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 
-use migraphx_ir::log;
 use once_cell::sync::Lazy;
 
 /// Switches that turn rules off.
@@ -38,24 +37,24 @@ pub(crate) struct Switches {
 }
 
 pub(crate) static SWITCHES: Lazy<Switches> = Lazy::new(|| {
-    let listed = log::variable("DISABLE_PASSES").unwrap_or_default();
+    let listed = migraphx_env::variable("DISABLE_PASSES").unwrap_or_default();
     let mut disabled = Vec::from_iter(listed.split(',').map(str::trim).filter(|name| !name.is_empty()));
     for name in disabled.extract_if(.., |name| REQUIRED.contains(name)) {
-        log::write(log::Level::Warn, format_args!("The pass {name} is required, and still runs"));
+        log::warn!("The pass {name} is required, and still runs");
     }
     let by_pass = RULES_BY_PASS.iter().filter(|(pass, _)| disabled.contains(pass));
-    let by_switch = RULES_BY_SWITCH.iter().filter(|(switch, _)| log::switch(switch));
+    let by_switch = RULES_BY_SWITCH.iter().filter(|(switch, _)| migraphx_env::switch(switch));
     let rules = Vec::from_iter(by_pass.chain(by_switch).flat_map(|(_, rules)| *rules));
     Switches {
-        trace_passes: log::switch("TRACE_PASSES"),
-        trace_compile: log::switch("TRACE_COMPILE"),
-        trace_quantization: log::switch("TRACE_QUANTIZATION"),
-        time_passes: log::switch("TIME_PASSES"),
-        time_rules: log::switch("TIME_MATCHERS"),
-        validate: log::switch("VALIDATE_MATCHES"),
-        trace_folding: log::switch("TRACE_PROPAGATE_CONSTANT"),
-        trace_rules: log::variable("TRACE_MATCHES").map_or(0, |level| level.parse().unwrap_or(1)),
-        trace_rules_for: log::variable("TRACE_MATCHES_FOR"),
+        trace_passes: migraphx_env::switch("TRACE_PASSES"),
+        trace_compile: migraphx_env::switch("TRACE_COMPILE"),
+        trace_quantization: migraphx_env::switch("TRACE_QUANTIZATION"),
+        time_passes: migraphx_env::switch("TIME_PASSES"),
+        time_rules: migraphx_env::switch("TIME_MATCHERS"),
+        validate: migraphx_env::switch("VALIDATE_MATCHES"),
+        trace_folding: migraphx_env::switch("TRACE_PROPAGATE_CONSTANT"),
+        trace_rules: migraphx_env::variable("TRACE_MATCHES").map_or(0, |level| level.parse().unwrap_or(1)),
+        trace_rules_for: migraphx_env::variable("TRACE_MATCHES_FOR"),
         disabled: disabled.iter().chain(rules).map(ToString::to_string).collect(),
     }
 });
@@ -67,7 +66,7 @@ thread_local! {
 /// Runs `compile` on `module` as a compile, for `MIGRAPHX_TRACE_COMPILE`.
 pub fn as_compile<M: std::fmt::Display, T>(module: &mut M, compile: impl FnOnce(&mut M) -> T) -> T {
     if SWITCHES.trace_compile {
-        log::trace(&module);
+        migraphx_env::trace(&module);
     }
     let before = IS_COMPILING.replace(true);
     let outcome = compile(module);

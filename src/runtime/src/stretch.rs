@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use migraphx_ir::log::{self, Level};
 use migraphx_ir::{Bindings, Memory, Module, Result, Shape, Tensor, error};
 
 use crate::observer::GapFiller;
@@ -162,9 +161,6 @@ fn report_fallbacks(module: &Module, plan: &dyn Plan) {
     }
     if !counts.is_empty() {
         let list: Vec<String> = counts.iter().map(|(name, count)| format!("{name} ({count})")).collect();
-        log::write(
-            Level::Info,
-            format_args!("No fast kernel, so the reference evaluates: {}", list.join(", ")),
-        );
+        log::info!("No fast kernel, so the reference evaluates: {}", list.join(", "));
     }
 }

@@ -19,6 +19,7 @@ pub use building::{Addition, Step};
 pub use custom::{CustomOperator, Queue, register_custom_operator};
 pub use device::Device;
 pub use forms::{Form, write_file};
+pub use migraphx_formats::strict_json;
 pub use surgery::pass_names;
 pub use walking::Inspected;
 

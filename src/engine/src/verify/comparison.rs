@@ -1,6 +1,6 @@
 //! How far two tensors are apart.
 
-use migraphx_ir::{DType, log};
+use migraphx_ir::DType;
 
 use crate::{Program, Result, Tensor};
 
@@ -49,7 +49,7 @@ impl Tolerance {
             rms,
             absolute: element,
             relative: element,
-            each_element: log::switch("VERIFY_ENABLE_ALLCLOSE"),
+            each_element: migraphx_env::switch("VERIFY_ENABLE_ALLCLOSE"),
         }
     }
 }

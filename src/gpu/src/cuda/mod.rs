@@ -29,7 +29,6 @@ use std::time::Duration;
 use migraphx_gpu_codegen::{
     Architecture, Dialect, Launch, Library, LibraryCall, LibraryWork, TensorMap, TensorMapMode,
 };
-use migraphx_ir::log::{self, Level};
 use migraphx_ir::{Result, bail, error};
 
 use self::cublaslt::CublasLt;
@@ -263,7 +262,7 @@ impl Device for Cuda {
     fn compile(&self, source: &str) -> Result<Vec<u8>> {
         let compiled = self.nvrtc.compile(source, &self.architecture.name())?;
         if !compiled.log.is_empty() {
-            log::write(Level::Debug, &compiled.log);
+            log::debug!("{}", compiled.log);
         }
         Ok(compiled.binary)
     }

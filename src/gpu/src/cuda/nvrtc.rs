@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char, c_int};
 use std::ptr::null;
 
-use migraphx_ir::{Result, bail, error, log};
+use migraphx_ir::{Result, bail, error};
 use once_cell::sync::OnceCell;
 
 use super::library::{function_table, open_first};
@@ -65,7 +65,7 @@ impl Nvrtc {
         // Templates are specialised by constants, which leaves unused names and constant conditions everywhere.
         let quiet = c"--diag-suppress=177,550,186,128,111,514,68,39,179,62,63";
         let mut options = vec![target.as_ptr(), c"--std=c++17".as_ptr(), quiet.as_ptr()];
-        options.extend(log::switch("GPU_DEBUG_SYM").then_some(c"--generate-line-info".as_ptr()));
+        options.extend(migraphx_env::switch("GPU_DEBUG_SYM").then_some(c"--generate-line-info".as_ptr()));
         let mut program = 0;
         // SAFETY: the strings outlive the calls, each buffer has the size that NVRTC asked for, and the program is
         // destroyed once, after its last use.
@@ -97,8 +97,8 @@ impl Nvrtc {
                 bytes
             });
             (self.nvrtcDestroyProgram)(&mut program);
-            if log::switch("GPU_DUMP_ASM") {
-                log::trace(String::from_utf8_lossy(&assembly).trim_end_matches('\0'));
+            if migraphx_env::switch("GPU_DUMP_ASM") {
+                migraphx_env::trace(String::from_utf8_lossy(&assembly).trim_end_matches('\0'));
             }
             (status, binary, String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']).to_owned())
         };

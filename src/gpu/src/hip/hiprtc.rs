@@ -6,7 +6,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::null;
 
-use migraphx_ir::log::{self, Level};
 use migraphx_ir::{Result, bail, error};
 use once_cell::sync::OnceCell;
 
@@ -115,7 +114,7 @@ impl Hiprtc {
         let (source, target) = (text(source)?, text(&format!("--offload-arch={processor}"))?);
         // Templates are specialised by constants, which leaves unused names and constant conditions everywhere.
         let mut options = Vec::from([&target, c"-O3", c"-std=c++17", c"-w"].map(CStr::as_ptr));
-        options.extend(log::switch("GPU_DEBUG_SYM").then_some(c"-gline-tables-only".as_ptr()));
+        options.extend(migraphx_env::switch("GPU_DEBUG_SYM").then_some(c"-gline-tables-only".as_ptr()));
         let (api, mut program) = (&self.functions, 0);
         // SAFETY: the strings outlive the calls, each buffer has the size that hiprtc asked for and a byte for a
         // terminator, and the program is destroyed once, after its last use.
@@ -153,7 +152,7 @@ impl Hiprtc {
             bail!(Device, "hiprtc could not compile a kernel for {processor} (status {status}):\n{messages}");
         }
         if !messages.is_empty() {
-            log::write(Level::Debug, messages);
+            log::debug!("{messages}");
         }
         Ok(code)
     }

@@ -128,7 +128,7 @@ fn failures_of(
 
 /// `MIGRAPHX_TEST_SHARE=2/5` takes only the second of every five cases, and one use of each template from the others.
 fn share() -> [usize; 2] {
-    let share = migraphx_ir::log::variable("TEST_SHARE").unwrap_or("1/1".into());
+    let share = migraphx_env::variable("TEST_SHARE").unwrap_or("1/1".into());
     <[&str; 2]>::from(share.split_once('/').unwrap()).map(|number| number.parse().unwrap())
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use migraphx_ir::{Builder, InsId, Result, bail, ensure, error, log};
+use migraphx_ir::{Builder, InsId, Result, bail, ensure, error};
 
 use super::functions::{Functions, instantiate};
 use super::inputs::{InputShapes, without_initializer};
@@ -55,7 +55,7 @@ pub(super) fn import(model: &ModelProto, folder: &Path, options: &Options) -> Re
     importer.add_parameters(graph)?;
     let outputs = importer.add_body(&graph.node, graph.output.iter().map(|output| output.name()));
     if outputs.is_err() && options.log_program_on_error {
-        log::write(log::Level::Error, importer.graph.module());
+        log::error!("{}", importer.graph.module());
     }
     let outputs = outputs?;
 

@@ -2,15 +2,15 @@
 
 use std::sync::LazyLock;
 
-use migraphx_ir::{Module, log};
+use migraphx_ir::Module;
 
 use super::proto::{AttributeProto, NodeProto};
 
-static IS_ON: LazyLock<bool> = LazyLock::new(|| log::switch("TRACE_ONNX_PARSER"));
+static IS_ON: LazyLock<bool> = LazyLock::new(|| migraphx_env::switch("TRACE_ONNX_PARSER"));
 
 pub(super) fn initializer(name: &str) {
     if *IS_ON {
-        log::trace(format_args!("initializer: {name}"));
+        migraphx_env::trace(format_args!("initializer: {name}"));
     }
 }
 
@@ -18,7 +18,11 @@ pub(super) fn node(node: &NodeProto) {
     if !*IS_ON {
         return;
     }
-    log::trace(format_args!("operator: {}\t{}", node.op_type(), String::from_utf8_lossy(node.name())));
+    migraphx_env::trace(format_args!(
+        "operator: {}\t{}",
+        node.op_type(),
+        String::from_utf8_lossy(node.name())
+    ));
     for attribute @ AttributeProto { i, f, s, ints, floats, .. } in &node.attribute {
         let value = match (i, f, s) {
             _ if !ints.is_empty() => format!("{ints:?}"),
@@ -28,15 +32,15 @@ pub(super) fn node(node: &NodeProto) {
             (.., Some(text)) => String::from_utf8_lossy(text).into_owned(),
             _ => "...".into(),
         };
-        log::trace(format_args!("    {} = {value}", attribute.name()));
+        migraphx_env::trace(format_args!("    {} = {value}", attribute.name()));
     }
 }
 
 /// Prints what was added since `module` had `limit` ids.
 pub(super) fn instructions(module: &Module, limit: usize) {
     if *IS_ON {
-        module
-            .added_since(limit)
-            .for_each(|id| log::trace(format_args!("    {} -> {}", module[id].op, module[id].shape)));
+        module.added_since(limit).for_each(|id| {
+            migraphx_env::trace(format_args!("    {} -> {}", module[id].op, module[id].shape))
+        });
     }
 }

@@ -1,6 +1,6 @@
 //! What a failed download leaves in place of a model.
 
-use crate::{Result, ensure};
+use migraphx_ir::{Result, ensure};
 
 /// Fails if `contents` are a Git LFS pointer, a web page or an archive. No file that the library reads starts so.
 pub fn refuse_failed_download(contents: &[u8]) -> Result<()> {

@@ -4,10 +4,9 @@ mod report;
 
 use migraphx::{Arguments, Comparison, FileFormat, Program, Tolerance, format_g};
 
-use crate::command_line::{self, CommandLine};
 use crate::failure::{Failure, Result, usage};
 use crate::output::print_line;
-use crate::{arrays, compiling, flags, loading, logging, writing};
+use crate::{arrays, compiling, flags, loading, writing};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
@@ -18,7 +17,7 @@ enum Mode {
 }
 
 struct Job<'a> {
-    line: &'a CommandLine,
+    flags: &'a flags::Verify,
     /// What messages call the program.
     name: String,
     source: Program,
@@ -26,31 +25,32 @@ struct Job<'a> {
     tolerance: Tolerance,
 }
 
-pub fn run(line: &CommandLine) -> Result {
+pub fn run(flags: &flags::Verify) -> Result {
+    let compile = &flags.run.compile;
     let by_precedence = [
-        (flags::PER_INSTRUCTION, Mode::PerInstruction),
-        (flags::REDUCE, Mode::Reduce),
-        (flags::BISECT, Mode::Bisect),
+        (flags.per_instruction, Mode::PerInstruction),
+        (flags.reduce, Mode::Reduce),
+        (flags.bisect, Mode::Bisect),
     ];
-    let mode =
-        by_precedence.into_iter().find(|(flag, _)| line.has(flag)).map_or(Mode::Whole, |(_, mode)| mode);
-    let by_layer = line.has(&flags::NO_REBUILD) || line.has(&flags::REPORT);
+    let mode = flags::first_given(by_precedence).unwrap_or(Mode::Whole);
+    let by_layer = flags.no_rebuild || flags.report.is_some();
     if by_layer && mode == Mode::PerInstruction {
         return Err(usage!(
             "--per-instruction compiles each instruction, which --no-rebuild and --report do not"
         ));
     }
     let rebuilds = mode != Mode::Whole && !by_layer;
-    if let Some(flag) =
-        [flags::COMPILED_MODEL, flags::SAVE_OUTPUTS].iter().find(|flag| rebuilds && line.has(flag))
-    {
+    let needing_all = [
+        (flags.compiled_model.is_some(), "--compiled-model"),
+        (flags.run.save_outputs.is_some(), "--save-outputs"),
+    ];
+    if rebuilds && let Some(flag) = flags::first_given(needing_all) {
         return Err(usage!(
-            "{} needs the whole program, but this mode compiles pieces; add --no-rebuild",
-            flag.name()
+            "{flag} needs the whole program, but this mode compiles pieces; add --no-rebuild"
         ));
     }
 
-    let source = loading::load(line)?;
+    let source = loading::load_to_compile(compile)?;
     if let Some(target) = source.target() {
         return Err(usage!(
             "the program is already compiled for {}: give its source, and this file with --compiled-model",
@@ -61,7 +61,7 @@ pub fn run(line: &CommandLine) -> Result {
         return Err(Failure::Failed("verifying by layer needs debug symbols; add --debug-symbols".into()));
     }
 
-    let mut candidate = match line.paths(&flags::COMPILED_MODEL).next() {
+    let mut candidate = match &flags.compiled_model {
         Some(path) => {
             let is_json = path.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("json"));
             Program::load(path, if is_json { FileFormat::Json } else { FileFormat::MessagePack })?
@@ -70,18 +70,18 @@ pub fn run(line: &CommandLine) -> Result {
     };
     let needs_compiling = candidate.target().is_none();
     if needs_compiling {
-        compiling::quantize(line, &mut candidate)?;
+        compiling::quantize(compile, &mut candidate)?;
     }
     let job = Job {
-        line,
-        name: line.file().map_or("--test".into(), |file| file.display().to_string()),
-        inputs: compiling::inputs(line, &source)?,
-        tolerance: tolerance(line, &candidate)?,
+        flags,
+        name: compile.load.file.as_ref().map_or("--test".into(), |file| file.display().to_string()),
+        inputs: compiling::inputs(compile, &source)?,
+        tolerance: tolerance(flags, &candidate)?,
         source,
     };
-    writing::write(line, &job.source)?;
+    writing::write(&compile.load.write, &job.source)?;
     if needs_compiling && !rebuilds {
-        compiling::compile(line, &mut candidate)?;
+        compiling::compile(&compile.target, &mut candidate)?;
     }
     match mode {
         _ if by_layer => job.by_layer(&candidate, mode),
@@ -90,22 +90,23 @@ pub fn run(line: &CommandLine) -> Result {
         Mode::Reduce => job.reduce(),
         Mode::Bisect => job.bisect(),
     }?;
-    logging::info("MIGraphX verification passed successfully.");
+    log::info!("MIGraphX verification passed successfully.");
     Ok(())
 }
 
-fn tolerance(line: &CommandLine, candidate: &Program) -> Result<Tolerance> {
+fn tolerance(flags: &flags::Verify, candidate: &Program) -> Result<Tolerance> {
     let mut tolerance = Tolerance::for_program(candidate);
-    if [flags::INT8, flags::FP8, flags::INT4_WEIGHTS].iter().any(|flag| line.has(flag)) {
+    let quantize = &flags.run.compile.quantize;
+    if quantize.int8 || quantize.fp8 || quantize.int4_weights {
         tolerance = tolerance.at_least_for_half();
     }
-    for (label, flag, bound) in [
-        ("rms_tol", flags::RMS_TOL, &mut tolerance.rms),
-        ("atol", flags::ATOL, &mut tolerance.absolute),
-        ("rtol", flags::RTOL, &mut tolerance.relative),
+    for (label, given, bound) in [
+        ("rms_tol", flags.rms_tol, &mut tolerance.rms),
+        ("atol", flags.atol, &mut tolerance.absolute),
+        ("rtol", flags.rtol, &mut tolerance.relative),
     ] {
-        *bound = line.value(&flag, command_line::tolerance)?.unwrap_or(*bound);
-        logging::info(format_args!("{label}: {}", format_g(*bound)));
+        *bound = given.unwrap_or(*bound);
+        log::info!("{label}: {}", format_g(*bound));
     }
     Ok(tolerance)
 }
@@ -117,7 +118,7 @@ fn failure_unless(passed: bool, what: impl std::fmt::Display) -> Result {
 impl Job<'_> {
     fn reference_for(&self, source: &Program) -> Result<Program> {
         let mut reference = source.clone();
-        if self.line.has(&flags::REF_USE_DOUBLE) {
+        if self.flags.ref_use_double {
             reference.widen_to_double()?;
         }
         Ok(reference)
@@ -126,8 +127,10 @@ impl Job<'_> {
     /// Reports and saves the results of the whole program.
     fn conclude(&self, outputs: &[Comparison]) -> Result {
         let failed = report::results(&self.name, outputs)?;
-        let results = || Ok(outputs.iter().map(|output| output.actual.clone()).collect());
-        arrays::save_results(self.line, &self.source, results)?;
+        if let Some(path) = &self.flags.run.save_outputs {
+            let results = outputs.iter().map(|output| output.actual.clone());
+            arrays::save_results(path, &self.source, results.collect())?;
+        }
         failure_unless(failed.is_empty(), format_args!("for output {}", failed.join(", ")))
     }
 
@@ -142,18 +145,20 @@ impl Job<'_> {
         let results = self.conclude(&found.outputs);
         if let Some(source) = found.source.map(|index| &found.layers[index]) {
             if results.is_ok() {
-                logging::error(format_args!("FAILED: {}", self.name));
+                log::error!("FAILED: {}", self.name);
             }
             if mode == Mode::Reduce {
                 let failing = found.layers.iter().filter(|layer| !layer.difference.passed);
-                failing.for_each(|layer| logging::error(format_args!("FAILED at {}", report::label(layer))));
+                for layer in failing {
+                    log::error!("FAILED at {}", report::label(layer));
+                }
             }
             if mode == Mode::Bisect {
                 print_line(format_args!("Failure introduced at: {}", report::label(source)))?;
             }
             report::source(source);
         }
-        if let Some(path) = self.line.paths(&flags::REPORT).next() {
+        if let Some(path) = &self.flags.report {
             found.write_html(path, &self.name)?;
         }
         results?;
@@ -164,8 +169,8 @@ impl Job<'_> {
     /// Whether `piece`, compiled by itself, agrees with the reference.
     fn passes(&self, name: &str, piece: &Program, inputs: &Arguments) -> Result<bool> {
         let mut candidate = piece.clone();
-        compiling::quantize(self.line, &mut candidate)?;
-        compiling::compile(self.line, &mut candidate)?;
+        compiling::quantize(&self.flags.run.compile, &mut candidate)?;
+        compiling::compile(&self.flags.run.compile.target, &mut candidate)?;
         let outputs = self.reference_for(piece)?.verify(&candidate, inputs, &self.tolerance)?;
         Ok(report::results(name, &outputs)?.is_empty())
     }
@@ -173,7 +178,7 @@ impl Job<'_> {
     fn per_instruction(&self) -> Result {
         let mut failures = 0;
         self.source.isolate_instructions(&self.inputs, |operator, piece, inputs| {
-            logging::info(format_args!("Verify: {operator}"));
+            log::info!("Verify: {operator}");
             let passed = self.passes(operator, &piece, &inputs);
             let passed = passed
                 .map_err(|failure| migraphx::Error::new(migraphx::ErrorKind::Invalid, failure.to_string()));
@@ -184,7 +189,7 @@ impl Job<'_> {
     }
 
     fn passes_trimmed(&self, count: usize) -> Result<bool> {
-        logging::info(format_args!("Verify: {count}"));
+        log::info!("Verify: {count}");
         let mut piece = self.source.clone();
         piece.trim(count, 0)?;
         self.passes(&count.to_string(), &piece, &self.inputs)
@@ -192,7 +197,7 @@ impl Job<'_> {
 
     fn reduce(&self) -> Result {
         let ends = self.source.trim_ends();
-        logging::info(format_args!("Verify steps: {}", ends.len()));
+        log::info!("Verify steps: {}", ends.len());
         let mut failures = 0;
         for (count, end) in ends.iter().enumerate() {
             // Without its return, a program gives only its last result; the whole one gives them all.
@@ -200,12 +205,12 @@ impl Job<'_> {
                 failures += usize::from(!self.passes(&self.name, &self.source, &self.inputs)?);
             } else if end.computes {
                 let passed = self.passes_trimmed(count).unwrap_or_else(|failure| {
-                    logging::error(format_args!("FAILED: {count}\nException: {failure}"));
+                    log::error!("FAILED: {count}\nException: {failure}");
                     false
                 });
                 failures += usize::from(!passed);
             } else {
-                logging::info(format_args!("Skip: {count}"));
+                log::info!("Skip: {count}");
             }
         }
         failure_unless(failures == 0, format_args!("at {failures} of the steps"))

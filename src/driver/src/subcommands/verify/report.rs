@@ -1,10 +1,9 @@
 //! What `verify` logs of its findings.
 
-use migraphx::log::{self, Level};
+use log::Level;
 use migraphx::{Comparison, Layer, LayerReport, Statistics, format_g};
 
 use crate::failure::Result;
-use crate::logging;
 
 /// Results with fewer elements are printed when they differ.
 const PRINTED_ELEMENTS: usize = 32;
@@ -27,7 +26,7 @@ fn result(name: &str, comparison: &Comparison) -> Result {
         ));
     } else if !difference.passed {
         lines.push(format!("FAILED: {name}\nRMS Error: {}", format_g(difference.error)));
-        let most = if log::switch("VERIFY_DUMP_DIFF") { usize::MAX } else { PRINTED_ELEMENTS };
+        let most = if migraphx::log::switch("VERIFY_DUMP_DIFF") { usize::MAX } else { PRINTED_ELEMENTS };
         for (side, _, values) in sides.iter().filter(|(.., values)| values.len() < most) {
             lines.push(format!(
                 "{side}:{}",
@@ -47,18 +46,19 @@ fn result(name: &str, comparison: &Comparison) -> Result {
             lines.push(format!("Non finite number found in {side} at {index}: {}", format_g(values[index])));
         }
     }
-    logging::write(if difference.passed { Level::Warn } else { Level::Error }, lines.join("\n"));
+    let level = if difference.passed { Level::Warn } else { Level::Error };
+    log::log!(level, "{}", lines.join("\n"));
     Ok(())
 }
 
 pub fn coverage(found: &LayerReport) {
     let (layers, kernels, skipped) = (found.layers.len(), found.kernels, found.skipped.len());
-    logging::info(format_args!(
+    log::info!(
         "Compared {layers} layers, from {} of {kernels} kernels; skipped {skipped}",
         kernels - skipped
-    ));
+    );
     if skipped > 0 {
-        logging::write(Level::Debug, format_args!("Not comparable: {}", found.skipped.join(", ")));
+        log::debug!("Not comparable: {}", found.skipped.join(", "));
     }
 }
 
@@ -72,7 +72,7 @@ pub fn source(layer: &Layer) {
     };
     let iteration =
         if layer.iteration > 0 { format!(", in iteration {}", layer.iteration) } else { String::new() };
-    logging::error(format_args!(
+    log::error!(
         "Verification diverges starting at {}\n\
          Its kernel {} holds: {}\n\
          Its error is {}{iteration}. On ref: {}. On the target: {}",
@@ -82,5 +82,5 @@ pub fn source(layer: &Layer) {
         format_g(layer.difference.error),
         range(layer.expected),
         range(layer.actual)
-    ));
+    );
 }

@@ -1,0 +1,125 @@
+//! The subcommands. Those with long reports have modules of their own.
+
+mod perf;
+mod roctx;
+mod tune;
+mod verify;
+
+use std::time::Instant;
+
+use migraphx::graph::{Operation, operator_names};
+use migraphx::{Arguments, Program};
+
+use crate::failure::Result;
+use crate::flags::{self, Action};
+use crate::output::{milliseconds, print_bytes, print_line};
+use crate::{arrays, compiling, loading, writing};
+
+pub fn run(action: &Action) -> Result {
+    match action {
+        Action::Read(flags) => writing::write(&flags.write, &loading::load(flags)?),
+        Action::Params(flags) => params(flags),
+        Action::Compile(flags) => compiled(flags).map(drop),
+        Action::Run(flags) => run_once(flags),
+        Action::Time(flags) => time(flags),
+        Action::Perf(flags) => profile(flags),
+        Action::Verify(flags) => verify::run(flags),
+        Action::Tune(flags) => tune::run(flags),
+        Action::Roctx(flags) => run_with_ranges(flags),
+        Action::Op { name: Some(name), list } if !list.list => attributes(name),
+        Action::Op { list: flags, .. } => list(flags, operator_names()),
+        Action::Onnx(flags) => list(flags, migraphx::onnx_operators()),
+        Action::Tf(flags) => list(flags, migraphx::tf_operators()),
+        Action::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut flags::command(), "migraphx-driver", &mut script);
+            print_bytes(&script)
+        }
+    }
+}
+
+fn params(flags: &flags::Load) -> Result {
+    let parameters = loading::load(flags)?.parameters();
+    parameters.iter().try_for_each(|(name, shape)| print_line(format_args!("{name}: {shape}")))
+}
+
+/// Loads, compiles and writes the program.
+fn compiled(flags: &flags::Compile) -> Result<Program> {
+    let mut program = loading::load_to_compile(flags)?;
+    if let Some(target) = program.target() {
+        let flags::Quantize { fp16, bf16, int8, fp8, int4_weights, .. } = flags.quantize;
+        let ignored = [
+            (fp16, "--fp16"),
+            (bf16, "--bf16"),
+            (int8, "--int8"),
+            (fp8, "--fp8"),
+            (int4_weights, "--int4-weights"),
+            (flags.load.write.output.is_some(), "--output"),
+        ];
+        for (_, flag) in ignored.into_iter().filter(|&(is_given, _)| is_given) {
+            log::warn!("{flag} is ignored: the program is already compiled for {}", target.name());
+        }
+        return Ok(program);
+    }
+    compiling::quantize(flags, &mut program)?;
+    compiling::compile(&flags.target, &mut program)?;
+    writing::write(&flags.load.write, &program)?;
+    Ok(program)
+}
+
+fn ready_to_run(flags: &flags::Compile) -> Result<(Program, Arguments)> {
+    let program = compiled(flags)?;
+    let arguments = program.place_arguments(&compiling::inputs(flags, &program)?)?;
+    Ok((program, arguments))
+}
+
+fn run_once(flags: &flags::Run) -> Result {
+    let (program, arguments) = ready_to_run(&flags.compile)?;
+    let results = program.run(&arguments)?;
+    if let Some(path) = &flags.save_outputs {
+        let on_host = results.iter().map(|result| program.fetch_result(result));
+        arrays::save_results(path, &program, on_host.collect::<migraphx::Result<_>>()?)?;
+    }
+    print_line(program)
+}
+
+fn time(flags: &flags::Time) -> Result {
+    let (program, arguments) = ready_to_run(&flags.compile)?;
+    log::info!("Running ...");
+    program.run(&arguments)?;
+    let stream = program.stream()?;
+    let started = Instant::now();
+    // SAFETY: the stream is the program's own, and `finish` waits for it while the arguments live.
+    let queue = |_| unsafe { program.run_async(&arguments, stream) }.map(drop);
+    let queued = (0..flags.iterations).try_for_each(queue);
+    program.finish().and(queued)?;
+    let mean = started.elapsed().as_secs_f64() / flags.iterations as f64;
+    print_line(format_args!("Total time: {}", milliseconds(mean)))
+}
+
+fn profile(flags: &flags::Perf) -> Result {
+    let flags::Time { iterations, compile } = &flags.time;
+    let (program, arguments) = ready_to_run(compile)?;
+    log::info!("Running performance report ...");
+    let report = program.perf(&arguments, *iterations)?;
+    if let Some(path) = &flags.timeline {
+        report.write_timeline(path)?;
+    }
+    print_line(perf::format(&report, compile.load.batch.unwrap_or(1), flags.detailed))
+}
+
+fn run_with_ranges(flags: &flags::Compile) -> Result {
+    let profiler = roctx::Profiler::load()?;
+    let (program, arguments) = ready_to_run(flags)?;
+    program.run(&arguments)?;
+    profiler.run(&program, &arguments)
+}
+
+fn attributes(name: &str) -> Result {
+    let operation = Operation::new(name, "")?;
+    print_line(format_args!("{}:\n{}", operation.name(), operation.attributes(true)?))
+}
+
+fn list(flags: &flags::List, names: Vec<&str>) -> Result {
+    if flags.list { print_line(names.join("\n")) } else { Ok(()) }
+}
