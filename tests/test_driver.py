@@ -234,7 +234,11 @@ def test_a_long_compile_shows_progress_on_a_terminal(prefix, tmp_path):
     reader, terminal = pty.openpty()
     command = [prefix / "bin" / "migraphx-driver", "compile", DIGITS, "--cpu"]
     with subprocess.Popen(
-        command, env={"MIGRAPHX_TRACE_MATCHES": "2", "TERM": "xterm"}, stdout=subprocess.PIPE, stderr=terminal, pipesize=4096
+        command,
+        env={"MIGRAPHX_TRACE_MATCHES": "2", "TERM": "xterm"},
+        stdout=subprocess.PIPE,
+        stderr=terminal,
+        pipesize=4096,
     ) as process:
         process.stdout.peek()
         with pytest.raises(subprocess.TimeoutExpired):
@@ -325,3 +329,26 @@ def test_every_subcommand_and_flag_has_a_test(driver):
     assert len(subcommands) >= 11 and not [
         names for names in spellings if all(f'"{name}"' not in sources for name in names)
     ]
+
+
+FORGING_NAME = "a\nforged\x1b[2J"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["read", "--debug-symbols"],
+        ["params"],
+        ["perf", "--cpu", "-n", "1", "--debug-symbols"],
+        ["verify", "--cpu", "--fp16", "--rms-tol", "0", "--no-rebuild", "--debug-symbols"],
+        ["run", "--cpu", "--dyn-input-dim", "@" + FORGING_NAME, "{min:2,max:3}", "--batch", "9"],
+    ],
+    ids=lambda words: words[0],
+)
+def test_names_cannot_start_a_line_or_steer_the_terminal(driver, words):
+    proto = model("(float[3] x) => (y) { y = Exp(x) }")
+    proto.graph.input[0].name = proto.graph.node[0].input[0] = proto.graph.node[0].name = FORGING_NAME
+    done = driver(words[0], proto, *words[1:], status=None, TRACE_ONNX_PARSER="1", TRACE_EVAL="1")
+    printed = done.stdout + done.stderr
+    assert r"a\nforged\u{1b}[2J" in printed
+    assert "\x1b" not in printed and not re.search(r"(^|\] )forged", printed, re.MULTILINE)

@@ -6,6 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 
+import migraphx
 from onnx_text import integers, model, normal
 
 SUM = model("(float[rows,3] x, int64[rows,3] n) => (y, m) { c = Cast<to=1>(n) y = Add(x, c) m = Neg(n) }")
@@ -129,3 +130,36 @@ def test_several_results_do_not_fit_one_array(driver, tmp_path):
     (tmp_path / "out.npy").write_text("kept")
     assert "name a .npz file" in driver("run", SUM, "--cpu", "--save-outputs", "out.npy", status=1).stderr
     assert (tmp_path / "out.npy").read_text() == "kept"
+
+
+def test_members_that_no_input_needs_may_hold_anything(driver, tmp_path):
+    np.savez(tmp_path / "in.npz", label="cat", x=X, notes=np.array([{}]), n=N)
+    with zipfile.ZipFile(tmp_path / "in.npz", "a") as archive:
+        archive.writestr("README.txt", "Taken on Monday")
+        archive.mkdir("folder")
+    assert_summed(results(driver, tmp_path, SUM, "--inputs", "in.npz"))
+    np.savez(tmp_path / "one.npz", label="cat", picture=X)
+    assert np.array_equal(migraphx.argument.load(tmp_path / "one.npz"), X)
+
+
+def test_an_array_does_not_override_sizes_that_the_model_fixes(driver, tmp_path):
+    pool = model("(float[n,3,4,4] x) => (y) { y = GlobalAveragePool(x) }")
+    np.save(tmp_path / "last.npy", normal(2, 4, 4, 3))
+    assert "fixes axis 1 at 3" in driver("run", pool, "--cpu", "--inputs", "last.npy", status=1).stderr
+    found = results(driver, tmp_path, pool, "--input-dim", "@x", 2, 4, 4, 3, "--inputs", "last.npy")
+    assert found["y"].shape == (2, 4, 1, 1)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "{'descr': '<f4', 'fortran_order': False, 'shape': (4L, 3L), }",
+        '{"shape":(4,3),"fortran_order":False,"descr":"=f4"}',
+        "{'descr': '|f4', 'fortran_order': False, 'shape': (4, 3)}",
+        "{'descr': 'f4', 'fortran_order': False, 'shape': (4, 3)}",
+    ],
+)
+def test_headers_of_other_writers(tmp_path, header):
+    line = f"{header}\n".encode()
+    (tmp_path / "x.npy").write_bytes(b"\x93NUMPY\1\0" + len(line).to_bytes(2, "little") + line + X.tobytes())
+    np.testing.assert_array_equal(migraphx.argument.load(tmp_path / "x.npy"), X, strict=True)

@@ -103,3 +103,23 @@ def test_a_problem_cache_keeps_its_entries(driver, target, tmp_path):
     driver("verify", product, "--gpu", PROBLEM_CACHE=cache.name, DISABLE_CACHE="1")
     after = json.loads(cache.read_text())
     assert before and len(after) > len(before) and all(entry in after for entry in before)
+
+
+@pytest.mark.parametrize("name", ["network.cpu", "control.source", "symbolic.cpu"])
+def test_version_1001_after_another_tool_has_rewritten_it(name, tmp_path):
+    """Whole numbers become floats, keys are added, and attributes that have their defaults are left out."""
+
+    def rewritten(entries):
+        for key, default in [("group", 1), ("padding_mode", 0), ("ceil_mode", 0)]:
+            if entries.get(key) == default:
+                del entries[key]
+        if "axis" in entries:
+            entries["axis"] = float(entries["axis"])
+        if "operator" in entries:
+            entries |= {"note": "edited", "inputs": entries.get("inputs"), "equals": {}}
+        return entries
+
+    path = STORED / f"{name}.v1001.json"
+    text = json.dumps(json.loads(path.read_text(), object_hook=rewritten), indent=2)
+    (tmp_path / path.name).write_text(f"// a comment\n{text}", "utf-16")
+    check(load(tmp_path / path.name), path)

@@ -121,7 +121,7 @@ def test_a_compiled_file_holds_each_weight_once_and_any_size(target):
         assert_matches(arrays(loaded.run({"x": x})), [np.tanh(x @ w) @ w])
 
 
-@pytest.mark.parametrize(("to", "version"), [("FLOAT", 8), ("BOOL", 8), ("INT8", 1001)])
+@pytest.mark.parametrize(("to", "version"), [("FLOAT", 8), ("BOOL", 8), ("INT8", 1002)])
 def test_a_cast_is_saved_as_convert_only_where_that_is_the_same(to, version):
     proto = model(f"(int64[3] x) => (y) {{ y = Cast<to={getattr(onnx.TensorProto, to)}>(x) }}")
     saved, feeds = (

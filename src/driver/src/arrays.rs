@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use migraphx::{Program, Shape, Tensor};
+use migraphx::{Program, Shape, Tensor, printable};
 
 use crate::failure::{Result, usage};
 
 /// The arrays that `--inputs` gives. One from a `.npy` file with no `@name` before it has an empty name.
-fn given(words: &[PathBuf]) -> Result<Vec<(String, Tensor)>> {
+///
+/// A member that holds no numbers matters only if an input needs it, so its error is kept for then.
+fn given(words: &[PathBuf]) -> Result<Vec<(String, migraphx::Result<Tensor>)>> {
     let mut arrays = Vec::new();
     let mut words = words.iter();
     while let Some(word) = words.next() {
@@ -17,16 +19,16 @@ fn given(words: &[PathBuf]) -> Result<Vec<(String, Tensor)>> {
         if let Err(cause) = file.metadata() {
             return Err(usage!("cannot read {}: {cause}", file.display()));
         }
-        match (name, Tensor::load_numpy(file)?.as_slice()) {
-            (Some(name), [(_, only)]) => arrays.push((name.to_owned(), only.clone())),
-            (Some(name), all) => {
-                return Err(usage!(
-                    "--inputs: @{name} needs one array, but {} has {}",
-                    file.display(),
-                    all.len()
-                ));
+        let Some(name) = name else {
+            arrays.extend(Tensor::load_numpy_members(file)?);
+            continue;
+        };
+        match Tensor::load_numpy(file)?.as_slice() {
+            [(_, only)] => arrays.push((name.to_owned(), Ok(only.clone()))),
+            all => {
+                let count = all.len();
+                return Err(usage!("--inputs: @{name} needs one array, but {} has {count}", file.display()));
             }
-            (None, all) => arrays.extend_from_slice(all),
         }
     }
     Ok(arrays)
@@ -47,10 +49,11 @@ fn input_for<'a>(label: &str, inputs: &'a [(String, Shape)]) -> Option<&'a (Stri
 
 /// The inputs of fixed sizes whose arrays have others, with those.
 pub fn other_lens(words: &[PathBuf], inputs: &[(String, Shape)]) -> Result<Vec<(String, Vec<usize>)>> {
-    let differing = |(label, array): (String, Tensor)| {
-        let ((name, shape), lens) = (input_for(&label, inputs)?, &array.layout().lens);
+    let differing = |(label, array): (String, migraphx::Result<Tensor>)| {
+        let (name, shape) = input_for(&label, inputs)?;
+        let lens = array.ok()?.layout().lens.clone();
         let own = &shape.layout().ok()?.lens;
-        (own != lens && own.len() == lens.len()).then(|| (name.clone(), lens.clone()))
+        (*own != lens && own.len() == lens.len()).then(|| (name.clone(), lens))
     };
     Ok(given(words)?.into_iter().filter_map(differing).collect())
 }
@@ -62,7 +65,7 @@ pub fn inputs_for(words: &[PathBuf], program: &Program) -> Result<Vec<(String, T
     for (label, array) in given(words)? {
         match input_for(&label, &inputs) {
             Some((name, shape)) => {
-                let converted = array.converted(shape.dtype());
+                let converted = array?.converted(shape.dtype());
                 arrays.push((
                     name.clone(),
                     converted.map_err(|error| error.context(format_args!("input {name}")))?,
@@ -74,7 +77,7 @@ pub fn inputs_for(words: &[PathBuf], program: &Program) -> Result<Vec<(String, T
                     names.join(", ")
                 ));
             }
-            None => log::warn!("The program has no input named {label}"),
+            None => log::warn!("The program has no input named {}", printable(&label)),
         }
     }
     if !words.is_empty() {
@@ -82,7 +85,7 @@ pub fn inputs_for(words: &[PathBuf], program: &Program) -> Result<Vec<(String, T
             return Err(usage!("--inputs gives none of the inputs, which are {}", names.join(", ")));
         }
         for name in names.iter().filter(|&name| arrays.iter().all(|(given, _)| given != name)) {
-            log::warn!("--inputs does not give {name}");
+            log::warn!("--inputs does not give {}", printable(name));
         }
     }
     Ok(arrays)

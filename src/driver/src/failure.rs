@@ -1,12 +1,17 @@
 //! Why the driver stops, and with which exit code.
 
+use migraphx::printable;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     /// The command line is wrong.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Usage(String),
+    /// The command line cannot be parsed.
+    #[error("{}", .0.to_string().trim_start_matches("error: ").trim_end())]
+    Parse(#[from] clap::Error),
     /// The work was tried and did not succeed.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Failed(String),
     #[error(transparent)]
     Engine(#[from] migraphx::Error),
@@ -17,7 +22,7 @@ pub type Result<T = ()> = std::result::Result<T, Failure>;
 impl Failure {
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Usage(_) => 2,
+            Self::Usage(_) | Self::Parse(_) => 2,
             Self::Failed(_) | Self::Engine(_) => 1,
         }
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use migraphx::graph::pass_names;
-use migraphx::{Dimension, FileFormat, OnnxOptions, Program, TfOptions};
+use migraphx::{Dimension, FileFormat, OnnxOptions, Program, TfOptions, printable};
 
 use crate::failure::{Failure, Result, usage};
 use crate::values::{dimension, dimensions, named, size};
@@ -104,7 +104,7 @@ fn take_sizes_from_arrays(options: &mut OnnxOptions, words: &[PathBuf], file: &P
 pub fn warn_of_unknown_inputs<'a>(program: &Program, names: impl Iterator<Item = &'a String>) {
     let parameters = program.parameters();
     for name in names.filter(|&name| parameters.iter().all(|(known, _)| known != name)) {
-        log::warn!("The program has no input named {name}");
+        log::warn!("The program has no input named {}", printable(name));
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use migraphx::log::{variable, was_read};
+use migraphx::printable;
 
 use crate::failure::{Failure, Result};
 use crate::{flags, progress, values};
@@ -57,7 +58,7 @@ fn lines(record: &Record) -> String {
     let time = chrono::Local::now().format("%Y-%m-%d %H:%M:%S%.6f");
     let file = record.file().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
     let prefix = format!("{time} [{}] [{file}:{}]", record.level(), record.line().unwrap_or(0));
-    record.args().to_string().lines().map(|line| format!("{prefix} {line}\n")).collect()
+    record.args().to_string().lines().map(|line| format!("{prefix} {}\n", printable(line))).collect()
 }
 
 pub fn start(flags: &flags::Log) -> Result {

@@ -20,9 +20,9 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::FromArgMatches;
-use migraphx::{INTERFACE_VERSION, format_g};
+use migraphx::{INTERFACE_VERSION, format_g, printable};
 
-use crate::failure::{Result, usage};
+use crate::failure::Result;
 use crate::flags::{Action, CommandLine};
 use crate::output::{print_bytes, print_line};
 
@@ -44,9 +44,7 @@ fn dispatch() -> Result {
     let line = match parsed {
         Ok(line) => line,
         Err(help) if !help.use_stderr() => return print_bytes(help.to_string().as_bytes()),
-        Err(mistake) => {
-            return Err(usage!("{}", mistake.to_string().trim_start_matches("error: ").trim_end()));
-        }
+        Err(mistake) => return Err(mistake.into()),
     };
     let version = format!("MIGraphX Version: {INTERFACE_VERSION}");
     let action = match &line.action {
@@ -59,7 +57,7 @@ fn dispatch() -> Result {
     };
     logging::start(&line.log)?;
     let words = Vec::from_iter(std::env::args_os().skip(1));
-    let command = format!("migraphx-driver {}", words.join(" ".as_ref()).display());
+    let command = format!("migraphx-driver {}", printable(&words.join(" ".as_ref()).to_string_lossy()));
     log::info!("Running [ {version} ]: {command}");
     let started = Instant::now();
     subcommands::run(action)?;

@@ -141,11 +141,20 @@ impl Tensor {
         formats::load_argument(path.as_ref()).map(Self)
     }
 
-    /// The arrays of a NumPy `.npz` file with their names, or the one of a `.npy` file with an empty name.
+    /// The arrays of a NumPy `.npz` file with their names, or the one of a `.npy` file with an empty name. Members
+    /// that hold no numbers, such as labels, are left out.
     pub fn load_numpy(path: impl AsRef<Path>) -> Result<Vec<(String, Self)>> {
-        Ok(formats::load_numpy(path.as_ref())?
-            .into_iter()
-            .map(|(name, tensor)| (name, Self(tensor)))
+        let arrays =
+            formats::read_file(path.as_ref(), |input| formats::numeric_arrays(formats::read_numpy(input)?))?;
+        Ok(arrays.into_iter().map(|(name, tensor)| (name, Self(tensor))).collect())
+    }
+
+    /// Every member of a NumPy file, with its array or the reason why it has none.
+    #[doc(hidden)]
+    pub fn load_numpy_members(path: &Path) -> Result<Vec<(String, Result<Self>)>> {
+        let members = formats::read_file(path, formats::read_numpy)?.into_iter();
+        Ok(members
+            .map(|(name, array)| (name, array.map(Self).map_err(|why| why.context(path.display()))))
             .collect())
     }
 

@@ -41,6 +41,8 @@ mod verify;
 
 pub use files::FileFormat;
 pub use generate::InputOptions;
+#[doc(hidden)]
+pub use migraphx_ir::printable;
 pub use migraphx_ir::{DType, Element, Error, ErrorKind, Layout, Result, format_g};
 pub use onnx::{OnnxOptions, onnx_operators};
 pub use perf::{InstructionTime, PerfReport};

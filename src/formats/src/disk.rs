@@ -1,57 +1,71 @@
 //! Reading files, and writing them whole or not at all.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
-use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::fs::{File, Permissions};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
 
-use migraphx_ir::{Result, error};
+use migraphx_ir::{Error, Result, error};
 
-/// What `parse` makes of the contents of `path`. They are gone when this returns.
-pub(crate) fn read_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-    let unreadable = |cause: io::Error| error!(Io, "cannot read {}: {cause}", path.display());
-    let (mut file, mut contents) = (File::open(path).map_err(unreadable)?, Vec::new());
-    // SAFETY: the mapping is only read, and does not outlive this call. Our own saves replace a file by renaming.
-    let parsed = match unsafe { memmap2::Mmap::map(&file) } {
-        Ok(mapping) if !mapping.is_empty() => parse(&mapping),
-        _ => {
-            file.read_to_end(&mut contents).map_err(unreadable)?;
-            parse(&contents)
-        }
-    };
-    parsed.map_err(|error| error.context(path.display()))
+const BUFFER_BYTES: usize = 1 << 16;
+
+pub(crate) fn unreadable(cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::OutOfMemory => error!(OutOfMemory, "the file does not fit in memory"),
+        _ => error!(Io, "cannot read it: {cause}"),
+    }
 }
 
-/// Makes `path` hold what `fill` writes. After a failure it is as it was.
+/// What `parse` makes of the contents of `path`. Its errors name the file.
+pub fn read_file<T>(path: &Path, parse: impl FnOnce(&mut dyn BufRead) -> Result<T>) -> Result<T> {
+    let file = File::open(path).map_err(|cause| error!(Io, "cannot read {}: {cause}", path.display()))?;
+    parse(&mut BufReader::with_capacity(BUFFER_BYTES, file)).map_err(|error| error.context(path.display()))
+}
+
+/// Makes `path` hold what `fill` writes, with the owner and permissions that it had. If `fill` fails, it is as it was.
 pub fn write_file(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     replace(path, fill).map_err(|cause| error!(Io, "cannot write {}: {cause}", path.display()))
 }
 
+/// Where `path` leads, even if the last link's target is not there yet. The links must not form a loop.
+fn link_target(path: &Path) -> PathBuf {
+    match path.read_link() {
+        Ok(next) => link_target(&path.with_file_name(next)),
+        Err(_) => path.to_owned(),
+    }
+}
+
 fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    static SAVES: AtomicUsize = AtomicUsize::new(0);
     let write = |file: &File| {
-        let mut out = BufWriter::with_capacity(1 << 16, file);
+        let mut out = BufWriter::with_capacity(BUFFER_BYTES, file);
         fill(&mut out).and_then(|()| out.flush())
     };
-    let existing = path.metadata().ok();
-    // Renaming would replace a device or a pipe rather than write to it.
-    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-        return write(&File::create(path)?);
+    let existing = match path.metadata() {
+        // Renaming would replace a device or a pipe rather than write to it.
+        Ok(existing) if !existing.is_file() => return write(&File::create(path)?),
+        Ok(existing) => Some(existing),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
+        Err(cause) => return Err(cause),
+    };
+    let destination = link_target(path);
+    // A new file gets what the umask allows. A replacement is private until it has the old file's owner.
+    let mode = if existing.is_some() { 0o600 } else { 0o666 };
+    let partial = tempfile::Builder::new()
+        .prefix(".migraphx-")
+        .suffix(".partial")
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(destination.parent().unwrap_or(Path::new("")))?;
+    write(partial.as_file())?;
+    if let Some(existing) = existing {
+        // Only root may give a file away, so anyone else keeps another's ownership by writing into their file.
+        if fchown(partial.as_file(), Some(existing.uid()), Some(existing.gid())).is_err() {
+            let mut kept = File::create(&destination)?;
+            io::copy(&mut partial.reopen()?, &mut kept)?;
+            return kept.sync_data();
+        }
+        partial.as_file().set_permissions(existing.permissions())?;
     }
-    let destination = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    // The time sets apart containers that share a folder and a process id.
-    let moment = std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.subsec_nanos());
-    let name = format!(
-        ".migraphx-{}-{}-{moment}.partial",
-        std::process::id(),
-        SAVES.fetch_add(1, Ordering::Relaxed)
-    );
-    let partial = destination.with_file_name(name);
-    let file = File::create_new(&partial)?;
-    let permitted = existing.map_or(Ok(()), |existing| file.set_permissions(existing.permissions()));
-    let written = permitted.and_then(|()| write(&file)).and_then(|()| file.sync_data());
-    written.and_then(|()| fs::rename(&partial, destination)).inspect_err(|_| {
-        // The first error is the one to report.
-        let _ = fs::remove_file(&partial);
-    })
+    partial.as_file().sync_data()?;
+    partial.persist(destination)?;
+    Ok(())
 }

@@ -12,7 +12,7 @@ fn quoted(text: &str) -> String {
 
 /// `text` for an HTML label.
 fn escaped(text: &str) -> String {
-    let marked = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
+    let marked = html_escape::encode_double_quoted_attribute(text);
     marked.replace('\\', "\\\\").replace(char::is_control, " ")
 }
 

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use migraphx_ir::listing::{Action, Entry, Listing, Operation, Section};
 use migraphx_ir::{Result, Shape, ensure, error};
 
-use crate::tree::{Tree, map};
 use crate::values::{
     read_operation, read_provenance, read_shape, read_tensor, write_attributes, write_literal,
     write_operation, write_provenance, write_shape,
 };
+use crate::{Tree, map};
 
 const MAX_NESTING: usize = 32;
 
@@ -18,7 +18,7 @@ const UNWRAPPED: [&str; 6] =
     ["softmax", "logsoftmax", "lrn", "quant_dot", "im2col", "rnn_var_sl_last_output"];
 
 struct Reader<'t> {
-    modules: &'t Tree<'t>,
+    modules: &'t Tree,
     listing: Listing,
     /// The module and the entry that each label names.
     labels: HashMap<&'t str, (usize, usize)>,
@@ -97,7 +97,7 @@ impl<'t> Reader<'t> {
 }
 
 /// The modules of `listing`, with the operators as `ref` has them if it is `for_ref`.
-pub(crate) fn write(listing: &Listing, for_ref: bool) -> Tree<'static> {
+pub(crate) fn write(listing: &Listing, for_ref: bool) -> Tree {
     let mut labels = listing.labels();
     // A parameter may be named like another instruction's label.
     let mut taken = std::collections::HashSet::new();
@@ -118,12 +118,12 @@ pub(crate) fn write(listing: &Listing, for_ref: bool) -> Tree<'static> {
                 Tree::list(listing.parameters(index).map(|(_, name)| name)),
             );
         }
-        (name.clone().into(), tree)
+        (name.clone(), tree)
     };
     Tree::Map(listing.printed_order().into_iter().map(module).collect())
 }
 
-fn write_node(listing: &Listing, index: usize, labels: &[String], for_ref: bool) -> Tree<'static> {
+fn write_node(listing: &Listing, index: usize, labels: &[String], for_ref: bool) -> Tree {
     let entry = &listing.entries[index];
     let (mut name, mut literal) = (entry.action.name().to_owned(), Tree::List(Vec::new()));
     let operator = match &entry.action {

@@ -1,10 +1,14 @@
 //! NumPy's `.npy` arrays, and `.npz` archives of them.
 
+use std::io::{self, BufRead, Cursor, Read, Write};
 use std::path::Path;
 
 use migraphx_ir::{DType, Result, Shape, Tensor, bail, ensure, error};
+use npyz::{Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::{disk, zip};
+use crate::disk;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -24,120 +28,160 @@ const TYPES: [(&str, DType); 12] = [
     ("u8", DType::U64),
 ];
 
-/// What follows `key` in a header, which is a Python dictionary.
-fn field<'a>(header: &'a str, key: &str) -> Result<&'a str> {
-    let after = ['\'', '"'].iter().find_map(|quote| header.split_once(&format!("{quote}{key}{quote}")));
-    let value = after.and_then(|(_, rest)| rest.trim_start().strip_prefix(':'));
-    value.map(str::trim_start).ok_or_else(|| error!(Invalid, "the array's header has no {key}"))
-}
+/// An archive's member by name: its array, or why it has none. One that holds no numbers is `Unsupported`.
+pub type NumpyMember = (String, Result<Tensor>);
 
-fn lens_of(header: &str) -> Result<Vec<usize>> {
-    let sizes = field(header, "shape")?.strip_prefix('(').and_then(|rest| rest.split_once(')'));
-    let sizes = sizes.map(|(sizes, _)| sizes.split(',').map(str::trim).filter(|size| !size.is_empty()));
-    // Python 2 wrote long integers with a suffix.
-    let lens = sizes.and_then(|sizes| sizes.map(|size| size.trim_end_matches('L').parse().ok()).collect());
-    lens.ok_or_else(|| error!(Invalid, "the array's shape is not a list of sizes"))
-}
-
-/// The element type, and whether its bytes are big-endian.
-fn type_of(header: &str) -> Result<(DType, bool)> {
-    let quoted = field(header, "descr")?.strip_prefix(['\'', '"']);
-    let Some((code, _)) = quoted.and_then(|rest| rest.split_once(['\'', '"'])) else {
-        bail!(Unsupported, "the array holds records, not numbers");
-    };
-    match TYPES.iter().find(|(name, _)| *name == code.trim_start_matches(['<', '>', '|', '='])) {
-        Some(&(_, dtype)) => Ok((dtype, code.starts_with('>'))),
-        None if code.ends_with('O') => bail!(Unsupported, "the array holds Python objects, not numbers"),
-        None => bail!(Unsupported, "the array's type '{code}' is not a bool, integer or float type"),
+/// Respells, in place, what NumPy reads in a header and `npyz` does not: the `3L` of Python 2, and types such as
+/// `=f4` and `f4`, which are in the machine's byte order.
+fn respell_header(file: &mut [u8]) {
+    const DICTIONARY_FROM: usize = MAGIC.len() + 4;
+    for at in DICTIONARY_FROM..file.len() {
+        match &mut file[at..] {
+            [b'}', ..] => return,
+            [b'0'..=b'9', suffix @ b'L', ..] => *suffix = b' ',
+            [b'\'' | b'"', order @ (b'=' | b'|'), b'b' | b'f' | b'i' | b'u', ..] => *order = b'<',
+            [space @ b' ', quote @ (b'\'' | b'"'), b'b' | b'f' | b'i' | b'u', b'1'..=b'8', ..] => {
+                *space = std::mem::replace(quote, b'<');
+            }
+            _ => {}
+        }
     }
 }
 
-fn read_array(bytes: &[u8]) -> Result<Tensor> {
-    let (length, rest) = match bytes.strip_prefix(MAGIC) {
-        Some([1, _, a, b, rest @ ..]) => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
-        Some([2 | 3, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
-        Some([version @ 4..=255, ..]) => {
-            bail!(Unsupported, "version {version} of the .npy format is not known")
+fn read_array(mut file: Vec<u8>) -> Result<Tensor> {
+    if !file.starts_with(MAGIC) {
+        bail!(Unsupported, "it is not a NumPy array");
+    }
+    respell_header(&mut file);
+    let mut data = file.as_slice();
+    let header = NpyHeader::from_reader(&mut data).map_err(|cause| match cause.kind() {
+        io::ErrorKind::UnexpectedEof => error!(Invalid, "the array is cut short in its header"),
+        _ => error!(Invalid, "the array's header cannot be read: {cause}"),
+    })?;
+    let npyz::DType::Plain(code) = header.dtype() else {
+        bail!(Unsupported, "the array holds records, not numbers");
+    };
+    let dtype = match TYPES.iter().find(|(name, _)| code.to_string()[1..] == **name) {
+        Some(&(_, dtype)) => dtype,
+        None if code.uses_pickled_array() => {
+            bail!(Unsupported, "the array holds Python objects, not numbers")
         }
-        Some(_) => bail!(Invalid, "the array is cut short in its header"),
-        None => bail!(Invalid, "it is not a NumPy .npy or .npz file"),
+        None => bail!(Unsupported, "the array's type '{code}' is not a bool, integer or float type"),
     };
-    let Some((header, data)) = rest.split_at_checked(length as usize) else {
-        bail!(Invalid, "the array is cut short in its header");
-    };
-    let header = String::from_utf8_lossy(header);
-    let (lens, (dtype, is_big_endian)) = (lens_of(&header)?, type_of(&header)?);
+    let lens = Vec::from_iter(header.shape().iter().map(|&len| len as usize));
     let needed = lens.iter().try_fold(dtype.size(), |bytes, &len| bytes.checked_mul(len));
     let Some(data) = needed.and_then(|needed| data.get(..needed)) else {
         bail!(Invalid, "the array is cut short: {lens:?} of {dtype} do not fit in {} bytes", data.len());
     };
     ensure!(lens.iter().all(|&len| i64::try_from(len).is_ok()), "the sizes {lens:?} are too large");
     let mut order = Vec::from_iter(0..lens.len());
-    if field(&header, "fortran_order")?.starts_with("True") {
+    if header.order() == Order::Fortran {
         order.reverse();
     }
-    let mut tensor =
-        Tensor::from_bytes(Shape::packed(dtype, lens.iter().map(|&len| len.into()).collect(), &order), data)?;
-    if is_big_endian {
+    let shape = Shape::packed(dtype, lens.iter().map(|&len| len.into()).collect(), &order);
+    let mut tensor = Tensor::from_bytes(shape, data)?;
+    if code.endianness() == Endianness::Big {
         tensor.bytes_mut()?.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
     tensor.to_standard()
 }
 
-/// Whether `bytes` start as a `.npy` or `.npz` file does.
-pub(crate) fn is_numpy(bytes: &[u8]) -> bool {
-    bytes.starts_with(MAGIC) || zip::is_archive(bytes)
+fn is_archive(opening: &[u8]) -> bool {
+    opening.starts_with(b"PK")
 }
 
-/// The arrays in the contents of a `.npz` file with their names, or the one of a `.npy` file with none.
-pub fn read_numpy(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
-    if !zip::is_archive(bytes) {
-        return Ok(vec![(String::new(), read_array(bytes)?)]);
+/// Whether a file starts as a `.npy` or `.npz` file does.
+pub fn is_numpy(opening: &[u8]) -> bool {
+    opening.starts_with(MAGIC) || is_archive(opening)
+}
+
+/// The members of a `.npz` file, or the one array of a `.npy` file with no name.
+pub fn read_numpy(input: &mut dyn BufRead) -> Result<Vec<NumpyMember>> {
+    let mut file = Vec::new();
+    input.read_to_end(&mut file).map_err(disk::unreadable)?;
+    ensure!(is_numpy(&file), "it is not a NumPy .npy or .npz file");
+    if !is_archive(&file) {
+        return Ok(vec![(String::new(), Ok(read_array(file)?))]);
     }
-    let array = |member: &zip::Member| {
-        let tensor = member.contents().and_then(|contents| read_array(&contents));
-        let name = member.name.strip_suffix(".npy").unwrap_or(&member.name);
-        Ok((name.to_owned(), tensor.map_err(|error| error.context(&member.name))?))
-    };
-    zip::members(bytes)?.iter().filter(|member| !member.name.ends_with('/')).map(array).collect()
+    let damaged = |cause| error!(Invalid, "the archive is damaged or cut short: {cause}");
+    let mut archive = ZipArchive::new(Cursor::new(file)).map_err(damaged)?;
+    let mut members = Vec::new();
+    for index in 0..archive.len() {
+        let mut member = archive.by_index(index).map_err(damaged)?;
+        // Some writers leave out the flag that marks a name as UTF-8.
+        let name = String::from_utf8_lossy(member.name_raw()).into_owned();
+        if name.ends_with('/') {
+            continue;
+        }
+        let mut contents = Vec::new();
+        let array = match member.read_to_end(&mut contents) {
+            Ok(_) => read_array(contents),
+            Err(cause) => Err(error!(Invalid, "the data cannot be read: {cause}")),
+        };
+        let array = array.map_err(|error| error.context(&name));
+        members.push((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), array));
+    }
+    Ok(members)
 }
 
-/// [`read_numpy`] of the file at `path`.
-pub fn load_numpy(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    disk::read_file(path, read_numpy)
+/// The arrays of numbers among `members`. Others are left out, unless nothing else is there.
+pub fn numeric_arrays(members: Vec<NumpyMember>) -> Result<Vec<(String, Tensor)>> {
+    let has_numbers = members.iter().any(|(_, array)| array.is_ok());
+    let mut arrays = Vec::new();
+    for (name, array) in members {
+        match array {
+            Err(why) if has_numbers && why.kind() == migraphx_ir::ErrorKind::Unsupported => {}
+            array => arrays.push((name, array?)),
+        }
+    }
+    Ok(arrays)
 }
 
-/// NumPy has no bfloat16 or 8-bit floats, so those become float, which holds them exactly.
-fn write_array(tensor: &Tensor) -> Result<Vec<u8>> {
-    ensure!(!tensor.shape().is_tuple(), "a tuple cannot be saved as a NumPy array");
-    let stored = if tensor.dtype() == DType::Fp4x2 { DType::U8 } else { tensor.dtype() };
-    let Some((code, _)) = TYPES.iter().find(|&&(_, dtype)| dtype == stored) else {
-        return write_array(&Tensor::from_scalars(Shape::of(DType::F32, tensor.lens()), tensor.scalars()?)?);
-    };
-    let lens: String = tensor.lens().iter().map(|len| format!("{len}, ")).collect();
-    let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({lens})}}");
-    // The data starts at a multiple of 64 bytes.
-    let length = (MAGIC.len() + 4 + header.len() + 1).next_multiple_of(64) - MAGIC.len() - 4;
-    let padded = format!("{header:0$}\n", length - 1);
-    Ok([MAGIC, &[1, 0], &(length as u16).to_le_bytes(), padded.as_bytes(), tensor.to_standard()?.bytes()?]
-        .concat())
+/// A tensor as NumPy can hold it: dense, with its type's code.
+struct Array {
+    code: &'static str,
+    values: Tensor,
+}
+
+impl Array {
+    /// NumPy has no bfloat16 or 8-bit floats, so those become float, which holds them exactly.
+    fn of(tensor: &Tensor) -> Result<Self> {
+        ensure!(!tensor.shape().is_tuple(), "a tuple cannot be saved as a NumPy array");
+        let stored = if tensor.dtype() == DType::Fp4x2 { DType::U8 } else { tensor.dtype() };
+        match TYPES.iter().find(|&&(_, dtype)| dtype == stored) {
+            Some((code, _)) => Ok(Self { code, values: tensor.to_standard()? }),
+            None => Self::of(&Tensor::from_scalars(Shape::of(DType::F32, tensor.lens()), tensor.scalars()?)?),
+        }
+    }
+
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let dtype = npyz::DType::Plain(format!("<{}", self.code).parse().map_err(io::Error::other)?);
+        let lens = Vec::from_iter(self.values.lens().iter().map(|&len| len as u64));
+        let out =
+            WriteOptions::new_header_only().dtype(dtype).shape(&lens).writer(out).write_header_only()?;
+        out.write_all(self.values.bytes().map_err(io::Error::other)?)
+    }
 }
 
 /// Saves one host tensor if `path` ends in `.npy`, and otherwise any number, by name, as a `.npz` archive.
-pub fn save_numpy(arrays: &[(String, Tensor)], path: &Path) -> Result<()> {
+pub fn save_numpy(tensors: &[(String, Tensor)], path: &Path) -> Result<()> {
+    let arrays = tensors.iter().map(|(_, tensor)| Array::of(tensor)).collect::<Result<Vec<_>>>()?;
     if path.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("npy")) {
-        let [(_, tensor)] = arrays else {
-            bail!(
-                Invalid,
-                "{}: a .npy file holds one array, not {}; name a .npz file",
-                path.display(),
-                arrays.len()
-            );
+        let [only] = arrays.as_slice() else {
+            let count = arrays.len();
+            bail!(Invalid, "{}: a .npy file holds one array, not {count}; name a .npz file", path.display());
         };
-        let bytes = write_array(tensor)?;
-        return disk::write_file(path, |out| out.write_all(&bytes));
+        return disk::write_file(path, |out| only.write(out));
     }
-    let members = arrays.iter().map(|(name, tensor)| Ok((format!("{name}.npy"), write_array(tensor)?)));
-    let members = members.collect::<Result<Vec<_>>>()?;
-    disk::write_file(path, |out| zip::write(&members, out))
+    disk::write_file(path, |out| {
+        let options =
+            SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+        let mut archive = ZipWriter::new_stream(out);
+        for ((name, _), array) in tensors.iter().zip(&arrays) {
+            archive.start_file(format!("{name}.npy"), options)?;
+            array.write(&mut archive)?;
+        }
+        archive.finish()?;
+        Ok(())
+    })
 }

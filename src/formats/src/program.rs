@@ -7,23 +7,12 @@ use std::sync::Arc;
 use migraphx_ir::listing::{Listing, Nest};
 use migraphx_ir::{Module, Result, bail, ensure, error};
 
-use crate::tree::{Tree, map};
-use crate::{disk, json, listed, msgpack, own};
+use crate::own::{self, OLDEST_OWN_VERSION, OWN_VERSION};
+use crate::{Encoding, Tree, disk, listed, map};
 
 /// The newest of MIGraphX's versions, and the one of them that is written.
 const MIGRAPHX_VERSION: i64 = 8;
 const OLDEST_VERSION: i64 = 7;
-/// The version of the files that only this library reads. It is far from MIGraphX's, so that the two never meet.
-pub const OWN_VERSION: i64 = 1001;
-
-/// How a file's values are spelt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
-    /// MessagePack, as in `.mxr` files.
-    MessagePack,
-    /// JSON.
-    Json,
-}
 
 /// The instructions of a saved program.
 pub enum Graph {
@@ -54,17 +43,6 @@ pub struct Saved {
     pub output_names: Vec<String>,
 }
 
-fn write_nest(nest: &Nest) -> Tree<'static> {
-    if let Nest::Tuple(nests) = nest { Tree::list(nests.iter().map(write_nest)) } else { Tree::Null }
-}
-
-fn read_nest(tree: &Tree) -> Result<Nest> {
-    if *tree == Tree::Null {
-        return Ok(Nest::Tensor);
-    }
-    tree.items()?.iter().map(read_nest).collect::<Result<_>>().map(Nest::Tuple)
-}
-
 /// Writes `saved` in the version that its graph needs.
 pub fn write(saved: &Saved, encoding: Encoding, out: &mut dyn Write) -> io::Result<()> {
     let compilation = saved.compilation.as_ref();
@@ -83,27 +61,16 @@ pub fn write(saved: &Saved, encoding: Encoding, out: &mut dyn Write) -> io::Resu
                 "options",
                 Tree::list(compilation.iter().flat_map(|compiled| &compiled.options)),
             );
-            file.add_unless_empty("results", Tree::list(nests.iter().map(write_nest)));
-            let state = compilation.iter().filter(|compiled| !compiled.state.is_empty());
-            file.add_unless_empty(
-                "target_state",
-                state
-                    .map(|compiled| Tree::Bytes((&compiled.state).into()))
-                    .next()
-                    .unwrap_or(Tree::List(Vec::new())),
-            );
-            let parts = own::write(module).map_err(io::Error::other)?;
-            ["symbols", "buffers", "module"]
-                .into_iter()
-                .zip(parts)
-                .for_each(|(key, part)| file.add_unless_empty(key, part));
+            if let Some(Compilation { state, .. }) = compilation
+                && !state.is_empty()
+            {
+                file.add_unless_empty("target_state", Tree::from_bytes(state).map_err(io::Error::other)?);
+            }
+            own::write(&mut file, module, nests).map_err(io::Error::other)?;
         }
     }
     file.add_unless_empty("output_names", Tree::list(&saved.output_names));
-    match encoding {
-        Encoding::MessagePack => msgpack::encode(&file, out),
-        Encoding::Json => json::encode(&file, None, out),
-    }
+    encoding.encode(&file, out)
 }
 
 /// What [`write`] writes, with room for a terminator. Running out of memory is an error.
@@ -128,45 +95,12 @@ pub fn write_buffer(saved: &Saved, encoding: Encoding) -> Result<Vec<u8>> {
 
 /// Reads the program at `path`, which owns its weights.
 pub fn load(path: &Path, encoding: Encoding) -> Result<Saved> {
-    disk::read_file(path, |bytes| read(bytes, encoding))
+    disk::read_file(path, |input| read_tree(&encoding.decode(input)?))
 }
 
 /// Reads the program in `bytes`.
-pub fn read(bytes: &[u8], encoding: Encoding) -> Result<Saved> {
-    read_tree(&decode(bytes, encoding)?)
-}
-
-/// `bytes` as text. Editors and shells on Windows add a byte order mark, or write UTF-16.
-pub fn text_of(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().map(Into::into)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(Into::into),
-    }
-}
-
-fn decode(bytes: &[u8], encoding: Encoding) -> Result<Tree<'_>> {
-    crate::download::refuse_failed_download(bytes)?;
-    let found = match bytes {
-        [] => bail!(Invalid, "the file is empty"),
-        [0x81..=0x8f | 0xde, ..] => Encoding::MessagePack,
-        [0x08, ..] => bail!(Invalid, "this is not a saved program; it looks like an ONNX model"),
-
-        _ => Encoding::Json,
-    };
-    if found == Encoding::MessagePack {
-        ensure!(encoding == found, "the file is not JSON; it looks like MessagePack, the format \"msgpack\"");
-        return msgpack::decode(bytes);
-    }
-    let is_object = |text: &std::borrow::Cow<str>| text.trim_start().starts_with(['{', '#', '/']);
-    let text =
-        text_of(bytes).filter(is_object).ok_or_else(|| error!(Invalid, "this is not a saved program"))?;
-    ensure!(encoding == found, "the file is not MessagePack; it looks like JSON, the format \"json\"");
-    json::decode(&text)
+pub fn read(mut bytes: &[u8], encoding: Encoding) -> Result<Saved> {
+    read_tree(&encoding.decode(&mut bytes)?)
 }
 
 fn read_tree(file: &Tree) -> Result<Saved> {
@@ -184,11 +118,14 @@ fn read_tree(file: &Tree) -> Result<Saved> {
             }
             Graph::Listing(file.field("modules", listed::read)?.into())
         }
-        OWN_VERSION => Graph::Module(own::read(file)?, file.each("results", read_nest)?),
+        version @ OLDEST_OWN_VERSION..=OWN_VERSION => {
+            let (module, nests) = own::read(file, version)?;
+            Graph::Module(module, nests)
+        }
         version => bail!(
             Unsupported,
             "the file has version {version}, which is {} than this library reads: {OLDEST_VERSION}, \
-             {MIGRAPHX_VERSION} and {OWN_VERSION}",
+             {MIGRAPHX_VERSION}, {OLDEST_OWN_VERSION} and {OWN_VERSION}",
             if version < OLDEST_VERSION { "older" } else { "newer" }
         ),
     };

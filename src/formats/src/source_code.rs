@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use migraphx_ir::listing::{Action, Entry, Listed, Listing};
 use migraphx_ir::{Dim, Result, Shape};
 
-use crate::json::quoted;
+use crate::encoding::json::quoted;
 use crate::values::attributes_as_json;
 
 /// From this many elements on, a literal's values are left out.

@@ -7,8 +7,8 @@ use migraphx_ir::{
     DType, Dim, Layout, Literal, Provenance, Result, Shape, Symbol, Tensor, Value, bail, ensure, error,
 };
 
-use crate::tree::{Tree, map};
-use crate::{disk, json, msgpack, numpy};
+use crate::encoding::{json, msgpack};
+use crate::{Tree, disk, map, numpy};
 
 pub(crate) fn read_type(tree: &Tree) -> Result<DType> {
     let name = tree.text()?;
@@ -34,7 +34,7 @@ fn read_range(tree: &Tree) -> Result<Symbol> {
     Ok(Symbol { name: name.into(), min, max, optimals: tree.each("optimals", Tree::integer)?.into() })
 }
 
-fn write_range(dim: &Dim) -> Tree<'static> {
+fn write_range(dim: &Dim) -> Tree {
     let bound = |bound: i64| if bound == i64::MAX { u64::MAX } else { bound.max(0) as u64 };
     let optimals = dim.as_symbol().map_or(Vec::new(), |symbol| symbol.optimals.to_vec());
     map! {
@@ -64,7 +64,7 @@ pub(crate) fn read_shape(tree: &Tree) -> Result<Shape> {
     Ok(shape)
 }
 
-pub(crate) fn write_shape(shape: &Shape) -> Tree<'static> {
+pub(crate) fn write_shape(shape: &Shape) -> Tree {
     let Layout { lens, strides } = shape.layout().cloned().unwrap_or_default();
     map! {
         "type": shape.dtype().name(),
@@ -81,15 +81,20 @@ pub(crate) fn read_tensor(tree: &Tree) -> Result<Tensor> {
     match tree.field("shape", read_shape)? {
         shape if shape.is_tuple() => Ok(Tensor::tuple(tree.each("sub", read_tensor)?)),
         shape if shape.rank() == 0 => Tensor::zeros(Shape::of(shape.dtype(), &[0])),
-        shape => Tensor::from_bytes(shape, tree.get("data").bytes()?),
+        shape => {
+            let data = tree.get("data").tensor()?;
+            let (needed, given) = (shape.bytes()?, data.bytes()?.len());
+            ensure!(given == needed, "{{{shape}}} needs {needed} bytes of data, not {given}");
+            data.view(shape, 0)
+        }
     }
 }
 
-pub(crate) fn write_literal(literal: &Literal) -> Tree<'static> {
-    map! {"shape": write_shape(&literal.shape().listed()), "data": Tree::Data(literal.clone())}
+pub(crate) fn write_literal(literal: &Literal) -> Tree {
+    map! {"shape": write_shape(&literal.shape().listed()), "data": Tree::Bytes(literal.clone())}
 }
 
-fn write_argument(tensor: &Tensor) -> Tree<'static> {
+fn write_argument(tensor: &Tensor) -> Tree {
     match tensor.shape().is_tuple() {
         true => map! {
             "shape": write_shape(&tensor.shape().listed()),
@@ -112,14 +117,15 @@ pub fn load_argument(path: &Path) -> Result<Tensor> {
             false => tensor.view(tensor.shape().unlisted(), 0),
         }
     }
-    disk::read_file(path, |bytes| {
-        if numpy::is_numpy(bytes) {
-            let mut arrays = numpy::read_numpy(bytes)?;
+    disk::read_file(path, |input| {
+        let opening = input.fill_buf().map_err(disk::unreadable)?;
+        if numpy::is_numpy(opening) {
+            let mut arrays = numpy::numeric_arrays(numpy::read_numpy(input)?)?;
             ensure!(arrays.len() == 1, "an argument is one array, but the archive has {}", arrays.len());
             return Ok(arrays.remove(0).1);
         }
-        ensure!(matches!(bytes.first(), Some(0x81..=0x8f)), "this is not a saved argument");
-        let tree = msgpack::decode(bytes)?;
+        ensure!(matches!(opening.first(), Some(0x81..=0x8f)), "this is not a saved argument");
+        let tree = msgpack::decode(input)?;
         ensure!(*tree.get("shape") != Tree::Null, "this is not a saved argument: it has no shape");
         unlisted(&read_tensor(&tree)?)
     })
@@ -136,46 +142,35 @@ pub(crate) fn write_provenance(node: &mut Tree, provenance: &Provenance) {
     node.add_unless_empty("equals", Tree::list(&provenance.equals));
 }
 
-/// An attribute. `read_map` says what the maps in it are.
-pub(crate) fn read_value(tree: &Tree, read_map: &dyn Fn(&Tree) -> Result<Value>) -> Result<Value> {
+fn read_value(tree: &Tree) -> Result<Value> {
     Ok(match tree {
         Tree::Null => Value::Null,
         Tree::Bool(_) | Tree::Int(_) => Value::Int(tree.integer()?),
         Tree::Float(value) => Value::Float(*value),
-        Tree::Text(text) => Value::Text(text.to_string()),
-        Tree::List(items) => {
-            Value::List(items.iter().map(|item| read_value(item, read_map)).collect::<Result<_>>()?)
-        }
-        Tree::Map(_) => read_map(tree)?,
-        Tree::Bytes(_) | Tree::Data(_) => return Err(tree.is_not("an attribute")),
+        Tree::Text(text) => Value::Text(text.clone()),
+        Tree::List(items) => Value::List(items.iter().map(read_value).collect::<Result<_>>()?),
+        Tree::Map(entries) if entries.is_empty() => Value::Null,
+        Tree::Map(_) => match [tree.get("type"), tree.get("name")] {
+            [Tree::Text(_), _] => Value::Shape(read_shape(tree)?),
+            [_, Tree::Text(_)] => Value::Operation(read_operation(tree)?),
+            _ => Value::Dim(read_range(tree)?.into()),
+        },
+        Tree::Bytes(_) => return Err(tree.is_not("an attribute")),
     })
 }
 
-/// An attribute. `write_map` writes the values that are neither plain nor lists.
-pub(crate) fn write_value(
-    value: &Value,
-    write_map: &mut dyn FnMut(&Value) -> Tree<'static>,
-) -> Tree<'static> {
+fn write_value(value: &Value) -> Tree {
     match value {
         Value::Null => Tree::Null,
         Value::Int(code) | Value::Word(code, _) => Tree::Int(*code),
         Value::Float(value) => Tree::Float(*value),
         Value::Text(text) => text.into(),
-        Value::List(values) => Tree::list(values.iter().map(|value| write_value(value, write_map))),
-        _ => write_map(value),
+        Value::List(values) => Tree::list(values.iter().map(write_value)),
+        Value::Shape(shape) => write_shape(shape),
+        Value::Operation(operation) => write_operation(operation),
+        Value::Dim(dim) => write_range(dim),
+        Value::Expr(_) => Tree::Text(value.to_string()),
     }
-}
-
-pub(crate) fn read_attributes_with(
-    tree: &Tree,
-    read_map: &dyn Fn(&Tree) -> Result<Value>,
-) -> Result<Vec<(String, Value)>> {
-    let attribute = |(key, value): &(std::borrow::Cow<str>, Tree)| {
-        let value =
-            read_value(value, read_map).map_err(|error| error.context(format_args!("attribute {key}")))?;
-        Ok((key.to_string(), value))
-    };
-    tree.entries()?.iter().map(attribute).collect()
 }
 
 /// An operator from the "name" and "operator" of `tree`.
@@ -187,31 +182,19 @@ pub(crate) fn read_operation(tree: &Tree) -> Result<Operation> {
 }
 
 fn read_attributes(tree: &Tree) -> Result<Vec<(String, Value)>> {
-    read_attributes_with(tree, &|map| match [map.get("type"), map.get("name")] {
-        _ if map.entries()?.is_empty() => Ok(Value::Null),
-        [Tree::Text(_), _] => read_shape(map).map(Value::Shape),
-        [_, Tree::Text(_)] => read_operation(map).map(Value::Operation),
-        _ => Ok(Value::Dim(read_range(map)?.into())),
-    })
+    let attribute = |(key, value): &(String, Tree)| {
+        let value = read_value(value).map_err(|error| error.context(format_args!("attribute {key}")))?;
+        Ok((key.clone(), value))
+    };
+    tree.entries()?.iter().map(attribute).collect()
 }
 
-pub(crate) fn write_operation(operation: &Operation) -> Tree<'static> {
+pub(crate) fn write_operation(operation: &Operation) -> Tree {
     map! {"name": &operation.name, "operator": write_attributes(&operation.attributes)}
 }
 
-pub(crate) fn write_attributes(attributes: &[(String, Value)]) -> Tree<'static> {
-    let mut write_map = |value: &Value| match value {
-        Value::Shape(shape) => write_shape(shape),
-        Value::Operation(operation) => write_operation(operation),
-        Value::Dim(dim) => write_range(dim),
-        other => (&other.to_string()).into(),
-    };
-    Tree::Map(
-        attributes
-            .iter()
-            .map(|(key, value)| (key.clone().into(), write_value(value, &mut write_map)))
-            .collect(),
-    )
+pub(crate) fn write_attributes(attributes: &[(String, Value)]) -> Tree {
+    Tree::Map(attributes.iter().map(|(key, value)| (key.clone(), write_value(value))).collect())
 }
 
 /// The attributes in `text`: a JSON object that may have bare words and comments, or nothing.
@@ -222,7 +205,7 @@ pub fn parse_attributes(text: &str) -> Result<Vec<(String, Value)>> {
 /// `attributes` as a JSON object, on one line or indented.
 pub fn attributes_as_json(attributes: &[(String, Value)], indented: bool) -> Result<String> {
     let mut text = Vec::new();
-    json::encode(&write_attributes(attributes), indented.then_some(0), &mut text)
+    json::encode(&write_attributes(attributes), indented, &mut text)
         .map_err(|cause| error!(Invalid, "{cause}"))?;
     Ok(String::from_utf8_lossy(&text).into_owned())
 }

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::printable;
+
 /// The broad cause of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -34,9 +36,10 @@ pub struct Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    /// An error of `kind`.
+    /// An error of `kind`. Its message is one line, unless it is a device's and may quote a compiler.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        let message = message.into();
+        Self { kind, message: if kind == ErrorKind::Device { message } else { printable(&message).into() } }
     }
 
     /// The broad cause.
@@ -47,7 +50,7 @@ impl Error {
     /// Puts where it happened in front of the message.
     #[must_use]
     pub fn context(self, place: impl Display) -> Self {
-        Self { kind: self.kind, message: format!("{place}: {}", self.message) }
+        Self { kind: self.kind, message: format!("{}: {}", printable(&place.to_string()), self.message) }
     }
 }
 

@@ -342,7 +342,11 @@ impl Listing {
     pub fn text(&self, prefix: &str) -> String {
         let labels = self.labels();
         let module = |index: usize| {
-            format!("module: \"{}\"\n{}\n", self.modules[index].name, self.lines(index, &labels, prefix))
+            format!(
+                "module: \"{}\"\n{}\n",
+                crate::printable(&self.modules[index].name),
+                self.lines(index, &labels, prefix)
+            )
         };
         self.printed_order().into_iter().map(module).collect()
     }

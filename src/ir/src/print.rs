@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use crate::{Class, InsId, Literal, Module, Op, Value};
+use crate::{Class, InsId, Literal, Module, Op, Value, printable};
 
 /// Literals with more elements print as `...`.
 const PRINTED_ELEMENTS: usize = 10;
@@ -75,7 +75,9 @@ pub(crate) fn line(
         (" # ", &joined(symbols, ", "), ""),
     ];
     let present = parts.into_iter().filter(|(_, part, _)| !part.is_empty());
-    present.fold(format!("{label} = {operator}"), |line, (open, part, close)| line + open + part + close)
+    let line =
+        present.fold(format!("{label} = {operator}"), |line, (open, part, close)| line + open + part + close);
+    printable(&line).into()
 }
 
 impl Op {
@@ -135,7 +137,7 @@ impl<'m> Printer<'m> {
 
 impl Display for Printer<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "module: \"{}\"", self.module.name())?;
+        writeln!(f, "module: \"{}\"", printable(self.module.name()))?;
         self.module.ids().try_for_each(|id| writeln!(f, "{}", self.line(id)))?;
         writeln!(f)?;
         let mut bodies = self.module.iter().flat_map(|(_, instruction)| instruction.op.bodies());

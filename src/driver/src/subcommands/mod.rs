@@ -8,7 +8,7 @@ mod verify;
 use std::time::Instant;
 
 use migraphx::graph::{Operation, operator_names};
-use migraphx::{Arguments, Program};
+use migraphx::{Arguments, Program, printable};
 
 use crate::failure::Result;
 use crate::flags::{self, Action};
@@ -40,7 +40,7 @@ pub fn run(action: &Action) -> Result {
 
 fn params(flags: &flags::Load) -> Result {
     let parameters = loading::load(flags)?.parameters();
-    parameters.iter().try_for_each(|(name, shape)| print_line(format_args!("{name}: {shape}")))
+    parameters.iter().try_for_each(|(name, shape)| print_line(printable(&format!("{name}: {shape}"))))
 }
 
 /// Loads, compiles and writes the program.

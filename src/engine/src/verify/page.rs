@@ -1,9 +1,9 @@
 //! A layer report as a self-contained web page, and as JSON.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 use std::path::Path;
 
-use migraphx_ir::{Result, format_g};
+use migraphx_ir::{Result, format_g, printable};
 use serde_json::{Value, json};
 
 use super::{Difference, Layer, LayerReport, Statistics};
@@ -30,11 +30,7 @@ struct Text<'a>(&'a str);
 
 impl Display for Text<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|character| match character {
-            '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", u32::from(character)),
-            control if control.is_control() => write!(f, "{}", control.escape_default()),
-            other => f.write_char(other),
-        })
+        f.write_str(&html_escape::encode_quoted_attribute(&printable(self.0)))
     }
 }
 

@@ -76,7 +76,7 @@ pub fn attributes(bytes: &[u8]) -> bool {
 }
 
 pub fn numpy(bytes: &[u8]) -> bool {
-    accepted(migraphx_formats::read_numpy(bytes)).is_some()
+    accepted(migraphx_formats::read_numpy(&mut &*bytes).and_then(migraphx_formats::numeric_arrays)).is_some()
 }
 
 pub fn problem_cache(bytes: &[u8]) -> bool {

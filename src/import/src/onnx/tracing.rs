@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use migraphx_ir::Module;
+use migraphx_ir::{Module, printable};
 
 use super::proto::{AttributeProto, NodeProto};
 
@@ -10,7 +10,7 @@ static IS_ON: LazyLock<bool> = LazyLock::new(|| migraphx_env::switch("TRACE_ONNX
 
 pub(super) fn initializer(name: &str) {
     if *IS_ON {
-        migraphx_env::trace(format_args!("initializer: {name}"));
+        migraphx_env::trace(format_args!("initializer: {}", printable(name)));
     }
 }
 
@@ -20,8 +20,8 @@ pub(super) fn node(node: &NodeProto) {
     }
     migraphx_env::trace(format_args!(
         "operator: {}\t{}",
-        node.op_type(),
-        String::from_utf8_lossy(node.name())
+        printable(node.op_type()),
+        printable(&String::from_utf8_lossy(node.name()))
     ));
     for attribute @ AttributeProto { i, f, s, ints, floats, .. } in &node.attribute {
         let value = match (i, f, s) {
@@ -32,7 +32,7 @@ pub(super) fn node(node: &NodeProto) {
             (.., Some(text)) => String::from_utf8_lossy(text).into_owned(),
             _ => "...".into(),
         };
-        migraphx_env::trace(format_args!("    {} = {value}", attribute.name()));
+        migraphx_env::trace(printable(&format!("    {} = {value}", attribute.name())));
     }
 }
 
@@ -40,7 +40,7 @@ pub(super) fn node(node: &NodeProto) {
 pub(super) fn instructions(module: &Module, limit: usize) {
     if *IS_ON {
         module.added_since(limit).for_each(|id| {
-            migraphx_env::trace(format_args!("    {} -> {}", module[id].op, module[id].shape))
+            migraphx_env::trace(printable(&format!("    {} -> {}", module[id].op, module[id].shape)))
         });
     }
 }

@@ -1,7 +1,7 @@
 //! What `verify` logs of its findings.
 
 use log::Level;
-use migraphx::{Comparison, Layer, LayerReport, Statistics, format_g};
+use migraphx::{Comparison, Layer, LayerReport, Statistics, format_g, printable};
 
 use crate::failure::Result;
 
@@ -63,7 +63,7 @@ pub fn coverage(found: &LayerReport) {
 }
 
 pub fn label(layer: &Layer) -> String {
-    format!("{} ({})", layer.name, layer.operator)
+    printable(&format!("{} ({})", layer.name, layer.operator)).into()
 }
 
 pub fn source(layer: &Layer) {
@@ -78,7 +78,7 @@ pub fn source(layer: &Layer) {
          Its error is {}{iteration}. On ref: {}. On the target: {}",
         label(layer),
         layer.instruction,
-        layer.symbols.join(", "),
+        printable(&layer.symbols.join(", ")),
         format_g(layer.difference.error),
         range(layer.expected),
         range(layer.actual)

@@ -1,24 +1,23 @@
 //! The value tree that both encodings hold.
 
-use std::borrow::Cow;
-
-use migraphx_ir::{Error, Literal, Result, error};
+use migraphx_ir::{Error, Literal, Result, Tensor, error};
+use serde_json::Value;
 
 /// Deeper files are refused, so that reading one cannot overflow the stack. Subgraphs 32 deep fit.
 pub(crate) const MAX_DEPTH: usize = 400;
 
+/// What a file holds, whichever its encoding.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Tree<'a> {
+pub enum Tree {
     Null,
     Bool(bool),
     Int(i128),
     Float(f64),
-    Text(Cow<'a, str>),
-    Bytes(Cow<'a, [u8]>),
-    /// Written as the bytes of the literal, which are fetched only then, so that one weight is unpacked at a time.
-    Data(Literal),
-    List(Vec<Tree<'a>>),
-    Map(Vec<(Cow<'a, str>, Tree<'a>)>),
+    Text(String),
+    /// The storage of a literal. It is fetched only when written, so that one weight is unpacked at a time.
+    Bytes(Literal),
+    List(Vec<Tree>),
+    Map(Vec<(String, Tree)>),
 }
 
 /// Adds `item` to a list whose length the file decides.
@@ -28,17 +27,54 @@ pub(crate) fn push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
     Ok(())
 }
 
-/// A map with these entries.
+/// A [`Tree::Map`] with these entries.
+#[macro_export]
 macro_rules! map {
     ($($key:literal: $value:expr),* $(,)?) => {
-        $crate::tree::Tree::Map(vec![$(($key.into(), $crate::tree::Tree::from($value))),*])
+        $crate::Tree::Map(vec![$(($key.into(), $crate::Tree::from($value))),*])
     };
 }
-pub(crate) use map;
 
-impl<'a> Tree<'a> {
+impl Tree {
     pub fn list<T: Into<Self>>(items: impl IntoIterator<Item = T>) -> Self {
         Self::List(items.into_iter().map(Into::into).collect())
+    }
+
+    /// A copy of `bytes`.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Ok(Self::Bytes(Tensor::from_slice(&[bytes.len()], bytes)?.into()))
+    }
+
+    /// The tree of a structure that `serde` has serialized.
+    pub(crate) fn from_json(value: Value) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Bool(value) => Self::Bool(value),
+            Value::Number(number) => match number.as_i128() {
+                Some(integer) => Self::Int(integer),
+                None => number.as_f64().map_or(Self::Null, Self::Float),
+            },
+            Value::String(text) => Self::Text(text),
+            Value::Array(items) => Self::list(items.into_iter().map(Self::from_json)),
+            Value::Object(entries) => {
+                Self::Map(entries.into_iter().map(|(key, value)| (key, Self::from_json(value))).collect())
+            }
+        }
+    }
+
+    /// The tree for `serde` to deserialize. Floats that are not finite become words, and bytes are left out.
+    pub(crate) fn to_json(&self) -> Value {
+        match self {
+            Self::Null | Self::Bytes(_) => Value::Null,
+            Self::Bool(value) => (*value).into(),
+            Self::Int(value) => serde_json::Number::from_i128(*value).into(),
+            Self::Float(value) if value.is_finite() => (*value).into(),
+            Self::Float(value) => value.to_string().into(),
+            Self::Text(text) => text.as_str().into(),
+            Self::List(items) => items.iter().map(Self::to_json).collect(),
+            // Reversed, so that of two equal keys the first wins, as in `get`.
+            Self::Map(entries) => entries.iter().rev().map(|(key, value)| (key, value.to_json())).collect(),
+        }
     }
 
     /// Adds an entry to a map, unless the value is an empty list.
@@ -77,7 +113,7 @@ impl<'a> Tree<'a> {
             Self::Int(value) => value.to_string(),
             Self::Float(value) => value.to_string(),
             Self::Text(text) => format!("{:?}", text.chars().take(40).collect::<String>()),
-            Self::Bytes(_) | Self::Data(_) => "bytes".into(),
+            Self::Bytes(_) => "bytes".into(),
             Self::List(_) => "a list".into(),
             Self::Map(_) => "a map".into(),
         };
@@ -101,7 +137,7 @@ impl<'a> Tree<'a> {
         }
     }
 
-    pub fn entries(&self) -> Result<&[(Cow<'a, str>, Self)]> {
+    pub fn entries(&self) -> Result<&[(String, Self)]> {
         match self {
             Self::Map(entries) => Ok(entries),
             _ if self.is_empty() => Ok(&[]),
@@ -117,11 +153,22 @@ impl<'a> Tree<'a> {
         self.text().map(str::to_owned)
     }
 
+    /// The bytes that were read.
     pub fn bytes(&self) -> Result<&[u8]> {
         match self {
-            Self::Bytes(bytes) => Ok(bytes),
+            Self::Bytes(literal) => {
+                literal.host().ok_or_else(|| self.is_not("bytes that were read"))?.bytes()
+            }
             _ if self.is_empty() => Ok(&[]),
             _ => Err(self.is_not("bytes")),
+        }
+    }
+
+    /// [`bytes`](Self::bytes) as a tensor that shares their memory.
+    pub fn tensor(&self) -> Result<Tensor> {
+        match self {
+            Self::Bytes(literal) => literal.fetch(),
+            _ => Tensor::from_slice(&[0], self.bytes()?),
         }
     }
 
@@ -143,7 +190,7 @@ impl<'a> Tree<'a> {
 
 macro_rules! conversions {
     ($($type:ty: |$value:ident| $tree:expr;)+) => {$(
-        impl From<$type> for Tree<'_> {
+        impl From<$type> for Tree {
             fn from($value: $type) -> Self {
                 $tree
             }
@@ -156,7 +203,7 @@ conversions! {
     i64: |value| Self::Int(value.into());
     u64: |value| Self::Int(value.into());
     usize: |value| Self::Int(value as i128);
-    &str: |text| Self::Text(text.to_owned().into());
-    &String: |text| Self::Text(text.clone().into());
-    &std::sync::Arc<str>: |text| Self::Text(text.to_string().into());
+    &str: |text| Self::Text(text.to_owned());
+    &String: |text| Self::Text(text.clone());
+    &std::sync::Arc<str>: |text| Self::Text(text.to_string());
 }
