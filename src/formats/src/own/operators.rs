@@ -147,8 +147,11 @@ operators! {
     }
     QuantConvolution = "quant_convolution" { convolution: Convolution }
     Attention = "attention" {
+        query_scale: Float = Float::Finite(1.0),
         scale: Float = Float::Finite(1.0),
+        fill: Float = Float::Finite(0.0),
         zero_masked_rows: bool,
+        zero_nan_rows: bool,
         order: Vec<usize> = vec![0, 1, 2, 3],
     }
     Pooling = "pooling" {
@@ -164,6 +167,14 @@ operators! {
         dyn_global: bool,
     }
     PoolingIndices = "pooling_indices" { pooling: Pooling, column_major: bool }
+    RoiAlign = "roi_align" {
+        height: usize = 1,
+        width: usize = 1,
+        sampling_ratio: usize,
+        spatial_scale: Float = Float::Finite(1.0),
+        half_pixel: bool = true,
+        takes_max: bool,
+    }
 
     Pointwise = "fused_pointwise" { body: Expression, order: Vec<usize> }
     FusedReduce = "fused_reduce" { axes: Vec<usize>, body: Expression, collapse: bool, order: Vec<usize> }
