@@ -1,6 +1,7 @@
 """The tests use the install in build/install, or the one that --prefix names."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -9,8 +10,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from migraphx_ctypes import Library, MigraphxError
-from onnx_text import model
+NO_GPU = re.compile("no GPU driver was found|finds no GPU")
 
 
 def pytest_addoption(parser):
@@ -33,11 +33,6 @@ def prefix(request):
     if not (folder / "lib" / "libmigraphx_c.so").exists():
         pytest.fail(f"nothing is installed in {folder}; run scripts/test", pytrace=False)
     return folder
-
-
-@pytest.fixture(scope="session")
-def library(prefix):
-    return Library(prefix / "lib" / "libmigraphx_c.so")
 
 
 @pytest.fixture
@@ -69,7 +64,7 @@ def child(prefix, tmp_path):
 
     def start(script, **options):
         source = f"import numpy as np, migraphx\nfrom onnx_text import *\n{textwrap.dedent(script)}"
-        paths = os.pathsep.join([str(prefix / "lib"), str(Path(__file__).parent)])
+        paths = os.pathsep.join([str(prefix / "lib"), *map(str, Path(__file__).parents[:2])])
         command, environment = [sys.executable, "-c", source], os.environ | {"PYTHONPATH": paths}
         return subprocess.Popen(command, cwd=tmp_path, env=environment, text=True, **options)
 
@@ -77,11 +72,15 @@ def child(prefix, tmp_path):
 
 
 @pytest.fixture(scope="session", params=["ref", "cpu", "gpu"])
-def target(request, library):
-    """Each target in turn. `gpu` is skipped where it cannot compile."""
+def target(request):
+    """Each target in turn. `gpu` is skipped only where the machine has none."""
     if request.param == "gpu":
+        import migraphx
+
         try:
-            library.parse_onnx(model("(float[1] x) => (y) { y = Neg(x) }").SerializeToString()).compile("gpu")
-        except MigraphxError as error:
-            pytest.skip(f"no usable GPU: {error}")
+            migraphx.gpu_sync()
+        except RuntimeError as error:
+            if not NO_GPU.search(str(error)):
+                raise
+            pytest.skip(f"no GPU: {error}")
     return request.param

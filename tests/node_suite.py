@@ -1,6 +1,7 @@
-"""Runs ONNX's node tests through the C API.
+"""Runs ONNX's node tests.
 
-As a script: node_suite.py LIBRARY TARGET [-k REGEX] [--workers N] prints each case that does not pass.
+As a script, with the package and the repository on PYTHONPATH, `node_suite.py TARGET [-k REGEX] [--workers
+N]` prints each case that does not pass.
 """
 
 import argparse
@@ -8,12 +9,13 @@ import multiprocessing
 import re
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from migraphx_ctypes import Library, MigraphxError
+from onnx_text import run
 
 
 def has_only_tensors(case):
@@ -52,46 +54,33 @@ def difference(got, want, case):
     return f"{(~same).sum()} of {same.size} values differ: {got[~same][:3]} for {want[~same][:3]}"
 
 
-def outcome(library, target, case):
+def feeds_of(case, inputs):
+    return {value.name: as_array(x) for value, x in zip(case.model.graph.input, inputs, strict=False)}
+
+
+def outcome(target, case):
     """("pass" | "wrong" | "error", detail)."""
     try:
-        for inputs, outputs in case.data_sets:
-            feeds = {
-                value.name: as_array(x) for value, x in zip(case.model.graph.input, inputs, strict=False)
-            }
-            shapes = {name: x.shape for name, x in feeds.items()}
-            program = library.parse_onnx(case.model.SerializeToString(), input_shapes=shapes)
-            for got, want in zip(program.compile(target).run(feeds), outputs, strict=True):
+        for inputs, expected in case.data_sets:
+            for got, want in zip(run(target, case.model, feeds_of(case, inputs)), expected, strict=True):
                 if detail := difference(got, as_array(want), case):
                     return "wrong", detail
-    except MigraphxError as error:
+    except RuntimeError as error:
         return "error", str(error)
     return "pass", ""
 
 
-# Set before the workers fork, since a library cannot be pickled.
-_JOB = {}
-
-
-def _run(name):
-    return outcome(_JOB["library"], _JOB["target"], _JOB["cases"][name])
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library")
     parser.add_argument("target")
     parser.add_argument("-k", default="")
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
-    cases, library = load_cases(), Library(options.library)
+    cases = load_cases()
     names = sorted(name for name in cases if re.search(options.k, name))
-
-    _JOB.update(library=library, target=options.target, cases=cases)
     with ProcessPoolExecutor(options.workers, multiprocessing.get_context("fork")) as pool:
-        rows = [
-            (name, *result) for name, result in zip(names, pool.map(_run, names, chunksize=8), strict=True)
-        ]
+        results = pool.map(partial(outcome, options.target), [cases[name] for name in names], chunksize=8)
+        rows = [(name, *result) for name, result in zip(names, results, strict=True)]
     for name, status, detail in sorted(rows):
         if status != "pass":
             print(status, name, detail[:200])

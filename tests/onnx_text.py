@@ -5,6 +5,9 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper
 
+from benches.programs import compiled, outputs, parse
+from benches.programs import quantized as quantized
+
 
 def model(graph, opset=21, functions="", **weights):
     """`graph` is `(inputs) => (outputs) { nodes }`; `weights` become initializers."""
@@ -63,12 +66,12 @@ def assert_matches(results, expected):
             np.testing.assert_array_equal(got, want)
 
 
-def run(library, target, proto, feeds):
+def run(target, proto, feeds):
     shapes = {name: x.shape for name, x in feeds.items()}
-    return library.parse_onnx(proto.SerializeToString(), input_shapes=shapes).compile(target).run(feeds)
+    return outputs(compiled(parse(proto, map_input_dims=shapes), target), feeds)
 
 
-def check(library, target, proto, **given):
+def check(target, proto, **given):
     """Runs `proto` on `target` and on ONNX Runtime, and compares."""
     feeds = feeds_for(proto, given)
-    assert_matches(run(library, target, proto, feeds), peer_outputs(proto, feeds))
+    assert_matches(run(target, proto, feeds), peer_outputs(proto, feeds))

@@ -8,9 +8,9 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 
-import weightless
-from cpu import checked_error
-from cpu_engines import EngineError
+from benches.cpu.engines import EngineError
+from benches.cpu.networks import checked_error
+from benches.models import weightless
 
 DIGITS = Path(__file__).parent.parent / "examples/digits/digits.onnx"
 

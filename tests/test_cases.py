@@ -5,17 +5,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from onnx_text import compiled, outputs, parse
+
 CASES = sorted(path.parent for path in (Path(__file__).parent / "cases").glob("*/model.onnx"))
 
 
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
-def test_case(library, target, folder):
+def test_case(target, folder):
     data = dict(np.load(folder / "data.npz"))
     feeds = {name: x for name, x in data.items() if not name.startswith("out")}
-    program = library.parse_onnx(
-        folder / "model.onnx", input_shapes={name: x.shape for name, x in feeds.items()}
-    )
-    results = program.compile(target).run(feeds)
+    program = parse(folder / "model.onnx", map_input_dims={name: x.shape for name, x in feeds.items()})
+    results = outputs(compiled(program, target), feeds)
     assert len(results) == len(data) - len(feeds)
     for index, got in enumerate(results):
         want = data[f"out{index}"]

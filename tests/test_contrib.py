@@ -5,8 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from migraphx_ctypes import MigraphxError
-from onnx_text import assert_matches, check, feeds_for, integers, model, normal, peer_outputs, run
+from onnx_text import assert_matches, check, feeds_for, integers, model, normal, parse, peer_outputs, run
 
 HIDDEN = "float[2,5,16]"
 ANGLES = {"cos": np.cos(normal(12, 4)), "sin": np.sin(normal(12, 4))}
@@ -196,14 +195,14 @@ PEER_CASES = {
 
 
 @pytest.mark.parametrize("name", PEER_CASES)
-def test_matches_onnx_runtime(library, target, name):
-    check(library, target, PEER_CASES[name])
+def test_matches_onnx_runtime(target, name):
+    check(target, PEER_CASES[name])
 
 
-def test_an_unknown_fused_activation_is_named(library):
+def test_an_unknown_fused_activation_is_named():
     proto = one_node(IMAGE, 'com.microsoft.FusedConv<activation="Wiggle">(x, w)', **FILTERS)
-    with pytest.raises(MigraphxError, match='activation "Wiggle" is not supported'):
-        library.parse_onnx(proto.SerializeToString())
+    with pytest.raises(RuntimeError, match='activation "Wiggle" is not supported'):
+        parse(proto)
 
 
 QUANTIZED_CALLS = [
@@ -237,8 +236,8 @@ def quantized_model(call):
 
 
 @pytest.mark.parametrize("call", QUANTIZED_CALLS)
-def test_quantized_operator_matches_onnx_runtime(library, target, call):
-    check(library, target, quantized_model(call))
+def test_quantized_operator_matches_onnx_runtime(target, call):
+    check(target, quantized_model(call))
 
 
 def gelu(x):
@@ -299,15 +298,15 @@ NUMPY_CASES = {
 
 
 @pytest.mark.parametrize("name", NUMPY_CASES)
-def test_matches_numpy(library, target, name):
+def test_matches_numpy(target, name):
     proto, expected = NUMPY_CASES[name]
     feeds = feeds_for(proto, {})
-    assert_matches(run(library, target, proto, feeds), [expected(**feeds).astype(np.float32)])
+    assert_matches(run(target, proto, feeds), [expected(**feeds).astype(np.float32)])
 
 
-def test_nhwc_conv_is_conv_on_transposed_data(library, target):
+def test_nhwc_conv_is_conv_on_transposed_data(target):
     x, w, b = normal(2, 3, 6, 7), normal(4, 3, 3, 2), normal(4)
     call = "Conv<pads=[1,0,1,1], strides=[2,1]>(x, w, b)"
     (want,) = peer_outputs(one_node("float[2,3,6,7] x", call, w=w, b=b), {"x": x})
     ours = one_node("float[2,6,7,3] x", f"com.microsoft.Nhwc{call}", w=w.transpose(0, 2, 3, 1), b=b)
-    assert_matches(run(library, target, ours, {"x": x.transpose(0, 2, 3, 1)}), [want.transpose(0, 2, 3, 1)])
+    assert_matches(run(target, ours, {"x": x.transpose(0, 2, 3, 1)}), [want.transpose(0, 2, 3, 1)])

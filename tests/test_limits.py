@@ -10,13 +10,9 @@ import pytest
 
 import migraphx
 from building import add, arrays, build, shape_of
-from onnx_text import model, normal
+from onnx_text import model, normal, parse
 
 Dimension = migraphx.shape.dynamic_dimension
-
-
-def parse(proto, **options):
-    return migraphx.parse_onnx_buffer(proto.SerializeToString(), **options)
 
 
 def nested_ifs(depth):
@@ -225,3 +221,25 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(child, tmp_path):
     (tmp_path / "program.mxr").write_text("old")
     assert "cannot write program.mxr" in child(script, stdout=subprocess.PIPE).communicate()[0]
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_child_forked_while_other_threads_run(child):
+    forking = child("""
+        import os, signal, threading
+        proto, feeds = model("(float[2] x) => (y) { y = Relu(x) }"), {"x": np.float32([-1, 2])}
+        shared, source = compiled(parse(proto), "cpu"), parse(proto)
+        def serve():
+            while True:
+                shared.run(feeds), source.run(feeds), compiled(parse(proto), "cpu")
+        for _ in range(2):
+            threading.Thread(target=serve, daemon=True).start()
+        for _ in range(60):
+            if (forked := os.fork()) == 0:
+                signal.alarm(20)
+                # The threads that were running `source` are gone, so it may change.
+                programs = shared, compiled(source, "cpu"), compiled(parse(proto), "cpu")
+                os._exit(any(each.run(feeds)[0].tolist() != [0, 2] for each in programs))
+            assert os.waitpid(forked, 0)[1] == 0
+        os._exit(0)
+    """)
+    assert forking.wait() == 0

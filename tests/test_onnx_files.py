@@ -4,8 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from migraphx_ctypes import MigraphxError
-from onnx_text import assert_matches, model, normal
+from onnx_text import assert_matches, compiled, model, normal, outputs, parse
 
 X, W = normal(2, 300), normal(300, 5)
 
@@ -24,20 +23,20 @@ def save_with_external_data(folder, location="weights.bin"):
 
 
 def assert_runs(program):
-    assert_matches(program.compile("cpu").run({"x": X}), [np.maximum(X @ W, 0)])
+    assert_matches(outputs(compiled(program, "cpu"), {"x": X}), [np.maximum(X @ W, 0)])
 
 
-def test_program_owns_its_external_weights(library, tmp_path):
-    program = library.parse_onnx(save_with_external_data(tmp_path))
+def test_program_owns_its_external_weights(tmp_path):
+    program = parse(save_with_external_data(tmp_path))
     (tmp_path / "weights.bin").write_bytes(b"\xff" * W.nbytes)
     (tmp_path / "model.onnx").write_bytes(b"")
     assert_runs(program)
 
 
-def test_external_data_through_a_link_and_for_a_buffer(library, tmp_path):
+def test_external_data_through_a_link_and_for_a_buffer(tmp_path):
     path = save_with_external_data(tmp_path, "link.bin")
     (tmp_path / "link.bin").symlink_to(tmp_path / "weights.bin")
-    assert_runs(library.parse_onnx(path.read_bytes(), external_data_path=tmp_path))
+    assert_runs(parse(path.read_bytes(), external_data_path=tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -48,16 +47,16 @@ def test_external_data_through_a_link_and_for_a_buffer(library, tmp_path):
         ("gone.bin", "gone.bin"),
     ],
 )
-def test_bad_external_location_is_named(library, tmp_path, location, message):
-    with pytest.raises(MigraphxError, match=message):
-        library.parse_onnx(save_with_external_data(tmp_path, location))
+def test_bad_external_location_is_named(tmp_path, location, message):
+    with pytest.raises(RuntimeError, match=message):
+        parse(save_with_external_data(tmp_path, location))
 
 
-def test_truncated_external_data_is_named(library, tmp_path):
+def test_truncated_external_data_is_named(tmp_path):
     path = save_with_external_data(tmp_path)
     (tmp_path / "weights.bin").write_bytes(b"0" * 100)
-    with pytest.raises(MigraphxError, match=r'initializer "w".*truncated'):
-        library.parse_onnx(path)
+    with pytest.raises(RuntimeError, match=r'initializer "w".*truncated'):
+        parse(path)
 
 
 @pytest.mark.parametrize(
@@ -70,24 +69,24 @@ def test_truncated_external_data_is_named(library, tmp_path):
     ],
     ids=["empty", "lfs", "html", "cut"],
 )
-def test_what_is_not_a_model_is_named(library, tmp_path, contents, message):
+def test_what_is_not_a_model_is_named(tmp_path, contents, message):
     (tmp_path / "model.onnx").write_bytes(contents)
-    with pytest.raises(MigraphxError, match=message):
-        library.parse_onnx(tmp_path / "model.onnx")
+    with pytest.raises(RuntimeError, match=message):
+        parse(tmp_path / "model.onnx")
 
 
-def test_unsorted_nodes_are_sorted(library):
+def test_unsorted_nodes_are_sorted():
     proto = linear()
     proto.graph.node.reverse()
-    assert_runs(library.parse_onnx(proto.SerializeToString()))
+    assert_runs(parse(proto))
 
 
-def test_one_error_lists_every_unknown_operator(library):
+def test_one_error_lists_every_unknown_operator():
     graph = """(bool c, float[2] x) => (y) { [first] a = Wobble(x)  [second] b = local.Relu(a)
         y = If(c) <then_branch = t () => (float[2] p) { [inner] p = Wibble(b) },
                    else_branch = e () => (float[2] q) { q = Neg(b) }> }"""
-    with pytest.raises(MigraphxError) as caught:
-        library.parse_onnx(model(graph).SerializeToString())
+    with pytest.raises(RuntimeError) as caught:
+        parse(model(graph))
     for part in ['Relu of domain local (node "second")', 'Wibble (node "inner")', 'Wobble (node "first")']:
         assert f"Unknown operator: {part}" in str(caught.value)
 
@@ -102,19 +101,17 @@ def test_one_error_lists_every_unknown_operator(library):
         ("y = local.Forever(x)", "nest more than 32 deep"),
     ],
 )
-def test_faulty_graph_is_explained(library, nodes, message):
+def test_faulty_graph_is_explained(nodes, message):
     forever = '<domain: "local", opset_import: ["local" : 1]> Forever (a) => (b) { b = local.Forever(a) }'
-    with pytest.raises(MigraphxError, match=message):
-        library.parse_onnx(
-            model(f"(float[2,300] x) => (y) {{ {nodes} }}", functions=forever, w=W).SerializeToString()
-        )
+    with pytest.raises(RuntimeError, match=message):
+        parse(model(f"(float[2,300] x) => (y) {{ {nodes} }}", functions=forever, w=W))
 
 
-def test_sizes_are_checked_against_ranges_and_each_other(library, target):
+def test_sizes_are_checked_against_ranges_and_each_other(target):
     proto = model("(float[n,2] a, float[n,2] b) => (y) { y = Add(a, b) }")
-    program = library.parse_onnx(proto.SerializeToString(), default_dynamic_dim=(1, 4)).compile(target)
-    with pytest.raises(MigraphxError, match=r"dimension 0 of parameter a is 5, outside its range 1\.\.4"):
-        program.run({"a": normal(5, 2), "b": normal(5, 2)})
-    with pytest.raises(MigraphxError, match="dimension 0 of parameter b is 3, but n is 2"):
-        program.run({"a": normal(2, 2), "b": normal(3, 2)})
-    assert_matches(program.run({"a": normal(3, 2), "b": normal(3, 2)}), [2 * normal(3, 2)])
+    program = compiled(parse(proto, default_dyn_dim_value=(1, 4)), target)
+    with pytest.raises(RuntimeError, match=r"dimension 0 of parameter a is 5, outside its range 1\.\.4"):
+        outputs(program, {"a": normal(5, 2), "b": normal(5, 2)})
+    with pytest.raises(RuntimeError, match="dimension 0 of parameter b is 3, but n is 2"):
+        outputs(program, {"a": normal(2, 2), "b": normal(3, 2)})
+    assert_matches(outputs(program, {"a": normal(3, 2), "b": normal(3, 2)}), [2 * normal(3, 2)])

@@ -4,7 +4,18 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_text import assert_matches, check, integers, model, normal, peer_outputs, run
+from onnx_text import (
+    assert_matches,
+    check,
+    compiled,
+    integers,
+    model,
+    normal,
+    outputs,
+    parse,
+    peer_outputs,
+    run,
+)
 
 IMAGE = "float[2,6,9,11] x"
 CONSTANTS = {
@@ -70,17 +81,17 @@ def image_model(call, inputs=IMAGE):
 
 
 @pytest.mark.parametrize("call", IMAGE_CALLS)
-def test_image_operator(library, target, call):
-    check(library, target, image_model(call))
+def test_image_operator(target, call):
+    check(target, image_model(call))
 
 
 @pytest.mark.parametrize("call", [call for call in IMAGE_CALLS if "align_corners" not in call])
-def test_image_operator_with_symbolic_sizes(library, target, call):
+def test_image_operator_with_symbolic_sizes(target, call):
     proto = image_model(call, "float[2,6,h,w_] x")
-    program = library.parse_onnx(proto.SerializeToString(), default_dynamic_dim=(4, 64)).compile(target)
+    program = compiled(parse(proto, default_dyn_dim_value=(4, 64)), target)
     for height, width in [(9, 11), (14, 8)]:
         feeds = {"x": normal(2, 6, height, width)}
-        assert_matches(program.run(feeds), peer_outputs(proto, feeds))
+        assert_matches(outputs(program, feeds), peer_outputs(proto, feeds))
 
 
 @pytest.mark.parametrize(
@@ -97,12 +108,12 @@ def test_image_operator_with_symbolic_sizes(library, target, call):
         (11, "Unsqueeze<axes=[-1,0]>(x)"),
     ],
 )
-def test_older_form(library, target, opset, call):
-    check(library, target, model(f"({IMAGE}) => (y) {{ y = {call} }}", opset=opset, **CONSTANTS))
+def test_older_form(target, opset, call):
+    check(target, model(f"({IMAGE}) => (y) {{ y = {call} }}", opset=opset, **CONSTANTS))
 
 
 @pytest.mark.parametrize("kind", [onnx.TensorProto.INT4, onnx.TensorProto.UINT4])
-def test_four_bit_weights_in_blocks(library, target, kind):
+def test_four_bit_weights_in_blocks(target, kind):
     graph = """(float[2,7] x) => (y) {
         w = DequantizeLinear<axis=0, block_size=4>(q, s, z)  p = MatMul(x, w)
         r = QuantizeLinear(p, one, zero)  y = DequantizeLinear(r, one, zero) }"""
@@ -112,14 +123,12 @@ def test_four_bit_weights_in_blocks(library, target, kind):
         proto.graph.initializer.append(
             onnx.helper.make_tensor(name, kind, lengths, integers(low, low + 16, *lengths).flatten())
         )
-    check(library, target, proto)
+    check(target, proto)
 
 
-def test_int64_arithmetic_is_exact(library, target):
+def test_int64_arithmetic_is_exact(target):
     graph = (
         "(int64[3] a, int64[3] b) => (y, s) { p = Mul(a, b)  q = Div(p, b)  y = Max(q, b)  s = ReduceSum(a) }"
     )
     a, b = np.array([2**60 + 1, -(2**59) - 3, 2**53 + 1]), np.array([3, 5, -7])
-    assert_matches(
-        run(library, target, model(graph), {"a": a, "b": b}), [np.maximum(a, b), a.sum(keepdims=True)]
-    )
+    assert_matches(run(target, model(graph), {"a": a, "b": b}), [np.maximum(a, b), a.sum(keepdims=True)])

@@ -9,8 +9,7 @@ import onnxruntime
 import pytest
 from onnxruntime import quantization
 
-from migraphx_ctypes import MigraphxError
-from onnx_text import check, integers, model, normal, peer_outputs
+from onnx_text import check, compiled, integers, model, normal, outputs, parse, peer_outputs, quantized
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -55,7 +54,7 @@ def relative_error(found, expected):
 
 
 def error_of(program, proto):
-    return relative_error(program.run(sample(proto, 0))[0], peer_outputs(proto, sample(proto, 0))[0])
+    return relative_error(outputs(program, sample(proto, 0))[0], peer_outputs(proto, sample(proto, 0))[0])
 
 
 @pytest.mark.parametrize("proto", [NETWORK, BLOCK], ids=["network", "block"])
@@ -71,73 +70,75 @@ def error_of(program, proto):
         ("fp8+fp16", 0.1),
     ],
 )
-def test_eight_bits_round_a_little(library, target, proto, is_calibrated, precision, bound):
-    program = library.parse_onnx(proto.SerializeToString())
-    program.lower(precision, target, samples(proto) if is_calibrated else [])
-    assert 2e-3 < error_of(program.compile(target), proto) < bound
+def test_eight_bits_round_a_little(target, proto, is_calibrated, precision, bound):
+    program = parse(proto)
+    quantized(program, precision, target, samples(proto) if is_calibrated else [])
+    assert 2e-3 < error_of(compiled(program, target), proto) < bound
 
 
 @pytest.mark.parametrize("precision", ["int4", "fp16+int4", "int4+fp16"])
-def test_four_bit_weights_round_a_little(library, target, precision):
-    program = library.parse_onnx(BLOCK.SerializeToString()).lower(precision, target)
-    assert 0.01 < error_of(program.compile(target), BLOCK) < 0.9
+def test_four_bit_weights_round_a_little(target, precision):
+    program = quantized(parse(BLOCK), precision, target)
+    assert 0.01 < error_of(compiled(program, target), BLOCK) < 0.9
     plain = model("(float[3,96] x) => (float[3,20] y) { y = MatMul(x, w) }", w=normal(96, 20))
-    program = library.parse_onnx(plain.SerializeToString()).lower(precision, target)
-    assert 0.02 < error_of(program.compile(target), plain) < 0.12
+    program = quantized(parse(plain), precision, target)
+    assert 0.02 < error_of(compiled(program, target), plain) < 0.12
 
 
 @pytest.mark.parametrize(
     "scales", [{}, {"x": np.float32([0.1]), "r": np.float32([0.2])}], ids=["empty", "table"]
 )
-def test_a_sample_without_data_counts_as_none(library, scales):
+def test_a_sample_without_data_counts_as_none(scales):
     def result(samples):
-        program = library.parse_onnx(NETWORK.SerializeToString()).lower("int8", "cpu", samples)
-        return program.compile("cpu").run(sample(NETWORK, 0))[0]
+        program = quantized(parse(NETWORK), "int8", "cpu", samples)
+        return outputs(compiled(program, "cpu"), sample(NETWORK, 0))[0]
 
     np.testing.assert_array_equal(result([scales]), result([]))
 
 
-def test_a_bad_sample_is_named_and_leaves_the_program_in_float(library):
-    program = library.parse_onnx(NETWORK.SerializeToString())
-    with pytest.raises(MigraphxError, match=r"calibration sample 1.*Incorrect shape"):
-        program.lower("int8", "cpu", [sample(NETWORK, 1), {"x": normal(2, 3)}])
-    with pytest.raises(MigraphxError, match="not finite"):
-        program.lower("int8", "cpu", [{"x": np.full((2, 3, 16, 16), np.inf, np.float32)}])
-    assert error_of(program.compile("cpu"), NETWORK) < 1e-5
+def test_a_bad_sample_is_named_and_leaves_the_program_in_float():
+    program = parse(NETWORK)
+    with pytest.raises(RuntimeError, match=r"calibration sample 1.*Incorrect shape"):
+        quantized(program, "int8", "cpu", [sample(NETWORK, 1), {"x": normal(2, 3)}])
+    with pytest.raises(RuntimeError, match="not finite"):
+        quantized(program, "int8", "cpu", [{"x": np.full((2, 3, 16, 16), np.inf, np.float32)}])
+    assert error_of(compiled(program, "cpu"), NETWORK) < 1e-5
 
 
-def test_sizes_may_change_after_calibration(library, target):
+def test_sizes_may_change_after_calibration(target):
     proto = model(
         "(float[n,3,h,w] x) => (y) { a = Conv(x, v) r = Relu(a) y = Conv(r, u) }",
         v=normal(8, 3, 3, 3),
         u=normal(4, 8, 1, 1),
     )
-    program = library.parse_onnx(
-        proto.SerializeToString(), dynamic_shapes={"x": [(1, 4), (3, 3), (3, 40), (3, 40)]}
+    program = parse(proto, map_dyn_input_dims={"x": [(1, 4), (3, 3), (3, 40), (3, 40)]})
+    compiled(
+        quantized(program, "int8", target, [{"x": normal(2, 3, 20, 20)}, {"x": normal(1, 3, 30, 9)}]), target
     )
-    program.lower("int8", target, [{"x": normal(2, 3, 20, 20)}, {"x": normal(1, 3, 30, 9)}]).compile(target)
     for feeds in ({"x": normal(1, 3, 5, 7)}, {"x": normal(3, 3, 33, 18)}):
-        assert 2e-3 < relative_error(program.run(feeds)[0], peer_outputs(proto, feeds)[0]) < 0.04
+        assert 2e-3 < relative_error(outputs(program, feeds)[0], peer_outputs(proto, feeds)[0]) < 0.04
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
-def test_digits_are_classified_as_in_float(library, target, precision):
+def test_digits_are_classified_as_in_float(target, precision):
     pixels = np.loadtxt(EXAMPLES / "digits/test_digits.csv", np.float32, delimiter=",")[:, 1:] / 16
     proto = onnx.load(EXAMPLES / "digits/digits.onnx")
     name = proto.graph.input[0].name
     calibration, *batches = ({name: batch} for batch in pixels.reshape(6, 50, 1, 8, 8))
-    program = library.parse_onnx(proto.SerializeToString(), input_shapes={name: (50, 1, 8, 8)})
-    program.lower(precision, target, [calibration]).compile(target)
-    same = [program.run(batch)[0].argmax(1) == peer_outputs(proto, batch)[0].argmax(1) for batch in batches]
+    program = parse(proto, map_input_dims={name: (50, 1, 8, 8)})
+    compiled(quantized(program, precision, target, [calibration]), target)
+    same = [
+        outputs(program, batch)[0].argmax(1) == peer_outputs(proto, batch)[0].argmax(1) for batch in batches
+    ]
     assert np.mean(same) >= 0.98
 
 
-def test_mask_values_stay_finite_in_half(library, target):
+def test_mask_values_stay_finite_in_half(target):
     proto = model(
         "(float[2,4] x) => (float[2,4] y) { s = Add(x, mask) y = Softmax(s) }",
         mask=np.float32([[0, 0, -1e9, -3e38], [-1e9] * 4]),
     )
-    (y,) = library.parse_onnx(proto.SerializeToString()).quantize_fp16().compile(target).run(sample(proto, 0))
+    (y,) = outputs(compiled(quantized(parse(proto), "fp16", target), target), sample(proto, 0))
     np.testing.assert_allclose(y.sum(1), 1, atol=2e-3)
     assert (y[0, 2:] == 0).all()
 
@@ -157,16 +158,16 @@ ANGLES = {
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 @pytest.mark.parametrize("angles", ANGLES)
-def test_positions_stay_exact_where_sizes_vary(library, target, angles, precision):
+def test_positions_stay_exact_where_sizes_vary(target, angles, precision):
     """A rate rounded to half turns the 1,000th token's angle by up to a quarter of a radian."""
     text = f"d = Shape(x) n = Gather(d, one) {ANGLES[angles]} v = Cos(a) k = Mul(x, rates) y = Add(k, v)"
     # Multiples of 2^-13 sum exactly in float, and half cannot hold them.
     rates = np.float32([[8190, 6002, 4098, 7777]]) / 8192
     whole = {"zero": 0, "one": 1, "start": [0], "last": [-1], "row": [1, 4]}
     proto = model(f"(float[batch,tokens,4] x) => (y) {{ {text} }}", rates=rates, **whole)
-    program = library.parse_onnx(proto.SerializeToString(), dynamic_shapes={"x": [(1, 2), (1, 1024), (4, 4)]})
+    program = parse(proto, map_dyn_input_dims={"x": [(1, 2), (1, 1024), (4, 4)]})
     feeds = {"x": normal(2, 1000, 4) / 8}
-    (y,) = program.lower(precision, target).compile(target).run(feeds)
+    (y,) = outputs(compiled(quantized(program, precision, target), target), feeds)
     np.testing.assert_allclose(y, peer_outputs(proto, feeds)[0], atol=2e-3 if precision == "fp16" else 16e-3)
 
 
@@ -233,7 +234,7 @@ def test_quantized_programs_have_their_kernels_and_survive_saving(driver, flag, 
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_models_from_the_peers_tool_run_on_integers(
-    library, driver, target, tmp_path, proto, form, activations, weights, per_channel
+    driver, target, tmp_path, proto, form, activations, weights, per_channel
 ):
     class Reader(quantization.CalibrationDataReader):
         remaining = iter(samples(proto))
@@ -256,7 +257,7 @@ def test_models_from_the_peers_tool_run_on_integers(
     exact = onnxruntime.SessionOptions()
     exact.add_session_config_entry("session.x64quantprecision", "1")
     (expected,) = onnxruntime.InferenceSession(path, exact).run(None, sample(proto, 0))
-    (found,) = library.parse_onnx(path).compile(target).run(sample(proto, 0))
+    (found,) = outputs(compiled(parse(path), target), sample(proto, 0))
     assert relative_error(found, expected) < 0.01
     if target == "cpu":
         used = kernels(driver, path)
@@ -265,7 +266,7 @@ def test_models_from_the_peers_tool_run_on_integers(
 
 @pytest.mark.parametrize(("rows", "k", "block"), [(1, 128, 32), (9, 100, 32), (3, 47, 16)])
 @pytest.mark.parametrize("has_zeros", [True, False])
-def test_four_bit_weights_of_a_model_stay_packed(library, driver, target, rows, k, block, has_zeros):
+def test_four_bit_weights_of_a_model_stay_packed(driver, target, rows, k, block, has_zeros):
     blocks = -(-k // block)
     proto = model(
         f"""(float[2,{rows},{k}] x) => (y) {{
@@ -275,5 +276,5 @@ def test_four_bit_weights_of_a_model_stay_packed(library, driver, target, rows, 
         scales=normal(21 * blocks),
         **({"zeros": integers(0, 256, 21 * -(-blocks // 2), dtype=np.uint8)} if has_zeros else {}),
     )
-    check(library, target, proto)
+    check(target, proto)
     assert target != "cpu" or kernels(driver, proto) == {"four_bit_gemm"}

@@ -7,11 +7,12 @@ import onnx
 import pytest
 
 from networks import named
+from onnx_text import compiled, outputs, parse, quantized
 from random_graphs import GRAPHS, Graph
 
 
 @pytest.mark.parametrize("mode", ["fixed", "symbolic", "half"])
-def test_random_graphs_match_ref(library, target, mode):
+def test_random_graphs_match_ref(target, mode):
     if target == "ref" and mode == "fixed":
         pytest.skip("ref with fixed sizes is the oracle itself")
     # Each graph costs the GPU a kernel compile.
@@ -24,9 +25,11 @@ def test_random_graphs_match_ref(library, target, mode):
             if x.ndim
         }
         try:
-            expected = library.parse_onnx(source).compile("ref").run(feeds)
-            program = library.parse_onnx(source, dynamic_shapes=ranges if mode == "symbolic" else None)
-            results = (program.quantize_fp16() if mode == "half" else program).compile(target).run(feeds)
+            expected = outputs(compiled(parse(source), "ref"), feeds)
+            program = parse(source, map_dyn_input_dims=ranges if mode == "symbolic" else {})
+            results = outputs(
+                compiled(quantized(program, "fp16", target) if mode == "half" else program, target), feeds
+            )
             for got, want in zip(results, expected, strict=True):
                 # Inputs are of size 1, so a result that cancels to less still carries their rounding.
                 bound = (2e-2 if mode == "half" else 1e-4) * max(1, np.abs(want).max(initial=0))
@@ -55,12 +58,17 @@ def test_no_pass_loses_the_symbol_of_a_live_node(driver, precision):
 
 @pytest.mark.parametrize("precision", [[], ["--fp16"]], ids=str)
 def test_every_layer_equals_the_source_value_that_it_claims(driver, tmp_path, precision):
+    compared = []
     for seed in range(GRAPHS // 4):
         graph = Graph(f"layers{precision}{seed}").grow()
         proto = named(onnx.load_from_string(graph.serialized()))
         np.savez(tmp_path / "in.npz", **graph.feeds)
         words = ["--cpu", "--debug-symbols", "--no-rebuild", "--inputs", "in.npz", *precision]
         done = driver("verify", proto, *words, status=None)
-        assert done.returncode == 0 or "no layer could be compared" in done.stderr, (
-            f"graph {seed}: {done.stderr}"
+        layers, kernels = map(
+            int, re.search(r"Compared (\d+) layers, from \d+ of (\d+) kernels", done.stderr).groups()
         )
+        # A graph of views alone has no kernel, and so no layer.
+        assert done.returncode == 0 or kernels == 0, f"graph {seed}: {done.stderr}"
+        compared.append(layers)
+    assert sum(compared) >= 2 * len(compared)

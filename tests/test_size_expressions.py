@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from onnx_text import assert_matches, model, normal, peer_outputs
+from onnx_text import assert_matches, compiled, model, normal, outputs, parse, peer_outputs
 
 DEPTH = 40
 WHOLE = {
@@ -47,10 +47,10 @@ def deep(layer):
 
 @pytest.mark.parametrize("least", [0, 1])
 @pytest.mark.parametrize("layer", LAYERS)
-def test_expressions_do_not_double_with_each_layer(library, target, layer, least):
+def test_expressions_do_not_double_with_each_layer(target, layer, least):
     proto = deep(LAYERS[layer])
     ranges = {"v0": [(1, 4), (least, 64), (least, 64)]}
-    program = library.parse_onnx(proto.SerializeToString(), dynamic_shapes=ranges).compile(target)
+    program = compiled(parse(proto, map_dyn_input_dims=ranges), target)
     for lengths in [(2, 5, 64), (1, 64, 47), (3, 1, 4)]:
         feeds = {"v0": normal(*lengths)}
-        assert_matches(program.run(feeds), peer_outputs(proto, feeds))
+        assert_matches(outputs(program, feeds), peer_outputs(proto, feeds))

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-
 from layers import Verdict, missed_faults
+
 from networks import cnn, looping, named, transformer
 from onnx_text import model, normal
 

@@ -1,7 +1,7 @@
 """Generate text a token at a time from one compiled program. The key/value cache stays on the device.
 
 FOLDER holds model.onnx, a decoder with a cache under Hugging Face's names, and tokenizer.json.
-`python benches/open_export.py models --models gpt2 smollm2` writes two such folders.
+`python -m benches export-open models --models gpt2 smollm2` writes two such folders.
 """
 
 import argparse

@@ -11,8 +11,9 @@ from onnx import numpy_helper
 
 import migraphx
 import test_contrib
-from migraphx_ctypes import MigraphxError
+from migraphx import _library as c
 from node_suite import as_array, load_cases
+from onnx_text import compiled, parse
 
 ROOT = Path(__file__).parents[2]
 TARGETS = ["ref", "cpu", "gpu"]
@@ -61,11 +62,11 @@ def operators_in(graph):
 
 
 @pytest.fixture
-def falls_back(library):
+def falls_back():
     """Whether compiling with a function makes the library log a fallback."""
     messages = []
     callback = LOG(lambda _level, message, _data: messages.append(message.decode()))
-    library.call("ext_set_log_callback", callback, None)
+    c.call("ext_set_log_callback", callback, None)
 
     def observe(compile_for, target):
         messages.clear()
@@ -73,7 +74,7 @@ def falls_back(library):
         return any(FALLBACK in message for message in messages)
 
     yield observe
-    library.call("ext_set_log_callback", None, None)
+    c.call("ext_set_log_callback", None, None)
 
 
 def table(outcomes):
@@ -89,15 +90,15 @@ def table(outcomes):
     return "\n".join(lines)
 
 
-def test_the_table_of_operators_is_current(library, driver, falls_back, monkeypatch):
+def test_the_table_of_operators_is_current(driver, falls_back, monkeypatch):
     monkeypatch.setenv("MIGRAPHX_SKIP_BENCHMARKING", "1")
     monkeypatch.setenv("MIGRAPHX_DISABLE_CACHE", "1")
     outcomes, of_tensorflow = defaultdict(list), {}
     for proto in onnx_models():
         names, source = operators_in(proto.graph), proto.SerializeToString()
         try:
-            row = [falls_back(library.parse_onnx(source).compile, target) for target in TARGETS]
-        except MigraphxError:
+            row = [falls_back(parse(source).compile, target) for target in TARGETS]
+        except RuntimeError:
             row = None
         # A case of several operators says nothing about which of them falls back.
         for name in names if len(names) == 1 or (row and not any(row)) else []:
@@ -106,12 +107,12 @@ def test_the_table_of_operators_is_current(library, driver, falls_back, monkeypa
 
         def compile_for(target, name=name):
             graph = migraphx.parse_tf(ROOT / "tests/tensorflow/operators.pb", output_names=[f"case/{name}"])
-            graph.compile(migraphx.get_target(target))
+            compiled(graph, migraphx.get_target(target))
 
         of_tensorflow[name] = [[falls_back(compile_for, target) for target in TARGETS]]
 
     measured = {name.split()[0] for name, rows in outcomes.items() if any(rows)}
-    others = ", ".join(sorted(set(library.onnx_operators()) - measured))
+    others = ", ".join(sorted(set(migraphx.get_onnx_operators()) - measured))
     refused = ", ".join(sorted(name for name, rows in outcomes.items() if not any(rows)))
     page = (
         f"{INTRODUCTION}\n## ONNX\n\n{table(outcomes)}\n\n"

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 
-from catalog import MODELS
+from benches.models.catalog import MODELS
 from onnx_text import assert_matches
 
 ROOT = Path(__file__).parents[2]

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from networks import cnn, transformer
-from node_suite import load_cases, outcome
+from node_suite import load_cases
 from onnx_text import model
-from test_node_suite import allowed_outcomes
+from test_node_suite import surprise
 
 ARCHITECTURE = os.environ.get("HIP_STAND_IN_ARCH", "gfx942")
 SAMPLED_CASES = int(os.environ.get("MIGRAPHX_TEST_CASES", "80"))
@@ -67,12 +67,10 @@ def test_a_shuffle_spans_one_wave():
     assert int(done.stdout) == (64 if ARCHITECTURE.startswith("gfx9") else 96)
 
 
-def test_a_sample_of_the_node_suite_passes(library):
-    cases, surprises = load_cases(), []
-    for name in random.Random(ARCHITECTURE).sample(sorted(cases), SAMPLED_CASES):
-        status, detail = outcome(library, "gpu", cases[name])
-        if status not in allowed_outcomes(name, "gpu"):
-            surprises.append(f"{name}: {status} {detail}")
+def test_a_sample_of_the_node_suite_passes():
+    cases = load_cases()
+    names = random.Random(ARCHITECTURE).sample(sorted(cases), SAMPLED_CASES)
+    surprises = [found for name in names if (found := surprise("gpu", cases[name]))]
     assert not surprises, "\n".join(surprises)
 
 

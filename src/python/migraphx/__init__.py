@@ -6,6 +6,7 @@ scores = numpy.array(p.run({"input": image})[0])
 """
 
 from ._argument import argument, argument_from_pointer, create_argument, fill_argument, generate_argument
+from ._binding import binding
 from ._files import (
     get_onnx_operators,
     load,
@@ -39,6 +40,7 @@ __all__ = [
     "argument",
     "argument_from_pointer",
     "autocast_fp8",
+    "binding",
     "create_argument",
     "fill_argument",
     "from_gpu",

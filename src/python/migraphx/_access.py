@@ -1,39 +1,73 @@
-"""Keeps a program from changing while it is used. The C library leaves that to its callers."""
+"""Keeps a program from changing while it is used. The C library leaves that to its callers.
+
+There is no lock here, since a child that is forked while another thread holds one would wait for ever. Each
+use first adds itself to a set, which is one atomic step, and then looks for a conflict; of two that race, one
+at least sees it.
+"""
 
 from __future__ import annotations
 
-import threading
+import os
 
 from . import _library as c
+
+_CONFLICT = "a program cannot change while another thread or a callback uses it"
 
 
 class GuardedProgram:
     def __init__(self, handle: c.Handle) -> None:
-        self.handle, self.lock = handle, threading.Lock()
-        # The number of readers, or -1 while the program changes.
-        self.users = 0
+        self.handle = handle
+        self.readers: set[_Reading] = set()
+        self.writers: set[_Changing] = set()
 
-    def reading(self) -> _Use:
-        return _Use(self, 1)
+    def reading(self) -> _Reading:
+        return _Reading(self)
 
-    def changing(self) -> _Use:
-        return _Use(self, -1)
+    def changing(self) -> _Changing:
+        return _Changing(self)
 
 
-class _Use:
-    __slots__ = ("_program", "_step")
+class _Reading:
+    __slots__ = ("_program", "process")
 
-    def __init__(self, program: GuardedProgram, step: int) -> None:
-        self._program, self._step = program, step
+    # Stands for this process. A child gets a new one, and so knows the uses by threads that it does not have.
+    this_process = object()
+
+    def __init__(self, program: GuardedProgram) -> None:
+        self._program = program
+        self.process = _Reading.this_process
+
+    def __enter__(self) -> c.Handle:
+        self._program.readers.add(self)
+        if self._program.writers:
+            self.__exit__()
+            raise RuntimeError(_CONFLICT)
+        return self._program.handle
+
+    def __exit__(self, *_exception: object) -> None:
+        self._program.readers.discard(self)
+
+
+os.register_at_fork(after_in_child=lambda: setattr(_Reading, "this_process", object()))
+
+
+class _Changing:
+    """In a forked child, a change that another thread had begun never ends, so that program stays refused."""
+
+    __slots__ = ("_program",)
+
+    def __init__(self, program: GuardedProgram) -> None:
+        self._program = program
 
     def __enter__(self) -> c.Handle:
         program = self._program
-        with program.lock:
-            if program.users < 0 or (program.users and self._step < 0):
-                raise RuntimeError("a program cannot change while another thread or a callback uses it")
-            program.users += self._step
+        program.writers.add(self)
+        if len(program.writers) > 1 or any(
+            use.process is _Reading.this_process for use in program.readers.copy()
+        ):
+            self.__exit__()
+            raise RuntimeError(_CONFLICT)
         return program.handle
 
     def __exit__(self, *_exception: object) -> None:
-        with self._program.lock:
-            self._program.users -= self._step
+        self._program.writers.discard(self)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import array
 import ctypes
-import functools
 from collections.abc import Iterable
 from ctypes import c_bool, c_double, c_size_t, c_void_p
 from typing import Any
 
 from . import _library as c
 from ._buffers import Exporter, view_of
-from ._foreign import locate
+from ._foreign import array_interface, locate, numpy_view
 from ._shape import shape
 
 _NO_AXES = shape(lens=[])
@@ -25,13 +24,17 @@ class argument(Exporter):
     _owner: object
     # None if it is not known, or if both sides can reach the memory.
     _on_gpu: bool | None
+    # Whether it holds a copy of the array that it was made from.
+    _is_copy = False
 
     def __init__(self, buffer: Any, /) -> None:
         """Views any buffer, or an array with `__dlpack__` or `__cuda_array_interface__`."""
         if isinstance(buffer, argument):
             vars(self).update(vars(buffer))
             return
-        self._shape, self._address, self._owner, self._on_gpu = locate(buffer)
+        memory = locate(buffer)
+        vars(self).update(_shape=memory.layout, _address=memory.address)
+        self._owner, self._on_gpu, self._is_copy = memory.owner, memory.on_gpu, memory.is_copy
         self._handle = c.create("argument", self._shape._handle, c_void_p(self._address))
 
     @classmethod
@@ -47,7 +50,7 @@ class argument(Exporter):
         c.call("argument_assign_to", made._handle, pointer)
         return made
 
-    @functools.cached_property
+    @c.lazy
     def _shape(self) -> shape:
         return shape._from_c(c.borrow("argument_shape", self._handle))
 
@@ -62,7 +65,7 @@ class argument(Exporter):
     def data_ptr(self) -> int:
         return self._address
 
-    @functools.cached_property
+    @c.lazy
     def _address(self) -> int:
         return int(c.get(c_void_p, "argument_buffer", self._handle) or 0)
 
@@ -82,6 +85,11 @@ class argument(Exporter):
         c.call("ext_argument_to_doubles", values, self._on_host(), c_size_t(count))
         return values[:]
 
+    def to_numpy(self) -> Any:
+        """A NumPy array over the same memory. A scalar has rank 0; bf16 and fp8 have ml_dtypes's types."""
+        self._on_host()
+        return numpy_view(self._shape, self.data_ptr(), self)
+
     @staticmethod
     def save(arg: argument, filename: c.FileName) -> None:
         values = argument(arg)
@@ -91,7 +99,7 @@ class argument(Exporter):
     def load(filename: c.FileName) -> argument:
         return argument._made_by("argument_load", c.file_name(filename))
 
-    @functools.cached_property
+    @c.lazy
     def _view(self) -> memoryview:
         self._on_host()
         return view_of(self.data_ptr(), self._shape)
@@ -101,21 +109,13 @@ class argument(Exporter):
 
     def __array__(self, *_arguments: object, **_options: object) -> Any:
         """NumPy asks for this when the buffer is refused, and would otherwise make an array of objects."""
-        raise BufferError(f"NumPy cannot read format {self._view.format!r}; use tolist()")
+        raise BufferError(f"NumPy cannot read format {self._view.format!r}; use to_numpy()")
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        kind, layout = self._shape._type, self._shape
-        if self._on_gpu is False or kind.format in ("", "z"):
+        if self._on_gpu is False or self._shape._type.format in ("", "z"):
             raise AttributeError("only device memory of a NumPy type has a CUDA array interface")
-        letter = "f" if kind.is_float else {"b": "b", "i": "i", "u": "u"}[kind.name[0]]
-        return {
-            "version": 3,
-            "shape": tuple(layout.lens()),
-            "strides": tuple(stride * kind.size for stride in layout.strides()),
-            "typestr": f"<{letter}{kind.size}",
-            "data": (self.data_ptr(), False),
-        }
+        return array_interface(self._shape, self.data_ptr())
 
     def __eq__(self, other: object) -> bool:
         return bool(c.get(c_bool, "argument_equal", self._on_host(), c.expect(other, argument)._on_host()))

@@ -9,38 +9,33 @@ from typing import Any
 
 from . import _library as c
 from ._program import program
-from ._shape import dimensions_to_c, dynamic_dimension
+from ._shape import DimensionLike, dimension_to_c, dimensions_to_c
 
 _NONE: Mapping[str, Any] = MappingProxyType({})
 
 
 def _onnx_options(
     default_dim_value: int,
-    default_dyn_dim_value: dynamic_dimension | None,
+    default_dyn_dim_value: DimensionLike | None,
     map_input_dims: Mapping[str, Iterable[int]],
-    map_dyn_input_dims: Mapping[str, Iterable[dynamic_dimension]],
+    map_dyn_input_dims: Mapping[str, Iterable[DimensionLike]],
     skip_unknown_operators: bool,
     print_program_on_error: bool,
     use_debug_symbols: bool,
-    dim_params: Mapping[str, dynamic_dimension],
+    dim_params: Mapping[str, DimensionLike],
     external_data_path: c.FileName,
 ) -> c.Handle:
     options = c.create("onnx_options")
     c.call("onnx_options_set_default_dim_value", options, c_size_t(c.size(default_dim_value)))
     if default_dyn_dim_value is not None:
-        default = c.expect(default_dyn_dim_value, dynamic_dimension)._to_c()
+        default = dimension_to_c(default_dyn_dim_value)
         c.call("onnx_options_set_default_dyn_dim_value", options, default)
     for name, lens in map_input_dims.items():
         c.call("onnx_options_set_input_parameter_shape", options, c.text(name), *c.sizes(lens))
     for name, ranges in map_dyn_input_dims.items():
         c.call("onnx_options_set_dyn_input_parameter_shape", options, c.text(name), dimensions_to_c(ranges))
     for name, dimension in dim_params.items():
-        c.call(
-            "ext_onnx_options_set_dim_param",
-            options,
-            c.text(name),
-            c.expect(dimension, dynamic_dimension)._to_c(),
-        )
+        c.call("ext_onnx_options_set_dim_param", options, c.text(name), dimension_to_c(dimension))
     c.call("ext_onnx_options_set_skip_unknown_operators", options, c_bool(skip_unknown_operators))
     c.call("ext_onnx_options_set_print_program_on_error", options, c_bool(print_program_on_error))
     c.call("onnx_options_set_use_debug_symbols", options, c_bool(use_debug_symbols))
@@ -51,10 +46,10 @@ def _onnx_options(
 def parse_onnx(
     filename: c.FileName,
     default_dim_value: int = 0,
-    default_dyn_dim_value: dynamic_dimension | None = None,
-    dim_params: Mapping[str, dynamic_dimension] = _NONE,
+    default_dyn_dim_value: DimensionLike | None = None,
+    dim_params: Mapping[str, DimensionLike] = _NONE,
     map_input_dims: Mapping[str, Iterable[int]] = _NONE,
-    map_dyn_input_dims: Mapping[str, Iterable[dynamic_dimension]] = _NONE,
+    map_dyn_input_dims: Mapping[str, Iterable[DimensionLike]] = _NONE,
     skip_unknown_operators: bool = False,
     print_program_on_error: bool = False,
     max_loop_iterations: int | None = None,
@@ -63,7 +58,8 @@ def parse_onnx(
     *,
     external_data_path: c.FileName = "",
 ) -> program:
-    """Dimensions that the model leaves open are 1, unless they are given a size or a range here.
+    """Dimensions that the model leaves open are 1, unless they are given a size or a range here. A range is a
+    `shape.dynamic_dimension` or a (min, max) pair.
 
     A Loop runs to its end, unless `max_loop_iterations` is to stand for a missing trip count, or
     `limit_max_iterations` to cap one that is not a constant.
@@ -80,15 +76,15 @@ def parse_onnx(
 def parse_onnx_buffer(
     filename: bytes | str,
     default_dim_value: int = 0,
-    default_dyn_dim_value: dynamic_dimension | None = None,
+    default_dyn_dim_value: DimensionLike | None = None,
     map_input_dims: Mapping[str, Iterable[int]] = _NONE,
-    map_dyn_input_dims: Mapping[str, Iterable[dynamic_dimension]] = _NONE,
+    map_dyn_input_dims: Mapping[str, Iterable[DimensionLike]] = _NONE,
     skip_unknown_operators: bool = False,
     print_program_on_error: bool = False,
     external_data_path: c.FileName = "",
     use_debug_symbols: bool = False,
     *,
-    dim_params: Mapping[str, dynamic_dimension] = _NONE,
+    dim_params: Mapping[str, DimensionLike] = _NONE,
 ) -> program:
     """As `parse_onnx`. Despite its name, `filename` is the model's bytes."""
     sizes = default_dim_value, default_dyn_dim_value, map_input_dims, map_dyn_input_dims

@@ -1,14 +1,17 @@
-"""Finds the memory of other libraries' arrays: buffers, DLPack, and the NumPy and CUDA array interfaces."""
+"""Shares memory with other libraries' arrays: buffers, DLPack, and the NumPy and CUDA array interfaces."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import importlib
 import sys
 from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p, py_object
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from . import _library as c
 from ._buffers import address_of, python_function
 from ._shape import element_type, shape
 
@@ -31,6 +34,7 @@ class Memory(NamedTuple):
     # What keeps it alive.
     owner: object
     on_gpu: bool | None = False
+    is_copy: bool = False
 
 
 def _type_of(kind: str, size: int) -> str:
@@ -81,7 +85,7 @@ def _from_buffer(view: memoryview) -> Memory:
     if layout is not None and address % view.itemsize == 0:
         return Memory(layout, address, view)
     copy = memoryview(bytearray(view))
-    return Memory(_required(_buffer_layout(*elements, None)), address_of(copy), copy)
+    return Memory(_required(_buffer_layout(*elements, None)), address_of(copy), copy, is_copy=True)
 
 
 def _from_interface(source: Any, interface: dict[str, Any], on_gpu: bool) -> Memory:
@@ -92,7 +96,20 @@ def _from_interface(source: Any, interface: dict[str, Any], on_gpu: bool) -> Mem
     layout = _layout(
         narrow[0] if narrow else _type_of(kind, size), interface["shape"], interface.get("strides")
     )
-    return Memory(_required(layout), interface["data"][0], source, on_gpu)
+    layout, data = _required(layout), interface.get("data")
+    if isinstance(data, tuple):
+        # Some arrays make their memory anew with each interface, which then owns it.
+        return Memory(layout, data[0], (source, interface), on_gpu)
+    # Otherwise it is a buffer, as the bytes of a Pillow image are.
+    if data is None or on_gpu:
+        raise TypeError(f"the array interface of {type(source).__name__} does not say where its data is")
+    view = memoryview(data).cast("B")[c.size(interface.get("offset", 0)) :]
+    if len(view) < layout.bytes():
+        raise RuntimeError(f"the array needs {layout.bytes()} bytes, but its data has {len(view)}")
+    if address_of(view) % size:
+        view = memoryview(bytearray(view))
+    # The buffer may be a snapshot, so it counts as a copy.
+    return Memory(layout, address_of(view), view, is_copy=True)
 
 
 class _DLTensor(ctypes.Structure):
@@ -141,3 +158,36 @@ def locate(source: Any) -> Memory:
             return _from_interface(source, source.__cuda_array_interface__, on_gpu=True)
         raise TypeError(f"expected an argument or an array, not {type(source).__name__}") from None
     return _from_buffer(view)
+
+
+def array_interface(layout: shape, address: int) -> dict[str, Any]:
+    """Describes memory to NumPy or to a CUDA library. Floats that they lack appear as unsigned integers."""
+    kind = layout._type
+    letter = "u" if kind.format in ("z", "") else "f" if kind.is_float else kind.name[0]
+    return {
+        "version": 3,
+        "shape": tuple(layout.lens()),
+        "strides": tuple(stride * kind.size for stride in layout.strides()),
+        "typestr": f"<{letter}{kind.size}",
+        "data": (address, False),
+    }
+
+
+def numpy_view(layout: shape, address: int, owner: object) -> Any:
+    """A NumPy array over host memory, which keeps `owner` alive."""
+    numpy, kind = importlib.import_module("numpy"), layout._type
+    if kind.name == "tuple_type":
+        raise TypeError("a tuple is not an array; get_sub_objects() gives its members")
+    interface = array_interface(layout, address)
+    if (layout.lens(), layout.strides()) == ([1], [0]):
+        interface.update(shape=(), strides=())
+    if not layout.elements():
+        array = numpy.empty(layout.lens() or [0], interface["typestr"])
+    elif address:
+        array = numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+    else:
+        raise BufferError("the argument's buffer is NULL")
+    for name, spelling, _ in _NARROW_FLOATS:
+        if kind.name == f"{name}_type":
+            return array.view(getattr(importlib.import_module("ml_dtypes"), spelling))
+    return array

@@ -6,10 +6,10 @@ import ctypes
 import functools
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 FileName = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -94,6 +94,19 @@ def get_bytes(function: str, *arguments: Any) -> list[bytes]:
 
 def get_strings(function: str, *arguments: Any) -> list[str]:
     return [string.decode() for string in get_bytes(function, *arguments)]
+
+
+class lazy(Generic[T]):
+    """As `functools.cached_property`, but with no lock that a forked child could find held."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, _owner: object = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value
 
 
 def expect(value: object, kind: type[T]) -> T:

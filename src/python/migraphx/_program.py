@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 from . import _library as c
 from ._access import GuardedProgram
 from ._argument import argument
-from ._gpu import from_gpu, gpu_sync
+from ._binding import binding
 from ._module import module
 from ._shape import shape
 
 _TraceCallback = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 _UNKNOWN_ERROR = 4
+
+Inputs = Mapping[str, Any] | binding
 
 
 class target:
@@ -28,6 +30,10 @@ class target:
 def get_target(name: str, /) -> target:
     """The name is "ref", "cpu" or "gpu". No device is touched until a program is compiled."""
     return target(name)
+
+
+def target_handle(t: target | str) -> c.Handle:
+    return (target(t) if isinstance(t, str) else c.expect(t, target))._handle
 
 
 class trace_info(NamedTuple):
@@ -48,39 +54,6 @@ class trace_info(NamedTuple):
             set(c.get_strings("ext_trace_info_get_symbols", info)),
             argument._sharing(c.borrow("trace_info_get_result", info)),
         )
-
-
-class Parameters:
-    """The arguments of one run, in the kind of memory that the program takes."""
-
-    def __init__(self, params: Mapping[str, Any], on_gpu: bool = False, wait: bool = True) -> None:
-        self.handle, self._on_gpu = c.create("program_parameters"), on_gpu
-        self._given = {name: argument(value) for name, value in c.expect(params, Mapping).items()}  # type: ignore[type-abstract]
-        for name, value in self._given.items():
-            if on_gpu and value._on_gpu is False:
-                raise RuntimeError(
-                    f"{name} is in host memory; use migraphx.to_gpu, or compile with offload_copy"
-                )
-            placed = from_gpu(value) if value._on_gpu and not on_gpu else value
-            c.call("program_parameters_add", self.handle, c.text(name), placed._handle)
-        # Another library's array may still be written on that library's stream.
-        if on_gpu and wait and any(value._owner is not None for value in self._given.values()):
-            gpu_sync()
-
-    def results(self, function: str, program: c.Handle, *arguments: Any) -> list[argument]:
-        found = c.Handle("arguments", function, program, self.handle, *arguments)
-        results = [argument._sharing(each, self._on_gpu) for each in c.elements("arguments", found)]
-        # A result keeps only an input that it lies in, or a loop that feeds results back would keep them all.
-        borrowed = [
-            value for value in self._given.values() if value._owner is not None or value._on_gpu is None
-        ]
-        spans = [(value.data_ptr(), value.get_shape().bytes(), value) for value in borrowed]
-        for result in results if spans else ():
-            address = result.data_ptr()
-            for start, length, value in spans:
-                if start <= address < start + length:
-                    result._owner, result._on_gpu = value._owner, value._on_gpu
-        return results
 
 
 class program:
@@ -126,7 +99,7 @@ class program:
 
     def compile(
         self,
-        t: target,
+        t: target | str,
         offload_copy: bool = True,
         fast_math: bool = True,
         exhaustive_tune: bool = False,
@@ -143,9 +116,9 @@ class program:
         if device is not None:
             c.call("ext_compile_options_set_device", options, c_size_t(c.size(device)))
         with self._guard.changing() as handle:
-            c.call("program_compile", handle, c.expect(t, target)._handle, options)
+            c.call("program_compile", handle, target_handle(t), options)
 
-    def finalize(self, t: target) -> None:
+    def finalize(self, t: target | str) -> None:
         """Makes a loaded program, such as a benchmark dump, ready to run on `t`, unless it is."""
         if not self.is_compiled():
             self.compile(t, offload_copy=False)
@@ -158,18 +131,31 @@ class program:
         with self._guard.changing() as handle:
             return module(self._guard, name, c.borrow("program_create_module", handle, c.text(name)))
 
-    def _run(
-        self, function: str, params: Mapping[str, Any], *arguments: Any, wait: bool = True
-    ) -> list[argument]:
+    def bind(self, params: Mapping[str, Any], /) -> binding:
+        """`params` ready for any number of runs, each of which reads what the arrays hold by then."""
+        with self._guard.reading() as handle:
+            bound = binding(params, c.get(c_bool, "ext_program_takes_device_memory", handle))
+        if bound._copied:
+            raise RuntimeError(
+                f"{bound._copied[0]} would have to be copied, so it can only be passed to each run"
+            )
+        return bound
+
+    def _run(self, function: str, params: Inputs, *arguments: Any, wait: bool = True) -> list[argument]:
         with self._guard.reading() as handle:
             on_gpu = c.get(c_bool, "ext_program_takes_device_memory", handle)
-            return Parameters(params, on_gpu, wait).results(function, handle, *arguments)
+            bound = params if isinstance(params, binding) else binding(params, on_gpu)
+            if bound._on_gpu != on_gpu:
+                raise RuntimeError("the inputs were bound for a program that takes another kind of memory")
+            if wait:
+                bound._wait_for_writers()
+            return bound._results(c.Handle("arguments", function, handle, bound._handle, *arguments))
 
-    def run(self, params: Mapping[str, Any], /) -> list[argument]:
+    def run(self, params: Inputs, /) -> list[argument]:
         """The values are arguments or arrays, and are not copied. An uncompiled program runs as on "ref"."""
         return self._run("program_run", params)
 
-    def run_async(self, params: Mapping[str, Any], stream: int, stream_name: str, /) -> list[argument]:
+    def run_async(self, params: Inputs, stream: int, stream_name: str, /) -> list[argument]:
         """Queues the run on an "ihipStream_t" or a "CUstream_st". Keep `params` until it is done."""
         return self._run(
             "program_run_async", params, c_void_p(c.size(stream)), c.text(stream_name), wait=False
@@ -177,7 +163,7 @@ class program:
 
     def run_trace(
         self,
-        params: Mapping[str, Any],
+        params: Inputs,
         callback: Callable[[trace_info], object],
         *,
         operators: Iterable[str] = (),

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _library as c
-from ._program import Parameters, program, target
+from ._binding import binding
+from ._program import program, target, target_handle
 
 
 def _apply(function: str, prog: program, keep_float: Iterable[str], *arguments: c.Handle) -> None:
@@ -41,22 +42,22 @@ def quantize_bf16(
 def _calibrated(
     kind: str,
     prog: program,
-    t: target,
+    t: target | str,
     calibration: Iterable[Mapping[str, Any]],
     ins_names: Iterable[str],
     keep_float: Iterable[str],
 ) -> None:
-    options, samples = c.create(f"quantize_{kind}_options"), [Parameters(sample) for sample in calibration]
+    options, samples = c.create(f"quantize_{kind}_options"), [binding(sample) for sample in calibration]
     for sample in samples:
-        c.call(f"quantize_{kind}_options_add_calibration_data", options, sample.handle)
+        c.call(f"quantize_{kind}_options_add_calibration_data", options, sample._handle)
     for name in c.listed(ins_names):
         c.call(f"quantize_{kind}_options_add_op_name", options, c.text(name))
-    _apply(f"quantize_{kind}", prog, keep_float, c.expect(t, target)._handle, options)
+    _apply(f"quantize_{kind}", prog, keep_float, target_handle(t), options)
 
 
 def quantize_int8(
     prog: program,
-    t: target,
+    t: target | str,
     calibration: Iterable[Mapping[str, Any]] = (),
     ins_names: Iterable[str] = ("dot", "convolution"),
     *,
@@ -67,7 +68,11 @@ def quantize_int8(
 
 
 def quantize_fp8(
-    prog: program, t: target, calibration: Iterable[Mapping[str, Any]] = (), *, keep_float: Iterable[str] = ()
+    prog: program,
+    t: target | str,
+    calibration: Iterable[Mapping[str, Any]] = (),
+    *,
+    keep_float: Iterable[str] = (),
 ) -> None:
     _calibrated("fp8", prog, t, calibration, (), keep_float)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
 import math
 from collections.abc import Iterable
 from ctypes import byref, c_bool, c_int, c_size_t
@@ -108,8 +107,20 @@ class dynamic_dimension:
         return cls(least, most.value, c.get_sizes("ext_dynamic_dimension_get_optimals", pointer))
 
 
-def dimensions_to_c(dimensions: Iterable[dynamic_dimension]) -> c.Handle:
-    handles = [c.expect(each, dynamic_dimension)._to_c() for each in dimensions]
+# A range, a (min, max) pair, or one size.
+DimensionLike: TypeAlias = dynamic_dimension | tuple[int, int] | int
+
+
+def dimension_to_c(dimension: DimensionLike) -> c.Handle:
+    if isinstance(dimension, dynamic_dimension):
+        return dimension._to_c()
+    if isinstance(dimension, tuple | list) and len(dimension) == 2:
+        return dynamic_dimension(*dimension)._to_c()
+    return dynamic_dimension(c.size(dimension), c.size(dimension))._to_c()
+
+
+def dimensions_to_c(dimensions: Iterable[DimensionLike]) -> c.Handle:
+    handles = [dimension_to_c(each) for each in dimensions]
     return c.create("dynamic_dimensions", *c.pointers(handles))
 
 
@@ -166,7 +177,7 @@ class shape:
         lens, strides = c.get_sizes("shape_lengths", pointer), c.get_sizes("shape_strides", pointer)
         return cls(type=code, lens=lens, strides=strides)
 
-    @functools.cached_property
+    @c.lazy
     def _handle(self) -> c.Handle:
         code = c_int(self._type.c_value)
         if self.dynamic():
@@ -212,7 +223,7 @@ class shape:
     def bytes(self) -> int:
         return self._bytes
 
-    @functools.cached_property
+    @c.lazy
     def _bytes(self) -> int:
         return self._span() * self.type_size() + sum(member.bytes() for member in self._members)
 

@@ -8,7 +8,8 @@ from ctypes import c_double
 from typing import Any
 
 from . import _library as c
-from ._program import Parameters, program
+from ._binding import binding
+from ._program import program
 
 _NUMBERS = {"min", "max", "error", "max_difference", "growth"}
 
@@ -52,8 +53,8 @@ def verify(
 
     Both need debug symbols. The default tolerance follows the narrowest type in `candidate`.
     """
-    inputs, tolerance = Parameters(params), c_double(-1 if rms_tol is None else rms_tol)
+    inputs, tolerance = binding(params), c_double(-1 if rms_tol is None else rms_tol)
     with c.expect(source, program)._guard.reading() as a, c.expect(candidate, program)._guard.reading() as b:
         return verification(
-            c.Handle("ext_verification", "ext_program_verify", a, b, inputs.handle, tolerance)
+            c.Handle("ext_verification", "ext_program_verify", a, b, inputs._handle, tolerance)
         )

@@ -4,7 +4,6 @@ Each engine gets a process of its own, because thread pools that spin disturb ea
 """
 
 import multiprocessing
-import os
 import statistics
 import time
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
-from catalog import Array
+from benches.models.catalog import Array
 
 Inputs = dict[str, Array]
 T = TypeVar("T")
@@ -30,7 +29,6 @@ class Job:
     model: Path
     inputs: dict[str, Array]
     threads: int
-    library: Path
     # What our engines lower the model to, and the inputs that calibrate it.
     precision: str = "fp32"
     calibration: tuple[dict[str, Array], ...] = ()
@@ -72,27 +70,25 @@ Opener = Callable[[], Session]
 
 
 def migraphx_engine(job: Job) -> Opener:
-    from migraphx_ctypes import Library
+    from benches.programs import compiled, outputs, parse, quantized
 
-    os.environ["MIGRAPHX_CPU_THREADS"] = str(job.threads)
-    library = Library(job.library)
-    parameters = library.bind(job.inputs)
-    shapes = None if job.ranges else {name: array.shape for name, array in job.inputs.items()}
+    shapes = {} if job.ranges else {name: array.shape for name, array in job.inputs.items()}
 
     def open_model() -> Session:
-        program = library.parse_onnx(job.model, input_shapes=shapes, dynamic_shapes=job.ranges)
-        program.lower(job.precision, job.engine, job.calibration).compile(job.engine)
-        last: list[Any] = []
+        program = parse(job.model, map_input_dims=shapes, map_dyn_input_dims=job.ranges or {})
+        compiled(
+            quantized(program, job.precision, job.engine, job.calibration), job.engine, threads=job.threads
+        )
+        bound = program.bind(job.inputs)
+        cache: dict[str, Any] = {}
 
         def step(inputs: Inputs, starts: bool) -> Array:
-            bound = library.bind({**job.inputs, **inputs} if starts else inputs)
-            for name, argument in zip(job.cache_names, [] if starts else last[2:], strict=not starts):
-                library.call("program_parameters_add", bound, name, argument)
-            results = program.run_bound(bound)
-            last[:] = [results, *library.elements("arguments", results)]
-            return library.read_argument(last[1])
+            first, *present = program.run({**(job.inputs if starts else cache), **inputs})
+            cache.update(zip(job.cache_names, present, strict=True))
+            logits: Array = first.to_numpy()
+            return logits
 
-        return Session(program.run, lambda: program.run_bound(parameters), step)
+        return Session(lambda inputs: outputs(program, inputs), lambda: program.run(bound), step)
 
     return open_model
 

@@ -6,7 +6,6 @@ Fails if an output differs from ONNX Runtime's.
 import argparse
 import itertools
 import statistics
-import sys
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -15,9 +14,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from catalog import MODELS, VOCABULARY, Array
-from cpu import checked_error
-from cpu_engines import MEGABYTE, PAUSE_SECONDS, EngineError, Inputs, Job, Session, Worker, memory, take_turns
+from benches.cpu.engines import (
+    MEGABYTE,
+    PAUSE_SECONDS,
+    EngineError,
+    Inputs,
+    Job,
+    Session,
+    Worker,
+    memory,
+    take_turns,
+)
+from benches.cpu.networks import checked_error
+from benches.models.catalog import MODELS, VOCABULARY, Array
 
 NEW_TOKENS = 64
 LONGEST_TEXT = 1024
@@ -161,7 +170,6 @@ PARTS = {"new": new_shapes, "static": beside_static, "memory": memory_growth, "g
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, required=True, help="the libmigraphx_c.so to measure")
     parser.add_argument("--folder", type=Path, required=True, help="holds batch1/ and open/")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--threads", type=int, default=2)
@@ -169,12 +177,8 @@ def main() -> int:
     options = parser.parse_args()
     try:
         for part in options.parts:
-            PARTS[part](Job("cpu", options.folder, {}, options.threads, options.library), options.rounds)
+            PARTS[part](Job("cpu", options.folder, {}, options.threads), options.rounds)
     except EngineError as error:
         print(f"FAILED: {error}")
         return 1
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

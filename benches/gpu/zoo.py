@@ -1,12 +1,11 @@
 """Time the `gpu` target on further architectures, beside PyTorch eager: fp16, median milliseconds.
 
 The models have seeded weights and are exported on the spot, so it needs no network. Such weights magnify
-rounding, so our error against fp32 may exceed the usual tolerance where PyTorch's own, in half, is as large.
+rounding, so each row shows PyTorch's own error in half beside ours.
 """
 
 import argparse
 import os
-import sys
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -21,8 +20,8 @@ import torchvision
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gpu_peer import recorded
-from gpu_timing import (
+from benches.gpu.peer import recorded
+from benches.gpu.timing import (
     CORES,
     DEVICE,
     FORK,
@@ -30,14 +29,15 @@ from gpu_timing import (
     Buffers,
     checked_error,
     in_child,
+    in_half,
     median_milliseconds,
     reference_session,
     start_device,
 )
-from migraphx_ctypes import Library
+from benches.programs import parse
 
-# PyTorch in half must be at least this near to fp32 for the comparison to mean anything.
-PEER_TOLERANCE = 0.1
+# Each side must be at least this near to fp32 for its time to mean anything.
+TIMED_TOLERANCE = 0.1
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -127,35 +127,33 @@ def time_peer(folder: Path) -> tuple[float, float]:
     network, order = MODELS[folder.name][0]().eval(), CHANNELS_LAST.get(x.dim(), torch.preserve_format)
     network.load_state_dict(torch.load(folder / "weights.pt"))
     graph, output = recorded(network.half().to(DEVICE, memory_format=order), x.half().to(memory_format=order))
-    return median_milliseconds(graph.replay), checked_error(output, y, PEER_TOLERANCE)
+    return median_milliseconds(graph.replay), checked_error(output, y, TIMED_TOLERANCE)
 
 
-def time_ours(folder: Path, library: Path, tolerance: float) -> tuple[float, float]:
+def time_ours(folder: Path) -> tuple[float, float]:
     """Milliseconds and error."""
     os.environ["MIGRAPHX_CACHE_DIR"] = str(folder.with_name("cache"))
     start_device()
     data = np.load(folder / "data.npz")
-    buffers, program = (
-        Buffers({"x": data["x"]}, data["y"]),
-        Library(library).parse_onnx(folder / "model.onnx"),
-    )
-    run = buffers.runner(program.quantize_fp16().compile("gpu", offload_copy=False))
-    return median_milliseconds(run), buffers.error(tolerance)
+    buffers = Buffers({"x": data["x"]}, data["y"])
+    run = buffers.runner(in_half(parse(folder / "model.onnx")))
+    return median_milliseconds(run), buffers.error(TIMED_TOLERANCE)
 
 
-def compare(folder: Path, library: Path) -> bool:
-    """Prints a row, unless either side fails."""
+def compare(folder: Path) -> bool:
+    """Prints a row, and gives whether ours is within the tolerance."""
     if not (peer := in_child(f"{folder.name}, PyTorch", partial(time_peer, folder))):
         return False
-    if ours := in_child(folder.name, partial(time_ours, folder, library, max(TOLERANCE, peer[1]))):
+    if ours := in_child(folder.name, partial(time_ours, folder)):
         cells = "".join(f"{milliseconds:9.3f}{error:9.1e}" for milliseconds, error in (ours, peer))
         print(f"{folder.name:16}{cells}{peer[0] / ours[0]:9.2f}", flush=True)
-    return ours is not None
+        if ours[1] >= TOLERANCE:
+            print(f"FAILED {folder.name}: our error is not under {TOLERANCE}", flush=True)
+    return ours is not None and ours[1] < TOLERANCE
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, required=True, help="the libmigraphx_c.so to measure")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--scratch", type=Path, help="keep the models here, and use those that are there")
     options = parser.parse_args()
@@ -166,8 +164,4 @@ def main() -> int:
         with ProcessPoolExecutor(CORES, FORK) as pool:
             list(pool.map(export, [folder for folder in folders if not folder.exists()]))
         print(f"{'ms':16}{'ours':>9}{'error':>9}{'eager':>9}{'error':>9}{'ratio':>9}")
-        return min(1, sum(not compare(folder, options.library) for folder in folders))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        return min(1, sum(not compare(folder) for folder in folders))

@@ -7,27 +7,26 @@ import argparse
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from cpu import TOLERANCE, measure
-from cpu_engines import EngineError, Job
+from benches.cpu.engines import EngineError, Job
+from benches.cpu.networks import TOLERANCE, measure
 
 # A waveform sums many long convolutions, and the engines already differ among themselves by more than 1e-4.
 AUDIO_TOLERANCE = {"piper": 1e-3}
 FALLBACK_LIMIT = 0.05
 
 
-def fallback_share(driver: Path, folder: Path) -> float:
+def fallback_share(folder: Path) -> float:
     """The share of the instructions' time that goes to the reference evaluator."""
     with tempfile.TemporaryDirectory() as scratch:
         timeline = Path(scratch) / "timeline.json"
         options = ["--cpu", "-n", "4", "--inputs", str(folder / "inputs.npz"), "--timeline", str(timeline)]
         done = subprocess.run(
-            [driver, "perf", folder / "model.onnx", *options], capture_output=True, text=True
+            ["migraphx-driver", "perf", folder / "model.onnx", *options], capture_output=True, text=True
         )
         if done.returncode != 0:
             raise EngineError(done.stderr.strip().splitlines()[-1])
@@ -38,14 +37,12 @@ def fallback_share(driver: Path, folder: Path) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, required=True, help="the libmigraphx_c.so to measure")
-    parser.add_argument("--folder", type=Path, required=True, help="where zoo_export.py wrote the models")
+    parser.add_argument("--folder", type=Path, required=True, help="where the export wrote the models")
     parser.add_argument("--models", nargs="+")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="turns that each engine takes")
     options = parser.parse_args()
     names = options.models or sorted(path.parent.name for path in options.folder.glob("*/model.onnx"))
-    driver = options.library.parent.parent / "bin" / "migraphx-driver"
 
     print(f"fp32, {options.threads} threads, median ms; ratio = ours / the faster peer")
     columns = f"{'ours':>10}{'ONNX Runtime':>14}{'OpenVINO':>10}{'ratio':>7}{'error':>9}{'fallbacks':>11}"
@@ -58,13 +55,12 @@ def main() -> int:
             folder / "model.onnx",
             dict(np.load(folder / "inputs.npz")),
             options.threads,
-            options.library,
         )
         try:
             result = measure(
                 job, options.rounds, tolerance=AUDIO_TOLERANCE.get(name, TOLERANCE), optional=("openvino",)
             )
-            share = fallback_share(driver, folder)
+            share = fallback_share(folder)
         except EngineError as error:
             print(f"{name:17}FAILED: {error}", flush=True)
             continue
@@ -81,7 +77,3 @@ def main() -> int:
         print(f"{f'geometric mean of {len(ratios)}':51}{statistics.geometric_mean(ratios):7.2f}")
     print(f"{passed} of {len(names)} models pass")
     return 0 if names and passed == len(names) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

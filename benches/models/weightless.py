@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
-from catalog import MODELS
+from benches.models.catalog import MODELS
 
 # Biases and normalisation parameters stay below this, and so keep their real values.
 LARGEST_KEPT = 4096
@@ -77,7 +77,7 @@ def fill(graph: Path, folder: Path) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", type=Path, help="where export.py wrote the models")
+    parser.add_argument("source", type=Path, help="where the export wrote the models")
     parser.add_argument("destination", type=Path)
     parser.add_argument("--batch", type=int, required=True, help="the batch size they were exported with")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=[])
@@ -94,7 +94,3 @@ def main() -> None:
         strip_weights(model.graph)
         path = graph_path(options.destination, f"{options.decoder}_cached", options.batch)
         path.write_bytes(model.SerializeToString())
-
-
-if __name__ == "__main__":
-    main()

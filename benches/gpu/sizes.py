@@ -7,7 +7,6 @@ import argparse
 import os
 import resource
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -20,18 +19,19 @@ import onnx
 import torch
 from onnx import numpy_helper
 
-import weightless
-from catalog import MODELS, VOCABULARY, Array
-from gpu_timing import (
+from benches.gpu.timing import (
     CORES,
     Buffers,
     in_child,
+    in_half,
     median_milliseconds,
     reference_session,
     start_device,
     used_device_bytes,
 )
-from migraphx_ctypes import Library
+from benches.models import weightless
+from benches.models.catalog import MODELS, VOCABULARY, Array
+from benches.programs import parse
 
 NEW_SHAPES = 40
 MANY_SHAPES = 1000
@@ -95,7 +95,7 @@ def wall_milliseconds(run: Callable[[], object]) -> float:
     return (time.perf_counter() - began) * 1e3
 
 
-def measure(workload: Workload, model: Path, library_path: Path) -> bool:
+def measure(workload: Workload, model: Path) -> bool:
     os.environ["MIGRAPHX_CACHE_DIR"] = str(model.with_name("cache"))
     session, shapes = reference_session(model, CORES), workload.shapes(NEW_SHAPES + MANY_SHAPES)
     checked = [*shapes[:NEW_SHAPES], *workload.recurring]
@@ -103,9 +103,8 @@ def measure(workload: Workload, model: Path, library_path: Path) -> bool:
     del session
     start_device()
     buffers = {lens: Buffers(workload.inputs(lens), expected[lens]) for lens in checked}
-    library, names, began = Library(library_path), MODELS[workload.name].input_names, time.perf_counter()
-    dynamic = library.parse_onnx(model, dynamic_shapes=dict.fromkeys(names, workload.ranges))
-    dynamic.quantize_fp16().compile("gpu", offload_copy=False)
+    names, began = MODELS[workload.name].input_names, time.perf_counter()
+    dynamic = in_half(parse(model, map_dyn_input_dims=dict.fromkeys(names, workload.ranges)))
     print(f"{workload.name}, compiled for {workload.ranges} in {time.perf_counter() - began:.1f} s")
 
     firsts, errors = [], []
@@ -118,10 +117,8 @@ def measure(workload: Workload, model: Path, library_path: Path) -> bool:
     )
 
     for lens in workload.recurring:
-        static = library.parse_onnx(model, input_shapes=dict.fromkeys(names, lens)).quantize_fp16()
-        run_static, run = (
-            buffers[lens].runner(p) for p in (static.compile("gpu", offload_copy=False), dynamic)
-        )
+        static = in_half(parse(model, map_input_dims=dict.fromkeys(names, lens)))
+        run_static, run = buffers[lens].runner(static), buffers[lens].runner(dynamic)
         third, began = [wall_milliseconds(run) for _ in range(3)][-1], time.perf_counter()
         while time.perf_counter() - began < RECURRING_SECONDS:
             wall_milliseconds(run)
@@ -144,8 +141,7 @@ def measure(workload: Workload, model: Path, library_path: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, required=True, help="the libmigraphx_c.so to measure")
-    parser.add_argument("--graphs", type=Path, required=True, help="where weightless.py wrote the graphs")
+    parser.add_argument("--graphs", type=Path, required=True, help="where the export wrote the graphs")
     options = parser.parse_args()
     passed = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -154,9 +150,5 @@ def main() -> int:
                 weightless.graph_path(options.graphs, workload.name, 1), Path(scratch) / workload.name
             )
             open_sizes(model, workload)
-            passed.append(in_child(workload.name, partial(measure, workload, model, options.library)))
+            passed.append(in_child(workload.name, partial(measure, workload, model)))
     return 0 if all(passed) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -6,7 +6,6 @@ Every program's outputs are checked against ONNX Runtime's or NumPy's.
 import argparse
 import statistics
 import subprocess
-import sys
 import tempfile
 import timeit
 from collections.abc import Callable
@@ -16,24 +15,25 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from catalog import MODELS, SEQUENCE
-from cpu import checked_error
-from growth import growth
-from small_models import X, compiled, outputs, serialized
+import migraphx
+from benches.cpu.networks import checked_error
+from benches.interface.growth import growth
+from benches.interface.small_models import X, serialized
+from benches.models.catalog import MODELS, SEQUENCE
+from benches.programs import compiled, outputs, parse
 
 
 def median_seconds(action: Callable[[], object], calls: int = 1) -> float:
     return statistics.median(timeit.repeat(action, number=calls, repeat=5)) / calls
 
 
-def call_overhead(library: Path, folder: Path) -> None:
-    import migraphx
-
+def call_overhead(folder: Path) -> None:
     feeds = {"x": X[0, 2:6] + 0.5}
     relu = serialized([helper.make_node("Relu", ["x"], ["y"])], feeds)
-    program, peer = compiled(relu), onnxruntime.InferenceSession(relu)
+    program, peer = compiled(parse(relu), "cpu"), onnxruntime.InferenceSession(relu)
     checked_error("cpu", outputs(program, feeds), peer.run(None, feeds))
     migraphx.save(program, folder / "relu.mxr")
+    library = Path(migraphx.__file__).parents[1] / "libmigraphx_c.so"
     source, include = Path(__file__).with_name("call_overhead.c"), library.parent.parent / "include"
     subprocess.run(
         ["cc", "-O2", f"-I{include}", source, library, f"-Wl,-rpath,{library.parent}"], cwd=folder, check=True
@@ -46,17 +46,15 @@ def call_overhead(library: Path, folder: Path) -> None:
 
 
 def saved_bert(models: Path, folder: Path) -> None:
-    import migraphx
-
     path, feeds, saved = MODELS["bert"].path(models), MODELS["bert"].inputs(), folder / "bert.mxr"
     options = {"map_input_dims": dict.fromkeys(feeds, (1, SEQUENCE))}
     weights = sum(numpy_helper.to_array(each).nbytes for each in onnx.load(path).graph.initializer)
-    migraphx.save(compiled(path, **options), saved)
+    migraphx.save(compiled(parse(path, **options), "cpu"), saved)
     checked_error(
         "loaded", outputs(migraphx.load(saved), feeds), onnxruntime.InferenceSession(path).run(None, feeds)
     )
     actions = (
-        lambda: compiled(path, **options),
+        lambda: compiled(parse(path, **options), "cpu"),
         lambda: migraphx.load(saved),
         lambda: onnxruntime.InferenceSession(path),
     )
@@ -68,20 +66,14 @@ def saved_bert(models: Path, folder: Path) -> None:
 def main() -> None:
     parts = ["call", "saved", "growth"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, required=True, help="the libmigraphx_c.so of an install")
-    parser.add_argument("--folder", type=Path, required=True, help="where export.py wrote bert")
+    parser.add_argument("--folder", type=Path, required=True, help="where the export wrote bert")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--no-peer", action="store_true", help="leave ONNX Runtime out of growth")
     options = parser.parse_args()
-    sys.path.insert(0, str(options.library.parent))
     with tempfile.TemporaryDirectory() as scratch:
         if "call" in options.parts:
-            call_overhead(options.library.absolute(), Path(scratch))
+            call_overhead(Path(scratch))
         if "saved" in options.parts:
             saved_bert(options.folder, Path(scratch))
     if "growth" in options.parts:
         growth(not options.no_peer)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,13 +1,10 @@
-"""Models made on the spot, and running them on `cpu` through the Python package."""
-
-from pathlib import Path
-from typing import Any
+"""Models made on the spot."""
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from catalog import Array
+from benches.models.catalog import Array
 
 X = np.linspace(-1, 1, 16, dtype=np.float32).reshape(2, 8)
 
@@ -22,19 +19,3 @@ def serialized(
     graph = helper.make_graph(nodes, "bench", inputs, [output], initializers)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     return bytes(model.SerializeToString())
-
-
-def compiled(source: bytes | Path, **options: Any) -> Any:
-    import migraphx
-
-    program = (
-        migraphx.parse_onnx_buffer(source)
-        if isinstance(source, bytes)
-        else migraphx.parse_onnx(source, **options)
-    )
-    program.compile(migraphx.get_target("cpu"))
-    return program
-
-
-def outputs(program: Any, feeds: dict[str, Array]) -> list[Array]:
-    return [np.asarray(result) for result in program.run(feeds)]

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from catalog import Array
-from migraphx_ctypes import Program
+import migraphx
+from benches.models.catalog import Array
+from benches.programs import compiled, quantized
 
 TOLERANCE = 1e-2
 WARM_UPS = 20
@@ -56,6 +57,11 @@ def used_device_bytes() -> int:
     return int(total - free)
 
 
+def in_half(program: migraphx.program) -> migraphx.program:
+    """`program` compiled in fp16, for buffers on the device."""
+    return compiled(quantized(program, "fp16", "gpu"), "gpu", offload_copy=False)
+
+
 class Buffers:
     """A program's inputs and its one result, on the device."""
 
@@ -70,13 +76,11 @@ class Buffers:
         self.output.fill_(float("nan"))
         torch.cuda.synchronize()
 
-    def runner(self, program: Program) -> Callable[[], object]:
-        """What queues one run on the current stream."""
-        pointers = {
-            name: (a.dtype, a.shape, self.tensors[name].data_ptr()) for name, a in self.arrays.items()
-        }
-        parameters, stream = program.library.bind_pointers(pointers), torch.cuda.current_stream().cuda_stream
-        return lambda: program.run_async(parameters, stream)
+    def runner(self, program: migraphx.program) -> Callable[[], object]:
+        """What queues one run on the current stream. Each tensor is read at the sizes of its array."""
+        views = {name: self.tensors[name].ravel()[: a.size].view(a.shape) for name, a in self.arrays.items()}
+        bound, stream = program.bind(views), torch.cuda.current_stream().cuda_stream
+        return lambda: program.run_async(bound, stream, "CUstream_st")
 
     def error(self, tolerance: float = TOLERANCE) -> float:
         """Checks the last run's result, and spoils it for the next."""

@@ -13,8 +13,8 @@ import torchvision
 import transformers
 from huggingface_hub import hf_hub_download
 
-from catalog import Array
-from export import FirstOutput, settled, write_atomically
+from benches.models.catalog import Array
+from benches.models.export import FirstOutput, settled, write_atomically
 
 
 def image(height: int = 224, width: int = 224) -> dict[str, Array]:
@@ -174,7 +174,3 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.models:
         write_atomically(options.folder / name / "model.onnx", partial(write_entry, name))
-
-
-if __name__ == "__main__":
-    main()

@@ -5,15 +5,16 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
 from onnx import helper
 
-from catalog import Array
-from cpu import checked_error
-from small_models import X, compiled, outputs, serialized
+from benches.cpu.networks import checked_error
+from benches.interface.small_models import X, serialized
+from benches.models.catalog import Array
+from benches.programs import compiled, outputs, parse
 
 COUNTS = (5000, 50000)
 ROUNDS = 9
@@ -96,11 +97,11 @@ def kilobytes(field: str) -> int:
 
 def prepare(graph: Graph, is_peer: bool) -> tuple[float, float]:
     """Seconds and peak megabytes, in a process that has only prepared a tiny model before."""
-    make = onnxruntime.InferenceSession if is_peer else compiled
+    make = onnxruntime.InferenceSession if is_peer else lambda model: compiled(parse(model), "cpu")
     make(chain(2).model)
     Path("/proc/self/clear_refs").write_text("5")
     before, start = kilobytes("VmRSS"), time.perf_counter()
-    made = make(graph.model)
+    made: Any = make(graph.model)
     figures = time.perf_counter() - start, (kilobytes("VmHWM") - before) / 1e3
     results = made.run(None, graph.feeds) if is_peer else outputs(made, graph.feeds)
     checked_error("growing graph", results, [graph.expected])

@@ -5,11 +5,11 @@ Fails if an accuracy is below its floor. Calibration and measurement never share
 
 import argparse
 import logging
-import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +18,23 @@ import onnx
 import onnxruntime
 from onnxruntime import quantization
 
-from catalog import MODELS, Array
-from cpu_engines import MEGABYTE, Inputs, Job, Worker, take_turns
-from migraphx_ctypes import Library
+from benches.cpu.engines import MEGABYTE, Inputs, Job, Worker, take_turns
+from benches.models.catalog import MODELS, Array
+from benches.programs import compiled, outputs, parse, quantized
 
 Runner = Callable[[Inputs], list[Array]]
 
-DIGITS = Path(__file__).parent.parent / "examples" / "digits"
-CORRELATION_FLOORS = {"fp32": 0.9999, "fp16": 0.999, "bf16": 0.99, "int8": 0.97}
-IMPORTED_FLOOR = 0.98
+DIGITS = Path(__file__).parents[2] / "examples" / "digits"
+CORRELATION_FLOORS = {"fp32": 0.999999, "fp16": 0.9999, "bf16": 0.998, "int8": 0.99}
+IMPORTED_FLOOR = 0.99
+# Correlation does not see a wrong scale or offset, so the norms must agree within this share too.
+NORM_TOLERANCE = 0.05
 AGREEMENT_FLOOR = 0.98
 INT4_BLOCK = 32
 
 
 @dataclass(frozen=True)
 class Setup:
-    library: Path
     models: Path
     open_models: Path
     threads: int
@@ -42,9 +43,7 @@ class Setup:
     def job(self, name: str) -> Job:
         model = MODELS[name]
         calibration = tuple(model.inputs(seed=seed) for seed in range(100, 108))
-        return Job(
-            "cpu", model.path(self.models), model.inputs(), self.threads, self.library, "fp32", calibration
-        )
+        return Job("cpu", model.path(self.models), model.inputs(), self.threads, "fp32", calibration)
 
     def measure(self, jobs: dict[str, Job]) -> tuple[dict[str, float], dict[str, Worker]]:
         with ExitStack() as stack:
@@ -56,9 +55,11 @@ def runner(job: Job) -> Runner:
     if job.engine == "onnxruntime":
         session = onnxruntime.InferenceSession(job.model)
         return lambda inputs: list(session.run(None, inputs))
-    shapes = None if job.ranges else {name: array.shape for name, array in job.inputs.items()}
-    program = Library(job.library).parse_onnx(job.model, input_shapes=shapes, dynamic_shapes=job.ranges)
-    return program.lower(job.precision, job.engine, job.calibration).compile(job.engine).run
+    shapes = {} if job.ranges else {name: array.shape for name, array in job.inputs.items()}
+    program = parse(job.model, map_input_dims=shapes, map_dyn_input_dims=job.ranges or {})
+    return partial(
+        outputs, compiled(quantized(program, job.precision, job.engine, job.calibration), job.engine)
+    )
 
 
 def first_outputs(job: Job, samples: Iterable[Inputs]) -> list[Array]:
@@ -68,6 +69,13 @@ def first_outputs(job: Job, samples: Iterable[Inputs]) -> list[Array]:
 
 def lowest_correlation(found: list[Array], expected: list[Array]) -> float:
     return float(np.min([np.corrcoef(a, b)[0, 1] for a, b in zip(found, expected, strict=True)]))
+
+
+def is_accurate(found: list[Array], expected: list[Array], floor: float) -> bool:
+    ratios = [np.linalg.norm(a) / np.linalg.norm(b) for a, b in zip(found, expected, strict=True)]
+    return lowest_correlation(found, expected) >= floor and all(
+        abs(ratio - 1) <= NORM_TOLERANCE for ratio in ratios
+    )
 
 
 def samples_of(name: str) -> list[Inputs]:
@@ -104,11 +112,12 @@ def own_precisions(setup: Setup, folder: Path) -> bool:
         jobs = {precision: replace(base, precision=precision) for precision in CORRELATION_FLOORS}
         jobs["ONNX Runtime fp32"] = replace(base, engine="onnxruntime")
         jobs["ONNX Runtime int8"] = replace(quantized_by_peer(base, form, folder), engine="onnxruntime")
-        outputs = {label: first_outputs(job, samples_of(name)) for label, job in jobs.items()}
+        results = {label: first_outputs(job, samples_of(name)) for label, job in jobs.items()}
         times, _ = setup.measure(jobs)
-        for label, found in outputs.items():
-            correlation = lowest_correlation(found, outputs["ONNX Runtime fp32"])
-            passed &= name != "resnet50" or correlation >= CORRELATION_FLOORS.get(label, -1)
+        for label, found in results.items():
+            correlation = lowest_correlation(found, results["ONNX Runtime fp32"])
+            if label in CORRELATION_FLOORS:
+                passed &= is_accurate(found, results["ONNX Runtime fp32"], CORRELATION_FLOORS[label])
             speed_up = times["fp32"] / times[label]
             print(f"{name:10}{label:19}{times[label]:8.2f} ms{speed_up:7.2f}x{correlation:10.5f}", flush=True)
     return passed
@@ -122,7 +131,7 @@ def imported_models(setup: Setup, folder: Path) -> bool:
         jobs = {"cpu": job, "peer": replace(job, engine="onnxruntime")}
         found, expected = (first_outputs(job, samples_of(name)) for job in jobs.values())
         correlation, (times, workers) = lowest_correlation(found, expected), setup.measure(jobs)
-        passed &= correlation >= IMPORTED_FLOOR
+        passed &= is_accurate(found, expected, IMPORTED_FLOOR)
         resident = workers["cpu"].startup.resident / MEGABYTE
         print(
             f"{name:10}{form:11}{times['cpu']:8.2f}{times['peer']:8.2f}{correlation:9.4f}"
@@ -152,9 +161,7 @@ def classifiers(setup: Setup, _folder: Path) -> bool:
     pixels = np.loadtxt(DIGITS / "test_digits.csv", np.float32, delimiter=",")[:, 1:] / 16
     name = onnx.load(DIGITS / "digits.onnx").graph.input[0].name
     images = [{name: image} for image in pixels.reshape(-1, 1, 1, 8, 8)]
-    digits = Job(
-        "cpu", DIGITS / "digits.onnx", images[0], setup.threads, setup.library, "fp32", tuple(images[:50])
-    )
+    digits = Job("cpu", DIGITS / "digits.onnx", images[0], setup.threads, "fp32", tuple(images[:50]))
 
     def sentences(part: str) -> list[Inputs]:
         rows = np.load(setup.open_models / "sentiment" / f"{part}.npz").values()
@@ -193,7 +200,7 @@ def four_bits(setup: Setup, folder: Path) -> bool:
     float_bytes, passed = four_bit_layers(folder / "layers.onnx", 2048, 32), True
     for rows in (1, 64):
         inputs = {"x0": np.random.default_rng(1).standard_normal((rows, 2048), np.float32)}
-        job = Job("cpu", folder / "layers.onnx", inputs, setup.threads, setup.library)
+        job = Job("cpu", folder / "layers.onnx", inputs, setup.threads)
         times, workers = setup.measure({"cpu": job, "peer": replace(job, engine="onnxruntime")})
         found, expected = (worker.startup.outputs[0] for worker in workers.values())
         error, share = (
@@ -213,21 +220,14 @@ PARTS = {"own": own_precisions, "imported": imported_models, "classifiers": clas
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, required=True, help="the libmigraphx_c.so to measure")
     parser.add_argument("--folder", type=Path, required=True, help="holds batch1/ and open/")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5, help="turns that each engine takes")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    setup = Setup(
-        options.library, options.folder / "batch1", options.folder / "open", options.threads, options.rounds
-    )
+    setup = Setup(options.folder / "batch1", options.folder / "open", options.threads, options.rounds)
     with tempfile.TemporaryDirectory() as folder:
         failed = [part for part in options.parts if not PARTS[part](setup, Path(folder))]
     print(f"Below a floor: {', '.join(failed)}" if failed else "Every accuracy is above its floor")
     return int(bool(failed))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,21 +1,20 @@
 """Time the `gpu` target beside PyTorch: fp16, data on the device, median milliseconds.
 
-Needs only torch, torchvision, onnx, a CPU onnxruntime and the graphs from weightless.py.
+Needs only torch, torchvision, onnx, a CPU onnxruntime and the graphs from `export-weightless`.
 Each side is checked against an fp32 result first. PyTorch is replayed as one CUDA graph.
 """
 
 import argparse
 import statistics
-import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import gpu_peer
-from catalog import MODELS
-from gpu_cases import Case, Mode, measure
-from gpu_timing import CORES, FORK, in_child
+from benches.gpu import peer as pytorch
+from benches.gpu.cases import Case, Mode, measure
+from benches.gpu.timing import CORES, FORK, in_child
+from benches.models.catalog import MODELS
 
 NAMES = [name for name, model in MODELS.items() if not model.published]
 BATCHES = (1, 32)
@@ -34,12 +33,12 @@ MODES = {
 Times = dict[Case, float]
 
 
-def time_default(cases: list[Case], library: Path) -> Times:
+def time_default(cases: list[Case]) -> Times:
     """Compiles each case with an empty cache, and then in another process with that cache."""
     print(f"{'default':16}{'ms':>8}{'error':>9}{'cold s':>8}{'warm s':>8}{'device MB':>11}{'needed MB':>11}")
     times = {}
     for case in cases:
-        cold, warm = (in_child(str(case), partial(measure, case, DEFAULT, library)) for _ in range(2))
+        cold, warm = (in_child(str(case), partial(measure, case, DEFAULT)) for _ in range(2))
         if cold and warm:
             times[case] = warm.milliseconds
             print(
@@ -50,11 +49,11 @@ def time_default(cases: list[Case], library: Path) -> Times:
     return times
 
 
-def time_mode(cases: list[Case], mode: Mode, library: Path) -> Times:
+def time_mode(cases: list[Case], mode: Mode) -> Times:
     print(f"{mode.name:16}{'ms':>8}{'error':>9}{'ready s':>8}")
     times = {}
     for case in cases:
-        if cold := in_child(f"{case}, {mode.name}", partial(measure, case, mode, library)):
+        if cold := in_child(f"{case}, {mode.name}", partial(measure, case, mode)):
             times[case] = cold.milliseconds
             print(
                 f"{case!s:16}{cold.milliseconds:8.3f}{cold.error:9.1e}{cold.ready_seconds:8.2f}", flush=True
@@ -78,8 +77,7 @@ def print_table(cases: list[Case], columns: dict[str, Times]) -> None:
 def main() -> int:
     every_case = [f"{name}:{batch}" for batch in BATCHES for name in NAMES]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, required=True, help="the libmigraphx_c.so to measure")
-    parser.add_argument("--graphs", type=Path, required=True, help="where weightless.py wrote the graphs")
+    parser.add_argument("--graphs", type=Path, required=True, help="where the export wrote the graphs")
     parser.add_argument("--cases", nargs="+", choices=every_case, default=every_case, metavar="MODEL:BATCH")
     parser.add_argument(
         "--peers", nargs="*", choices=["eager", "compiled"], default=["eager"], help="may be none"
@@ -98,16 +96,12 @@ def main() -> int:
         with ProcessPoolExecutor(min(CORES, len(cases)), FORK) as pool:
             prepare = partial(Case.prepare, graphs=options.graphs, threads=max(1, CORES // 2))
             list(pool.map(prepare, [case for case in cases if not case.model.exists()]))
-        columns, wanted = {DEFAULT.name: time_default(cases, options.library)}, len(cases)
+        columns, wanted = {DEFAULT.name: time_default(cases)}, len(cases)
         for peer in options.peers:
-            columns[peer], wanted = gpu_peer.time_all(cases, compiled=peer == "compiled"), wanted + len(cases)
+            columns[peer], wanted = pytorch.time_all(cases, compiled=peer == "compiled"), wanted + len(cases)
         for name, mode in MODES.items():
             if (named := getattr(options, name)) is not None:
                 chosen = [case for case in cases if str(case) in (named or every_case)]
-                columns[name], wanted = time_mode(chosen, mode, options.library), wanted + len(chosen)
+                columns[name], wanted = time_mode(chosen, mode), wanted + len(chosen)
     print_table(cases, columns)
     return 0 if sum(map(len, columns.values())) == wanted else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 import transformers
 
-from catalog import IMAGE, MODELS
-from export import OPSET, FirstOutput, load_network, write_atomically
+from benches.models.catalog import IMAGE, MODELS
+from benches.models.export import OPSET, FirstOutput, load_network, write_atomically
 
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DECODERS = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
@@ -37,7 +37,7 @@ def write_resnet(path: Path) -> None:
 
 def write_sentiment(path: Path) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(SENTIMENT)
-    parts = (Path(__file__).parent / "data" / "sentences.txt").read_text().split("\n\n")
+    parts = (Path(__file__).parent / "sentences.txt").read_text().split("\n\n")
     for name, part in zip(("calibration", "measured"), parts, strict=True):
         sentences = [line for line in part.splitlines() if not line.startswith("#")]
         np.savez(path.parent / f"{name}.npz", *(np.array([tokenizer(s)["input_ids"]]) for s in sentences))
@@ -112,7 +112,3 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.models:
         write_atomically(options.folder / name / "model.onnx", WRITERS[name])
-
-
-if __name__ == "__main__":
-    main()

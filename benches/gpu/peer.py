@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 from torch.nn import functional
 
-from catalog import IMAGE, SEQUENCE
-from gpu_cases import Case
-from gpu_timing import DEVICE, FORK, checked_error, median_milliseconds, start_device
+from benches.gpu.cases import Case
+from benches.gpu.timing import DEVICE, FORK, checked_error, median_milliseconds, start_device
+from benches.models.catalog import IMAGE, SEQUENCE
 
 WIDTH = 768
 HEADS = 12

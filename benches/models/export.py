@@ -12,7 +12,7 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 
-from catalog import IMAGE, MODELS, Model
+from benches.models.catalog import IMAGE, MODELS, Model
 
 OPSET = 20
 
@@ -94,7 +94,3 @@ def main() -> None:
     options = parser.parse_args()
     for model in (MODELS[name] for name in options.models):
         write_atomically(model.path(options.folder), partial(write_model, model, options.batch))
-
-
-if __name__ == "__main__":
-    main()

@@ -17,9 +17,9 @@ import numpy as np
 import onnx
 import torch
 
-import weightless
-from catalog import VOCABULARY
-from gpu_timing import CORES, DEVICE, in_child, median_milliseconds, reference_session, start_device
+from benches.gpu.timing import CORES, DEVICE, in_child, median_milliseconds, reference_session, start_device
+from benches.models import weightless
+from benches.models.catalog import VOCABULARY
 
 NAME = "gpt2_cached"
 NEW_TOKENS = 64
@@ -57,9 +57,9 @@ def copy_bandwidth() -> float:
     return 2e3 * len(source) / median_milliseconds(partial(torch.empty_like(source).copy_, source))
 
 
-def measure(model: Path, library: Path) -> bool:
+def measure(model: Path) -> bool:
     os.environ["MIGRAPHX_CACHE_DIR"] = str(model.with_name("cache"))
-    sys.path[:0] = [str(library.absolute().parent), str(Path(__file__).parent.parent / "examples/generate")]
+    sys.path.insert(0, str(Path(__file__).parents[2] / "examples/generate"))
     from generate import Decoder
 
     prompts = [np.random.default_rng(n).integers(0, VOCABULARY, n).tolist() for n in PROMPT_LENGTHS]
@@ -89,15 +89,8 @@ def measure(model: Path, library: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--library", type=Path, required=True, help="libmigraphx_c.so, beside the Python package"
-    )
-    parser.add_argument("--graphs", type=Path, required=True, help="where weightless.py wrote the graphs")
+    parser.add_argument("--graphs", type=Path, required=True, help="where the export wrote the graphs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         model = weightless.fill(weightless.graph_path(options.graphs, NAME, 1), Path(scratch) / NAME)
-        return 0 if in_child(NAME, partial(measure, model, options.library)) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        return 0 if in_child(NAME, partial(measure, model)) else 1

@@ -5,15 +5,14 @@ Every engine's outputs are checked against ONNX Runtime's before anything is tim
 
 import argparse
 import statistics
-import sys
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from catalog import MODELS, Array
-from cpu_engines import MEGABYTE, EngineError, Job, Startup, Worker, take_turns
+from benches.cpu.engines import MEGABYTE, EngineError, Job, Startup, Worker, take_turns
+from benches.models.catalog import MODELS, Array
 
 PEERS = ("onnxruntime", "openvino")
 TOLERANCE = 1e-4
@@ -111,8 +110,7 @@ def print_startup(results: dict[str, Result]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, required=True, help="the libmigraphx_c.so to measure")
-    parser.add_argument("--folder", type=Path, required=True, help="where export.py wrote the models")
+    parser.add_argument("--folder", type=Path, required=True, help="where the export wrote the models")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7, help="turns that each engine takes")
@@ -126,7 +124,7 @@ def main() -> int:
     results = {}
     for name in options.models:
         model = MODELS[name]
-        job = Job("cpu", model.path(options.folder), model.inputs(), options.threads, options.library)
+        job = Job("cpu", model.path(options.folder), model.inputs(), options.threads)
         try:
             results[name] = measure(
                 job, options.rounds, options.check_ref, peers=PEERS[: 2 - options.no_openvino]
@@ -140,7 +138,3 @@ def main() -> int:
         print(f"{f'geometric mean of {len(results)}':53}{mean:8.2f}")
         print_startup(results)
     return 0 if results.keys() == set(options.models) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from catalog import MODELS
+from benches.models.catalog import MODELS
 
 LEAST_COVERAGE = 0.9
 MOST_COST = 2.0
@@ -21,7 +21,7 @@ SPOILT_MODELS = ("resnet50", "bert")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Outcome:
     passed: bool
     seconds: float
     log: str
@@ -39,10 +39,12 @@ class Verdict:
         return held[1].split(", ") if held else []
 
 
-def drive(driver: Path, *words: str | Path) -> Verdict:
+def drive(*words: str | Path) -> Outcome:
     started = time.perf_counter()
-    done = subprocess.run([driver, *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-    return Verdict(done.returncode == 0, time.perf_counter() - started, done.stderr)
+    done = subprocess.run(
+        ["migraphx-driver", *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
+    return Outcome(done.returncode == 0, time.perf_counter() - started, done.stderr)
 
 
 def weighted_layers(model: onnx.ModelProto) -> list[tuple[str, onnx.TensorProto]]:
@@ -70,33 +72,30 @@ def save_spoilt(model: onnx.ModelProto, seed: int, path: Path) -> str:
     return name
 
 
-def missed_faults(driver: Path, path: Path, flags: list[str], seeds: range, scratch: Path) -> list[str]:
+def missed_faults(path: Path, flags: list[str], seeds: range, scratch: Path) -> list[str]:
     """For each seed, spoils a layer of the model at `path`. Gives the layers that were not blamed."""
     model, spoilt, compiled = onnx.load(path), scratch / "spoilt.onnx", scratch / "spoilt.mxr"
     missed = []
     for seed in seeds:
         layer = save_spoilt(model, seed, spoilt)
-        saving = drive(driver, "compile", spoilt, "--debug-symbols", "-o", compiled, *flags)
+        saving = drive("compile", spoilt, "--debug-symbols", "-o", compiled, *flags)
         if not saving.passed:
             raise RuntimeError(saving.log)
-        verdict = drive(driver, "verify", path, "--debug-symbols", "--no-rebuild", "-c", compiled, *flags)
-        if verdict.passed or layer not in verdict.blamed:
-            missed.append(f"{layer} (blamed: {', '.join(verdict.blamed) or 'none'})")
+        outcome = drive("verify", path, "--debug-symbols", "--no-rebuild", "-c", compiled, *flags)
+        if outcome.passed or layer not in outcome.blamed:
+            missed.append(f"{layer} (blamed: {', '.join(outcome.blamed) or 'none'})")
     return missed
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--library", type=Path, required=True, help="the libmigraphx_c.so of the install to check"
-    )
-    parser.add_argument("--folder", type=Path, required=True, help="where export.py wrote the models")
+    parser.add_argument("--folder", type=Path, required=True, help="where the export wrote the models")
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=list(MODELS))
     parser.add_argument("--target", default="cpu", choices=["cpu", "gpu"])
     parser.add_argument("--faults", type=int, default=20, help="layers to spoil in ResNet-50 and in BERT")
     options = parser.parse_args()
-    driver, sound = options.library.parent.parent / "bin" / "migraphx-driver", True
-    print(f"{'model':14}{'type':6}{'verdict':9}{'compared':>9}{'plain s':>9}{'by layer s':>12}", flush=True)
+    sound = True
+    print(f"{'model':14}{'type':6}{'result':9}{'compared':>9}{'plain s':>9}{'by layer s':>12}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         for name in options.models:
@@ -105,8 +104,8 @@ def main() -> int:
             np.savez(inputs, allow_pickle=False, **MODELS[name].inputs())
             flags = [f"--{options.target}", "--inputs", str(inputs)]
             for kind, quantize in (("fp32", []), ("fp16", ["--fp16"])):
-                plain = drive(driver, "verify", path, *quantize, *flags)
-                layered = drive(driver, "verify", path, "--debug-symbols", "--no-rebuild", *quantize, *flags)
+                plain = drive("verify", path, *quantize, *flags)
+                layered = drive("verify", path, "--debug-symbols", "--no-rebuild", *quantize, *flags)
                 print(
                     f"{name:14}{kind:6}{'passed' if layered.passed else 'FAILED':9}{layered.coverage:9.0%}"
                     f"{plain.seconds:9.2f}{layered.seconds:12.2f}",
@@ -117,13 +116,9 @@ def main() -> int:
                 sound &= layered.passed and layered.coverage >= LEAST_COVERAGE
                 sound &= layered.seconds <= MOST_COST * plain.seconds
             if name in SPOILT_MODELS and options.faults:
-                missed = missed_faults(driver, path, flags, range(options.faults), scratch)
+                missed = missed_faults(path, flags, range(options.faults), scratch)
                 print(
                     f"{name}: {options.faults - len(missed)} of {options.faults} spoilt layers named", *missed
                 )
                 sound &= not missed
     return 0 if sound else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -2,7 +2,6 @@
 
 import argparse
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -25,11 +24,7 @@ def seeded_network(images: tf.Tensor) -> tf.keras.Model:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--library", type=Path, required=True, help="the libmigraphx_c.so of the install to check"
-    )
-    driver = parser.parse_args().library.parent.parent / "bin" / "migraphx-driver"
+    argparse.ArgumentParser(description=__doc__).parse_args()
     random = np.random.default_rng(0)
     images = (random.standard_normal((8, 224, 224, 3)) + random.standard_normal((8, 1, 1, 3))).astype(
         np.float32
@@ -56,11 +51,7 @@ def main() -> int:
                 "--log-level",
                 "warn",
             ]
-            subprocess.run([driver, "run", model, *flags], stdout=subprocess.DEVNULL, check=True)
+            subprocess.run(["migraphx-driver", "run", model, *flags], stdout=subprocess.DEVNULL, check=True)
             errors.append(np.abs(np.load(results) - expected).max() / largest)
             print(f"{target}: error {errors[-1]:.1e} of the largest output")
     return 0 if all(error <= TOLERANCE for error in errors) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -4,14 +4,13 @@ Fails if an output differs from ONNX Runtime's.
 """
 
 import argparse
-import sys
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from catalog import MODELS
-from cpu import checked_error
-from cpu_engines import EngineError, Job, Worker, take_turns
+from benches.cpu.engines import EngineError, Job, Worker, take_turns
+from benches.cpu.networks import checked_error
+from benches.models.catalog import MODELS
 
 BATCH = 10
 
@@ -29,7 +28,6 @@ def compare(title: str, first: Job, second: Job, rounds: int) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, required=True, help="the libmigraphx_c.so to measure")
     parser.add_argument("--folder", type=Path, required=True, help="holds batch1/ and open/")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7, help="turns that each side takes")
@@ -37,9 +35,7 @@ def main() -> int:
 
     def job(name: str, folder: str) -> Job:
         model = MODELS[name]
-        return Job(
-            "cpu", model.path(options.folder / folder), model.inputs(), options.threads, options.library
-        )
+        return Job("cpu", model.path(options.folder / folder), model.inputs(), options.threads)
 
     print("Median ms of each, and the longer over the shorter")
     try:
@@ -53,7 +49,3 @@ def main() -> int:
         print(f"FAILED: {error}")
         return 1
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

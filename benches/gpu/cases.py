@@ -10,9 +10,7 @@ import numpy as np
 import onnx
 import torch
 
-import weightless
-from catalog import MODELS, Array
-from gpu_timing import (
+from benches.gpu.timing import (
     TOLERANCE,
     Buffers,
     median_milliseconds,
@@ -20,10 +18,13 @@ from gpu_timing import (
     start_device,
     used_device_bytes,
 )
-from migraphx_ctypes import Library
+from benches.models import weightless
+from benches.models.catalog import MODELS, Array
+from benches.programs import compiled, parse, quantized
 
-# The relative RMS error at which a result correlates 0.97 with the right one.
-EIGHT_BIT_TOLERANCE = math.sqrt(1 - 0.97**2)
+# Relative RMS errors against fp32. They are the bounds that tests/test_quantization.py holds small networks
+# to.
+EIGHT_BIT_TOLERANCES = {"int8": 0.04, "fp8": 0.1}
 
 
 @dataclass(frozen=True)
@@ -83,27 +84,21 @@ class Measurement:
     device_bytes: int
 
 
-def measure(case: Case, mode: Mode, library_path: Path) -> Measurement:
+def measure(case: Case, mode: Mode) -> Measurement:
     """Each case has a compile cache of its own, and another for exhaustive tuning. Both start empty."""
     os.environ["MIGRAPHX_CACHE_DIR"] = str(case.model.with_name("exhaustive" if mode.exhaustive else "cache"))
     if not mode.libraries:
         os.environ.update(MIGRAPHX_DISABLE_CUBLASLT="1", MIGRAPHX_DISABLE_CUDNN="1")
     start_device()
-    buffers, library = (
-        Buffers(case.inputs(), np.load(case.model.with_name("expected.npy"))),
-        Library(library_path),
-    )
+    buffers = Buffers(case.inputs(), np.load(case.model.with_name("expected.npy")))
     idle_bytes, began = used_device_bytes(), time.perf_counter()
-    program = library.parse_onnx(case.model)
-    if mode.eight_bits:
-        program.quantize_eight_bits(mode.eight_bits, "gpu", [case.inputs(seed=1)])
-    run = buffers.runner(
-        program.quantize_fp16().compile("gpu", offload_copy=False, exhaustive_tune=mode.exhaustive)
-    )
+    precision = f"{mode.eight_bits}+fp16" if mode.eight_bits else "fp16"
+    program = quantized(parse(case.model), precision, "gpu", [case.inputs(seed=1)] if mode.eight_bits else [])
+    run = buffers.runner(compiled(program, "gpu", offload_copy=False, exhaustive_tune=mode.exhaustive))
     run()
     torch.cuda.synchronize()
     ready_seconds, device_bytes = time.perf_counter() - began, used_device_bytes() - idle_bytes
-    tolerance = EIGHT_BIT_TOLERANCE if mode.eight_bits else TOLERANCE
+    tolerance = EIGHT_BIT_TOLERANCES[mode.eight_bits] if mode.eight_bits else TOLERANCE
     buffers.error(tolerance)
     milliseconds = median_milliseconds(run)
     return Measurement(milliseconds, buffers.error(tolerance), ready_seconds, device_bytes)

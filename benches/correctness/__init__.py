@@ -1,0 +1,1 @@
+"""Checks that need models too large for the tests."""

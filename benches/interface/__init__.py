@@ -1,0 +1,1 @@
+"""What the interfaces cost: a call, a saved program, a large graph."""

@@ -1,0 +1,1 @@
+"""Fetching and exporting the models that the benchmarks run."""

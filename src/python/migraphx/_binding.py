@@ -1,0 +1,62 @@
+"""The inputs of a run as the C interface takes them, and its results."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any
+
+from . import _library as c
+from ._argument import argument
+from ._gpu import from_gpu, gpu_sync
+
+
+class binding:
+    """Inputs by name, in the kind of memory that a program takes. `program.bind` makes one."""
+
+    def __init__(self, params: Mapping[str, Any], on_gpu: bool = False) -> None:
+        self._handle = c.create("program_parameters")
+        self._on_gpu = on_gpu
+        # The names of the inputs that are bound as copies, which later writes to their arrays do not reach.
+        self._copied: list[str] = []
+        # The inputs whose memory is not the library's own, and which a result that lies in one must keep
+        # alive.
+        self._borrowed: list[argument] = []
+        for name, given in c.expect(params, Mapping).items():  # type: ignore[type-abstract]
+            value = argument(given)
+            if on_gpu and value._on_gpu is False:
+                raise RuntimeError(
+                    f"{name} is in host memory; use migraphx.to_gpu, or compile with offload_copy"
+                )
+            placed = from_gpu(value) if value._on_gpu and not on_gpu else value
+            c.call("program_parameters_add", self._handle, c.text(name), placed._handle)
+            if placed is not value or value._is_copy:
+                self._copied.append(name)
+            if value._owner is not None or value._on_gpu is None:
+                self._borrowed.append(value)
+        self._borrowed.sort(key=argument.data_ptr)
+        self._starts = [value.data_ptr() for value in self._borrowed]
+        # For each of them, the one that reaches furthest among those that start no later. Inputs may overlap.
+        self._furthest: list[argument] = list(accumulate(self._borrowed, lambda a, b: max(a, b, key=_end)))
+
+    def _wait_for_writers(self) -> None:
+        """Another library's array may still be written on that library's stream."""
+        if self._on_gpu and any(value._owner is not None for value in self._borrowed):
+            gpu_sync()
+
+    def _results(self, found: c.Handle) -> list[argument]:
+        results = [argument._sharing(each, self._on_gpu) for each in c.elements("arguments", found)]
+        self._keep_inputs_of(results)
+        return results
+
+    def _keep_inputs_of(self, results: list[argument]) -> None:
+        """A result keeps only an input that it lies in, or feeding results back would keep them all."""
+        for result in results if self._borrowed else ():
+            place = bisect_right(self._starts, result.data_ptr()) - 1
+            if place >= 0 and result.data_ptr() < _end(holder := self._furthest[place]):
+                result._owner, result._on_gpu = holder._owner, holder._on_gpu
+
+
+def _end(value: argument) -> int:
+    return value.data_ptr() + value.get_shape().bytes()
