@@ -71,7 +71,7 @@ def test_failures_have_their_type_and_cause():
         (RuntimeError, "Incorrect shape", lambda: program.run(FEEDS | {"x": np.ones((1, 3))})),
         (RuntimeError, "abacus", lambda: migraphx.get_target("abacus")),
         (RuntimeError, "absent.onnx", lambda: migraphx.parse_onnx("absent.onnx")),
-        (TypeError, "not str", lambda: program.compile("cpu")),
+        (TypeError, "not int", lambda: program.compile(3)),
         (TypeError, "not list", lambda: program.run([])),
         (TypeError, "not the string", lambda: migraphx.quantize_fp16(migraphx.program(), "dot")),
         (ValueError, "zero byte", lambda: migraphx.load("a\0b")),

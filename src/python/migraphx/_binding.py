@@ -38,7 +38,7 @@ class binding:
         self._borrowed.sort(key=argument.data_ptr)
         self._starts = [value.data_ptr() for value in self._borrowed]
         # For each of them, the one that reaches furthest among those that start no later. Inputs may overlap.
-        self._furthest: list[argument] = list(accumulate(self._borrowed, lambda a, b: max(a, b, key=_end)))
+        self._furthest = list(accumulate(self._borrowed, _further))
 
     def _wait_for_writers(self) -> None:
         """Another library's array may still be written on that library's stream."""
@@ -60,3 +60,7 @@ class binding:
 
 def _end(value: argument) -> int:
     return value.data_ptr() + value.get_shape().bytes()
+
+
+def _further(a: argument, b: argument) -> argument:
+    return max(a, b, key=_end)
