@@ -1,5 +1,6 @@
 //! The values that an operator's fields hold in a file, each with its conversion to and from the IR.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hasher};
 use std::marker::PhantomData;
@@ -8,6 +9,8 @@ use migraphx_ir::op::{self, Registered};
 use migraphx_ir::{self as ir, Atom, DType, Dim, Result, Scalar, Tensor, bail, ensure, error};
 use serde::{Deserialize, Serialize};
 
+use super::Module;
+
 /// A structure of the file, which stands for a value of the IR.
 pub(super) trait Field: Sized {
     type Ir;
@@ -15,20 +18,23 @@ pub(super) trait Field: Sized {
     fn load(self, tables: &LoadedTables) -> Result<Self::Ir>;
 }
 
-/// The symbols and weights that the fields saved so far refer to by index.
+/// The symbols, weights and bodies that the fields saved so far refer to by index.
 #[derive(Default)]
 pub(super) struct SavedTables {
     pub symbols: Vec<Symbol>,
     pub buffers: Vec<ir::Literal>,
+    pub bodies: Vec<Module>,
     symbol_indices: BTreeMap<ir::Symbol, usize>,
     /// The indices of the buffers, by a hash of some of their bytes.
     buffers_by_hash: HashMap<u64, Vec<usize>>,
 }
 
-/// A file's symbols and weights.
+/// A file's symbols, weights and bodies.
 pub(super) struct LoadedTables {
     pub symbols: Vec<ir::Symbol>,
     pub buffers: Vec<Tensor>,
+    /// Those built so far that no node has taken yet.
+    pub bodies: Vec<Cell<Option<op::Body>>>,
 }
 
 /// The item of `table` at an `index` that the file gives.

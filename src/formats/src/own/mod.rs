@@ -21,11 +21,18 @@ use crate::{Tree, map};
 pub const OWN_VERSION: i64 = 1002;
 pub(crate) const OLDEST_OWN_VERSION: i64 = 1001;
 
+/// Subgraphs nest 32 deep, and compiling wraps parts of each in a body of their own.
+const MAX_NESTING: usize = 80;
+
 /// The keys of a file that hold its instructions. `buffers`, which holds the weights, stands beside them.
 #[derive(Serialize, Deserialize)]
 struct Graph {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     symbols: Vec<Symbol>,
+    /// The branches and loop bodies, each before the module that runs it. They are not nested, so that reading them
+    /// needs little stack.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    bodies: Vec<Module>,
     module: Module,
     /// How the module's tensors make up each result, if any result is a tuple.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -52,7 +59,7 @@ impl ResultStructure {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Module {
     name: String,
     #[serde(default)]
@@ -125,16 +132,29 @@ impl Module {
     }
 }
 
-impl Field for Module {
+/// A position in the file's bodies.
+#[derive(Default, Serialize, Deserialize)]
+struct BodyIndex(usize);
+
+impl Field for BodyIndex {
     type Ir = Body;
 
     fn save(body: &Body, tables: &mut SavedTables) -> Result<Self> {
-        Self::of(body, tables)
+        let module = Module::of(body, tables)?;
+        tables.bodies.push(module);
+        Ok(Self(tables.bodies.len() - 1))
     }
 
+    /// A body that two nodes shared would let a small file describe a program of any size.
     fn load(self, tables: &LoadedTables) -> Result<Body> {
-        Ok(Body(Arc::new(self.build(tables)?)))
+        item(&tables.bodies, self.0)?.take().ok_or_else(|| error!(Invalid, "body {} is used twice", self.0))
     }
+}
+
+/// How many levels of bodies lie inside `module`.
+fn nesting(module: &ir::Module) -> usize {
+    let bodies = module.iter().flat_map(|(_, instruction)| instruction.op.bodies());
+    bodies.map(|body| 1 + nesting(body)).max().unwrap_or(0)
 }
 
 /// Adds the keys that hold `module` and the structure of its `results` to `file`.
@@ -143,6 +163,7 @@ pub(crate) fn write(file: &mut Tree, module: &ir::Module, results: &[Nest]) -> R
     let module = Module::of(module, &mut tables)?;
     let graph = Graph {
         symbols: tables.symbols,
+        bodies: tables.bodies,
         module,
         results: results.iter().map(ResultStructure::save).collect(),
     };
@@ -157,7 +178,7 @@ pub(crate) fn write(file: &mut Tree, module: &ir::Module, results: &[Nest]) -> R
     Ok(())
 }
 
-const GRAPH_KEYS: [&str; 3] = ["symbols", "module", "results"];
+const GRAPH_KEYS: [&str; 4] = ["symbols", "bodies", "module", "results"];
 
 /// The checked module of `file`, which has this `version`, and the structure of its results.
 pub(crate) fn read(file: &Tree, version: i64) -> Result<(ir::Module, Vec<Nest>)> {
@@ -167,10 +188,16 @@ pub(crate) fn read(file: &Tree, version: i64) -> Result<(ir::Module, Vec<Nest>)>
         version_1001::migrate(&mut keys);
     }
     let graph: Graph = serde_path_to_error::deserialize(keys).map_err(|cause| error!(Invalid, "{cause}"))?;
-    let tables = LoadedTables {
+    let mut tables = LoadedTables {
+        bodies: Vec::new(),
         symbols: graph.symbols.into_iter().map(Symbol::load).collect::<Result<_>>()?,
         buffers: file.each("buffers", |buffer| buffer.get("data").tensor())?,
     };
+    for body in graph.bodies {
+        let body = body.build(&tables)?;
+        ensure!(nesting(&body) < MAX_NESTING, "modules nest more than {MAX_NESTING} deep");
+        tables.bodies.push(Some(Body(Arc::new(body))).into());
+    }
     let module = graph.module.build(&tables)?;
     ensure!(module.name() == "main", "the outermost module is named {:?}, not main", module.name());
     Ok((module, graph.results.into_iter().map(ResultStructure::load).collect()))

@@ -10,7 +10,7 @@ use migraphx_ir::op::{
 use migraphx_ir::{DType, Op, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Module;
+use super::BodyIndex;
 use super::fields::{
     Expression, Field, Float, Literal, LoadedTables, Name, SavedTables, Shape, Size, SymbolIndex,
 };
@@ -182,9 +182,9 @@ operators! {
     FusedConvolution = "fused_convolution" { convolution: Convolution, epilogue: Expression }
 
     BindSizes = "bind_sizes" { binds: Vec<SymbolIndex>, values: Vec<Size> }
-    Call = "call" { body: Module }
-    If = "if" { branches: [Module; 2], results: Vec<Shape>, binds: Vec<SymbolIndex> }
-    While = "while" { body: Module, carried: usize, results: Vec<Shape>, binds: Vec<SymbolIndex> }
+    Call = "call" { body: BodyIndex }
+    If = "if" { branches: [BodyIndex; 2], results: Vec<Shape>, binds: Vec<SymbolIndex> }
+    While = "while" { body: BodyIndex, carried: usize, results: Vec<Shape>, binds: Vec<SymbolIndex> }
     Custom = "custom" { registered: Name<Registered>, buffers: Vec<Option<Shape>>, result: Shape }
     Unknown = "unknown" { op: String }
 }

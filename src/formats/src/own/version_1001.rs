@@ -22,9 +22,11 @@ fn lists(table: &str, name: &str) -> bool {
 /// Turns the keys `symbols`, `module` and `results` into those of the current version.
 pub(super) fn migrate(graph: &mut Value) {
     normalize(graph);
+    let mut bodies = Vec::new();
     if let Some(main) = graph.get_mut("module") {
-        module(main);
+        module(main, &mut bodies);
     }
+    graph["bodies"] = bodies.into();
 }
 
 /// Version 1001 took whole floats and flags as integers, and null or `{}` as a key that is absent.
@@ -46,26 +48,32 @@ fn normalize(value: &mut Value) {
     }
 }
 
-fn module(module: &mut Value) {
+/// Moves the modules inside `module` to `bodies`.
+fn module(module: &mut Value, bodies: &mut Vec<Value>) {
     let nodes = module.get_mut("nodes").and_then(Value::as_array_mut);
-    nodes.into_iter().flatten().filter_map(Value::as_object_mut).for_each(node);
+    nodes.into_iter().flatten().filter_map(Value::as_object_mut).for_each(|each| node(each, bodies));
 }
 
-fn node(node: &mut Map<String, Value>) {
+fn node(node: &mut Map<String, Value>, bodies: &mut Vec<Value>) {
     let attributes = node.remove("operator");
     let Some(Value::String(name)) = node.remove("name") else { return };
     let mut fields = if let Some(Value::Object(fields)) = attributes { fields } else { Map::new() };
     for (key, value) in &mut fields {
         attribute(&name, key, value);
     }
-    if let Some(Value::Array(mut bodies)) = node.remove("bodies") {
-        bodies.iter_mut().for_each(module);
-        match bodies.len() {
-            0 => None,
-            1 => fields.insert("body".into(), bodies.remove(0)),
-            _ => fields.insert("branches".into(), bodies.into()),
-        };
+    let mut indices = Vec::new();
+    if let Some(Value::Array(own)) = node.remove("bodies") {
+        for mut body in own {
+            module(&mut body, bodies);
+            indices.push(bodies.len());
+            bodies.push(body);
+        }
     }
+    match indices[..] {
+        [] => None,
+        [only] => fields.insert("body".into(), only.into()),
+        _ => fields.insert("branches".into(), indices.into()),
+    };
     node.insert("operator".into(), operator(&name, fields));
 }
 
