@@ -149,26 +149,6 @@ typedef struct migraphx_tf_options migraphx_tf_options;
 // One instruction that a traced run has carried out.
 typedef struct migraphx_trace_info migraphx_trace_info;
 
-typedef migraphx_argument *migraphx_argument_t;
-
-typedef const migraphx_argument *const_migraphx_argument_t;
-
-typedef const migraphx_shape *const_migraphx_shape_t;
-
-typedef migraphx_arguments *migraphx_arguments_t;
-
-typedef const migraphx_arguments *const_migraphx_arguments_t;
-
-typedef migraphx_instruction *migraphx_instruction_t;
-
-typedef migraphx_module *migraphx_module_t;
-
-typedef migraphx_operation *migraphx_operation_t;
-
-typedef migraphx_instructions *migraphx_instructions_t;
-
-typedef migraphx_modules *migraphx_modules_t;
-
 typedef migraphx_target *migraphx_target_t;
 
 typedef const migraphx_target *const_migraphx_target_t;
@@ -189,9 +169,13 @@ typedef migraphx_status (*migraphx_experimental_custom_op_copy)(void **out, void
 // Frees one copy of the application's object.
 typedef migraphx_status (*migraphx_experimental_custom_op_delete)(void *input);
 
+typedef migraphx_argument *migraphx_argument_t;
+
 typedef migraphx_context *migraphx_context_t;
 
 typedef migraphx_shape *migraphx_shape_t;
+
+typedef migraphx_arguments *migraphx_arguments_t;
 
 // Fills the live handle `out` with `migraphx_argument_assign_to`, usually from the last input, which the graph
 // made with `migraphx_module_add_allocation`. It may be called from every thread that runs the program.
@@ -231,23 +215,37 @@ typedef migraphx_status (*migraphx_experimental_custom_op_runs_on_offload_target
                                                                                   char *exception_msg,
                                                                                   size_t exception_msg_size);
 
-typedef migraphx_optimals *migraphx_optimals_t;
-
-typedef const migraphx_optimals *const_migraphx_optimals_t;
-
-typedef migraphx_dynamic_dimension *migraphx_dynamic_dimension_t;
-
-typedef const migraphx_dynamic_dimension *const_migraphx_dynamic_dimension_t;
-
-typedef migraphx_dynamic_dimensions *migraphx_dynamic_dimensions_t;
-
-typedef const migraphx_dynamic_dimensions *const_migraphx_dynamic_dimensions_t;
-
 typedef migraphx_file_options *migraphx_file_options_t;
 
 typedef const migraphx_file_options *const_migraphx_file_options_t;
 
+typedef const migraphx_argument *const_migraphx_argument_t;
+
 typedef const migraphx_program *const_migraphx_program_t;
+
+typedef migraphx_onnx_options *migraphx_onnx_options_t;
+
+typedef const migraphx_onnx_options *const_migraphx_onnx_options_t;
+
+typedef migraphx_dynamic_dimensions *migraphx_dynamic_dimensions_t;
+
+typedef const migraphx_dynamic_dimension *const_migraphx_dynamic_dimension_t;
+
+typedef migraphx_program_parameter_shapes *migraphx_program_parameter_shapes_t;
+
+typedef migraphx_instruction *migraphx_instruction_t;
+
+typedef migraphx_module *migraphx_module_t;
+
+typedef migraphx_operation *migraphx_operation_t;
+
+typedef migraphx_instructions *migraphx_instructions_t;
+
+typedef migraphx_modules *migraphx_modules_t;
+
+typedef const migraphx_shape *const_migraphx_shape_t;
+
+typedef const migraphx_context *const_migraphx_context_t;
 
 typedef const migraphx_instruction *const_migraphx_instruction_t;
 
@@ -257,19 +255,7 @@ typedef const migraphx_module *const_migraphx_module_t;
 
 typedef const migraphx_modules *const_migraphx_modules_t;
 
-typedef migraphx_onnx_options *migraphx_onnx_options_t;
-
-typedef const migraphx_onnx_options *const_migraphx_onnx_options_t;
-
 typedef const migraphx_operation *const_migraphx_operation_t;
-
-typedef migraphx_program_parameter_shapes *migraphx_program_parameter_shapes_t;
-
-typedef const migraphx_program_parameter_shapes *const_migraphx_program_parameter_shapes_t;
-
-typedef migraphx_program_parameters *migraphx_program_parameters_t;
-
-typedef const migraphx_program_parameters *const_migraphx_program_parameters_t;
 
 typedef migraphx_quantize_op_names *migraphx_quantize_op_names_t;
 
@@ -279,13 +265,11 @@ typedef migraphx_quantize_int8_options *migraphx_quantize_int8_options_t;
 
 typedef const migraphx_quantize_int8_options *const_migraphx_quantize_int8_options_t;
 
+typedef migraphx_program_parameters *migraphx_program_parameters_t;
+
 typedef migraphx_quantize_fp8_options *migraphx_quantize_fp8_options_t;
 
 typedef const migraphx_quantize_fp8_options *const_migraphx_quantize_fp8_options_t;
-
-typedef const migraphx_context *const_migraphx_context_t;
-
-typedef const migraphx_shapes *const_migraphx_shapes_t;
 
 typedef migraphx_tf_options *migraphx_tf_options_t;
 
@@ -298,104 +282,25 @@ typedef const migraphx_trace_info *const_migraphx_trace_info_t;
 // `info` is borrowed for the call. Any status but success stops the run, which returns it.
 typedef migraphx_status (*migraphx_trace_callback_t)(migraphx_trace_info_t info, void *data);
 
+typedef const migraphx_arguments *const_migraphx_arguments_t;
+
+typedef migraphx_optimals *migraphx_optimals_t;
+
+typedef const migraphx_optimals *const_migraphx_optimals_t;
+
+typedef migraphx_dynamic_dimension *migraphx_dynamic_dimension_t;
+
+typedef const migraphx_dynamic_dimensions *const_migraphx_dynamic_dimensions_t;
+
+typedef const migraphx_program_parameter_shapes *const_migraphx_program_parameter_shapes_t;
+
+typedef const migraphx_program_parameters *const_migraphx_program_parameters_t;
+
+typedef const migraphx_shapes *const_migraphx_shapes_t;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
-
-MIGRAPHX_C_EXPORT migraphx_status migraphx_argument_destroy(migraphx_argument_t argument);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_argument_assign_to(migraphx_argument_t output,
-                                            const_migraphx_argument_t input);
-
-// Wraps host or device memory without copying it. The buffer must outlive every use of the argument.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_argument_create(migraphx_argument_t *argument,
-                                         const_migraphx_shape_t shape,
-                                         void *buffer);
-
-// Allocates zeroed host memory.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_argument_create_empty(migraphx_argument_t *argument,
-                                               const_migraphx_shape_t shape);
-
-// Allocates host memory and fills it with values that depend only on the shape and the seed.
-// The caller owns the result.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_argument_generate(migraphx_argument_t *out,
-                                           const_migraphx_shape_t s,
-                                           size_t seed);
-
-// The result is borrowed from the argument.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_argument_shape(const_migraphx_shape_t *out,
-                                        const_migraphx_argument_t argument);
-
-// The buffer is borrowed from the argument, and may be written.
-MIGRAPHX_C_EXPORT migraphx_status migraphx_argument_buffer(char **out, const_migraphx_argument_t argument);
-
-// Compares the shapes, strides included, and the elements, which must be in host memory. float and double
-// match within one unit in the last place, and their NaNs and infinities match nothing.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_argument_equal(bool *out,
-                                        const_migraphx_argument_t argument,
-                                        const_migraphx_argument_t x);
-
-MIGRAPHX_C_EXPORT migraphx_status migraphx_arguments_destroy(migraphx_arguments_t arguments);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_arguments_assign_to(migraphx_arguments_t output,
-                                             const_migraphx_arguments_t input);
-
-MIGRAPHX_C_EXPORT migraphx_status migraphx_arguments_size(size_t *out, migraphx_arguments_t arguments);
-
-// The result is borrowed from the list.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_arguments_get(const_migraphx_argument_t *out,
-                                       migraphx_arguments_t arguments,
-                                       size_t idx);
-
-// Checks the operands and infers the shape at once. The instruction goes at the end, but before a return.
-// The caller owns the reference to it, as with all the functions that add one.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_module_add_instruction(migraphx_instruction_t *out,
-                                                migraphx_module_t module,
-                                                migraphx_operation_t op,
-                                                migraphx_instructions_t args);
-
-// For operators that run modules, such as `if` and `loop`.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_module_add_instruction_with_mod_args(migraphx_instruction_t *out,
-                                                              migraphx_module_t module,
-                                                              migraphx_operation_t op,
-                                                              migraphx_instructions_t args,
-                                                              migraphx_modules_t module_refs);
-
-// Copies the shape's bytes from `buffer`. The literal goes at the front of the module.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_module_add_literal(migraphx_instruction_t *out,
-                                            migraphx_module_t module,
-                                            const_migraphx_shape_t shape,
-                                            const char *buffer);
-
-// The parameter goes at the front of the module. Its name must be new there.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_module_add_parameter(migraphx_instruction_t *out,
-                                              migraphx_module_t module,
-                                              const char *name,
-                                              const_migraphx_shape_t shape);
-
-// Sets the module's results. Without a return, its last instruction is its only result.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_module_add_return(migraphx_instruction_t *out,
-                                           migraphx_module_t module,
-                                           migraphx_instructions_t args);
-
-// Adds the operator `allocate`: a buffer for a custom operator to write its result to.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_module_add_allocation(migraphx_instruction_t *out,
-                                               migraphx_module_t module,
-                                               const_migraphx_shape_t s);
 
 MIGRAPHX_C_EXPORT migraphx_status migraphx_target_destroy(migraphx_target_t target);
 
@@ -477,69 +382,6 @@ migraphx_status migraphx_experimental_custom_op_set_runs_on_offload_target(migra
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_experimental_custom_op_register(migraphx_experimental_custom_op_t experimental_custom_op);
 
-MIGRAPHX_C_EXPORT migraphx_status migraphx_optimals_destroy(migraphx_optimals_t optimals);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_optimals_assign_to(migraphx_optimals_t output,
-                                            const_migraphx_optimals_t input);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_optimals_create(migraphx_optimals_t *optimals,
-                                         const size_t *ptr,
-                                         size_t size);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_dynamic_dimension_destroy(migraphx_dynamic_dimension_t dynamic_dimension);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_dynamic_dimension_assign_to(migraphx_dynamic_dimension_t output,
-                                                     const_migraphx_dynamic_dimension_t input);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_dynamic_dimension_create_min_max(migraphx_dynamic_dimension_t *dynamic_dimension,
-                                                          size_t min,
-                                                          size_t max);
-
-// The optimals are dropped when `min` equals `max`.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_dynamic_dimension_create_min_max_optimals(migraphx_dynamic_dimension_t *dynamic_dimension,
-                                                                   size_t min,
-                                                                   size_t max,
-                                                                   migraphx_optimals_t optimals);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_dynamic_dimension_is_fixed(bool *out,
-                                                    const_migraphx_dynamic_dimension_t dynamic_dimension);
-
-// Compares the ranges and the optimals.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_dynamic_dimension_equal(bool *out,
-                                                 const_migraphx_dynamic_dimension_t dynamic_dimension,
-                                                 const_migraphx_dynamic_dimension_t x);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_dynamic_dimensions_destroy(migraphx_dynamic_dimensions_t dynamic_dimensions);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_dynamic_dimensions_assign_to(migraphx_dynamic_dimensions_t output,
-                                                      const_migraphx_dynamic_dimensions_t input);
-
-// Copies the dimensions.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_dynamic_dimensions_create(migraphx_dynamic_dimensions_t *dynamic_dimensions,
-                                                   const const_migraphx_dynamic_dimension_t *ptr,
-                                                   size_t size);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_dynamic_dimensions_size(size_t *out,
-                                                 migraphx_dynamic_dimensions_t dynamic_dimensions);
-
-// The result is borrowed from the list.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_dynamic_dimensions_get(const_migraphx_dynamic_dimension_t *out,
-                                                migraphx_dynamic_dimensions_t dynamic_dimensions,
-                                                size_t idx);
-
 MIGRAPHX_C_EXPORT migraphx_status migraphx_file_options_destroy(migraphx_file_options_t file_options);
 
 MIGRAPHX_C_EXPORT
@@ -576,53 +418,6 @@ MIGRAPHX_C_EXPORT migraphx_status migraphx_argument_load(migraphx_argument_t *ou
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_program_write_netron_output(const_migraphx_program_t program,
                                                      const char *filename);
-
-MIGRAPHX_C_EXPORT migraphx_status migraphx_instruction_destroy(migraphx_instruction_t instruction);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_instruction_assign_to(migraphx_instruction_t output,
-                                               const_migraphx_instruction_t input);
-
-MIGRAPHX_C_EXPORT migraphx_status migraphx_instructions_destroy(migraphx_instructions_t instructions);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_instructions_assign_to(migraphx_instructions_t output,
-                                                const_migraphx_instructions_t input);
-
-// Copies the references.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_instructions_create(migraphx_instructions_t *instructions,
-                                             const const_migraphx_instruction_t *ptr,
-                                             size_t size);
-
-// The result is borrowed from the program.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_get_main_module(migraphx_module_t *out,
-                                                 migraphx_program_t program);
-
-// Adds an empty module, unless there is one of that name. The result is borrowed from the program.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_create_module(migraphx_module_t *out,
-                                               migraphx_program_t program,
-                                               const char *name);
-
-// A module of no program, which is never freed. An instruction that runs it takes a copy, so it must read
-// and run nothing outside itself. Prefer `migraphx_program_create_module`.
-MIGRAPHX_C_EXPORT migraphx_status migraphx_module_create(migraphx_module_t *module, char *name);
-
-// Prints the instructions and an empty line to standard output.
-MIGRAPHX_C_EXPORT migraphx_status migraphx_module_print(const_migraphx_module_t module);
-
-MIGRAPHX_C_EXPORT migraphx_status migraphx_modules_destroy(migraphx_modules_t modules);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_modules_assign_to(migraphx_modules_t output,
-                                           const_migraphx_modules_t input);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_modules_create(migraphx_modules_t *modules,
-                                        migraphx_module_t *ptr,
-                                        size_t size);
 
 MIGRAPHX_C_EXPORT migraphx_status migraphx_onnx_options_destroy(migraphx_onnx_options_t onnx_options);
 
@@ -694,56 +489,6 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_onnx_options_set_limit_loop_iterations(migraphx_onnx_options_t onnx_options,
                                                                 int64_t value);
 
-MIGRAPHX_C_EXPORT migraphx_status migraphx_operation_destroy(migraphx_operation_t operation);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_operation_assign_to(migraphx_operation_t output,
-                                             const_migraphx_operation_t input);
-
-// Writes the name and a terminator, cut to fit `out_size` bytes, which must not be 0.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_operation_name(char *out,
-                                        size_t out_size,
-                                        migraphx_operation_t operation);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_parameter_shapes_destroy(migraphx_program_parameter_shapes_t program_parameter_shapes);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_parameter_shapes_assign_to(migraphx_program_parameter_shapes_t output,
-                                                            const_migraphx_program_parameter_shapes_t input);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_parameter_shapes_size(size_t *out,
-                                                       migraphx_program_parameter_shapes_t program_parameter_shapes);
-
-// The result is borrowed from the map.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_parameter_shapes_get(const_migraphx_shape_t *out,
-                                                      migraphx_program_parameter_shapes_t program_parameter_shapes,
-                                                      const char *name);
-
-// Fills `out`, which has room for every name, with strings borrowed from the map.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_parameter_shapes_names(const char **out,
-                                                        migraphx_program_parameter_shapes_t program_parameter_shapes);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_parameters_destroy(migraphx_program_parameters_t program_parameters);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_parameters_assign_to(migraphx_program_parameters_t output,
-                                                      const_migraphx_program_parameters_t input);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_parameters_create(migraphx_program_parameters_t *program_parameters);
-
-// Replaces any entry of that name. The map shares the argument's buffer; the handle may be destroyed.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_parameters_add(migraphx_program_parameters_t program_parameters,
-                                                const char *name,
-                                                const_migraphx_argument_t argument);
-
 MIGRAPHX_C_EXPORT migraphx_status migraphx_program_destroy(migraphx_program_t program);
 
 MIGRAPHX_C_EXPORT
@@ -774,6 +519,118 @@ migraphx_status migraphx_program_equal(bool *out,
 
 // Puts every module in depth-first order from its results, inputs left to right.
 MIGRAPHX_C_EXPORT migraphx_status migraphx_program_sort(migraphx_program_t program);
+
+// Checks the operands and infers the shape at once. The instruction goes at the end, but before a return.
+// The caller owns the reference to it, as with all the functions that add one.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_module_add_instruction(migraphx_instruction_t *out,
+                                                migraphx_module_t module,
+                                                migraphx_operation_t op,
+                                                migraphx_instructions_t args);
+
+// For operators that run modules, such as `if` and `loop`.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_module_add_instruction_with_mod_args(migraphx_instruction_t *out,
+                                                              migraphx_module_t module,
+                                                              migraphx_operation_t op,
+                                                              migraphx_instructions_t args,
+                                                              migraphx_modules_t module_refs);
+
+// Copies the shape's bytes from `buffer`. The literal goes at the front of the module.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_module_add_literal(migraphx_instruction_t *out,
+                                            migraphx_module_t module,
+                                            const_migraphx_shape_t shape,
+                                            const char *buffer);
+
+// The parameter goes at the front of the module. Its name must be new there.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_module_add_parameter(migraphx_instruction_t *out,
+                                              migraphx_module_t module,
+                                              const char *name,
+                                              const_migraphx_shape_t shape);
+
+// Sets the module's results. Without a return, its last instruction is its only result.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_module_add_return(migraphx_instruction_t *out,
+                                           migraphx_module_t module,
+                                           migraphx_instructions_t args);
+
+// Adds the operator `allocate`: a buffer for a custom operator to write its result to.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_module_add_allocation(migraphx_instruction_t *out,
+                                               migraphx_module_t module,
+                                               const_migraphx_shape_t s);
+
+// The result is borrowed from the program, which must be compiled.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_experimental_get_context(migraphx_context_t *out,
+                                                          const_migraphx_program_t program);
+
+// Waits for the work on the context's queue.
+MIGRAPHX_C_EXPORT migraphx_status migraphx_context_finish(const_migraphx_context_t context);
+
+// The vendor's stream, which stays the program's; NULL on a host target.
+MIGRAPHX_C_EXPORT migraphx_status migraphx_context_get_queue(void **out, migraphx_context_t context);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_instruction_destroy(migraphx_instruction_t instruction);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_instruction_assign_to(migraphx_instruction_t output,
+                                               const_migraphx_instruction_t input);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_instructions_destroy(migraphx_instructions_t instructions);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_instructions_assign_to(migraphx_instructions_t output,
+                                                const_migraphx_instructions_t input);
+
+// Copies the references.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_instructions_create(migraphx_instructions_t *instructions,
+                                             const const_migraphx_instruction_t *ptr,
+                                             size_t size);
+
+// The result is borrowed from the program.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_get_main_module(migraphx_module_t *out,
+                                                 migraphx_program_t program);
+
+// Adds an empty module, unless there is one of that name. The result is borrowed from the program.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_create_module(migraphx_module_t *out,
+                                               migraphx_program_t program,
+                                               const char *name);
+
+// A module of no program, which is never freed. An instruction that runs it takes a copy, so it must read
+// and run nothing outside itself. Prefer `migraphx_program_create_module`.
+MIGRAPHX_C_EXPORT migraphx_status migraphx_module_create(migraphx_module_t *module, char *name);
+
+// Prints the instructions and an empty line to standard output.
+MIGRAPHX_C_EXPORT migraphx_status migraphx_module_print(const_migraphx_module_t module);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_modules_destroy(migraphx_modules_t modules);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_modules_assign_to(migraphx_modules_t output,
+                                           const_migraphx_modules_t input);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_modules_create(migraphx_modules_t *modules,
+                                        migraphx_module_t *ptr,
+                                        size_t size);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_operation_destroy(migraphx_operation_t operation);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_operation_assign_to(migraphx_operation_t output,
+                                             const_migraphx_operation_t input);
+
+// Writes the name and a terminator, cut to fit `out_size` bytes, which must not be 0.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_operation_name(char *out,
+                                        size_t out_size,
+                                        migraphx_operation_t operation);
 
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_quantize_op_names_destroy(migraphx_quantize_op_names_t quantize_op_names);
@@ -867,16 +724,236 @@ migraphx_status migraphx_program_run_async(migraphx_arguments_t *out,
                                            void *s,
                                            const char *name);
 
-// The result is borrowed from the program, which must be compiled.
+MIGRAPHX_C_EXPORT migraphx_status migraphx_tf_options_destroy(migraphx_tf_options_t tf_options);
+
 MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_experimental_get_context(migraphx_context_t *out,
-                                                          const_migraphx_program_t program);
+migraphx_status migraphx_tf_options_assign_to(migraphx_tf_options_t output,
+                                              const_migraphx_tf_options_t input);
 
-// Waits for the work on the context's queue.
-MIGRAPHX_C_EXPORT migraphx_status migraphx_context_finish(const_migraphx_context_t context);
+MIGRAPHX_C_EXPORT migraphx_status migraphx_tf_options_create(migraphx_tf_options_t *tf_options);
 
-// The vendor's stream, which stays the program's; NULL on a host target.
-MIGRAPHX_C_EXPORT migraphx_status migraphx_context_get_queue(void **out, migraphx_context_t context);
+// On, the graph's images are NHWC, and the program takes and gives them as NCHW. Off by default.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_tf_options_set_nhwc(migraphx_tf_options_t tf_options,
+                                             bool is_nhwc);
+
+// Fixes the dimensions of a parameter. A name that is not a placeholder is ignored.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_tf_options_set_input_parameter_shape(migraphx_tf_options_t tf_options,
+                                                              const char *name,
+                                                              size_t *dims,
+                                                              size_t dims_size);
+
+// The size of the dimensions that the graph leaves open; 1 by default.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_tf_options_set_default_dim_value(migraphx_tf_options_t tf_options,
+                                                          size_t value);
+
+// Replaces the list of nodes to give as results. With none, they are the nodes that nothing reads.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_tf_options_set_output_names(migraphx_tf_options_t tf_options,
+                                                     const char **names,
+                                                     size_t names_size);
+
+// The caller owns the program, which has its own copy of the weights.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_parse_tf(migraphx_program_t *out,
+                                  const char *name,
+                                  migraphx_tf_options_t options);
+
+// The caller owns the program, which has its own copy of the weights.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_parse_tf_buffer(migraphx_program_t *out,
+                                         const void *data,
+                                         size_t size,
+                                         migraphx_tf_options_t options);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_trace_info_destroy(migraphx_trace_info_t trace_info);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_trace_info_assign_to(migraphx_trace_info_t output,
+                                              const_migraphx_trace_info_t input);
+
+// Index 0, with an empty name and result: a place to copy a callback's `info` to.
+MIGRAPHX_C_EXPORT migraphx_status migraphx_trace_info_create(migraphx_trace_info_t *trace_info);
+
+// The instruction's position in its module of the printed program.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_trace_info_get_index(size_t *out,
+                                              const_migraphx_trace_info_t trace_info);
+
+// The operator with its attributes. The string is borrowed from `trace_info`.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_trace_info_get_name(const char **out,
+                                             const_migraphx_trace_info_t trace_info);
+
+// A host copy of the instruction's result, borrowed from `trace_info`.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_trace_info_get_result(const_migraphx_argument_t *out,
+                                               const_migraphx_trace_info_t trace_info);
+
+// As `migraphx_program_run`, and calls `callback` on this thread after each instruction but parameters,
+// literals and those with empty results.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_run_trace(migraphx_arguments_t *out,
+                                           migraphx_program_t program,
+                                           migraphx_program_parameters_t params,
+                                           migraphx_trace_callback_t callback,
+                                           void *data);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_argument_destroy(migraphx_argument_t argument);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_argument_assign_to(migraphx_argument_t output,
+                                            const_migraphx_argument_t input);
+
+// Wraps host or device memory without copying it. The buffer must outlive every use of the argument.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_argument_create(migraphx_argument_t *argument,
+                                         const_migraphx_shape_t shape,
+                                         void *buffer);
+
+// Allocates zeroed host memory.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_argument_create_empty(migraphx_argument_t *argument,
+                                               const_migraphx_shape_t shape);
+
+// Allocates host memory and fills it with values that depend only on the shape and the seed.
+// The caller owns the result.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_argument_generate(migraphx_argument_t *out,
+                                           const_migraphx_shape_t s,
+                                           size_t seed);
+
+// The result is borrowed from the argument.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_argument_shape(const_migraphx_shape_t *out,
+                                        const_migraphx_argument_t argument);
+
+// The buffer is borrowed from the argument, and may be written.
+MIGRAPHX_C_EXPORT migraphx_status migraphx_argument_buffer(char **out, const_migraphx_argument_t argument);
+
+// Compares the shapes, strides included, and the elements, which must be in host memory. float and double
+// match within one unit in the last place, and their NaNs and infinities match nothing.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_argument_equal(bool *out,
+                                        const_migraphx_argument_t argument,
+                                        const_migraphx_argument_t x);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_arguments_destroy(migraphx_arguments_t arguments);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_arguments_assign_to(migraphx_arguments_t output,
+                                             const_migraphx_arguments_t input);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_arguments_size(size_t *out, migraphx_arguments_t arguments);
+
+// The result is borrowed from the list.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_arguments_get(const_migraphx_argument_t *out,
+                                       migraphx_arguments_t arguments,
+                                       size_t idx);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_optimals_destroy(migraphx_optimals_t optimals);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_optimals_assign_to(migraphx_optimals_t output,
+                                            const_migraphx_optimals_t input);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_optimals_create(migraphx_optimals_t *optimals,
+                                         const size_t *ptr,
+                                         size_t size);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimension_destroy(migraphx_dynamic_dimension_t dynamic_dimension);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimension_assign_to(migraphx_dynamic_dimension_t output,
+                                                     const_migraphx_dynamic_dimension_t input);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimension_create_min_max(migraphx_dynamic_dimension_t *dynamic_dimension,
+                                                          size_t min,
+                                                          size_t max);
+
+// The optimals are dropped when `min` equals `max`.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimension_create_min_max_optimals(migraphx_dynamic_dimension_t *dynamic_dimension,
+                                                                   size_t min,
+                                                                   size_t max,
+                                                                   migraphx_optimals_t optimals);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimension_is_fixed(bool *out,
+                                                    const_migraphx_dynamic_dimension_t dynamic_dimension);
+
+// Compares the ranges and the optimals.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimension_equal(bool *out,
+                                                 const_migraphx_dynamic_dimension_t dynamic_dimension,
+                                                 const_migraphx_dynamic_dimension_t x);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimensions_destroy(migraphx_dynamic_dimensions_t dynamic_dimensions);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimensions_assign_to(migraphx_dynamic_dimensions_t output,
+                                                      const_migraphx_dynamic_dimensions_t input);
+
+// Copies the dimensions.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimensions_create(migraphx_dynamic_dimensions_t *dynamic_dimensions,
+                                                   const const_migraphx_dynamic_dimension_t *ptr,
+                                                   size_t size);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimensions_size(size_t *out,
+                                                 migraphx_dynamic_dimensions_t dynamic_dimensions);
+
+// The result is borrowed from the list.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimensions_get(const_migraphx_dynamic_dimension_t *out,
+                                                migraphx_dynamic_dimensions_t dynamic_dimensions,
+                                                size_t idx);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_parameter_shapes_destroy(migraphx_program_parameter_shapes_t program_parameter_shapes);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_parameter_shapes_assign_to(migraphx_program_parameter_shapes_t output,
+                                                            const_migraphx_program_parameter_shapes_t input);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_parameter_shapes_size(size_t *out,
+                                                       migraphx_program_parameter_shapes_t program_parameter_shapes);
+
+// The result is borrowed from the map.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_parameter_shapes_get(const_migraphx_shape_t *out,
+                                                      migraphx_program_parameter_shapes_t program_parameter_shapes,
+                                                      const char *name);
+
+// Fills `out`, which has room for every name, with strings borrowed from the map.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_parameter_shapes_names(const char **out,
+                                                        migraphx_program_parameter_shapes_t program_parameter_shapes);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_parameters_destroy(migraphx_program_parameters_t program_parameters);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_parameters_assign_to(migraphx_program_parameters_t output,
+                                                      const_migraphx_program_parameters_t input);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_parameters_create(migraphx_program_parameters_t *program_parameters);
+
+// Replaces any entry of that name. The map shares the argument's buffer; the handle may be destroyed.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_program_parameters_add(migraphx_program_parameters_t program_parameters,
+                                                const char *name,
+                                                const_migraphx_argument_t argument);
 
 MIGRAPHX_C_EXPORT migraphx_status migraphx_shape_destroy(migraphx_shape_t shape);
 
@@ -967,83 +1044,6 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_shapes_get(const_migraphx_shape_t *out,
                                     migraphx_shapes_t shapes,
                                     size_t idx);
-
-MIGRAPHX_C_EXPORT migraphx_status migraphx_tf_options_destroy(migraphx_tf_options_t tf_options);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_tf_options_assign_to(migraphx_tf_options_t output,
-                                              const_migraphx_tf_options_t input);
-
-MIGRAPHX_C_EXPORT migraphx_status migraphx_tf_options_create(migraphx_tf_options_t *tf_options);
-
-// On, the graph's images are NHWC, and the program takes and gives them as NCHW. Off by default.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_tf_options_set_nhwc(migraphx_tf_options_t tf_options,
-                                             bool is_nhwc);
-
-// Fixes the dimensions of a parameter. A name that is not a placeholder is ignored.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_tf_options_set_input_parameter_shape(migraphx_tf_options_t tf_options,
-                                                              const char *name,
-                                                              size_t *dims,
-                                                              size_t dims_size);
-
-// The size of the dimensions that the graph leaves open; 1 by default.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_tf_options_set_default_dim_value(migraphx_tf_options_t tf_options,
-                                                          size_t value);
-
-// Replaces the list of nodes to give as results. With none, they are the nodes that nothing reads.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_tf_options_set_output_names(migraphx_tf_options_t tf_options,
-                                                     const char **names,
-                                                     size_t names_size);
-
-// The caller owns the program, which has its own copy of the weights.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_parse_tf(migraphx_program_t *out,
-                                  const char *name,
-                                  migraphx_tf_options_t options);
-
-// The caller owns the program, which has its own copy of the weights.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_parse_tf_buffer(migraphx_program_t *out,
-                                         const void *data,
-                                         size_t size,
-                                         migraphx_tf_options_t options);
-
-MIGRAPHX_C_EXPORT migraphx_status migraphx_trace_info_destroy(migraphx_trace_info_t trace_info);
-
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_trace_info_assign_to(migraphx_trace_info_t output,
-                                              const_migraphx_trace_info_t input);
-
-// Index 0, with an empty name and result: a place to copy a callback's `info` to.
-MIGRAPHX_C_EXPORT migraphx_status migraphx_trace_info_create(migraphx_trace_info_t *trace_info);
-
-// The instruction's position in its module of the printed program.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_trace_info_get_index(size_t *out,
-                                              const_migraphx_trace_info_t trace_info);
-
-// The operator with its attributes. The string is borrowed from `trace_info`.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_trace_info_get_name(const char **out,
-                                             const_migraphx_trace_info_t trace_info);
-
-// A host copy of the instruction's result, borrowed from `trace_info`.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_trace_info_get_result(const_migraphx_argument_t *out,
-                                               const_migraphx_trace_info_t trace_info);
-
-// As `migraphx_program_run`, and calls `callback` on this thread after each instruction but parameters,
-// literals and those with empty results.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_program_run_trace(migraphx_arguments_t *out,
-                                           migraphx_program_t program,
-                                           migraphx_program_parameters_t params,
-                                           migraphx_trace_callback_t callback,
-                                           void *data);
 
 // `attributes` is NULL for the defaults, or a printf format for the arguments after it. It expands to a JSON
 // object in which words need no quotes: `("reduce_mean", "{axes: [%i, %i]}", 1, 2)`.

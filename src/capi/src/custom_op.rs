@@ -6,11 +6,13 @@ use std::mem::MaybeUninit;
 use migraphx::graph::{CustomOperator, Queue, register_custom_operator};
 use migraphx::{Error, ErrorKind, Shape, Tensor};
 
-use crate::argument::{migraphx_argument, migraphx_argument_t, migraphx_arguments, migraphx_arguments_t};
 use crate::pointers::{borrow, borrow_mut, destroy, enum_value, give, not_null, text};
-use crate::run::{migraphx_context, migraphx_context_t};
-use crate::shape::{migraphx_shape, migraphx_shape_t, migraphx_shapes, migraphx_shapes_t};
+use crate::program::context::{migraphx_context, migraphx_context_t};
 use crate::status::{Failure, Result, bad_parameter, guard, migraphx_status};
+use crate::values::argument::{
+    migraphx_argument, migraphx_argument_t, migraphx_arguments, migraphx_arguments_t,
+};
+use crate::values::shape::{migraphx_shape, migraphx_shape_t, migraphx_shapes, migraphx_shapes_t};
 
 const MESSAGE_BYTES: usize = 256;
 const MOST_ALIASES: usize = 1024;

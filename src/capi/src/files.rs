@@ -5,10 +5,10 @@ use std::ffi::c_char;
 use migraphx::graph::{Form, write_file};
 use migraphx::{FileFormat, Program, Tensor};
 
-use crate::argument::{const_migraphx_argument_t, migraphx_argument_t};
 use crate::pointers::{assign, borrow, borrow_mut, destroy, give, not_null, path, text};
 use crate::program::{const_migraphx_program_t, migraphx_program_t};
 use crate::status::{Result, bad_parameter, guard, migraphx_status};
+use crate::values::argument::{const_migraphx_argument_t, migraphx_argument_t};
 
 /// How a program's file is encoded.
 #[derive(Clone)]

@@ -1,6 +1,6 @@
 //! `libmigraphx_c`: MIGraphX's C interface over the `migraphx` crate, its only dependency in the workspace.
 //!
-//! There is a module for each family of handles. Invariants:
+//! There is a module for each kind of handle. Invariants:
 //! - Every export is written out, since cbindgen does not see what a macro generates. Doc comments on exports
 //!   and handles become the header's; `tests/headers.rs` keeps it current.
 //! - Every body runs inside `status::guard`, takes its pointers through `pointers`, and only converts and
@@ -9,27 +9,19 @@
 
 #![allow(non_camel_case_types, clippy::enum_variant_names, reason = "the names are those that C knows")]
 
-mod argument;
-mod building;
 mod compile;
 mod custom_op;
-mod datatype;
-mod dimension;
 /// cbindgen:ignore
 mod ext;
 mod files;
-mod instruction;
-mod module;
 mod onnx;
-mod operation;
-mod parameters;
 mod pointers;
 mod program;
 mod quantize;
 mod run;
-mod shape;
 mod status;
 mod tensorflow;
 mod trace;
+mod values;
 /// cbindgen:ignore
 mod variadic;

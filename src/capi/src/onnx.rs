@@ -5,12 +5,12 @@ use std::ffi::{CString, c_char, c_void};
 use migraphx::{Dimension, OnnxOptions, Program};
 use once_cell::sync::OnceCell;
 
-use crate::dimension::{const_migraphx_dynamic_dimension_t, migraphx_dynamic_dimensions_t};
 use crate::pointers::{
     array, assign, borrow, borrow_mut, destroy, element, give, path, put, text, to_c_string,
 };
 use crate::program::migraphx_program_t;
 use crate::status::{Failure, Result, guard, migraphx_status};
+use crate::values::dimension::{const_migraphx_dynamic_dimension_t, migraphx_dynamic_dimensions_t};
 
 /// How to read an ONNX model.
 #[derive(Clone, Default)]

@@ -5,10 +5,10 @@ use std::ffi::c_char;
 use migraphx::Arguments;
 
 use crate::compile::migraphx_target_t;
-use crate::parameters::migraphx_program_parameters_t;
 use crate::pointers::{assign, borrow, borrow_mut, destroy, give, text};
 use crate::program::migraphx_program_t;
 use crate::status::{guard, migraphx_status};
+use crate::values::parameters::migraphx_program_parameters_t;
 
 /// The operators to quantize. An empty list, like one that holds "all", means all of them.
 #[derive(Clone, Default)]

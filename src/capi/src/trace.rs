@@ -5,11 +5,11 @@ use std::mem::MaybeUninit;
 
 use migraphx::{Error, ErrorKind, Tensor, TraceEvent, TraceFilter};
 
-use crate::argument::{const_migraphx_argument_t, migraphx_argument, migraphx_arguments_t};
-use crate::parameters::migraphx_program_parameters_t;
 use crate::pointers::{assign, borrow, destroy, enum_value, give, not_null, put, to_c_string};
 use crate::program::migraphx_program_t;
 use crate::status::{Failure, Result, bad_parameter, guard, migraphx_status};
+use crate::values::argument::{const_migraphx_argument_t, migraphx_argument, migraphx_arguments_t};
+use crate::values::parameters::migraphx_program_parameters_t;
 
 /// One instruction that a traced run has carried out.
 #[derive(Clone)]

@@ -5,8 +5,8 @@ use std::ffi::c_char;
 
 use migraphx::graph::Operation;
 
-use crate::operation::{migraphx_operation, migraphx_operation_t};
 use crate::pointers::{give, text};
+use crate::program::operation::{migraphx_operation, migraphx_operation_t};
 use crate::status::{Failure, guard, migraphx_status};
 
 unsafe extern "C" {

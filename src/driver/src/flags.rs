@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Arg, ArgAction, Args, Command, CommandFactory, Parser, Subcommand};
+use clap::{Arg, ArgAction, Args, Command, CommandFactory, Parser};
 use log::LevelFilter;
 use migraphx::Dimension;
 
@@ -14,7 +14,7 @@ use crate::values::{count, dimension, log_level, size, tolerance};
 #[command(name = "migraphx-driver", args_conflicts_with_subcommands = true)]
 pub struct CommandLine {
     #[command(subcommand)]
-    pub action: Option<Action>,
+    pub subcommand: Option<Subcommand>,
     /// Print the version
     #[arg(short, long)]
     pub version: bool,
@@ -54,8 +54,8 @@ pub fn first_given<T>(choices: impl IntoIterator<Item = (bool, T)>) -> Option<T>
     choices.into_iter().find(|(is_given, _)| *is_given).map(|(_, choice)| choice)
 }
 
-#[derive(Subcommand)]
-pub enum Action {
+#[derive(clap::Subcommand)]
+pub enum Subcommand {
     /// Print the program
     Read(Load),
     /// Print each parameter's shape

@@ -23,7 +23,7 @@ use clap::FromArgMatches;
 use migraphx::{INTERFACE_VERSION, format_g, printable};
 
 use crate::failure::Result;
-use crate::flags::{Action, CommandLine};
+use crate::flags::{CommandLine, Subcommand};
 use crate::output::{print_bytes, print_line};
 
 /// The commit of ONNX Runtime 1.32.0, the release that the tests compare with.
@@ -47,10 +47,10 @@ fn dispatch() -> Result {
         Err(mistake) => return Err(mistake.into()),
     };
     let version = format!("MIGraphX Version: {INTERFACE_VERSION}");
-    let action = match &line.action {
+    let subcommand = match &line.subcommand {
         // A shell reads this whenever it starts, and should show no log.
-        Some(action @ Action::Completions { .. }) => return subcommands::run(action),
-        Some(action) => action,
+        Some(subcommand @ Subcommand::Completions { .. }) => return subcommands::run(subcommand),
+        Some(subcommand) => subcommand,
         None if line.version => return print_line(version),
         None if line.ort_sha => return print_line(TESTED_ONNX_RUNTIME),
         None => return print_bytes(flags::command().render_help().to_string().as_bytes()),
@@ -60,7 +60,7 @@ fn dispatch() -> Result {
     let command = format!("migraphx-driver {}", printable(&words.join(" ".as_ref()).to_string_lossy()));
     log::info!("Running [ {version} ]: {command}");
     let started = Instant::now();
-    subcommands::run(action)?;
+    subcommands::run(subcommand)?;
     logging::environment();
     log::info!("[ {version} ] Complete({}s): {command}", format_g(started.elapsed().as_secs_f64()));
     Ok(())

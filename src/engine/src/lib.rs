@@ -24,9 +24,8 @@ mod files;
 mod generate;
 #[doc(hidden)]
 pub mod graph;
+mod import;
 pub mod log;
-mod onnx;
-mod perf;
 mod program;
 mod quantize;
 mod reference_target;
@@ -34,26 +33,23 @@ mod run;
 mod shape;
 mod target;
 mod tensor;
-mod tensorflow;
+mod timing;
 mod trace;
-mod tune;
 mod verify;
 
 pub use files::FileFormat;
 pub use generate::InputOptions;
+pub use import::{OnnxOptions, TfOptions, onnx_operators, tf_operators};
 #[doc(hidden)]
 pub use migraphx_ir::printable;
 pub use migraphx_ir::{DType, Element, Error, ErrorKind, Layout, Result, format_g};
-pub use onnx::{OnnxOptions, onnx_operators};
-pub use perf::{InstructionTime, PerfReport};
 pub use program::Program;
 pub use run::Arguments;
 pub use shape::{Dimension, Shape};
 pub use target::{CompileOptions, Target};
 pub use tensor::Tensor;
-pub use tensorflow::{TfOptions, tf_operators};
+pub use timing::{InstructionTime, PerfReport, TuneOptions, tune_dumps};
 pub use trace::{TraceEvent, TraceFilter};
-pub use tune::{TuneOptions, tune_dumps};
 pub use verify::{Comparison, Difference, Layer, LayerReport, Statistics, Tolerance};
 
 /// This library's own release, which is not the interface level that `version.h` reports.

@@ -4,14 +4,16 @@ use std::ffi::c_char;
 
 use migraphx::graph::{Addition, Step};
 
-use crate::argument::const_migraphx_argument_t;
-use crate::building::add;
-use crate::instruction::{const_migraphx_instruction_t, migraphx_instruction_t, migraphx_instructions_t};
-use crate::module::{migraphx_module_t, migraphx_modules_t};
-use crate::operation::migraphx_operation_t;
 use crate::pointers::{borrow, text, texts};
-use crate::shape::const_migraphx_shape_t;
+use crate::program::building::add;
+use crate::program::instruction::{
+    const_migraphx_instruction_t, migraphx_instruction_t, migraphx_instructions_t,
+};
+use crate::program::module::{migraphx_module_t, migraphx_modules_t};
+use crate::program::operation::migraphx_operation_t;
 use crate::status::{Result, guard, migraphx_status};
+use crate::values::argument::const_migraphx_argument_t;
+use crate::values::shape::const_migraphx_shape_t;
 
 unsafe fn labelled(step: Step, symbols: *const *const c_char, symbols_size: usize) -> Result<Addition> {
     // SAFETY: the caller passes null or valid pointers.

@@ -2,9 +2,9 @@
 
 use migraphx::graph::Device;
 
-use crate::argument::{const_migraphx_argument_t, migraphx_argument_t};
 use crate::pointers::{borrow, give, not_null};
 use crate::status::{guard, migraphx_status};
+use crate::values::argument::{const_migraphx_argument_t, migraphx_argument_t};
 
 /// A copy of a host argument in device memory, or with `pinned` in host memory that the device can reach.
 /// The caller owns it.

@@ -16,10 +16,10 @@ use std::ffi::{CString, c_char};
 
 use once_cell::sync::OnceCell;
 
-use crate::parameters::{migraphx_program_parameter_shapes, migraphx_program_parameter_shapes_t};
 use crate::pointers::{borrow, give, put, to_c_string};
 use crate::program::const_migraphx_program_t;
 use crate::status::{guard, last_error, migraphx_status};
+use crate::values::parameters::{migraphx_program_parameter_shapes, migraphx_program_parameter_shapes_t};
 
 /// The message of this thread's latest failure, or an empty string. It is valid until the thread's next failure.
 #[unsafe(no_mangle)]

@@ -3,10 +3,10 @@
 use std::ffi::{c_char, c_void};
 
 use crate::compile::{Progress, migraphx_compile_options_t};
-use crate::dimension::const_migraphx_dynamic_dimension_t;
 use crate::onnx::migraphx_onnx_options_t;
 use crate::pointers::{UserData, borrow, borrow_mut, text};
 use crate::status::{guard, migraphx_status};
+use crate::values::dimension::const_migraphx_dynamic_dimension_t;
 
 /// `done` of the `total` steps of `stage` are done. It is called on the thread that compiles, and must not use
 /// the program. False cancels: compiling fails, and can be tried again.

@@ -5,12 +5,12 @@ use std::ffi::{c_char, c_void};
 use migraphx::TraceFilter;
 
 use super::strings::{migraphx_ext_strings, migraphx_ext_strings_t};
-use crate::argument::migraphx_arguments_t;
-use crate::parameters::migraphx_program_parameters_t;
 use crate::pointers::{borrow, borrow_mut, destroy, give, not_null, text};
 use crate::program::migraphx_program_t;
 use crate::status::{guard, migraphx_status};
 use crate::trace::{const_migraphx_trace_info_t, migraphx_trace_callback_t, traced_run};
+use crate::values::argument::migraphx_arguments_t;
+use crate::values::parameters::migraphx_program_parameters_t;
 
 /// The choices for `migraphx_ext_program_run`. Any number of runs may use them at once.
 #[derive(Clone, Default)]

@@ -2,11 +2,11 @@
 
 use migraphx::Tensor;
 
-use crate::argument::{const_migraphx_argument_t, migraphx_argument_t, migraphx_arguments_t};
-use crate::dimension::const_migraphx_dynamic_dimension_t;
 use crate::pointers::{array, borrow, give, not_null, put};
-use crate::shape::{const_migraphx_shape_t, migraphx_shapes_t, put_array};
 use crate::status::{bad_parameter, guard, migraphx_status};
+use crate::values::argument::{const_migraphx_argument_t, migraphx_argument_t, migraphx_arguments_t};
+use crate::values::dimension::const_migraphx_dynamic_dimension_t;
+use crate::values::shape::{const_migraphx_shape_t, migraphx_shapes_t, put_array};
 
 /// Both bounds are included. `SIZE_MAX` is no bound.
 #[unsafe(no_mangle)]

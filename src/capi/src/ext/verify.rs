@@ -5,10 +5,10 @@ use std::ffi::c_char;
 use migraphx::{LayerReport, Tolerance};
 
 use super::strings::{migraphx_ext_strings, migraphx_ext_strings_t};
-use crate::parameters::migraphx_program_parameters_t;
 use crate::pointers::{borrow, destroy, give, not_null, path, put};
 use crate::program::const_migraphx_program_t;
 use crate::status::{bad_parameter, guard, migraphx_status};
+use crate::values::parameters::migraphx_program_parameters_t;
 
 /// What `migraphx_ext_program_verify` found.
 pub struct migraphx_ext_verification(LayerReport);

@@ -6,13 +6,13 @@ use migraphx::Program;
 use migraphx::graph::{Inspected, Instruction};
 
 use super::strings::{migraphx_ext_strings, migraphx_ext_strings_t};
-use crate::argument::migraphx_argument_t;
-use crate::instruction::{const_migraphx_instruction_t, migraphx_instructions_t};
-use crate::operation::{const_migraphx_operation_t, migraphx_operation, migraphx_operation_t};
 use crate::pointers::{borrow, element, give, put, text};
 use crate::program::const_migraphx_program_t;
-use crate::shape::migraphx_shape_t;
+use crate::program::instruction::{const_migraphx_instruction_t, migraphx_instructions_t};
+use crate::program::operation::{const_migraphx_operation_t, migraphx_operation, migraphx_operation_t};
 use crate::status::{Result, guard, migraphx_status};
+use crate::values::argument::migraphx_argument_t;
+use crate::values::shape::migraphx_shape_t;
 
 unsafe fn locate<'a>(
     program: const_migraphx_program_t,

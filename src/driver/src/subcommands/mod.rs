@@ -11,26 +11,26 @@ use migraphx::graph::{Operation, operator_names};
 use migraphx::{Arguments, Program, printable};
 
 use crate::failure::Result;
-use crate::flags::{self, Action};
+use crate::flags::{self, Subcommand};
 use crate::output::{milliseconds, print_bytes, print_line};
 use crate::{arrays, compiling, loading, writing};
 
-pub fn run(action: &Action) -> Result {
-    match action {
-        Action::Read(flags) => writing::write(&flags.write, &loading::load(flags)?),
-        Action::Params(flags) => params(flags),
-        Action::Compile(flags) => compiled(flags).map(drop),
-        Action::Run(flags) => run_once(flags),
-        Action::Time(flags) => time(flags),
-        Action::Perf(flags) => profile(flags),
-        Action::Verify(flags) => verify::run(flags),
-        Action::Tune(flags) => tune::run(flags),
-        Action::Roctx(flags) => run_with_ranges(flags),
-        Action::Op { name: Some(name), list } if !list.list => attributes(name),
-        Action::Op { list: flags, .. } => list(flags, operator_names()),
-        Action::Onnx(flags) => list(flags, migraphx::onnx_operators()),
-        Action::Tf(flags) => list(flags, migraphx::tf_operators()),
-        Action::Completions { shell } => {
+pub fn run(subcommand: &Subcommand) -> Result {
+    match subcommand {
+        Subcommand::Read(flags) => writing::write(&flags.write, &loading::load(flags)?),
+        Subcommand::Params(flags) => params(flags),
+        Subcommand::Compile(flags) => compiled(flags).map(drop),
+        Subcommand::Run(flags) => run_once(flags),
+        Subcommand::Time(flags) => time(flags),
+        Subcommand::Perf(flags) => profile(flags),
+        Subcommand::Verify(flags) => verify::run(flags),
+        Subcommand::Tune(flags) => tune::run(flags),
+        Subcommand::Roctx(flags) => run_with_ranges(flags),
+        Subcommand::Op { name: Some(name), list } if !list.list => attributes(name),
+        Subcommand::Op { list: flags, .. } => list(flags, operator_names()),
+        Subcommand::Onnx(flags) => list(flags, migraphx::onnx_operators()),
+        Subcommand::Tf(flags) => list(flags, migraphx::tf_operators()),
+        Subcommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut flags::command(), "migraphx-driver", &mut script);
             print_bytes(&script)

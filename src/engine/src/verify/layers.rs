@@ -74,7 +74,7 @@ struct Comparer<'a> {
     checkpoints: Vec<Checkpoint>,
     /// The checkpoints that equal each value.
     waiting: HashMap<Arc<str>, Vec<usize>>,
-    /// The instruction that first gave each value, and how often it has. Views are repeated in each stretch.
+    /// The instruction that first gave each value, and how often it has. Views are repeated in each partition.
     producers: HashMap<Arc<str>, (*const Module, InsId, usize)>,
     main: Option<*const Module>,
     module: Option<Arc<Module>>,

@@ -57,7 +57,7 @@ impl Page<'_> {
         }
     }
 
-    fn verdict(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn summary(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let report = self.report;
         match report.source.map(|index| (index, &report.layers[index])) {
             Some((index, layer)) => write!(
@@ -183,7 +183,7 @@ impl Display for Page<'_> {
             "<meta name=\"viewport\" content=\"width=device-width\"><title>Verification of {title}</title>"
         )?;
         writeln!(f, "<style>{STYLE}</style>\n<h1>Verification of {title}</h1>")?;
-        self.verdict(f)?;
+        self.summary(f)?;
         self.plot(f)?;
         self.result_table(f)?;
         self.layer_table(f)?;

@@ -4,10 +4,10 @@ use std::ffi::{CString, c_char};
 
 use migraphx::{Arguments, Shape};
 
-use crate::argument::const_migraphx_argument_t;
 use crate::pointers::{assign, borrow, borrow_mut, destroy, give, put, text, to_c_string};
-use crate::shape::{const_migraphx_shape_t, migraphx_shape};
 use crate::status::{Failure, Result, guard, migraphx_status};
+use crate::values::argument::const_migraphx_argument_t;
+use crate::values::shape::{const_migraphx_shape_t, migraphx_shape};
 
 /// The names and shapes of a program's parameters: output buffers first, then the inputs as declared.
 #[derive(Clone)]

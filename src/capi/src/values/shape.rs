@@ -5,12 +5,12 @@ use std::mem::MaybeUninit;
 use migraphx::{DType, Layout, Shape};
 use once_cell::sync::Lazy;
 
-use crate::datatype::{element_type, migraphx_shape_datatype_t};
-use crate::dimension::{
-    migraphx_dynamic_dimension, migraphx_dynamic_dimensions, migraphx_dynamic_dimensions_t,
-};
 use crate::pointers::{array, assign, borrow, destroy, element, give, not_null, put};
 use crate::status::{Failure, Result, bad_parameter, guard, migraphx_status};
+use crate::values::datatype::{element_type, migraphx_shape_datatype_t};
+use crate::values::dimension::{
+    migraphx_dynamic_dimension, migraphx_dynamic_dimensions, migraphx_dynamic_dimensions_t,
+};
 
 /// An element type with lengths and strides, or with dynamic dimensions.
 #[derive(Clone, PartialEq)]

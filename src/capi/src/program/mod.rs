@@ -1,16 +1,22 @@
 //! Programs, and what can be asked of one.
 
+pub(crate) mod building;
+pub(crate) mod context;
+pub(crate) mod instruction;
+pub(crate) mod module;
+pub(crate) mod operation;
+
 use std::io::Write;
 
 use migraphx::{Program, Shape};
 use once_cell::sync::OnceCell;
 
-use crate::module::LentModules;
-use crate::parameters::{migraphx_program_parameter_shapes, migraphx_program_parameter_shapes_t};
 use crate::pointers::{borrow, borrow_mut, destroy, give, put};
-use crate::run::migraphx_context;
-use crate::shape::{migraphx_shape, migraphx_shapes, migraphx_shapes_t};
+use crate::program::context::migraphx_context;
+use crate::program::module::LentModules;
 use crate::status::{Failure, Result, guard, migraphx_status};
+use crate::values::parameters::{migraphx_program_parameter_shapes, migraphx_program_parameter_shapes_t};
+use crate::values::shape::{migraphx_shape, migraphx_shapes, migraphx_shapes_t};
 
 /// A model, compiled or not. Any number of threads may run one at once, while none changes it.
 pub struct migraphx_program {

@@ -5,8 +5,8 @@ use std::ffi::{c_char, c_void};
 use migraphx::{Shape, Tensor};
 
 use crate::pointers::{assign, borrow, destroy, element, give, not_null, put};
-use crate::shape::{const_migraphx_shape_t, migraphx_shape};
 use crate::status::{Result, guard, migraphx_status};
+use crate::values::shape::{const_migraphx_shape_t, migraphx_shape};
 
 /// A shape and a buffer. Copies share the buffer.
 #[derive(Clone)]

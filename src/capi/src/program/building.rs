@@ -5,12 +5,12 @@ use std::ffi::c_char;
 use migraphx::graph::{Addition, Step};
 use migraphx::{Program, Tensor};
 
-use crate::instruction::{migraphx_instruction, migraphx_instruction_t, migraphx_instructions_t};
-use crate::module::{migraphx_module_t, migraphx_modules_t};
-use crate::operation::migraphx_operation_t;
 use crate::pointers::{array, borrow, give, not_null, text};
-use crate::shape::const_migraphx_shape_t;
+use crate::program::instruction::{migraphx_instruction, migraphx_instruction_t, migraphx_instructions_t};
+use crate::program::module::{migraphx_module_t, migraphx_modules_t};
+use crate::program::operation::migraphx_operation_t;
 use crate::status::{Result, guard, migraphx_status};
+use crate::values::shape::const_migraphx_shape_t;
 
 /// Adds what `describe` makes of the module's program, and gives the new instruction.
 pub(crate) unsafe fn add<A: Into<Addition>>(

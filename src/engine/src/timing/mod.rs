@@ -1,0 +1,7 @@
+//! Timing a program's instructions, and the candidate kernels in benchmark dumps.
+
+mod perf;
+mod tune;
+
+pub use perf::{InstructionTime, PerfReport};
+pub use tune::{TuneOptions, tune_dumps};
