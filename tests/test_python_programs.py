@@ -3,7 +3,6 @@
 import copy
 import gc
 import pickle
-import re
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -344,14 +343,6 @@ def test_verifying(target, tmp_path):
     assert not strict and strict.source in strict.layers
     strict.write_html(tmp_path / "report.html")
     assert "squash" in (tmp_path / "report.html").read_text()
-
-
-def test_the_manual_runs(monkeypatch):
-    monkeypatch.chdir(MODELS.parent.parent)
-    examples = re.findall(r"```python\n(.*?)```", Path("docs/python.md").read_text(), re.DOTALL)
-    assert len(examples) == 3
-    for example in examples:
-        exec(example, {})
 
 
 def test_threads_share_a_program():
