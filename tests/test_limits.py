@@ -45,6 +45,36 @@ def test_nesting():
         nested_ifs(34)
 
 
+HUGE_SUM = "c = ConstantOfShape<value = int64[1] {1}>(n)  s = ReduceSum(c)"
+BRANCH = "b () => (z) { z = Identity(s) }"
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        f"(float[1] x) => (y) {{ {HUGE_SUM}  y = Expand(x, s) }}",
+        f"(bool c0) => (y) {{ {HUGE_SUM}  y = If(c0) <then_branch = {BRANCH}, else_branch = {BRANCH}> }}",
+        f"(float{[1] * 32} x, int64[32] i) => (y) {{ y = Reshape(x, i) }}",
+        f"(float{[1] * 32} x, int64[64] i) => (y) {{ y = Pad(x, i) }}",
+        f"(float{[1] * 16} x, int64[16] i) => (y) {{ y = Unsqueeze(x, i) }}",
+    ],
+    ids=["size", "captured", "reshape", "pad", "unsqueeze"],
+)
+def test_parsing_leaves_costly_values_to_the_run(graph):
+    """Folding either constant takes 10¹² steps, and the sizes' products have more terms than that."""
+    assert parse(model(graph, n=[10**12])).get_output_shapes()[0].ndim() >= 1
+
+
+def test_constants_that_a_function_repeats():
+    function = '<domain: "local", opset_import: ["": 21]> F () => (c) { c = Constant<value = double[1] {0}>() }'
+    calls = " ".join(f"y{index} = local.F()" for index in range(2100))
+    proto = model(f"() => (y0) {{ {calls} }}", functions=function)
+    value = proto.functions[0].node[0].attribute[0].t
+    value.CopyFrom(onnx.helper.make_tensor("", onnx.TensorProto.DOUBLE, [1 << 16], np.zeros(1 << 16)))
+    with pytest.raises(RuntimeError, match="constants expand"):
+        parse(proto)
+
+
 def test_the_number_of_nodes():
     proto = model("(float[1] x) => (y) { y = Neg(x) }")
     # Protobuf merges a repeated message, so these empty nodes join the graph.

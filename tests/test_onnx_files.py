@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+import migraphx
 from onnx_text import assert_matches, compiled, model, normal, outputs, parse
 
 X, W = normal(2, 300), normal(300, 5)
@@ -37,6 +38,48 @@ def test_external_data_through_a_link_and_for_a_buffer(tmp_path):
     path = save_with_external_data(tmp_path, "link.bin")
     (tmp_path / "link.bin").symlink_to(tmp_path / "weights.bin")
     assert_runs(parse(path.read_bytes(), external_data_path=tmp_path))
+
+
+def assert_gives_the_product(program):
+    x = np.ones(program.get_parameter_shapes()["x"].lens(), np.float32)
+    np.testing.assert_allclose(np.array(program.run({"x": x})[0]), x @ W, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("location", ["link.bin", "linked/weights.bin"])
+def test_external_data_cannot_leave_the_folder_through_a_link(tmp_path, location):
+    (folder := tmp_path / "model").mkdir()
+    path = save_with_external_data(folder, location)
+    (folder / "weights.bin").rename(tmp_path / "weights.bin")
+    (folder / "link.bin").symlink_to("../weights.bin")
+    (folder / "linked").symlink_to("..")
+    with pytest.raises(RuntimeError, match=f'"{location}" is a link out of the model'):
+        migraphx.parse_onnx(path)
+
+
+def test_external_data_in_the_layout_of_a_model_cache(tmp_path, monkeypatch):
+    (blobs := tmp_path / "blobs").mkdir()
+    (snapshot := tmp_path / "snapshot").mkdir()
+    save_with_external_data(blobs, "model.onnx_data")
+    (snapshot / "model.onnx").symlink_to("../blobs/model.onnx")
+    (snapshot / "model.onnx_data").symlink_to("../blobs/weights.bin")
+    monkeypatch.chdir(snapshot)
+    assert_gives_the_product(migraphx.parse_onnx("model.onnx"))
+
+
+def test_a_buffer_does_not_read_the_working_folder(tmp_path, monkeypatch):
+    contents = save_with_external_data(tmp_path).read_bytes()
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(RuntimeError, match=r"weights\.bin.*set external_data_path"):
+        migraphx.parse_onnx_buffer(contents)
+    assert_gives_the_product(migraphx.parse_onnx_buffer(contents, external_data_path="."))
+
+
+def test_a_leftover_external_entry_is_not_read(tmp_path):
+    proto = linear()
+    proto.graph.initializer[0].external_data.add(key="location", value="old.bin")
+    (tmp_path / "old.bin").write_bytes(bytes(W.nbytes))
+    (tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
+    assert_gives_the_product(migraphx.parse_onnx(tmp_path / "model.onnx"))
 
 
 @pytest.mark.parametrize(

@@ -450,7 +450,7 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_onnx_options_set_default_dyn_dim_value(migraphx_onnx_options_t onnx_options,
                                                                 const_migraphx_dynamic_dimension_t dd);
 
-// The folder of external weights. Unset or empty, it is the model's, or for a buffer the working directory.
+// The folder of external weights. Unset or empty, it is the model's, and a model in a buffer has none.
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_onnx_options_set_external_data_path(migraphx_onnx_options_t onnx_options,
                                                              const char *external_data_path);

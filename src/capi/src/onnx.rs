@@ -118,7 +118,7 @@ pub unsafe extern "C" fn migraphx_onnx_options_set_default_dyn_dim_value(
     })
 }
 
-/// The folder of external weights. Unset or empty, it is the model's, or for a buffer the working directory.
+/// The folder of external weights. Unset or empty, it is the model's, and a model in a buffer has none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn migraphx_onnx_options_set_external_data_path(
     onnx_options: migraphx_onnx_options_t,

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use migraphx_import::named;
+use migraphx_import::{Model, named};
 use migraphx_ir::listing::{Listing, Nest};
 use migraphx_ir::{Builder, DType, Module, Printer, ensure, progress};
 use migraphx_runtime::{Backend, Executable};
 
 use crate::graph::Identity;
-use crate::{CompileOptions, Result, Shape, Target};
+use crate::{Arguments, CompileOptions, Result, Shape, Target};
 
 /// A model, compiled or not. Any number of threads may run one at once.
 ///
@@ -25,6 +25,8 @@ pub struct Program {
     /// How the module's tensors form results, if one of those is a tuple.
     pub(crate) nests: Vec<Nest>,
     pub(crate) output_names: Vec<String>,
+    /// The model's inputs that became constants, because they have an initializer.
+    pub(crate) constant_inputs: Vec<String>,
     /// The layers that quantizing leaves alone.
     pub(crate) float_layers: Vec<String>,
 }
@@ -54,7 +56,24 @@ impl Program {
             identity,
             nests,
             output_names,
+            constant_inputs: Vec::new(),
             float_layers,
+        }
+    }
+
+    pub(crate) fn from_model(Model { module, output_names, constant_inputs }: Model) -> Self {
+        Self { constant_inputs, ..Self::from_module(module, output_names) }
+    }
+
+    /// Refuses a value for an input that became a constant, since the run would not use it.
+    pub(crate) fn check_arguments(&self, arguments: &Arguments) -> Result<()> {
+        match self.constant_inputs.iter().find(|name| arguments.get(name).is_some()) {
+            Some(name) => migraphx_ir::bail!(
+                Invalid,
+                "input {name} has an initializer, so it is a constant of this program; to pass a value for it, give \
+                 its shape in the parse options"
+            ),
+            None => Ok(()),
         }
     }
 

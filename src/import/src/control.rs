@@ -249,6 +249,7 @@ pub(crate) fn scan_unrolling<H: Host>(
         "the scanned inputs differ in length"
     );
     let sequences: Vec<Scoped> = sequences.iter().map(|&sequence| host.graph().scoped(sequence)).collect();
+    let may_unroll = host.graph().may_unroll();
     let mut iterate = |host: &mut H, number: InsId, carried: &[InsId]| {
         let row = |&sequence: &Scoped| {
             host.graph().reach(sequence).and_then(|sequence| host.gather(sequence, 0, number))
@@ -256,7 +257,7 @@ pub(crate) fn scan_unrolling<H: Host>(
         let rows = sequences.iter().map(row).collect::<Result<Vec<_>>>()?;
         step(host, carried, &rows)
     };
-    if let Some(count) = trips.as_usize().filter(|count| (1..=most).contains(count)) {
+    if let Some(count) = trips.as_usize().filter(|count| (1..=most).contains(count) && may_unroll) {
         let (mut carried, mut stacks) = (initial.to_vec(), Vec::<Vec<InsId>>::new());
         for number in 0..count {
             let number = host.size_value(number, DType::I64)?;

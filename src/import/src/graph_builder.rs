@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use migraphx_ir::op::{BindSizes, Body, DimensionValues, Reshape};
+use migraphx_ir::op::{Assert, BindSizes, Body, DimensionValues, Reshape};
 use migraphx_ir::{
-    Builder, Class, DType, Dim, InsId, Module, Op, Result, Scalar, Symbol, Tensor, bail, ensure,
+    Bindings, Builder, Class, DType, Dim, InsId, Module, Op, Reduction, Result, Scalar, Symbol, Tensor, bail,
+    ensure,
 };
 
 use crate::aggregate::Aggregate;
@@ -22,6 +23,21 @@ const MAX_EXPRESSION: usize = 200;
 /// What the names of symbols that the data decides start with.
 const DATA_SYMBOL: char = '#';
 
+/// The most instructions that a model may expand to, in all its modules together.
+const MAX_INSTRUCTIONS: usize = 1 << 22;
+/// Past this many instructions, loops and sequences are no longer written out.
+const MAX_UNROLLED_INSTRUCTIONS: usize = 1 << 19;
+/// The scalar steps that folding may take in any model, and how many more for each element of its constants.
+const FOLDING_WORK: u64 = 1 << 25;
+const FOLDING_WORK_PER_ELEMENT: u64 = 16;
+
+/// Whether the value of `size` comes from the elements of a tensor, rather than from the sizes of the inputs alone.
+fn is_from_data(size: &Dim) -> bool {
+    let mut symbols = BTreeSet::new();
+    size.collect_symbols(&mut symbols);
+    symbols.iter().any(|symbol| symbol.name.starts_with(DATA_SYMBOL))
+}
+
 fn is_too_long(size: &Dim) -> bool {
     !size.is_simple() && size.is_longer_than(MAX_EXPRESSION)
 }
@@ -37,7 +53,8 @@ struct Frame {
     /// The values of the enclosing module that the trailing parameters stand for.
     captured: Vec<InsId>,
     aggregates: HashMap<InsId, Aggregate>,
-    read_sizes: HashMap<InsId, Vec<Dim>>,
+    /// The symbols that a tensor has been read into, by the tensor and the range that they are clamped to.
+    read_sizes: HashMap<(InsId, i64, i64), Vec<Dim>>,
     named_sizes: HashMap<Dim, Dim>,
     /// The debug symbols of its return.
     result_symbols: Vec<Arc<str>>,
@@ -70,12 +87,19 @@ pub(crate) struct Scoped {
 pub(crate) struct GraphBuilder {
     current: Frame,
     enclosing: Vec<Frame>,
+    /// How many bodies and symbols have been named, which makes the next name unique.
     names: usize,
+    /// How many instructions have been added, including those of bodies that were built again.
+    instructions: usize,
+    /// The scalar steps that [`constant`](Self::constant) may still take.
+    folding_budget: u64,
+    /// The node being imported, for errors that arise only when the model runs.
+    pub place: Option<String>,
 }
 
 impl GraphBuilder {
     pub fn new() -> Self {
-        Self { current: Frame::new("main".to_owned()), enclosing: Vec::new(), names: 0 }
+        Self::resume(Module::new("main"))
     }
 
     /// Goes on building `module`.
@@ -83,7 +107,15 @@ impl GraphBuilder {
         let symbols = module.with_bodies().into_iter().flat_map(Module::symbols);
         let numbers = symbols.filter_map(|symbol| symbol.name.strip_prefix(DATA_SYMBOL)?.parse().ok());
         let names = numbers.max().unwrap_or(0).max(module.id_limit());
-        Self { current: Frame { module, ..Frame::new(String::new()) }, enclosing: Vec::new(), names }
+        let current = Frame { module, ..Frame::new(String::new()) };
+        Self {
+            current,
+            enclosing: Vec::new(),
+            names,
+            instructions: 0,
+            folding_budget: FOLDING_WORK,
+            place: None,
+        }
     }
 
     pub fn module_mut(&mut self) -> &mut Module {
@@ -92,6 +124,11 @@ impl GraphBuilder {
 
     pub fn into_module(self) -> Module {
         self.current.module
+    }
+
+    /// Whether the program is still small enough to write a loop out, iteration by iteration.
+    pub fn may_unroll(&self) -> bool {
+        self.instructions < MAX_UNROLLED_INSTRUCTIONS
     }
 
     /// Opens a body, whose name will end in `role`.
@@ -176,6 +213,10 @@ impl GraphBuilder {
 
     /// An id that stands for `aggregate`. No operator accepts it.
     pub fn add_aggregate(&mut self, aggregate: Aggregate) -> Result<InsId> {
+        if let Aggregate::List(_, items) = &aggregate {
+            // Each edit of a list makes a copy. A hundred ids take the memory of one instruction.
+            self.instructions += items.len() / 100;
+        }
         let id = self.scalar(DType::Bool, 0)?;
         self.current.aggregates.insert(id, aggregate);
         Ok(id)
@@ -185,7 +226,9 @@ impl GraphBuilder {
         self.current.is_constant.get(id.index()) == Some(&true)
     }
 
-    /// The value of `id`, if it depends on literals alone.
+    /// The value of `id`, if it depends on literals alone and is cheap enough to compute now.
+    ///
+    /// A few bytes of a model can describe a huge constant. Such a one is treated as known only at run time.
     pub fn constant(&mut self, id: InsId) -> Result<Option<Tensor>> {
         if !self.is_constant(id) {
             return Ok(None);
@@ -197,6 +240,16 @@ impl GraphBuilder {
                 pending.extend(&module[next].inputs);
             }
         }
+        let work_of = |&next: &InsId| {
+            migraphx_reference::work(&module[next].op, &module.input_shapes(next), &module[next].shape)
+        };
+        let work = needed.iter().map(work_of).fold(0, u64::saturating_add);
+        // Leaving half keeps room for the many small constants that decide ranks and axes.
+        if work > self.folding_budget / 2 {
+            self.current.is_constant[id.index()] = false;
+            return Ok(None);
+        }
+        self.folding_budget -= work;
         // Ids rise as instructions are added, so each input is evaluated before its users.
         for next in needed {
             let inputs: Vec<Tensor> =
@@ -240,7 +293,8 @@ impl GraphBuilder {
 
     /// The elements of `id`, which lie between `min` and `max`, as sizes. Unknown ones are read as the model runs.
     pub fn read_sizes(&mut self, id: InsId, min: i64, max: i64) -> Result<Vec<Dim>> {
-        if let Some(sizes) = self.known_sizes(id)?.or_else(|| self.current.read_sizes.get(&id).cloned()) {
+        let key = (id, min, max);
+        if let Some(sizes) = self.known_sizes(id)?.or_else(|| self.current.read_sizes.get(&key).cloned()) {
             let clamp = |size: &Dim| {
                 size.as_const().map_or(size.clone(), |size| size.clamp(-SIZE_LIMIT, SIZE_LIMIT).into())
             };
@@ -259,19 +313,14 @@ impl GraphBuilder {
             let integers = self.cast(id, DType::I64)?;
             self.add(BindSizes { binds, values: Vec::new() }, &[integers])?;
         }
-        self.current.read_sizes.insert(id, sizes.clone());
+        self.current.read_sizes.insert(key, sizes.clone());
         Ok(sizes)
     }
 
     /// `size`, or a symbol for it if it is long or the data decides it in an involved way. Otherwise expressions
     /// could double with each layer.
     pub fn named(&mut self, size: &Dim) -> Result<Dim> {
-        let is_from_data = || {
-            let mut symbols = BTreeSet::new();
-            size.collect_symbols(&mut symbols);
-            symbols.iter().any(|symbol| symbol.name.starts_with(DATA_SYMBOL))
-        };
-        if size.is_simple() || !(is_too_long(size) || is_from_data()) {
+        if size.is_simple() || !(is_too_long(size) || is_from_data(size)) {
             return Ok(size.clone());
         }
         if let Some(name) = self.current.named_sizes.get(size) {
@@ -295,6 +344,15 @@ impl Builder for GraphBuilder {
             inputs.iter().all(|&input| self.aggregate(input).is_none()),
             "needs a tensor, not a sequence or an optional"
         );
+        self.instructions += 1;
+        ensure!(
+            self.instructions <= MAX_INSTRUCTIONS,
+            "the model expands to more than {MAX_INSTRUCTIONS} instructions"
+        );
+        if let Op::Literal(literal) = &op {
+            let stored = literal.shape().layout()?.span() as u64;
+            self.folding_budget = self.folding_budget.saturating_add(stored * FOLDING_WORK_PER_ELEMENT);
+        }
         let mut failure = None;
         op.visit_dims(&mut |size| match self.named(size) {
             Ok(name) => *size = name,
@@ -324,14 +382,58 @@ impl Builder for GraphBuilder {
 pub(crate) trait Host: Builder {
     fn graph(&mut self) -> &mut GraphBuilder;
 
+    /// Fails with `message` and the `shown` values unless `condition` is positive: now if that is certain, and
+    /// otherwise in a run.
+    fn require(&mut self, condition: Dim, message: &str, shown: &[Dim]) -> Result<()> {
+        let (least, greatest) = condition.bounds();
+        let mut check = Assert { condition, message: message.to_owned(), shown: shown.to_vec() };
+        if greatest <= 0 {
+            return check.check(&Bindings::new());
+        }
+        // The shape rules run again on the inputs' true sizes, with no step on the host.
+        if least > 0 || !is_from_data(&check.condition) {
+            return Ok(());
+        }
+        if let Some(place) = &self.graph().place {
+            check.message = format!("{place}: {message}");
+        }
+        self.graph().module_mut().add(check, &[]).map(drop)
+    }
+
+    /// [`require`](Self::require)s each of `values` to be at least `least`.
+    fn require_at_least(&mut self, least: i64, values: &[Dim], message: &str) -> Result<()> {
+        values.iter().try_for_each(|value| self.require(value - least + 1, message, values))
+    }
+
+    /// [`require`](Self::require)s every element of the bool tensor `holds` to be true.
+    fn require_all(&mut self, holds: InsId, message: &str) -> Result<()> {
+        let flags = self.cast(holds, DType::I64)?;
+        let all = self.reduce(Reduction::Min, flags, &Vec::from_iter(0..self.rank_of(flags)))?;
+        let all = self.count(all, &Dim::ONE)?;
+        self.require(all, message, &[])
+    }
+
     /// The elements of `id` as sizes, axes or bounds.
     fn sizes(&mut self, id: InsId) -> Result<Vec<Dim>> {
         self.graph().read_sizes(id, -SIZE_LIMIT, SIZE_LIMIT)
     }
 
-    /// The elements of `id` as lengths. One that is negative only at run time counts as 0.
+    /// The elements of `id` as lengths. A negative one is an error.
     fn lengths(&mut self, id: InsId) -> Result<Vec<Dim>> {
-        self.graph().read_sizes(id, 0, SIZE_LIMIT)
+        let sizes = self.sizes(id)?;
+        self.require_at_least(0, &sizes, "lengths must be 0 or more")?;
+        // The maximum changes no value that passed the check, but tells later shape rules the true range.
+        let bounded = |size: &Dim| match is_from_data(size) {
+            true => self.graph().named(&size.greater(&Dim::ZERO)),
+            false => Ok(size.clone()),
+        };
+        sizes.iter().map(bounded).collect()
+    }
+
+    /// The one element of `id` as a length.
+    fn length(&mut self, id: InsId) -> Result<Dim> {
+        ensure!(self.shape_of(id).elements().is(1), "expected one value, not sizes {:?}", self.dims_of(id));
+        Ok(self.lengths(id)?.swap_remove(0))
     }
 
     /// The one element of `id` as a size.
@@ -342,7 +444,7 @@ pub(crate) trait Host: Builder {
         }
     }
 
-    /// The scalar `id`, which counts at most `limit` things, as a size.
+    /// The scalar `id` as a size, where the importer itself computed it as a count from 0 to `limit`.
     fn count(&mut self, id: InsId, limit: &Dim) -> Result<Dim> {
         ensure!(self.shape_of(id).elements().is(1), "expected one value, not sizes {:?}", self.dims_of(id));
         Ok(self.graph().read_sizes(id, 0, limit.bounds().1)?.swap_remove(0))

@@ -6,6 +6,7 @@
 //! This crate may depend on `ir` and `reference`.
 
 mod aggregate;
+mod composite;
 mod control;
 mod graph_builder;
 pub mod named;
@@ -13,7 +14,7 @@ pub mod onnx;
 mod protobuf;
 mod shorthand;
 mod size_folding;
-mod slicing;
+
 pub mod tensorflow;
 
 pub use protobuf::Source;
@@ -24,4 +25,6 @@ pub struct Model {
     pub module: migraphx_ir::Module,
     /// The names of its results.
     pub output_names: Vec<String>,
+    /// The inputs that the model gives a default, which became a constant.
+    pub constant_inputs: Vec<String>,
 }

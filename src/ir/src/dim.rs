@@ -37,6 +37,9 @@ enum Repr {
 /// Each product of atoms (sorted; empty for the constant term) with its non-zero coefficient.
 type Terms = BTreeMap<Vec<Atom>, i64>;
 
+/// A product of sums is not multiplied out into more terms than this. Their number is exponential in the rank.
+const MAX_PRODUCT_TERMS: usize = 256;
+
 /// A factor of one of a [`Dim`]'s terms.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Atom {
@@ -176,6 +179,53 @@ impl Dim {
             () if self.never_exceeds(other) => other.clone(),
             () => Atom::Max(self.min(other).clone(), self.max(other).clone()).into(),
         }
+    }
+
+    /// The size that two sizes broadcast to: the greater, except that 0 and 1 give 0.
+    #[must_use]
+    pub fn broadcast_with(&self, other: &Dim) -> Dim {
+        if !(self.may_be_zero_while_one(other) || other.may_be_zero_while_one(self)) {
+            return self.greater(other);
+        }
+        // Broadcasting again with the same size changes nothing, and must not lengthen the expression.
+        if self.is_broadcast_of(other) {
+            return self.clone();
+        }
+        if other.is_broadcast_of(self) {
+            return other.clone();
+        }
+        self.broadcast_formula(other)
+    }
+
+    fn broadcast_formula(&self, other: &Dim) -> Dim {
+        let (first, second) = (self.min(other).clone(), self.max(other).clone());
+        let neither_is_zero = Atom::Min(Atom::Min(first.clone(), second.clone()).into(), Dim::ONE);
+        Dim::from(Atom::Max(first, second)) * Dim::from(neither_is_zero)
+    }
+
+    /// Whether this is `size`, or came from it by [`broadcast_with`](Self::broadcast_with).
+    fn is_broadcast_of(&self, size: &Dim) -> bool {
+        let comes_from_size = |atom: &Atom| match atom {
+            Atom::Max(a, b) => {
+                *self == a.broadcast_formula(b) && (a.is_broadcast_of(size) || b.is_broadcast_of(size))
+            }
+            _ => false,
+        };
+        self == size || self.terms().keys().flatten().any(comes_from_size)
+    }
+
+    /// Whether this may be 0 in a run in which `other` is 1.
+    fn may_be_zero_while_one(&self, other: &Dim) -> bool {
+        // Bounds cannot see that `n` and `min(n, 512)` are 0 together, but putting in the symbol's value can.
+        let allows = |symbol: &Dim, value: i64, dependent: &Dim, wanted: i64| {
+            let Some(symbol) = symbol.as_symbol() else { return true };
+            dependent.bind(&Bindings::from([(symbol.name.clone(), value)])).may_equal(&wanted.into())
+        };
+        self.may_equal(&Dim::ZERO)
+            && other.may_equal(&Dim::ONE)
+            && (other - self).may_equal(&Dim::ONE)
+            && allows(self, 0, other, 1)
+            && allows(other, 1, self, 0)
     }
 
     /// 1 where this is positive, else 0.
@@ -325,6 +375,11 @@ impl Dim {
             return a.saturating_mul(b).into();
         }
         let (left, right) = (self.terms(), other.terms());
+        if left.len().min(right.len()) > 1 && left.len() * right.len() > MAX_PRODUCT_TERMS {
+            // A quotient by 1 has the same value, but counts as a single factor.
+            let unexpanded = |sum: &Dim| Dim::from(Atom::Quotient(sum.clone(), Dim::ONE));
+            return unexpanded(self).times(&unexpanded(other));
+        }
         Dim::from_terms(left.iter().flat_map(|(a, scale)| {
             right.iter().map(move |(b, coefficient)| {
                 let mut atoms = [a.as_slice(), b].concat();

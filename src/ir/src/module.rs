@@ -390,7 +390,7 @@ impl Module {
     }
 
     pub(crate) fn is_dead(&self, id: InsId) -> bool {
-        self.is_unused(id) && self[id].op.bound_symbols().is_empty()
+        self.is_unused(id) && !self[id].op.has_side_effect()
     }
 
     /// Inserts in front of `before`, or at the end.

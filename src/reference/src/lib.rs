@@ -5,6 +5,7 @@
 //! This crate may depend on `ir` alone.
 
 mod contraction;
+mod cost;
 mod determinant;
 mod functions;
 mod indexing;
@@ -18,6 +19,8 @@ mod search;
 mod window;
 
 use migraphx_ir::{Class, InsId, Module, Op, Result, Scalar, Shape, Tensor, bail, error};
+
+pub use cost::work;
 
 /// Applies `op` to host tensors. The result has exactly the shape, strides included, that the rule gives.
 ///

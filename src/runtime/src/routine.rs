@@ -111,6 +111,7 @@ impl Routine {
                     )?;
                     continue;
                 }
+                Op::Assert(op) => op.check(&bindings).map(|()| Vec::new()),
                 Op::BindSizes(op) => bind_sizes(run, op, &operands, &mut bindings).map(|()| Vec::new()),
                 Op::Call(_) => bodies[0].run(
                     run,

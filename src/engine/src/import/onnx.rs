@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use migraphx_import::Source;
 use migraphx_import::onnx::{self, Range};
-use migraphx_import::{Model, Source};
 
 use crate::{Dimension, Program, Result, Shape};
 
@@ -12,13 +12,14 @@ use crate::{Dimension, Program, Result, Shape};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct OnnxOptions {
-    /// Whole shapes by input name. They win over everything else; names that are not inputs are ignored.
+    /// Whole shapes by input name. They win over everything else; names that are not inputs are ignored. An input
+    /// that has an initializer is a parameter if it is named here, and otherwise a constant.
     pub input_dims: BTreeMap<String, Vec<Dimension>>,
     /// Sizes by the name of a symbolic dimension.
     pub named_dims: BTreeMap<String, Dimension>,
     /// The sizes of any other unknown dimension; 1 if absent.
     pub default_dim: Option<Dimension>,
-    /// The folder of external data. By default it is the model's, or for a buffer the working directory.
+    /// The folder of external data. By default it is the model's. A model in a buffer has none by default.
     pub external_data_path: Option<PathBuf>,
     /// Whether instructions carry the names of the nodes that they come from.
     pub debug_symbols: bool,
@@ -58,9 +59,7 @@ pub fn onnx_operators() -> Vec<&'static str> {
 impl Program {
     /// Reads the ONNX model at `path`. The program owns its weights: the files may then change or go.
     pub fn parse_onnx(path: impl AsRef<Path>, options: &OnnxOptions) -> Result<Self> {
-        let Model { module, output_names } =
-            onnx::parse(Source::File(path.as_ref()), &options.for_importer())?;
-        Ok(Self::from_module(module, output_names))
+        onnx::parse(Source::File(path.as_ref()), &options.for_importer()).map(Self::from_model)
     }
 
     /// The [`parameters`](Self::parameters) that the ONNX model at `path` would have. Its nodes are not read.
@@ -72,7 +71,6 @@ impl Program {
 
     /// Reads the ONNX model in `bytes`.
     pub fn parse_onnx_buffer(bytes: &[u8], options: &OnnxOptions) -> Result<Self> {
-        let Model { module, output_names } = onnx::parse(Source::Buffer(bytes), &options.for_importer())?;
-        Ok(Self::from_module(module, output_names))
+        onnx::parse(Source::Buffer(bytes), &options.for_importer()).map(Self::from_model)
     }
 }

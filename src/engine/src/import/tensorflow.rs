@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use migraphx_import::{Model, Source, tensorflow};
+use migraphx_import::{Source, tensorflow};
 
 use crate::{Program, Result};
 
@@ -48,7 +48,6 @@ impl Program {
         let TfOptions { nhwc, default_dim, input_dims, output_names } = options;
         let options =
             tensorflow::Options { nhwc: *nhwc, default_dim: *default_dim, input_dims, output_names };
-        let Model { module, output_names } = tensorflow::parse(source, &options)?;
-        Ok(Self::from_module(module, output_names))
+        tensorflow::parse(source, &options).map(Self::from_model)
     }
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use migraphx_ir::{Result, bail};
 
-use super::ops;
 use super::order::{label, subgraphs};
 use super::proto::{AttributeProto, FunctionProto, NodeProto};
+use super::{ops, schema};
 
 /// How many nodes of each unsupported operator an error names.
 const NAMED_NODES: usize = 3;
@@ -66,12 +66,15 @@ impl<'m> Functions<'m> {
 }
 
 /// The body of `function` with the attributes of `call`, or their defaults, in place of references to them.
-pub(super) fn instantiate(function: &FunctionProto, call: &NodeProto) -> Vec<NodeProto> {
+pub(super) fn instantiate(function: &FunctionProto, call: &NodeProto) -> Result<Vec<NodeProto>> {
+    let defaults = function.attribute_proto.iter().map(AttributeProto::name);
+    let declared: Vec<&str> = function.attribute.iter().map(String::as_str).chain(defaults).collect();
+    schema::check_attributes(call, &declared)?;
     let mut nodes = function.node.clone();
     resolve(&mut nodes, &|name| {
         call.attribute.iter().chain(&function.attribute_proto).find(|given| given.name() == name)
     });
-    nodes
+    Ok(nodes)
 }
 
 fn resolve<'a>(nodes: &mut [NodeProto], given: &dyn Fn(&str) -> Option<&'a AttributeProto>) {

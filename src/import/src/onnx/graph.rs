@@ -1,18 +1,18 @@
 //! Walks a graph, node by node.
 
 use std::collections::HashMap;
-use std::path::Path;
+
 use std::sync::Arc;
 
 use migraphx_ir::{Builder, InsId, Result, bail, ensure, error};
 
 use super::functions::{Functions, instantiate};
-use super::inputs::{InputShapes, without_initializer};
+use super::inputs::{InputShapes, split_inputs};
 use super::node::Node;
 use super::order::{execution_order, label};
-use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto};
-use super::tensor::Nibble;
-use super::{Options, ops, tensor, tracing};
+use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto};
+use super::tensor::{Nibble, Storage};
+use super::{Options, ops, schema, tensor, tracing};
 use crate::Model;
 use crate::graph_builder::{GraphBuilder, MAX_DEPTH, Scoped};
 
@@ -33,7 +33,7 @@ struct Scope {
 
 pub(super) struct Importer<'m> {
     pub graph: GraphBuilder,
-    pub folder: &'m Path,
+    pub storage: &'m Storage,
     pub options: &'m Options,
     functions: Functions<'m>,
     scopes: Vec<Scope>,
@@ -44,15 +44,16 @@ pub(super) struct Importer<'m> {
     name_uses: HashMap<String, usize>,
 }
 
-pub(super) fn import(model: &ModelProto, folder: &Path, options: &Options) -> Result<Model> {
+pub(super) fn import(model: &ModelProto, storage: &Storage, options: &Options) -> Result<Model> {
     let Some(graph) = &model.graph else { bail!(Invalid, "the model has no graph") };
     ensure!(!graph.output.is_empty(), "the graph has no outputs");
-    let mut importer = Importer::new(&model.functions, &model.opset_import, folder, options);
+    let mut importer = Importer::new(&model.functions, &model.opset_import, storage, options);
     if !options.skip_unknown_operators {
         importer.functions.check_operators(&graph.node)?;
     }
     importer.add_initializers(graph)?;
-    importer.add_parameters(graph)?;
+    let (parameters, constant_inputs) = split_inputs(graph, options);
+    importer.add_parameters(&parameters)?;
     let outputs = importer.add_body(&graph.node, graph.output.iter().map(|output| output.name()));
     if outputs.is_err() && options.log_program_on_error {
         log::error!("{}", importer.graph.module());
@@ -78,7 +79,8 @@ pub(super) fn import(model: &ModelProto, folder: &Path, options: &Options) -> Re
     if options.debug_symbols {
         output_symbols(graph).into_iter().for_each(|symbol| module.add_debug_symbol(returned, symbol));
     }
-    Ok(Model { module, output_names })
+    let constant_inputs = constant_inputs.iter().map(|input| input.name().to_owned()).collect();
+    Ok(Model { module, output_names, constant_inputs })
 }
 
 /// The debug symbols of the return of `graph`. Padding makes their sorted order that of the outputs.
@@ -92,13 +94,13 @@ impl<'m> Importer<'m> {
     pub fn new(
         functions: &'m [FunctionProto],
         opsets: &'m [OperatorSetIdProto],
-        folder: &'m Path,
+        storage: &'m Storage,
         options: &'m Options,
     ) -> Self {
         let (functions, scopes, opsets) = (Functions::new(functions), vec![Scope::default()], vec![opsets]);
         Self {
             graph: GraphBuilder::new(),
-            folder,
+            storage,
             options,
             functions,
             scopes,
@@ -167,12 +169,12 @@ impl<'m> Importer<'m> {
             // Growing would hash every name again.
             scope.values.reserve(graph.initializer.len() + graph.input.len() + graph.node.len());
         }
-        let folder = self.folder;
-        let dense = graph.initializer.iter().map(|proto| (Some(proto), tensor::read(proto, folder)));
+        let storage = self.storage;
+        let dense = graph.initializer.iter().map(|proto| (Some(proto), tensor::read(proto, storage)));
         let sparse = graph
             .sparse_initializer
             .iter()
-            .map(|proto| (proto.values.as_ref(), tensor::read_sparse(proto, folder)));
+            .map(|proto| (proto.values.as_ref(), tensor::read_sparse(proto, storage)));
         for (proto, tensor) in dense.chain(sparse) {
             let name = proto.map_or("", |proto| proto.name());
             tracing::initializer(name);
@@ -185,9 +187,9 @@ impl<'m> Importer<'m> {
         Ok(())
     }
 
-    fn add_parameters(&mut self, graph: &GraphProto) -> Result<()> {
+    fn add_parameters(&mut self, inputs: &[&ValueInfoProto]) -> Result<()> {
         let mut shapes = InputShapes::new(self.options);
-        for input in without_initializer(graph) {
+        for input in inputs {
             let parameter = shapes.add_parameter(self.graph.module_mut(), input)?;
             self.define(input.name(), parameter);
         }
@@ -202,8 +204,11 @@ impl<'m> Importer<'m> {
         let left = self.nodes_left.checked_sub(nodes.len());
         self.nodes_left = left.ok_or_else(|| error!(Invalid, "the graph has more than {MAX_NODES} nodes"))?;
         for node in execution_order(nodes)?.into_iter().map(|index| &nodes[index]) {
-            self.add_node(node)
-                .map_err(|error| error.context(format_args!("{} node {}", node.op_type(), label(node))))?;
+            let place = format!("{} node {}", node.op_type(), label(node));
+            let enclosing = self.graph.place.replace(place.clone());
+            let outcome = self.add_node(node);
+            self.graph.place = enclosing;
+            outcome.map_err(|error| error.context(place))?;
         }
         outputs.map(|name| self.value(name).map_err(|error| error.context("graph output"))).collect()
     }
@@ -217,7 +222,7 @@ impl<'m> Importer<'m> {
             .map_or(if ops::is_default_domain(domain) { DEFAULT_OPSET } else { 1 }, |import| {
                 import.version()
             });
-        ensure!(version > 0, "opset {version} does not exist");
+        schema::check_opset(domain, version)?;
         Ok(version)
     }
 
@@ -233,7 +238,7 @@ impl<'m> Importer<'m> {
             function.input.len(),
             inputs.len()
         );
-        let mut nodes = instantiate(function, call);
+        let mut nodes = instantiate(function, call)?;
         let omitted: Vec<&String> = function
             .input
             .iter()
@@ -273,6 +278,7 @@ impl<'m> Importer<'m> {
                     "it needs tensors, not a sequence or an optional"
                 );
                 let opset = self.opset(proto.domain())?;
+                schema::check_node(proto)?;
                 import(&mut Node::new(self, proto, inputs, opset))?
             }
             (None, None) if self.options.skip_unknown_operators => {

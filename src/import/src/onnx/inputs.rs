@@ -7,18 +7,24 @@ use migraphx_ir::{Dim, InsId, Module, Result, Shape, Symbol, bail, ensure};
 use super::proto::{GraphProto, ValueInfoProto};
 use super::{Options, Range, tensor};
 
-/// The inputs that become parameters. One that has an initializer is a constant.
-pub(super) fn without_initializer(graph: &GraphProto) -> impl Iterator<Item = &ValueInfoProto> {
+/// The inputs that become parameters, and those that are constants: they have an initializer, and no shape in
+/// `options`.
+pub(super) fn split_inputs<'g>(
+    graph: &'g GraphProto,
+    options: &Options,
+) -> (Vec<&'g ValueInfoProto>, Vec<&'g ValueInfoProto>) {
     let sparse = graph.sparse_initializer.iter().filter_map(|tensor| tensor.values.as_ref());
-    let constants: HashSet<&str> =
+    let initialized: HashSet<&str> =
         graph.initializer.iter().chain(sparse).map(|tensor| tensor.name()).collect();
-    graph.input.iter().filter(move |input| !constants.contains(input.name()))
+    graph.input.iter().partition(|input| {
+        !initialized.contains(input.name()) || options.input_dims.contains_key(input.name())
+    })
 }
 
 /// A module with the parameters that `graph` would have, and nothing else.
 pub(super) fn parameters_of(graph: &GraphProto, options: &Options) -> Result<Module> {
     let (mut module, mut shapes) = (Module::new("main"), InputShapes::new(options));
-    for input in without_initializer(graph) {
+    for input in split_inputs(graph, options).0 {
         shapes.add_parameter(&mut module, input)?;
     }
     Ok(module)

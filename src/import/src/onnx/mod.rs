@@ -1,11 +1,13 @@
 //! ONNX.
 
+mod external_data;
 mod functions;
 mod graph;
 mod inputs;
 mod node;
 mod ops;
 mod order;
+mod schema;
 pub(crate) mod single;
 mod tensor;
 mod tracing;
@@ -16,10 +18,13 @@ mod proto {
 }
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use migraphx_ir::{Module, Result, bail};
 
+use self::external_data::ExternalData;
+use self::tensor::Storage;
+use crate::protobuf::{ModelMessage, Weights};
 use crate::{Model, Source};
 
 /// The sizes that an input dimension may take.
@@ -36,7 +41,8 @@ pub struct Range {
 /// How to read a model.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Whole shapes by input name. They win over everything else; unknown names are ignored.
+    /// Whole shapes by input name. They win over everything else; unknown names are ignored. An input that has an
+    /// initializer is a parameter only if it is named here.
     pub input_dims: BTreeMap<String, Vec<Range>>,
     /// Ranges by the name of a symbolic dimension.
     pub named_dims: BTreeMap<String, Range>,
@@ -62,23 +68,24 @@ pub fn operator_names() -> Vec<&'static str> {
     names.into_iter().collect()
 }
 
-/// Reads a model. For a buffer, external data is looked for in the working directory unless `options` say.
+/// Reads a model.
 pub fn parse(source: Source, options: &Options) -> Result<Model> {
-    let own_folder = if let Source::File(path) = source { path.parent() } else { None };
-    let chosen = options.external_data_folder.as_deref().filter(|folder| !folder.as_os_str().is_empty());
-    let folder = chosen.or(own_folder).unwrap_or(Path::new(""));
-    read(source, |model| graph::import(model, folder, options))
+    let external = ExternalData::new(source, options.external_data_folder.as_deref());
+    source.import(Weights::Keep, |model, inline| graph::import(model, &Storage { inline, external }, options))
 }
 
 /// Reads only the inputs of a model, which works even where its nodes do not accept their sizes.
 pub fn parse_inputs(source: Source, options: &Options) -> Result<Module> {
-    let inputs = read(source, |model| {
+    source.import(Weights::Skip, |model: &proto::ModelProto, _| {
         let Some(graph) = &model.graph else { bail!(Invalid, "the model has no graph") };
-        Ok(Model { module: inputs::parameters_of(graph, options)?, output_names: Vec::new() })
-    });
-    Ok(inputs?.module)
+        inputs::parameters_of(graph, options)
+    })
 }
 
-fn read(source: Source, import: impl FnOnce(&proto::ModelProto) -> Result<Model>) -> Result<Model> {
-    source.import("an ONNX model", |model: &proto::ModelProto| model.graph.is_some(), import)
+impl ModelMessage for proto::ModelProto {
+    const DESCRIPTION: &str = "an ONNX model";
+
+    fn has_graph(&self) -> bool {
+        self.graph.is_some()
+    }
 }

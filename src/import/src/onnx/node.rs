@@ -4,6 +4,7 @@ use migraphx_ir::op::resolve_axis;
 use migraphx_ir::{Builder, Dim, InsId, Module, Op, Result, Tensor, bail, ensure, error};
 
 use super::graph::Importer;
+
 use super::proto::{AttributeProto, GraphProto, NodeProto};
 use super::tensor;
 use crate::graph_builder::{GraphBuilder, Host};
@@ -145,10 +146,10 @@ impl<'a, 'm> Node<'a, 'm> {
         match self.attribute(name) {
             None => Ok(None),
             Some(AttributeProto { t: Some(dense), .. }) => {
-                tensor::read(dense, self.importer.folder).map(Some)
+                tensor::read(dense, self.importer.storage).map(Some)
             }
             Some(AttributeProto { sparse_tensor: Some(sparse), .. }) => {
-                tensor::read_sparse(sparse, self.importer.folder).map(Some)
+                tensor::read_sparse(sparse, self.importer.storage).map(Some)
             }
             Some(_) => bail!(Invalid, "attribute {name} must be a tensor"),
         }
@@ -181,9 +182,24 @@ impl<'a, 'm> Node<'a, 'm> {
         found.ok_or_else(|| error!(Invalid, "{name} \"{text}\" is not one of {}", names()))
     }
 
+    /// As [`choice`](Self::choice), with `default` if the attribute is absent.
+    pub fn choice_or<T: Copy>(&self, name: &str, known: &[(&'static str, T)], default: T) -> Result<T> {
+        if self.attribute(name).is_some() { self.choice(name, known) } else { Ok(default) }
+    }
+
+    /// Input `index`, which newer opsets have in place of the attribute `name`. A node cannot have both.
+    pub fn input_instead_of(&self, name: &str, index: usize) -> Result<Option<InsId>> {
+        let input = self.optional_input(index);
+        ensure!(
+            input.is_none() || self.attribute(name).is_none(),
+            "{name} is given both as an attribute and as input {index}"
+        );
+        Ok(input)
+    }
+
     /// A list of sizes that older opsets give as attribute `name`, and newer ones as input `index`.
     pub fn sizes_from(&mut self, name: &str, index: usize) -> Result<Option<Vec<Dim>>> {
-        match self.optional_input(index) {
+        match self.input_instead_of(name, index)? {
             Some(input) => self.sizes(input).map(Some),
             None => Ok(self.ints(name)?.map(|values| values.iter().map(|&value| value.into()).collect())),
         }

@@ -1,7 +1,5 @@
 //! One ONNX operator outside any model, for the named operators that mean the same.
 
-use std::path::Path;
-
 use migraphx_ir::{InsId, Result, Value, error};
 
 use super::graph::Importer;
@@ -42,7 +40,11 @@ pub(crate) fn apply(
         ..NodeProto::default()
     };
     let options = Options::default();
-    let mut importer = Importer::new(&[], &[], Path::new(""), &options);
+    let storage = super::tensor::Storage {
+        inline: crate::protobuf::InlineData::default(),
+        external: super::external_data::ExternalData::new(crate::Source::Buffer(&[]), None),
+    };
+    let mut importer = Importer::new(&[], &[], &storage, &options);
     std::mem::swap(graph, &mut importer.graph);
     let results = import(&mut Node::new(&mut importer, &proto, inputs.to_vec(), OPSET));
     std::mem::swap(graph, &mut importer.graph);

@@ -1,12 +1,19 @@
 //! Turns `TensorProto`s into tensors that own their data.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::{Component, Path};
+use migraphx_ir::{DType, Result, Scalar, Shape, Tensor, bail, ensure};
 
-use migraphx_ir::{DType, Result, Scalar, Shape, Tensor, bail, ensure, error};
-
+use super::external_data::ExternalData;
 use super::proto::{SparseTensorProto, TensorProto};
+use crate::protobuf::InlineData;
+
+/// The value of `TensorProto.data_location` for data in another file.
+const EXTERNAL: i32 = 1;
+
+/// Where the elements of a model's tensors are.
+pub(super) struct Storage {
+    pub inline: InlineData,
+    pub external: ExternalData,
+}
 
 /// ONNX's element types in order of their codes, with ours where there is one.
 const ELEMENT_TYPES: [(&str, Option<DType>); 27] = [
@@ -47,6 +54,14 @@ pub(super) fn element_type(code: i64) -> Result<DType> {
     }
 }
 
+/// The code of the element type called `name`.
+pub(super) fn element_code(name: &str) -> Result<i64> {
+    match ELEMENT_TYPES.iter().position(|(known, _)| known.eq_ignore_ascii_case(name)) {
+        Some(code) => Ok(code as i64),
+        None => bail!(Unsupported, "the element type \"{name}\" is not known"),
+    }
+}
+
 /// A 4-bit type. Inside a graph its values are held in a byte each; it cannot be an input or an output.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Nibble {
@@ -84,14 +99,14 @@ impl Nibble {
     }
 
     /// The tensor of `proto`, in which each byte holds two values, the first in its low half.
-    fn read(self, proto: &TensorProto, folder: &Path) -> Result<Tensor> {
+    fn read(self, proto: &TensorProto, storage: &Storage) -> Result<Tensor> {
         let shape = shape(self.holder(), &proto.dims)?;
         let pairs = TensorProto {
             dims: vec![shape.bytes()?.div_ceil(2) as i64],
             data_type: Some(2),
             ..proto.clone()
         };
-        let (pairs, values) = (read(&pairs, folder)?, Vec::from_iter((0..16).map(|code| self.decode(code))));
+        let (pairs, values) = (read(&pairs, storage)?, Vec::from_iter((0..16).map(|code| self.decode(code))));
         let mut tensor = Tensor::zeros(shape)?;
         let codes = pairs.bytes()?.iter().flat_map(|pair| [pair & 15, pair >> 4]);
         tensor.bytes_mut()?.iter_mut().zip(codes).for_each(|(slot, code)| *slot = values[usize::from(code)]);
@@ -105,24 +120,18 @@ fn shape(dtype: DType, dims: &[i64]) -> Result<Shape> {
     Ok(shape)
 }
 
-/// The tensor that `proto` holds, or that it names in a file under `folder`.
-pub(super) fn read(proto: &TensorProto, folder: &Path) -> Result<Tensor> {
+/// The tensor that `proto` holds, or that it names in a file.
+pub(super) fn read(proto: &TensorProto, storage: &Storage) -> Result<Tensor> {
     if let Some(nibble) = Nibble::of(proto.data_type().into()) {
-        return nibble.read(proto, folder);
+        return nibble.read(proto, storage);
     }
     let dtype = element_type(proto.data_type().into())?;
     let shape = shape(dtype, &proto.dims)?;
-    if !proto.external_data.is_empty() {
-        return read_external(proto, shape, folder);
+    if proto.data_location() == EXTERNAL {
+        return storage.external.read(&proto.external_data, shape);
     }
     if let Some(raw) = proto.raw_data.as_ref().filter(|raw| !raw.is_empty()) {
-        // `from_bytes` gives the error for a wrong length.
-        if raw.len() != shape.bytes()? {
-            return Tensor::from_bytes(shape, raw);
-        }
-        let mut tensor = Tensor::zeros(shape)?;
-        crate::protobuf::copy_out(raw, tensor.bytes_mut()?);
-        return Ok(tensor);
+        return storage.inline.tensor(shape, raw);
     }
     let bits: Box<dyn ExactSizeIterator<Item = u64>> = match dtype {
         DType::F32 => Box::new(proto.float_data.iter().map(|value| value.to_bits().into())),
@@ -134,54 +143,19 @@ pub(super) fn read(proto: &TensorProto, folder: &Path) -> Result<Tensor> {
     };
     let elements = shape.layout()?.elements();
     ensure!(bits.len() == elements, "sizes {:?} need {elements} values, not {}", proto.dims, bits.len());
-    let mut tensor = Tensor::zeros(shape)?;
+    let mut tensor = storage.inline.allocate(shape)?;
     for (slot, bits) in tensor.bytes_mut()?.chunks_exact_mut(dtype.size()).zip(bits) {
         slot.copy_from_slice(&bits.to_le_bytes()[..dtype.size()]);
     }
     Ok(tensor)
 }
 
-fn read_external(proto: &TensorProto, shape: Shape, folder: &Path) -> Result<Tensor> {
-    let entry =
-        |key: &str| proto.external_data.iter().find(|entry| entry.key() == key).map(|entry| entry.value());
-    let number = |key: &str| {
-        let parse = |text: &str| text.trim().parse::<u64>();
-        let refusal = |text| error!(Invalid, "the external data's {key} \"{text}\" is not a size");
-        entry(key).map(|text| parse(text).map_err(|_| refusal(text))).transpose()
-    };
-    let Some(location) = entry("location") else { bail!(Invalid, "the external data has no location") };
-    let inside =
-        Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-    ensure!(
-        inside,
-        "the external data \"{location}\" must be inside the model's folder: no absolute path, no \"..\""
-    );
-
-    let (offset, bytes) = (number("offset")?.unwrap_or(0), shape.bytes()? as u64);
-    let length = number("length")?.filter(|&length| length > 0).unwrap_or(bytes);
-    ensure!(length == bytes, "the external data has {length} bytes, but sizes {:?} need {bytes}", proto.dims);
-    let path = folder.join(location);
-    let failure = |cause| error!(Io, "cannot read the external data {}: {cause}", path.display());
-    // Opening a pipe would block, so the kind of file is checked first.
-    let metadata = path.metadata().map_err(failure)?;
-    ensure!(metadata.is_file(), "the external data {} is not a file", path.display());
-    let (end, available) = (offset.saturating_add(bytes), metadata.len());
-    ensure!(
-        end <= available,
-        "the external data {} is truncated: {available} bytes of {end}",
-        path.display()
-    );
-    let mut tensor = Tensor::zeros(shape)?;
-    File::open(&path).map_err(failure)?.read_exact_at(tensor.bytes_mut()?, offset).map_err(failure)?;
-    Ok(tensor)
-}
-
 /// The dense form of `proto`.
-pub(super) fn read_sparse(proto: &SparseTensorProto, folder: &Path) -> Result<Tensor> {
+pub(super) fn read_sparse(proto: &SparseTensorProto, storage: &Storage) -> Result<Tensor> {
     let (Some(values), Some(indices)) = (&proto.values, &proto.indices) else {
         bail!(Invalid, "a sparse tensor needs values and indices");
     };
-    let (values, indices) = (read(values, folder)?, read(indices, folder)?);
+    let (values, indices) = (read(values, storage)?, read(indices, storage)?);
     let mut dense = Tensor::zeros(shape(values.dtype(), &proto.dims)?)?;
     // Each value has either one index into the flattened tensor, or one for each axis.
     let lens =

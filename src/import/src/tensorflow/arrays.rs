@@ -1,12 +1,12 @@
 //! Operators that make, cut and rearrange arrays.
 
-use migraphx_ir::op::{Pad, Reshape, Squeeze, resolve_axis};
+use migraphx_ir::op::{Pad, Squeeze, resolve_axis};
 use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};
 
 use super::{Node, Outputs, TO_NCHW, TO_NHWC, Table, one};
+use crate::composite::{self, slice_axis};
 use crate::graph_builder::{Host, SIZE_LIMIT};
 use crate::shorthand::Shorthand;
-use crate::slicing::slice_axis;
 
 fn concat(node: &mut Node) -> Outputs {
     let (rank, count) = (node.rank_of(node.input(0)?), node.inputs.len() - 1);
@@ -48,35 +48,37 @@ fn pad(node: &mut Node) -> Outputs {
 fn slice(node: &mut Node) -> Outputs {
     let (x, starts, sizes) = (node.input(0)?, node.sizes(node.input(1)?)?, node.sizes(node.input(2)?)?);
     ensure!([starts.len(), sizes.len()] == [node.rank_of(x); 2], "begin and size need a value for each axis");
+    node.require_at_least(0, &starts, "begin must be 0 or more")?;
+    node.require_at_least(-1, &sizes, "size must be -1 or more")?;
+    for ((start, size), len) in starts.iter().zip(&sizes).zip(node.dims_of(x)) {
+        let end = start + size.greater(&Dim::ZERO);
+        node.require(&len - &end + 1, &format!("a slice must end within the length {len}"), &[end])?;
+    }
     one(starts.iter().zip(sizes).enumerate().try_fold(x, |y, (axis, (start, size))| {
         node.slice(y, axis, start, (-&size).is_positive().choose(SIZE_LIMIT, start + &size))
     }))
 }
 
-fn cut_into(node: &mut Node, x: InsId, axis: usize, mut sizes: Vec<Dim>) -> Outputs {
+fn split_into(node: &mut Node, x: InsId, axis: usize, mut sizes: Vec<Dim>) -> Outputs {
     let missing = sizes.iter().fold(node.dims_of(x)[axis].clone(), |rest, size| rest - size);
-    match sizes.iter_mut().find(|size| size.is(-1)) {
-        Some(free) => *free = missing - 1,
-        None => {
-            ensure!(missing.may_equal(&Dim::ZERO), "the parts do not add up to {}", node.dims_of(x)[axis])
-        }
+    // One size may be -1, which stands for the rest.
+    for size in &mut sizes {
+        *size = &*size + size.is_equal(&(-1).into()) * &missing;
     }
-    let ends =
-        sizes.iter().scan(Dim::ZERO, |end, size| Some((std::mem::replace(end, &*end + size), end.clone())));
-    ends.map(|(start, end)| node.slice(x, axis, start, end)).collect()
+    composite::split(node.graph, x, axis, &sizes)
 }
 
 fn split(node: &mut Node) -> Outputs {
     let (x, count) = (node.input(1)?, node.int("num_split", 1));
     let axis = node.axis(0, node.rank_of(x))?;
     ensure!((1..=1 << 16).contains(&count), "num_split = {count} is out of range");
-    cut_into(node, x, axis, vec![node.dims_of(x)[axis].div_floor(&count.into()); count as usize])
+    split_into(node, x, axis, vec![node.dims_of(x)[axis].div_floor(&count.into()); count as usize])
 }
 
 fn split_unevenly(node: &mut Node) -> Outputs {
     let (x, sizes) = (node.input(0)?, node.sizes(node.input(1)?)?);
     let axis = node.axis(2, node.rank_of(x))?;
-    cut_into(node, x, axis, sizes)
+    split_into(node, x, axis, sizes)
 }
 
 fn strided_slice(node: &mut Node) -> Outputs {
@@ -105,7 +107,7 @@ fn strided_slice(node: &mut Node) -> Outputs {
         y = match (new_axis, shrink) {
             (true, _) => node.unsqueeze(y, axis as i64),
             (false, true) => node.select(y, axis, &starts[entry]),
-            (false, false) => slice_axis(node, y, axis, bounds, step.clone()),
+            (false, false) => slice_axis(node.graph, y, axis, bounds, step.clone()),
         }?;
         axis += usize::from(new_axis || !shrink);
     }
@@ -113,7 +115,7 @@ fn strided_slice(node: &mut Node) -> Outputs {
 }
 
 fn one_hot(node: &mut Node) -> Outputs {
-    let (indices, depth) = (node.cast(node.input(0)?, DType::I64)?, node.size(node.input(1)?)?);
+    let (indices, depth) = (node.cast(node.input(0)?, DType::I64)?, node.length(node.input(1)?)?);
     let axis = resolve_axis(node.int("axis", -1), node.rank_of(indices) + 1)?;
     let hot = node.one_hot_mask(indices, axis, &depth)?;
     one(node.where_(hot, node.input(2)?, node.input(3)?))
@@ -136,7 +138,10 @@ pub(super) const TABLE: Table = &[
     ("OneHot", one_hot),
     ("Pack", pack),
     ("Pad", pad),
-    ("Reshape", |n| one(n.sizes(n.input(1)?).and_then(|dims| n.add(Reshape { dims }, &[n.input(0)?])))),
+    ("Reshape", |n| {
+        let (x, dims) = (n.input(0)?, n.sizes(n.input(1)?)?);
+        one(composite::reshape(n.graph, x, dims))
+    }),
     ("Shape", |n| one(shape(n))),
     ("Slice", slice),
     ("Split", split),

@@ -17,6 +17,7 @@ use migraphx_ir::{Builder, InsId, Result, Shape, bail, ensure, error};
 use self::node::Node;
 use self::proto::{GraphDef, NodeDef};
 use crate::graph_builder::GraphBuilder;
+use crate::protobuf::{InlineData, ModelMessage, Weights};
 use crate::{Model, Source};
 
 const TO_NCHW: [usize; 4] = [0, 3, 1, 2];
@@ -56,8 +57,15 @@ pub fn operator_names() -> Vec<&'static str> {
 
 /// Reads a binary `GraphDef`.
 pub fn parse(source: Source, options: &Options) -> Result<Model> {
-    let has_nodes = |graph: &GraphDef| graph.node.iter().any(|node| !node.op().is_empty());
-    source.import("a frozen TensorFlow graph", has_nodes, |graph| import(graph, options))
+    source.import(Weights::Keep, |graph, data| import(graph, &data, options))
+}
+
+impl ModelMessage for GraphDef {
+    const DESCRIPTION: &str = "a frozen TensorFlow graph";
+
+    fn has_graph(&self) -> bool {
+        self.node.iter().any(|node| !node.op().is_empty())
+    }
 }
 
 /// The node and the result of it that `reference` names.
@@ -129,7 +137,7 @@ fn add_placeholder(node: &mut Node, options: &Options) -> Result<InsId> {
     if options.nhwc && lens.len() == 4 { node.transpose(parameter, &TO_NHWC) } else { Ok(parameter) }
 }
 
-fn import(graph: &GraphDef, options: &Options) -> Result<Model> {
+fn import(graph: &GraphDef, data: &InlineData, options: &Options) -> Result<Model> {
     let output_names =
         if options.output_names.is_empty() { unread_nodes(graph) } else { options.output_names.to_vec() };
     ensure!(!output_names.is_empty(), "the graph has no outputs");
@@ -160,19 +168,17 @@ fn import(graph: &GraphDef, options: &Options) -> Result<Model> {
             .ok_or_else(|| error!(Invalid, "node \"{name}\" has no output {index}"))
     };
     for proto in graph.node.iter().filter(is_placeholder).chain(needed) {
+        let place = format!("{} node \"{}\"", proto.op(), proto.name());
+        builder.place = Some(place.clone());
         let results =
             data_inputs(proto).map(|input| value(&values, input)).collect::<Outputs>().and_then(|inputs| {
-                let mut node = Node { graph: &mut builder, proto, inputs, nhwc: options.nhwc };
+                let mut node = Node { graph: &mut builder, proto, data, inputs, nhwc: options.nhwc };
                 match import_of(proto) {
                     Some(import) => import(&mut node),
                     None => one(add_placeholder(&mut node, options)),
                 }
             });
-        values.insert(
-            proto.name(),
-            results
-                .map_err(|error| error.context(format_args!("{} node \"{}\"", proto.op(), proto.name())))?,
-        );
+        values.insert(proto.name(), results.map_err(|error| error.context(place))?);
     }
     let result = |name: &String| {
         let y = value(&values, name)?;
@@ -181,5 +187,5 @@ fn import(graph: &GraphDef, options: &Options) -> Result<Model> {
     let results = output_names.iter().map(result).collect::<Outputs>()?;
     let mut module = builder.into_module();
     module.add_return(&results)?;
-    Ok(Model { module, output_names })
+    Ok(Model { module, output_names, constant_inputs: Vec::new() })
 }

@@ -1,14 +1,18 @@
 //! One node as its importer sees it: inputs, attributes, and a builder.
 
 use migraphx_ir::op::resolve_axis;
-use migraphx_ir::{Builder, DType, InsId, Module, Op, Result, Shape, Tensor, bail, ensure, error};
+use migraphx_ir::{
+    Builder, DType, Dim, InsId, Module, Op, Result, Scalar, Shape, Tensor, bail, ensure, error,
+};
 
 use super::proto::{AttrValue, NodeDef};
 use crate::graph_builder::{GraphBuilder, Host};
+use crate::protobuf::InlineData;
 
 pub(super) struct Node<'a> {
     pub graph: &'a mut GraphBuilder,
     pub proto: &'a NodeDef,
+    pub data: &'a InlineData,
     pub inputs: Vec<InsId>,
     /// Whether a node that names no `data_format` is NHWC.
     pub nhwc: bool,
@@ -94,9 +98,8 @@ impl<'a> Node<'a> {
 
     /// The elements of input `index`, which must be a constant, as axes below `rank`.
     pub fn axes(&mut self, index: usize, rank: usize) -> Result<Vec<usize>> {
-        let constant = |axis: &migraphx_ir::Dim| {
-            axis.as_const().ok_or_else(|| error!(Unsupported, "axes must be constants"))
-        };
+        let constant =
+            |axis: &Dim| axis.as_const().ok_or_else(|| error!(Unsupported, "axes must be constants"));
         self.sizes(self.input(index)?)?.iter().map(|axis| resolve_axis(constant(axis)?, rank)).collect()
     }
 
@@ -116,7 +119,7 @@ impl<'a> Node<'a> {
             Shape::new(dtype, proto.tensor_shape.iter().flat_map(|shape| &shape.dim).map(|dim| dim.size()));
         shape.check()?;
         if !proto.tensor_content().is_empty() {
-            return Tensor::from_bytes(shape, proto.tensor_content());
+            return self.data.tensor(shape, proto.tensor_content());
         }
         let bits: Vec<u64> = match dtype {
             DType::F32 => proto.float_val.iter().map(|value| value.to_bits().into()).collect(),
@@ -133,9 +136,14 @@ impl<'a> Node<'a> {
             "{} values do not fit {{{shape}}}",
             bits.len()
         );
-        // TensorFlow leaves repeats of the last value out.
+        // TensorFlow leaves repeats of the last value out. A single value is stored once, however large the tensor.
+        if bits.len() <= 1 {
+            let value = Tensor::scalar(dtype, Scalar::from_bits(dtype, bits.first().copied().unwrap_or(0)))?;
+            return value
+                .view(Shape::strided(dtype, shape.dims().to_vec(), vec![Dim::ZERO; shape.rank()]), 0);
+        }
         let all = bits.iter().chain(bits.last().into_iter().cycle());
-        let mut tensor = Tensor::zeros(shape)?;
+        let mut tensor = self.data.allocate(shape)?;
         for (slot, bits) in tensor.bytes_mut()?.chunks_exact_mut(dtype.size()).zip(all) {
             slot.copy_from_slice(&bits.to_le_bytes()[..dtype.size()]);
         }

@@ -5,8 +5,9 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::rules::exactly;
 use super::{Class, Declared, Rule};
-use crate::{DType, Dim, Module, Op, Result, Shape, Symbol, Value, bail, ensure};
+use crate::{Bindings, DType, Dim, Module, Op, Result, Shape, Symbol, Value, bail, ensure};
 
 /// A module that an operator runs. Two are equal only if they are the same one.
 #[derive(Clone, Debug)]
@@ -94,6 +95,40 @@ impl Rule for BindSizes {
             _ => bail!(Invalid, "takes one integer input at most, not {inputs:?}"),
         };
         ensure!(count == self.binds.len().into(), "{count} values do not match {} symbols", self.binds.len());
+        Ok(Shape::tuple(Vec::new()))
+    }
+}
+
+operator! {
+    /// Fails the run unless a condition on sizes holds. It has no inputs, and its result is an empty tuple.
+    struct Assert = "assert", Control {
+        /// Positive where the run may go on.
+        condition: Dim = Dim::ONE,
+        /// What the error says.
+        message: String = String::new(),
+        /// The offending values, which the error shows after the message.
+        shown: Vec<Dim> = Vec::new(),
+    }
+}
+
+impl Assert {
+    /// Fails unless the condition holds with these values for its symbols.
+    pub fn check(&self, bindings: &Bindings) -> Result<()> {
+        if self.condition.bind(bindings).bounds().0 > 0 {
+            return Ok(());
+        }
+        let shown: Vec<Dim> = self.shown.iter().map(|value| value.bind(bindings)).collect();
+        match shown.as_slice() {
+            [] => bail!(Invalid, "{}", self.message),
+            [value] => bail!(Invalid, "{}, not {value}", self.message),
+            values => bail!(Invalid, "{}, not {values:?}", self.message),
+        }
+    }
+}
+
+impl Rule for Assert {
+    fn infer(&self, inputs: &[Shape]) -> Result<Shape> {
+        let [] = exactly(inputs)?;
         Ok(Shape::tuple(Vec::new()))
     }
 }
@@ -223,7 +258,12 @@ impl Op {
         }
     }
 
-    /// The symbols that it gives values to. Such an instruction is needed even if nothing reads its result.
+    /// Whether it must run even if nothing reads its result.
+    pub fn has_side_effect(&self) -> bool {
+        matches!(self, Op::Assert(_)) || !self.bound_symbols().is_empty()
+    }
+
+    /// The symbols that it gives values to.
     pub fn bound_symbols(&self) -> &[Symbol] {
         match self {
             Op::BindSizes(op) => op.bound(),

@@ -191,7 +191,7 @@ all_operators! {
     QuantDot, QuantConvolution, BlockDot,
     Pointwise, FusedReduce, FusedDot, FusedConvolution,
     ScatterElements, ScatterNd, BitCast, RandomUniform, PrefixScan, TopK, NonZero, Unique, NonMaxSuppression, Determinant,
-    BindSizes, Call, If, While, Custom, Unknown,
+    Assert, BindSizes, Call, If, While, Custom, Unknown,
 }
 
 impl Op {

@@ -21,8 +21,7 @@ pub fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
 }
 
 /// The sizes that NumPy broadcasting gives for `a` with `b`.
-///
-/// Of two symbolic sizes it takes the greater, so a run in which they are 0 and 1 is refused.
+
 pub fn broadcast_dims(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
     let rank = a.len().max(b.len());
     let at = |dims: &[Dim], axis: usize| {
@@ -30,16 +29,16 @@ pub fn broadcast_dims(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
     };
     let common = |axis: usize| {
         let (x, y) = (at(a, axis), at(b, axis));
-        let (x_stretches, y_stretches) = (x.may_equal(&Dim::ONE), y.may_equal(&Dim::ONE));
+        let (x_may_be_one, y_may_be_one) = (x.may_equal(&Dim::ONE), y.may_equal(&Dim::ONE));
         Ok(match () {
             () if x == y || y.is(1) => x,
             () if x.is(1) => y,
-            () if !(x_stretches || y_stretches || x.may_equal(&y)) => {
+            () if !(x_may_be_one || y_may_be_one || x.may_equal(&y)) => {
                 bail!(Invalid, "sizes {a:?} and {b:?} cannot be broadcast together")
             }
-            () if y.as_const().is_some() || (x_stretches && !y_stretches) => y,
-            () if !x_stretches => x,
-            () => x.greater(&y),
+            () if y.as_const().is_some() || (x_may_be_one && !y_may_be_one) => y,
+            () if !x_may_be_one => x,
+            () => x.broadcast_with(&y),
         })
     };
     (0..rank).map(common).collect()

@@ -47,8 +47,9 @@ fn softsign(node: &mut Node, x: InsId) -> Result<InsId> {
 }
 
 fn selu(node: &mut Node) -> Outputs {
-    let elu = node.add(Elu { alpha: node.float("alpha", 1.673_263_2)? as f32 }, &[node.input(0)?])?;
-    one(node.with_constant(Binary::Mul, elu, node.float("gamma", 1.050_701)?))
+    let (alpha, gamma) = if node.opset < 6 { (1.6732, 1.0507) } else { (1.673_263_2, 1.050_701) };
+    let elu = node.add(Elu { alpha: node.float("alpha", alpha)? as f32 }, &[node.input(0)?])?;
+    one(node.with_constant(Binary::Mul, elu, node.float("gamma", gamma)?))
 }
 
 fn celu(node: &mut Node) -> Outputs {

@@ -6,7 +6,7 @@ use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};
 use super::{Node, Outputs, Table};
 use crate::control::{Iteration, branch, repeat, scan};
 use crate::graph_builder::Host;
-use crate::onnx::proto::GraphProto;
+use crate::onnx::proto::{GraphProto, ValueInfoProto};
 use crate::shorthand::Shorthand;
 
 fn choose(node: &mut Node) -> Outputs {
@@ -36,14 +36,16 @@ fn trip_count(node: &mut Node) -> Result<Option<InsId>> {
     }
 }
 
+/// The scalar `x` with as many axes as the body's `input` declares.
+fn with_declared_rank(node: &mut Node, x: InsId, input: Option<&ValueInfoProto>) -> Result<InsId> {
+    let declared = input.and_then(|input| input.r#type.as_ref()?.tensor_type.as_ref()?.shape.as_ref());
+    node.reshape(x, &vec![Dim::ONE; declared.map_or(0, |shape| shape.dim.len())])
+}
+
 fn run_loop(node: &mut Node) -> Outputs {
     let body = node.subgraph("body")?;
     let initial = (2..node.input_count()).map(|index| node.input(index)).collect::<Result<Vec<_>>>()?;
     let (limit, start) = (trip_count(node)?, node.optional_input(1));
-    ensure!(
-        limit.is_some() || start.is_some(),
-        "with neither a trip count nor a condition, the loop never ends"
-    );
     let mut scalar = |given: Option<InsId>, dtype: DType, default: i64| match given {
         Some(given) => node.reshape(given, &[]).and_then(|given| node.cast(given, dtype)),
         None => node.scalar(dtype, default),
@@ -54,6 +56,8 @@ fn run_loop(node: &mut Node) -> Outputs {
         node.graph().known_sizes(limits[0])?.filter(|_| starts).map(|trips| trips[0].greater(&Dim::ZERO));
 
     repeat(node, limits, trips, &initial, &mut |node, number, going, carried| {
+        let number = with_declared_rank(node, number, body.input.first())?;
+        let going = with_declared_rank(node, going, body.input.get(1))?;
         let mut outputs = node.importer.add_subgraph(body, &[&[number, going], carried].concat())?;
         ensure!(
             outputs.len() > carried.len(),
@@ -61,8 +65,12 @@ fn run_loop(node: &mut Node) -> Outputs {
             carried.len()
         );
         let scanned = outputs.split_off(1 + carried.len());
-        // Without a condition input, the body's own is ignored.
-        let ends_early = start.is_some() && !keeps_condition(node, outputs[0], going)?;
+        // The specification ignores the body's condition if the node has none. Every runtime obeys it.
+        let ends_early = !keeps_condition(node, outputs[0], going)?;
+        ensure!(
+            ends_early || limit.is_some() || start.is_some(),
+            "with neither a trip count nor a condition, the loop never ends"
+        );
         Ok(Iteration { condition: ends_early.then_some(outputs[0]), carried: outputs.split_off(1), scanned })
     })
 }
@@ -90,6 +98,13 @@ fn run_scan(node: &mut Node) -> Outputs {
     let Some(carried) = inputs.len().checked_sub(scanned) else {
         bail!(Invalid, "there are not {scanned} inputs to scan")
     };
+    let other_opsets: &[&str] = match node.opset {
+        ..9 => &["scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions"],
+        _ => &["directions"],
+    };
+    if let Some(name) = other_opsets.iter().find(|name| node.attribute(name).is_some()) {
+        bail!(Invalid, "attribute {name} does not exist in opset {}", node.opset);
+    }
     if node.opset < 9 {
         return scan_batches(node, body, &inputs, carried);
     }
@@ -114,8 +129,8 @@ fn scan_batches(node: &mut Node, body: &GraphProto, inputs: &[InsId], carried: u
     let all: Vec<InsId> = inputs.iter().copied().chain(node.optional_input(0)).collect();
     scan(node, &[], &all, &mut |node, _, rows| {
         let longest = node.dims_of(rows[carried]).first().cloned().unwrap_or(Dim::ZERO);
-        let length =
-            rows.get(inputs.len()).map_or(Ok(longest.clone()), |&length| node.count(length, &longest))?;
+        let length = rows.get(inputs.len()).map_or(Ok(longest.clone()), |&length| node.length(length))?;
+        node.require(&longest - &length + 1, "a sequence must fit its input", std::slice::from_ref(&length))?;
         let mut sequences = Vec::new();
         for (index, &x) in rows[carried..inputs.len()].iter().enumerate() {
             let used = node.slice(x, 0, 0, &length)?;

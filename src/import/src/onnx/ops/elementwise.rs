@@ -5,7 +5,8 @@ use migraphx_ir::{Binary, Builder, DType, InsId, Result, Unary, bail};
 
 use super::quantization::to_nibble;
 use super::{Node, Outputs, Table, one};
-use crate::onnx::tensor::{Nibble, element_type};
+use crate::onnx::tensor::{Nibble, element_code, element_type};
+use crate::shorthand::Shorthand;
 
 fn unary(node: &mut Node, op: Unary) -> Outputs {
     one(node.add(op, &[node.input(0)?]))
@@ -43,6 +44,15 @@ fn operands(node: &mut Node) -> Result<(InsId, InsId)> {
 fn binary(node: &mut Node, op: Binary) -> Outputs {
     let (a, b) = operands(node)?;
     one(combine(node, op, a, b))
+}
+
+/// Before opset 7, a vector of slopes has one for each channel, and does not line up with the last axis.
+fn prelu(node: &mut Node) -> Outputs {
+    let (x, mut slope) = (node.input(0)?, node.input(1)?);
+    if node.opset < 7 && node.rank_of(slope) == 1 {
+        slope = node.unsqueeze_trailing(slope, node.rank_of(x).saturating_sub(2))?;
+    }
+    one(combine(node, Binary::PRelu, x, slope))
 }
 
 /// True where any of `tests` holds.
@@ -104,12 +114,16 @@ fn is_inf(node: &mut Node) -> Outputs {
 
 fn clip(node: &mut Node) -> Outputs {
     let x = node.input(0)?;
-    let mut bound = |name: &str, index: usize| match (node.optional_input(index), node.optional_float(name)?)
-    {
-        (Some(input), _) => node.cast(input, node.dtype_of(x)).map(Some),
-        (None, value) => value.map(|value| node.scalar(node.dtype_of(x), f64::from(value))).transpose(),
+    let mut bound = |name: &str, index: usize, widest: f32| {
+        if let Some(input) = node.input_instead_of(name, index)? {
+            return node.cast(input, node.dtype_of(x)).map(Some);
+        }
+        // Opsets 6 to 10 give the attributes defaults, which clip infinities.
+        let default = (6..11).contains(&node.opset).then_some(widest);
+        let value = node.optional_float(name)?.or(default);
+        value.map(|value| node.scalar(node.dtype_of(x), f64::from(value))).transpose()
     };
-    one(match (bound("min", 1)?, bound("max", 2)?) {
+    one(match (bound("min", 1, f32::MIN)?, bound("max", 2, f32::MAX)?) {
         (Some(low), Some(high)) => node.elementwise(Clip, &[x, low, high]),
         (Some(low), None) => node.elementwise(Binary::Max, &[x, low]),
         (None, Some(high)) => node.elementwise(Binary::Min, &[x, high]),
@@ -131,6 +145,13 @@ fn cast_to(node: &mut Node, code: Option<i64>) -> Outputs {
         x = node.add(Clip, &[x, bounds[0], bounds[1]])?;
     }
     one(node.cast(x, dtype))
+}
+
+fn cast(node: &mut Node) -> Outputs {
+    // Before opset 6 the type is given by name.
+    let is_named = node.attribute("to").is_some_and(|to| to.s.is_some());
+    let code = if is_named { element_code(node.text("to", "")?)? } else { node.required_int("to")? };
+    cast_to(node, Some(code))
 }
 
 pub(super) const TABLE: Table = &[
@@ -174,7 +195,7 @@ pub(super) const TABLE: Table = &[
     ("Mod", |n| binary(n, if n.flag("fmod", false)? { Binary::FMod } else { Binary::Mod })),
     ("Mul", |n| binary(n, Binary::Mul)),
     ("Or", |n| binary(n, Binary::LogicalOr)),
-    ("PRelu", |n| binary(n, Binary::PRelu)),
+    ("PRelu", prelu),
     ("Pow", pow),
     ("Sub", |n| binary(n, Binary::Sub)),
     ("Xor", |n| binary(n, Binary::LogicalXor)),
@@ -190,7 +211,7 @@ pub(super) const TABLE: Table = &[
     ("Sum", |n| one(fold_inputs(n, Binary::Add))),
     ("Clip", clip),
     ("Where", |n| one(n.elementwise(Where, &[n.input(0)?, n.input(1)?, n.input(2)?]))),
-    ("Cast", |n| cast_to(n, Some(n.required_int("to")?))),
+    ("Cast", cast),
     ("CastLike", |n| cast_to(n, None)),
     (
         "BitCast",

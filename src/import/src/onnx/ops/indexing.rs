@@ -1,15 +1,12 @@
 //! Operators that select, join and pad.
 
-use migraphx_ir::op::{
-    Concat, Gather, GatherElements, GatherNd, Iota, Pad, PadMode, Slice, Unsqueeze, Where,
-};
+use migraphx_ir::op::{Concat, Gather, GatherElements, GatherNd, Iota, Pad, PadMode, Unsqueeze, Where};
 use migraphx_ir::{Binary, Builder, DType, Dim, bail, ensure, error};
 
-use super::axes::Axes;
 use super::{Node, Outputs, Table, one};
+use crate::composite::{self, Axes, slice_axis};
 use crate::graph_builder::Host;
 use crate::shorthand::Shorthand;
-use crate::slicing::slice_axis;
 
 fn concat(node: &mut Node) -> Outputs {
     let mut inputs = node.all_inputs()?;
@@ -32,30 +29,23 @@ fn split(node: &mut Node) -> Outputs {
         let chunk = len.div_ceil(&count.into());
         (0..count).map(|part| (&len - &chunk * part).greater(&Dim::ZERO).lesser(&chunk)).collect()
     });
-    let total = sizes.iter().fold(Dim::ZERO, |sum, size| sum + size);
-    let fits = sizes.len() == count && total.may_equal(&len) && sizes.iter().all(|size| size.bounds().1 >= 0);
-    ensure!(fits, "sizes {sizes:?} do not split a length of {len} into {count} outputs");
-    let mut end = Dim::ZERO;
-    let piece = |size: &Dim| {
-        let start = end.clone();
-        end = &end + size;
-        node.add(Slice::of_axis(axis, start, &end), &[x])
-    };
-    sizes.iter().map(piece).collect()
+    ensure!(sizes.len() == count, "{} sizes do not match {count} outputs", sizes.len());
+    composite::split(node.graph(), x, axis, &sizes)
 }
 
 fn slice(node: &mut Node) -> Outputs {
     let mut x = node.input(0)?;
     let dims = node.dims_of(x);
     let (starts, ends) = (node.required_sizes("starts", 1)?, node.required_sizes("ends", 2)?);
-    let axes = Axes::or_leading(node.sizes_from("axes", 3)?, starts.len(), dims.len())?;
+    let axes = node.sizes_from("axes", 3)?;
+    let axes = Axes::or_leading(node.graph(), axes, starts.len(), dims.len())?;
     let steps = node.sizes_from("steps", 4)?.unwrap_or(vec![Dim::ONE; starts.len()]);
-    let agree = [ends.len(), axes.len(), steps.len()] == [starts.len(); 3];
+    let agree = [ends.len(), axes.count(), steps.len()] == [starts.len(); 3];
     ensure!(agree, "starts, ends, axes and steps differ in number");
     for (axis, len) in dims.iter().enumerate().filter(|(axis, _)| !axes.contains(*axis).is(0)) {
         let (start, end) =
             (axes.value_for(axis, &starts, Dim::ZERO), axes.value_for(axis, &ends, len.clone()));
-        x = slice_axis(node, x, axis, [start, end], axes.value_for(axis, &steps, Dim::ONE))?;
+        x = slice_axis(node.graph(), x, axis, [start, end], axes.value_for(axis, &steps, Dim::ONE))?;
     }
     Ok(vec![x])
 }
@@ -66,16 +56,24 @@ fn pad(node: &mut Node) -> Outputs {
     let Some(&mode) = PadMode::ALL.iter().find(|known| known.name() == mode) else {
         bail!(Invalid, "mode \"{mode}\" is not known");
     };
-    let amounts = node.required_sizes(if node.opset < 2 { "paddings" } else { "pads" }, 1)?;
-    let axes = Axes::or_leading(node.sizes_from("axes", 3)?, rank, rank)?;
-    ensure!(amounts.len() == 2 * axes.len(), "{} pads do not match {} axes", amounts.len(), axes.len());
-    let (begins, ends) = amounts.split_at(axes.len());
+    let amounts = node.required_sizes(
+        if node.attribute("pads").is_none() && node.attribute("paddings").is_some() {
+            "paddings"
+        } else {
+            "pads"
+        },
+        1,
+    )?;
+    let axes = node.sizes_from("axes", 3)?;
+    let axes = Axes::or_leading(node.graph(), axes, rank, rank)?;
+    ensure!(amounts.len() == 2 * axes.count(), "{} pads do not match {} axes", amounts.len(), axes.count());
+    let (begins, ends) = amounts.split_at(axes.count());
     let side =
         |amounts: &[Dim]| Vec::from_iter((0..rank).map(|axis| axes.value_for(axis, amounts, Dim::ZERO)));
     let pads = [side(begins), side(ends)].concat();
 
     let given = node
-        .optional_input(2)
+        .input_instead_of("value", 2)?
         .filter(|&value| mode == PadMode::Constant && !node.shape_of(value).elements().is(0));
     let Some(given) = given else {
         return one(node.add(Pad { mode, pads, value: node.float("value", 0.0)? as f32 }, &[x]));
@@ -95,7 +93,7 @@ fn pad(node: &mut Node) -> Outputs {
 }
 
 fn center_crop_pad(node: &mut Node) -> Outputs {
-    let (x, wanted) = (node.input(0)?, node.sizes(node.input(1)?)?);
+    let (x, wanted) = (node.input(0)?, node.lengths(node.input(1)?)?);
     let dims = node.dims_of(x);
     let axes = node
         .ints("axes")?

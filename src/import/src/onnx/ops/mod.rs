@@ -2,7 +2,7 @@
 
 mod activation;
 mod attention;
-mod axes;
+
 mod contrib;
 mod control;
 mod einsum;
@@ -33,6 +33,7 @@ use std::sync::LazyLock;
 use migraphx_ir::{InsId, Result};
 
 use super::node::Node;
+use super::schema::{DEFAULT_DOMAIN, full_domain};
 
 /// The node's results, in order. Optional ones that nothing asks for may be left off.
 type Outputs = Result<Vec<InsId>>;
@@ -78,8 +79,6 @@ const DOMAINS: &[(&str, &[Table])] = &[
     ("ai.onnx.preview.training", &[training::OPTIMIZERS]),
 ];
 
-const DEFAULT_DOMAIN: &str = "ai.onnx";
-
 /// By domain, then by name.
 static IMPORTS: LazyLock<BTreeMap<&str, BTreeMap<&str, Import>>> = LazyLock::new(|| {
     DOMAINS
@@ -93,7 +92,7 @@ fn one(result: Result<InsId>) -> Outputs {
 }
 
 pub(super) fn is_default_domain(domain: &str) -> bool {
-    matches!(domain, "" | DEFAULT_DOMAIN)
+    full_domain(domain) == DEFAULT_DOMAIN
 }
 
 /// Whether the operator's inputs may be sequences or optionals.
@@ -103,10 +102,20 @@ pub(super) fn takes_aggregates(op_type: &str) -> bool {
 }
 
 pub(super) fn find(domain: &str, op_type: &str) -> Option<Import> {
-    IMPORTS.get(if domain.is_empty() { DEFAULT_DOMAIN } else { domain })?.get(op_type).copied()
+    IMPORTS.get(full_domain(domain))?.get(op_type).copied()
 }
 
 /// Each operator as (domain, name), sorted.
 pub(super) fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
     IMPORTS.iter().flat_map(|(&domain, imports)| imports.keys().map(move |&name| (domain, name)))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_operator_has_a_schema() {
+        let missing: Vec<_> =
+            super::all().filter(|(domain, name)| !crate::onnx::schema::is_declared(domain, name)).collect();
+        assert_eq!(missing, []);
+    }
 }

@@ -38,13 +38,17 @@ fn batch_norm(node: &mut Node) -> Outputs {
     let mut statistic = |index: usize| node.cast(node.input(index)?, dtype);
     let (gain, shift, mut mean, mut variance) = (statistic(1)?, statistic(2)?, statistic(3)?, statistic(4)?);
     let mut running = Vec::new();
-    if node.flag("training_mode", false)? {
-        let (axes, momentum) =
-            (Vec::from_iter((0..node.rank_of(x)).filter(|&axis| axis != 1)), node.float("momentum", 0.9)?);
+    // Before opset 14, asking for the running statistics selects training, and before opset 7 `is_test` does too.
+    let is_test = node.flag("is_test", node.opset >= 14 || !node.wants_output(1))?;
+    if node.flag("training_mode", !is_test)? {
+        // Without `spatial`, each position has statistics of its own.
+        let reduced = if node.flag("spatial", true)? { node.rank_of(x) } else { 1 };
+        let axes = Vec::from_iter((0..reduced).filter(|&axis| axis != 1));
+        let momentum = node.float("momentum", 0.9)?;
         for (index, (statistic, current)) in
             [&mut mean, &mut variance].into_iter().zip(moments(node, wide, &axes)?).enumerate()
         {
-            let current = node.flatten(current)?;
+            let current = node.reshape(current, &node.dims_of(*statistic))?;
             let blended =
                 node.mul(current, 1.0 - momentum).and_then(|new| node.affine(*statistic, momentum, new))?;
             running.push(node.cast(blended, node.dtype_of(node.input(3 + index)?))?);

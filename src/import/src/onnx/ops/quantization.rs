@@ -236,9 +236,15 @@ fn pack(node: &mut Node, packing: bool) -> Outputs {
         (from_digits(node, stream, 2, 8 * dtype.size())?, dtype)
     } else {
         let (count, stream) =
-            (node.size(node.input(1)?)?, to_digits(node, x, 2, 8 * node.dtype_of(input).size())?);
+            (node.length(node.input(1)?)?, to_digits(node, x, 2, 8 * node.dtype_of(input).size())?);
         let codes =
             from_digits(node, stream, 2, bits).and_then(|numbers| to_digits(node, numbers, radix, size))?;
+        let available = node.dims_of(codes)[last].clone();
+        node.require(
+            available - &count + 1,
+            "the count must fit the packed data",
+            std::slice::from_ref(&count),
+        )?;
         (node.slice(codes, last, 0, count)?, DType::U8)
     };
     one(node.move_axis(y, last, axis).and_then(|y| node.cast(y, dtype)))

@@ -87,19 +87,22 @@ fn dropout(node: &mut Node) -> Outputs {
     {
         training = None;
     }
+    if !node.flag("is_test", true)? {
+        training = Some(node.scalar(DType::Bool, 1)?);
+    }
     let Some(training) = training else {
         let mask = node.wants_output(1).then(|| node.full(mask_type, &dims, 1.0));
         return [Ok(x)].into_iter().chain(mask).collect();
     };
-    let ratio = match node.optional_input(1) {
+    let ratio = match node.input_instead_of("ratio", 1)? {
         Some(ratio) => node.cast(ratio, DType::F64)?,
-        None => node.scalar(DType::F64, 0.5)?,
+        None => node.scalar(DType::F64, node.float("ratio", 0.5)?)?,
     };
     let ratio = node.where_(training, ratio, 0.0)?;
     let (kept, share) =
         (draw(node, &dims).and_then(|unit| node.greater(unit, ratio))?, node.sub(1.0, ratio)?);
     let scaled = node.cast(share, node.dtype_of(x)).and_then(|share| node.div(x, share))?;
-    Ok(vec![node.where_(kept, scaled, 0.0)?, kept])
+    Ok(vec![node.where_(kept, scaled, 0.0)?, node.cast(kept, mask_type)?])
 }
 
 pub(super) const TABLE: Table = &[

@@ -3,8 +3,8 @@
 use migraphx_ir::op::{ArgMax, ArgMin, PrefixScan, PrefixScanSum, ScanKind, Squeeze, Where};
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Reduction, Result, Unary};
 
-use super::axes::Axes;
 use super::{Node, Outputs, Table, one};
+use crate::composite::Axes;
 use crate::graph_builder::Host;
 
 /// Reduces `x` over `axes`, keeping them with length 1.
@@ -15,7 +15,7 @@ fn reduce_with(node: &mut Node, reducer: Reducer) -> Outputs {
     let dims = node.dims_of(x);
     let listed = node.sizes_from("axes", 1)?.filter(|axes| !axes.is_empty());
     let unlisted = if node.flag("noop_with_empty_axes", false)? { 0 } else { dims.len() };
-    let axes = Axes::or_leading(listed, unlisted, dims.len())?;
+    let axes = Axes::or_leading(node.graph(), listed, unlisted, dims.len())?;
     let kept: Vec<Dim> =
         dims.iter().enumerate().map(|(axis, dim)| axes.contains(axis).choose(1, dim)).collect();
     let y = match axes.fixed() {
@@ -27,7 +27,8 @@ fn reduce_with(node: &mut Node, reducer: Reducer) -> Outputs {
             reducer(node, paired, &Vec::from_iter((1..2 * dims.len()).step_by(2)))?
         }
     };
-    one(node.reshape(y, &if node.flag("keepdims", true)? { kept } else { axes.removed_from(&dims) }))
+    let dims = if node.flag("keepdims", true)? { kept } else { axes.removed_from(node.graph(), &dims)? };
+    one(node.reshape(y, &dims))
 }
 
 /// `after(sum(before(x)))`, in float where the terms could overflow a narrow one.
@@ -87,8 +88,8 @@ fn cumulative(node: &mut Node, kind: Option<ScanKind>) -> Outputs {
         return one(node.add(along(axis), &[x]));
     }
     // With the axes around the chosen one merged, it is always the middle one of three.
-    let merged =
-        Axes::new(&[axis], dims.len())?.around(node, &dims).and_then(|parts| node.reshape(x, &parts))?;
+    let merged = Axes::new(node.graph(), &[axis], dims.len())?.around(node.graph(), &dims)?;
+    let merged = node.reshape(x, &merged)?;
     one(node.add(along(1), &[merged]).and_then(|totals| node.reshape(totals, &dims)))
 }
 

@@ -3,9 +3,9 @@
 use migraphx_ir::op::RoiAlign;
 use migraphx_ir::{Builder, DType, Dim, InsId, Reduction, Result, Unary, bail, ensure};
 
-use super::resize::Filter;
 use super::window::{convolution_of, with_bias};
 use super::{Node, Outputs, Table, one};
+use crate::composite::Filter;
 use crate::graph_builder::Host;
 use crate::shorthand::Shorthand;
 
@@ -48,7 +48,7 @@ impl Border {
         for step in if filter == Filter::Nearest { 0..=0 } else { 1 - filter.reach()..=filter.reach() } {
             let place = node.plus(origin, step as f64)?;
             let offset = node.sub(place, if filter == Filter::Nearest { place } else { position })?;
-            let weight = filter.weight(node, offset, -0.75)?;
+            let weight = filter.weight(node.graph(), offset, -0.75)?;
             let folded = self.fold(node, place, len)?;
             let is_inside = if self == Self::Zeros { Some(node.equal(folded, place)?) } else { None };
             taps.push(Tap { place: folded, weight, is_inside });
@@ -156,7 +156,7 @@ fn roi_align(node: &mut Node) -> Outputs {
         width: width as usize,
         sampling_ratio: node.int("sampling_ratio", 0)?.max(0) as usize,
         spatial_scale: node.float("spatial_scale", 1.0)? as f32,
-        half_pixel: node.opset >= 16 && node.choice("coordinate_transformation_mode", &modes)?,
+        half_pixel: node.choice_or("coordinate_transformation_mode", &modes, node.opset >= 16)?,
         takes_max: node.choice("mode", &[("avg", false), ("max", true)])?,
     };
     let inputs = [node.input(0)?, node.input(1)?, node.cast(node.input(2)?, DType::I64)?];

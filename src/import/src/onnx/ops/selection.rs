@@ -8,7 +8,7 @@ use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Reduction, Result, ens
 
 use super::normalization::along_axis;
 use super::{Node, Outputs, Table, one};
-use crate::graph_builder::{Host, SIZE_LIMIT};
+use crate::graph_builder::Host;
 use crate::shorthand::Shorthand;
 
 fn members<const N: usize>(node: &mut Node, op: impl Into<Op>, inputs: &[InsId]) -> Result<[InsId; N]> {
@@ -21,7 +21,10 @@ fn members<const N: usize>(node: &mut Node, op: impl Into<Op>, inputs: &[InsId])
 }
 
 fn top_k(node: &mut Node) -> Outputs {
-    let k = if node.opset < 10 { node.required_int("k")?.into() } else { node.size(node.input(1)?)? };
+    let k = match node.input_instead_of("k", 1)? {
+        Some(k) => node.length(k)?,
+        None => node.required_int("k")?.into(),
+    };
     let op = TopK { k, axis: node.int("axis", -1)?, largest: node.flag("largest", true)? };
     Ok(members::<2>(node, op, &[node.input(0)?])?.into())
 }
@@ -116,7 +119,8 @@ fn scatter_elements(node: &mut Node) -> Outputs {
 
 fn one_hot(node: &mut Node) -> Outputs {
     let (indices, values) = (node.cast(node.input(0)?, DType::I64)?, node.input(2)?);
-    let depth = node.count(node.input(1)?, &SIZE_LIMIT.into())?;
+    let depth = node.length(node.input(1)?)?;
+    node.require(depth.clone(), "depth must be positive", std::slice::from_ref(&depth))?;
     let (negative, wrapped) = (node.less(indices, 0.0)?, node.plus(indices, &depth)?);
     let (indices, axis) = (
         node.where_(negative, wrapped, indices)?,

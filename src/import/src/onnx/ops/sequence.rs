@@ -1,7 +1,7 @@
 //! Sequences and optionals.
 
 use migraphx_ir::op::{PrefixScanSum, resolve_axis};
-use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};
+use migraphx_ir::{Builder, DType, Dim, InsId, Reduction, Result, bail, ensure};
 
 use super::{Node, Outputs, Table, one};
 use crate::aggregate::{Aggregate, Packed};
@@ -31,8 +31,8 @@ fn position(node: &mut Node, sequence: InsId, index: usize, beyond: i64) -> Resu
     let Some(given) = node.optional_input(index) else { return Ok(len + (beyond - 1)) };
     let given = node.size(given)?;
     let position = &given + &len * (-&given).is_positive();
-    let inside = position.bounds().1 >= 0 && (&len + beyond - &position).bounds().1 > 0;
-    ensure!(inside, "position {given} is outside a sequence of {len}");
+    let inside = (&position + 1).lesser(&(&len + beyond - &position));
+    node.require(inside, "the position must be inside the sequence", &[given])?;
     Ok(position)
 }
 
@@ -128,7 +128,9 @@ fn tabulate(
         .iter()
         .map(|&dtype| node.graph().add_aggregate(Aggregate::List(dtype, Vec::new())))
         .collect::<Outputs>()?;
-    if let Some(count @ ..=LISTED) = count.as_usize() {
+    if let Some(count @ ..=LISTED) = count.as_usize()
+        && node.graph().may_unroll()
+    {
         return (0..count).try_fold(empty, |sequences, position| append(node, position.into(), &sequences));
     }
     let limits = [node.size_value(count, DType::I64)?, node.scalar(DType::Bool, 1)?];
@@ -146,6 +148,15 @@ fn split(node: &mut Node) -> Outputs {
         let [count] = node.dims(lengths, "split")?;
         let ends = node.add(PrefixScanSum::default(), &[lengths])?;
         let starts = node.sub(ends, lengths)?;
+        let total = node.reduce_squeezed(Reduction::Sum, lengths, &[0])?;
+        let are_lengths = node.greater(lengths, -1.0)?;
+        node.require_all(are_lengths, "the pieces' sizes must be 0 or more")?;
+        let total = node.size(total)?;
+        node.require(
+            total.is_equal(&len),
+            "the pieces' sizes must add up to the length of the axis",
+            &[total],
+        )?;
         let bounds = node.stack(&[starts, ends], 1)?;
         let bounds = node.graph().scoped(bounds);
         return tabulate(node, &count, &[dtype], &mut |node, position| {
@@ -156,7 +167,7 @@ fn split(node: &mut Node) -> Outputs {
         });
     }
     let chunk = given.map_or(Ok(Dim::ONE), |chunk| node.size(chunk))?;
-    ensure!(chunk.bounds().1 > 0, "split must be positive");
+    node.require(chunk.clone(), "split must be positive", std::slice::from_ref(&chunk))?;
     let squeezed = given.is_none() && !node.flag("keepdims", true)?;
     tabulate(node, &len.div_ceil(&chunk), &[dtype], &mut |node, position| {
         let x = node.graph().reach(whole)?;
@@ -223,7 +234,10 @@ fn has_element(node: &mut Node) -> Outputs {
 fn get_element(node: &mut Node) -> Outputs {
     let given = node.input(0)?;
     match node.graph().aggregate(given) {
-        Some(&Aggregate::Optional { value, .. }) => Ok(vec![value]),
+        Some(&Aggregate::Optional { present, value }) => {
+            node.require_all(present, "the optional is empty")?;
+            Ok(vec![value])
+        }
         _ => Ok(vec![given]),
     }
 }

@@ -1,10 +1,10 @@
 //! Operators that change sizes and the order of axes, but not values.
 
-use migraphx_ir::op::{Reshape, Squeeze, Unsqueeze, broadcast_dims, resolve_axis};
-use migraphx_ir::{Builder, Dim, bail, ensure};
+use migraphx_ir::op::{Squeeze, Unsqueeze, resolve_axis};
+use migraphx_ir::{Builder, Dim, MAX_RANK, bail, ensure};
 
-use super::axes::Axes;
 use super::{Node, Outputs, Table, one};
+use crate::composite::{self, Axes};
 use crate::graph_builder::Host;
 
 fn reshape(node: &mut Node) -> Outputs {
@@ -21,18 +21,7 @@ fn reshape(node: &mut Node) -> Outputs {
             }
         }
     }
-    ensure!(dims.iter().filter(|dim| dim.is(-1)).count() < 2, "more than one size of {dims:?} is -1");
-    if dims.iter().any(|dim| dim.as_const().is_none() && dim.bounds().0 < 0) {
-        // Which size is -1 shows only at run time.
-        let magnitudes: Vec<Dim> = dims.iter().map(|dim| dim.greater(&-dim)).collect();
-        let inferred = Dim::product(&old).div_floor(&Dim::product(&magnitudes));
-        dims =
-            dims.iter().map(|dim| (-dim).is_positive().choose(&inferred, dim).greater(&Dim::ZERO)).collect();
-    }
-    let y = node.add(Reshape { dims: dims.clone() }, &[x])?;
-    let zeros_kept = dims.iter().zip(node.dims_of(y)).all(|(asked, got)| !asked.is(0) || got.is(0));
-    ensure!(zeros_kept, "{old:?} cannot be reshaped to {dims:?}");
-    Ok(vec![y])
+    one(composite::reshape(node.graph(), x, dims))
 }
 
 fn flatten(node: &mut Node) -> Outputs {
@@ -54,7 +43,19 @@ fn squeeze(node: &mut Node) -> Outputs {
     }
     one(match constants(&axes) {
         Some(axes) => node.add(Squeeze { axes }, &[x]),
-        None => node.reshape(x, &Axes::new(&axes, dims.len())?.removed_from(&dims)),
+        None => {
+            let axes = Axes::new(node.graph(), &axes, dims.len())?;
+            let units =
+                dims.iter().enumerate().map(|(axis, len)| axes.contains(axis) * len.is_equal(&Dim::ONE));
+            let dropped = units.fold(Dim::ZERO, |count, is_unit| count + is_unit);
+            node.require(
+                dropped.is_equal(&axes.count().into()),
+                "only axes of length 1 can be squeezed",
+                &[],
+            )?;
+            let kept = axes.removed_from(node.graph(), &dims)?;
+            node.reshape(x, &kept)
+        }
     })
 }
 
@@ -63,7 +64,12 @@ fn unsqueeze(node: &mut Node) -> Outputs {
     let dims = node.dims_of(x);
     one(match constants(&axes) {
         Some(axes) => node.add(Unsqueeze::at(axes), &[x]),
-        None => node.reshape(x, &Axes::new(&axes, dims.len() + axes.len())?.inserted_in(&dims)),
+        None => {
+            let rank = dims.len() + axes.len();
+            ensure!(rank <= MAX_RANK, "rank {rank} is above the limit of {MAX_RANK}");
+            let sizes = Axes::new(node.graph(), &axes, rank)?.inserted_in(node.graph(), &dims)?;
+            node.reshape(x, &sizes)
+        }
     })
 }
 
@@ -79,23 +85,19 @@ fn transpose(node: &mut Node) -> Outputs {
 
 fn expand(node: &mut Node) -> Outputs {
     let (x, dims) = (node.input(0)?, node.sizes(node.input(1)?)?);
-    one(node.broadcast(x, &broadcast_dims(&node.dims_of(x), &dims)?))
+    one(composite::expand(node.graph(), x, &dims))
 }
 
 fn tile(node: &mut Node) -> Outputs {
-    let (x, repeats) = (node.input(0)?, node.sizes(node.input(1)?)?);
-    let dims = node.dims_of(x);
-    ensure!(repeats.len() == dims.len(), "{} repeats do not match rank {}", repeats.len(), dims.len());
-    let mut y = x;
-    for (axis, count) in repeats.iter().enumerate().filter(|(_, count)| !count.is(1)) {
-        let mut sizes = node.dims_of(y);
-        let spread = node.add(Unsqueeze::at([axis as i64]), &[y])?;
-        let copies =
-            node.broadcast(spread, &[&sizes[..axis], std::slice::from_ref(count), &sizes[axis..]].concat())?;
-        sizes[axis] = &sizes[axis] * count;
-        y = node.reshape(copies, &sizes)?;
+    let (x, mut repeats) = (node.input(0)?, node.sizes(node.input(1)?)?);
+    // Before opset 6, one count goes with one axis.
+    if let Some(axis) = node.optional_input(2) {
+        let (axis, rank) = (node.sizes(axis)?, node.rank_of(x));
+        ensure!(axis.len() == 1 && repeats.len() == 1, "tiles and axis must have one element each");
+        let axis = Axes::new(node.graph(), &axis, rank)?;
+        repeats = (0..rank).map(|each| axis.value_for(each, &repeats, Dim::ONE)).collect();
     }
-    Ok(vec![y])
+    one(composite::tile(node.graph(), x, &repeats))
 }
 
 /// DepthToSpace, or with `to_depth` SpaceToDepth.

@@ -4,14 +4,17 @@ use std::f64::consts::TAU;
 
 use migraphx_ir::{Builder, DType, Dim, InsId, Result, Unary, bail, ensure};
 
-use super::axes::Axes;
 use super::{Node, Outputs, Table, one};
-use crate::graph_builder::{Host, SIZE_LIMIT};
+use crate::composite::Axes;
+use crate::graph_builder::Host;
 use crate::onnx::tensor::element_type;
 use crate::shorthand::Shorthand;
 
 fn length(node: &mut Node, index: usize) -> Result<Option<Dim>> {
-    node.optional_input(index).map(|input| node.count(input, &SIZE_LIMIT.into())).transpose()
+    let Some(input) = node.optional_input(index) else { return Ok(None) };
+    let len = node.length(input)?;
+    node.require(len.clone(), "the transform's length must be positive", std::slice::from_ref(&len))?;
+    Ok(Some(len))
 }
 
 /// The transform of length `n` of `x` […, samples, 1 or 2], giving […, frequencies, 1 or 2].
@@ -66,13 +69,13 @@ fn dft(node: &mut Node) -> Outputs {
     let x = node.input(0)?;
     let mut dims = node.dims_of(x);
     ensure!(dims.len() >= 2, "the input needs a signal axis and one for the real and imaginary parts");
-    let axis = match node.optional_input(2) {
+    let axis = match node.input_instead_of("axis", 2)? {
         Some(axis) => node.size(axis)?,
         None => node.int("axis", if node.opset < 20 { 1 } else { -2 })?.into(),
     };
-    let (chosen, parts) = (Axes::new(&[axis], dims.len())?, dims.pop().unwrap_or(Dim::ONE));
-    ensure!(!chosen.contains(dims.len()).is(1), "the last axis cannot be transformed");
-    let [before, len, after] = chosen.around(node, &dims)?;
+    let (chosen, parts) = (Axes::new(node.graph(), &[axis], dims.len())?, dims.pop().unwrap_or(Dim::ONE));
+    node.require(Dim::ONE - chosen.contains(dims.len()), "the last axis cannot be transformed", &[])?;
+    let [before, len, after] = chosen.around(node.graph(), &dims)?;
     let (inverse, one_sided) = (node.flag("inverse", false)?, node.flag("onesided", false)?);
     let n = length(node, 1)?.unwrap_or(if inverse && one_sided { (&len - 1) * 2 } else { len.clone() });
     let signals = node
@@ -92,10 +95,12 @@ fn stft(node: &mut Node) -> Outputs {
     }
     let ([_, samples, _], step) = (node.dims(x, "the signal")?, node.size(node.input(1)?)?);
     let stated = window.and_then(|window| node.dims_of(window).pop());
-    let Some(n) = stated.map_or_else(|| length(node, 3), |n| Ok(Some(n)))? else {
-        bail!(Invalid, "a window or frame_length is needed")
-    };
-    ensure!(step.bounds().1 > 0, "frame_step must be positive");
+    let given = length(node, 3)?;
+    let Some(n) = stated.or(given.clone()) else { bail!(Invalid, "a window or frame_length is needed") };
+    if let Some(given) = given {
+        node.require(given.is_equal(&n), "frame_length must be the window's length", &[given])?;
+    }
+    node.require(step.clone(), "frame_step must be positive", std::slice::from_ref(&step))?;
     let count = ((samples - &n).div_floor(&step) + 1).greater(&Dim::ZERO);
     let (frame, within) = (node.iota(DType::I64, &count, 1)?, node.iota(DType::I64, &n, 0)?);
     let mut frames = node.affine(frame, step, within).and_then(|index| node.gather(x, 1, index))?;
@@ -111,7 +116,7 @@ fn as_output_type(node: &mut Node, y: InsId) -> Outputs {
 
 /// The window Σ coefficients[k]·cos(2πkn/N).
 fn cosine_window(node: &mut Node, coefficients: &[f64]) -> Outputs {
-    let size = node.count(node.input(0)?, &SIZE_LIMIT.into())?;
+    let size = node.length(node.input(0)?)?;
     let period = if node.flag("periodic", true)? { size.clone() } else { (&size - 1).greater(&Dim::ONE) };
     let turns = node.iota(DType::F64, &size, 0).and_then(|index| node.div(index, period))?;
     let mut sum = node.scalar(DType::F64, 0.0)?;
@@ -123,16 +128,15 @@ fn cosine_window(node: &mut Node, coefficients: &[f64]) -> Outputs {
 }
 
 fn hamming_window(node: &mut Node) -> Outputs {
-    let coefficients = if node.opset < 29 {
-        [25.0 / 46.0, -21.0 / 46.0]
-    } else {
-        [node.float("alpha", 0.54)?, -node.float("beta", 0.46)?]
-    };
-    cosine_window(node, &coefficients)
+    let [alpha, beta] =
+        if node.opset < 29 { [25.0 / 46.0, 21.0 / 46.0] } else { [0.54f32, 0.46].map(f64::from) };
+    let alpha = node.optional_float("alpha")?.map_or(alpha, f64::from);
+    let beta = node.optional_float("beta")?.map_or(beta, f64::from);
+    cosine_window(node, &[alpha, -beta])
 }
 
 fn mel_weights(node: &mut Node) -> Outputs {
-    let mut count = |index: usize| node.count(node.input(index)?, &SIZE_LIMIT.into());
+    let mut count = |index: usize| node.length(node.input(index)?);
     let (bands, n) = (count(0)?, count(1)?);
     let mut mel = |index: usize| {
         let ratio = node.cast(node.input(index)?, DType::F64).and_then(|hertz| node.div(hertz, 700.0))?;

@@ -1,14 +1,16 @@
 //! Operators that make tensors from attributes and sizes.
 
-use migraphx_ir::{Builder, DType, Dim, InsId, Shape, Tensor, bail, ensure};
+use migraphx_ir::{Builder, DType, Shape, Tensor, bail, ensure};
 
 use super::{Node, Outputs, Table, one};
-use crate::graph_builder::{Host, SIZE_LIMIT};
+use crate::composite;
+use crate::graph_builder::Host;
 use crate::onnx::tensor::element_type;
 use crate::shorthand::Shorthand;
-use crate::slicing::{progression, step_count};
 
 fn constant(node: &mut Node) -> Outputs {
+    let values = node.proto.attribute.iter().filter(|attribute| attribute.name().contains("value"));
+    ensure!(values.count() <= 1, "it has more than one value");
     let tensor = if let Some(tensor) = node.tensor("value")?.or(node.tensor("sparse_value")?) {
         tensor
     } else if let Some(value) = node.optional_float("value_float")? {
@@ -60,29 +62,8 @@ fn size(node: &mut Node) -> Outputs {
 }
 
 fn range(node: &mut Node) -> Outputs {
-    let mut scalar = |index: usize| node.reshape(node.input(index)?, &[]);
-    let (start, limit, delta) = (scalar(0)?, scalar(1)?, scalar(2)?);
-    let dtype = node.dtype_of(start);
-    ensure!(node.constant_scalar(delta)?.is_none_or(|delta| delta.to_f64() != 0.0), "delta must not be 0");
-    let mut known = Vec::new();
-    for bound in [start, limit, delta].into_iter().filter(|_| !dtype.is_float()) {
-        known.extend(node.graph().known_sizes(bound)?.into_iter().flatten());
-    }
-    let len = if let [start, limit, delta] = known.as_slice() {
-        step_count(start, limit, delta)
-    } else {
-        // Integers are subtracted exactly before they are rounded to doubles.
-        let mut widen = |x: InsId| node.cast(x, if dtype.is_float() { DType::F64 } else { DType::I64 });
-        let (start, limit) = (widen(start)?, widen(limit)?);
-        let (distance, delta) = (
-            node.sub(limit, start).and_then(|distance| node.cast(distance, DType::F64))?,
-            node.cast(delta, DType::F64)?,
-        );
-        let steps =
-            node.div(distance, delta).and_then(|steps| node.add(migraphx_ir::Unary::Ceil, &[steps]))?;
-        node.count(steps, &SIZE_LIMIT.into())?.greater(&Dim::ZERO)
-    };
-    one(progression(node, start, delta, len))
+    let bounds = [node.input(0)?, node.input(1)?, node.input(2)?];
+    one(composite::range(node.graph(), bounds))
 }
 
 pub(super) const TABLE: Table = &[

@@ -85,7 +85,7 @@ pub(super) fn pool(node: &mut Node, x: InsId, mode: PoolingMode) -> Outputs {
         dilations: dilation,
         ceil_mode: node.flag("ceil_mode", false)?,
         count_include_pad: node.flag("count_include_pad", false)?,
-        lp_order: node.int("p", 2)?,
+        lp_order: norm_order(node)?.ceil() as i64,
         dyn_global: false,
     };
     // Rounding up may not add a window that starts in the end padding.
@@ -110,12 +110,33 @@ pub(super) fn pool(node: &mut Node, x: InsId, mode: PoolingMode) -> Outputs {
         .collect()
 }
 
+/// The attribute `p`, which is a float in opset 1 and an integer later.
+fn norm_order(node: &Node) -> Result<f64> {
+    let is_float = node.attribute("p").is_some_and(|order| order.f.is_some());
+    let order = if is_float { node.float("p", 2.0)? } else { node.int("p", 2)? as f64 };
+    ensure!(order > 0.0, "p = {order} is not positive");
+    Ok(order)
+}
+
+fn lp_pool(node: &mut Node) -> Outputs {
+    let (x, order) = (node.input(0)?, norm_order(node)?);
+    if order.fract() == 0.0 {
+        return pool(node, x, PoolingMode::LpNorm);
+    }
+    // The IR's norm has a whole order q. With r = p / q, the p-norm of x is the q-norm of |x|^r, to the power 1 / r.
+    let exponent = order / order.ceil();
+    let magnitudes = node.add(Unary::Abs, &[x])?;
+    let powers = node.with_constant(Binary::Pow, magnitudes, exponent)?;
+    let norms = pool(node, powers, PoolingMode::LpNorm)?[0];
+    one(node.with_constant(Binary::Pow, norms, exponent.recip()))
+}
+
 fn over_space(node: &mut Node, kind: Reduction, x: InsId) -> Result<InsId> {
     node.reduce(kind, x, &Vec::from_iter(2..node.rank_of(x)))
 }
 
 fn global_lp_pool(node: &mut Node) -> Outputs {
-    let order = node.int("p", 2)? as f64;
+    let order = norm_order(node)?;
     let magnitudes = node.add(Unary::Abs, &[node.input(0)?])?;
     let powers = node.with_constant(Binary::Pow, magnitudes, order)?;
     let sum = over_space(node, Reduction::Sum, powers)?;
@@ -128,6 +149,6 @@ pub(super) const TABLE: Table = &[
     ("GlobalAveragePool", |n| one(over_space(n, Reduction::Mean, n.input(0)?))),
     ("GlobalLpPool", global_lp_pool),
     ("GlobalMaxPool", |n| one(over_space(n, Reduction::Max, n.input(0)?))),
-    ("LpPool", |n| pool(n, n.input(0)?, PoolingMode::LpNorm)),
+    ("LpPool", lp_pool),
     ("MaxPool", |n| pool(n, n.input(0)?, PoolingMode::Max)),
 ];

@@ -120,6 +120,13 @@ fn rotary_embedding(node: &mut Node) -> Outputs {
     refuse(node, &[], &["is_packed_batching"])?;
     let (input, mut positions, [_, pairs]) =
         (node.input(0)?, node.input(1)?, node.dims(node.input(2)?, "cos_cache")?);
+    let turned = node.int("rotary_embedding_dim", 0)?;
+    ensure!(
+        turned <= 0 || node.rank_of(input) == 4 || node.int("num_heads", 0)? > 0,
+        "rotary_embedding_dim needs num_heads"
+    );
+    let used = if turned > 0 { Dim::from(turned / 2) } else { pairs.clone() };
+    node.require(&pairs - &used + 1, "cos_cache must cover half of rotary_embedding_dim", &[])?;
     let x = match (node.dims_of(input).as_slice(), node.int("num_heads", 0)?) {
         ([_, _, width], 0) => {
             split_heads(node, input, width.div_floor(&(pairs * 2)).as_usize().unwrap_or(1).max(1))?
@@ -134,8 +141,9 @@ fn rotary_embedding(node: &mut Node) -> Outputs {
             .and_then(|dims| node.iota(node.dtype_of(positions), &dims[2], 0))?;
         positions = node.plus(steps, positions).and_then(|positions| node.unsqueeze(positions, 0))?;
     }
-    let y = angles(node, 2, positions)
-        .and_then(|angles| rotate(node, x, angles, node.flag("interleaved", false)?))?;
+    let [cos, sin] = angles(node, 2, positions)?;
+    let angles = [node.slice(cos, 2, 0, &used)?, node.slice(sin, 2, 0, &used)?];
+    let y = rotate(node, x, angles, node.flag("interleaved", false)?)?;
     one(if x == input { Ok(y) } else { merge_heads(node, y) })
 }
 

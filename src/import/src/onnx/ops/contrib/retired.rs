@@ -50,7 +50,7 @@ fn constant_fill(node: &mut Node) -> Outputs {
     let stated = |node: &Node, name: &str| {
         node.ints(name).map(|lens| Vec::from_iter(lens.unwrap_or_default().iter().map(|&len| Dim::from(len))))
     };
-    let dims = match node.optional_input(0) {
+    let dims = match node.input_instead_of("shape", 0)? {
         Some(x) if node.flag("input_as_shape", false)? => node.lengths(x)?,
         Some(x) => node.dims_of(x),
         None => stated(node, "shape")?,
