@@ -41,8 +41,7 @@ def test_external_data_through_a_link_and_for_a_buffer(tmp_path):
 
 
 def assert_gives_the_product(program):
-    x = np.ones(program.get_parameter_shapes()["x"].lens(), np.float32)
-    np.testing.assert_allclose(np.array(program.run({"x": x})[0]), x @ W, rtol=1e-4, atol=1e-4)
+    assert_matches([np.array(program.run({"x": X})[0])], [np.maximum(X @ W, 0)])
 
 
 @pytest.mark.parametrize("location", ["link.bin", "linked/weights.bin"])

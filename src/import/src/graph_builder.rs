@@ -402,7 +402,9 @@ pub(crate) trait Host: Builder {
 
     /// [`require`](Self::require)s each of `values` to be at least `least`.
     fn require_at_least(&mut self, least: i64, values: &[Dim], message: &str) -> Result<()> {
-        values.iter().try_for_each(|value| self.require(value - least + 1, message, values))
+        values
+            .iter()
+            .try_for_each(|value| self.require(value - least + 1, message, std::slice::from_ref(value)))
     }
 
     /// [`require`](Self::require)s every element of the bool tensor `holds` to be true.

@@ -119,6 +119,11 @@ impl Dim {
         Some(())
     }
 
+    /// The sum of `dims`. Adding them one by one would copy the terms so far each time.
+    pub fn sum<'a>(dims: impl IntoIterator<Item = &'a Dim>) -> Dim {
+        Dim::from_terms(dims.into_iter().flat_map(Dim::terms))
+    }
+
     /// The product of `dims`; 1 if there are none.
     pub fn product<'a>(dims: impl IntoIterator<Item = &'a Dim>) -> Dim {
         dims.into_iter().fold(Dim::ONE, |product, dim| product * dim)
@@ -331,9 +336,15 @@ impl Dim {
             Atom::Min(a, b) => a.substitute(value_of).lesser(&b.substitute(value_of)),
             Atom::Max(a, b) => a.substitute(value_of).greater(&b.substitute(value_of)),
         };
-        terms.iter().fold(Dim::ZERO, |sum, (atoms, &coefficient)| {
-            sum + atoms.iter().fold(Dim::from(coefficient), |product, atom| product * replace(atom))
-        })
+        // Constants are added at once, which needs no allocation. They are all that is left once a run has begun.
+        let (mut constant, mut symbolic) = (Dim::ZERO, Vec::new());
+        for (atoms, &coefficient) in terms.iter() {
+            match atoms.iter().fold(Dim::from(coefficient), |product, atom| product * replace(atom)) {
+                term @ Dim(Repr::Const(_)) => constant = constant + term,
+                term => symbolic.push(term),
+            }
+        }
+        if symbolic.is_empty() { constant } else { Dim::sum(symbolic.iter().chain([&constant])) }
     }
 
     /// Each product of atoms in this sum, with its coefficient.

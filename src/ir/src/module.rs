@@ -9,7 +9,8 @@ use crate::op::{DimensionValues, Parameter};
 use crate::print::joined;
 use crate::users::Use;
 use crate::{
-    Bindings, Builder, Literal, Op, Provenance, Result, Shape, StoredLiteral, Symbol, Users, bail, ensure,
+    Bindings, Builder, Class, Literal, Op, Provenance, Result, Shape, StoredLiteral, Symbol, Users, bail,
+    ensure,
 };
 
 /// Names an instruction of one module. Ids survive cloning and specialising, and only [`Module::compact`] reuses them.
@@ -269,10 +270,14 @@ impl Module {
                 }
             }
             if is_stale {
-                let shape = fixed[id]
-                    .op
-                    .infer_unnamed(&fixed.input_shapes(id))
-                    .map_err(|e| e.context(self.describe(id)))?;
+                let inferred = fixed[id].op.infer_unnamed(&fixed.input_shapes(id));
+                let mut shape = inferred.map_err(|error| error.context(self.describe(id)))?;
+                // Some operators take their layout from their inputs' strides, which say nothing where a size is 0
+                // or 1. The views that follow were chosen for the symbolic layout, so that one stays.
+                let takes_inputs_layout = !is_fused && !matches!(op.class(), Class::View | Class::Builtin);
+                if takes_inputs_layout && shape.rank() > 1 {
+                    shape = Shape::packed(shape.dtype(), shape.dims().to_vec(), &self[id].shape.order());
+                }
                 changed[id.index()] = shape != fixed[id].shape;
                 fixed.get_mut(id).shape = shape;
             }

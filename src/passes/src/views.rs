@@ -60,13 +60,15 @@ fn shorten_chain(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
                 Op::Reshape(_) => reshaped_view(&shape, rw[link].shape.dims()),
                 op => op.infer(&[shape]).ok(),
             })?;
-        let stretched = Op::from(Multibroadcast::to(end.dims()));
+        // A size of 0 or 1 has stride 0 wherever it goes, but only 1 can be broadcast along another axis.
+        let may_be_empty = start.dims().iter().any(|dim| dim.bounds() == (0, 1));
+        let broadcast = Op::from(Multibroadcast::to(end.dims()));
         if end.is_standard() && end.elements() == start.elements() {
             rw.reshape(source, end.dims()).ok()
         } else if let Some(permutation) = permutation_between(&start, &end) {
             rw.transpose(source, &permutation).ok()
-        } else if stretched.infer(&[start]).is_ok_and(|shape| same_placement(&shape, &end)) {
-            rw.add(stretched, &[source]).ok()
+        } else if !may_be_empty && broadcast.infer(&[start]).is_ok_and(|shape| same_placement(&shape, &end)) {
+            rw.add(broadcast, &[source]).ok()
         } else {
             None
         }

@@ -181,7 +181,7 @@ operators! {
     FusedDot = "fused_dot" { epilogue: Expression }
     FusedConvolution = "fused_convolution" { convolution: Convolution, epilogue: Expression }
 
-    Assert = "assert" { condition: Size, message: String, shown: Vec<Size> }
+    Assert = "assert" { condition: Size = Size::Fixed(1), message: String, shown: Vec<Size> }
     BindSizes = "bind_sizes" { binds: Vec<SymbolIndex>, values: Vec<Size> }
     Call = "call" { body: BodyIndex }
     If = "if" { branches: [BodyIndex; 2], results: Vec<Shape>, binds: Vec<SymbolIndex> }

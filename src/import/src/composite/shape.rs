@@ -59,7 +59,7 @@ pub fn tile(graph: &mut GraphBuilder, mut x: InsId, repeats: &[Dim]) -> Result<I
 /// `x` in pieces of `sizes` along `axis`.
 pub fn split(graph: &mut GraphBuilder, x: InsId, axis: usize, sizes: &[Dim]) -> Result<Vec<InsId>> {
     let len = graph.dims_of(x)[axis].clone();
-    let total = sizes.iter().fold(Dim::ZERO, |sum, size| sum + size);
+    let total = Dim::sum(sizes);
     graph.require_at_least(0, sizes, "the pieces' sizes must be 0 or more")?;
     graph.require(total.is_equal(&len), "the pieces' sizes must add up to the length of the axis", sizes)?;
     let mut start = Dim::ZERO;

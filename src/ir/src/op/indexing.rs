@@ -42,8 +42,8 @@ impl Rule for Concat {
             let agree = input.rank() == dims.len()
                 && (0..dims.len()).all(|other| other == axis || input.dims()[other].may_equal(&dims[other]));
             ensure!(agree, "{:?} and {:?} differ outside axis {axis}", first.dims(), input.dims());
-            dims[axis] = &dims[axis] + &input.dims()[axis];
         }
+        dims[axis] = Dim::sum(inputs.iter().map(|input| &input.dims()[axis]));
         let order = Shape::common_order(first.rank(), inputs.iter().take(Self::VOTERS));
         Ok(Shape::packed(first.dtype(), dims, &order))
     }
