@@ -66,7 +66,9 @@ def test_parsing_leaves_costly_values_to_the_run(graph):
 
 
 def test_constants_that_a_function_repeats():
-    function = '<domain: "local", opset_import: ["": 21]> F () => (c) { c = Constant<value = double[1] {0}>() }'
+    function = (
+        '<domain: "local", opset_import: ["": 21]> F () => (c) { c = Constant<value = double[1] {0}>() }'
+    )
     calls = " ".join(f"y{index} = local.F()" for index in range(2100))
     proto = model(f"() => (y0) {{ {calls} }}", functions=function)
     value = proto.functions[0].node[0].attribute[0].t

@@ -40,10 +40,6 @@ def test_external_data_through_a_link_and_for_a_buffer(tmp_path):
     assert_runs(parse(path.read_bytes(), external_data_path=tmp_path))
 
 
-def assert_gives_the_product(program):
-    assert_matches([np.array(program.run({"x": X})[0])], [np.maximum(X @ W, 0)])
-
-
 @pytest.mark.parametrize("location", ["link.bin", "linked/weights.bin"])
 def test_external_data_cannot_leave_the_folder_through_a_link(tmp_path, location):
     (folder := tmp_path / "model").mkdir()
@@ -62,7 +58,7 @@ def test_external_data_in_the_layout_of_a_model_cache(tmp_path, monkeypatch):
     (snapshot / "model.onnx").symlink_to("../blobs/model.onnx")
     (snapshot / "model.onnx_data").symlink_to("../blobs/weights.bin")
     monkeypatch.chdir(snapshot)
-    assert_gives_the_product(migraphx.parse_onnx("model.onnx"))
+    assert_runs(migraphx.parse_onnx("model.onnx"))
 
 
 def test_a_buffer_does_not_read_the_working_folder(tmp_path, monkeypatch):
@@ -70,7 +66,7 @@ def test_a_buffer_does_not_read_the_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(RuntimeError, match=r"weights\.bin.*set external_data_path"):
         migraphx.parse_onnx_buffer(contents)
-    assert_gives_the_product(migraphx.parse_onnx_buffer(contents, external_data_path="."))
+    assert_runs(migraphx.parse_onnx_buffer(contents, external_data_path="."))
 
 
 def test_a_leftover_external_entry_is_not_read(tmp_path):
@@ -78,7 +74,7 @@ def test_a_leftover_external_entry_is_not_read(tmp_path):
     proto.graph.initializer[0].external_data.add(key="location", value="old.bin")
     (tmp_path / "old.bin").write_bytes(bytes(W.nbytes))
     (tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
-    assert_gives_the_product(migraphx.parse_onnx(tmp_path / "model.onnx"))
+    assert_runs(migraphx.parse_onnx(tmp_path / "model.onnx"))
 
 
 @pytest.mark.parametrize(

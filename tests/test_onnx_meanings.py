@@ -1,16 +1,12 @@
 """Old opsets, and what the importer must refuse rather than ignore."""
 
-import migraphx
 import numpy as np
 import onnx
 import pytest
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
-from onnx_text import assert_matches, model, normal, peer_outputs
-
-
-def parsed(proto, **options):
-    return migraphx.parse_onnx_buffer(proto.SerializeToString(), **options)
+import migraphx
+from onnx_text import assert_matches, model, normal, parse, peer_outputs
 
 
 def run(program, target="ref", **feeds):
@@ -38,7 +34,11 @@ POWERS = np.abs(X) ** np.float32(1.5)
         (4, "Reshape<shape = [0, -1], consumed_inputs = [0]>(x)", X.reshape(2, -1)),
         (1, "GlobalLpPool<p = 1.5>(x)", POWERS.sum((2, 3), keepdims=True) ** np.float32(1 / 1.5)),
         (1, "LpPool<p = 1.5, kernel_shape = [1, 4]>(x)", POWERS.sum(3, keepdims=True) ** np.float32(1 / 1.5)),
-        (6, "BatchNormalization<is_test = 1, epsilon = 0.0>(x, v, v, v, v)", (X - CHANNELS) * CHANNELS**0.5 + CHANNELS),
+        (
+            6,
+            "BatchNormalization<is_test = 1, epsilon = 0.0>(x, v, v, v, v)",
+            (X - CHANNELS) * CHANNELS**0.5 + CHANNELS,
+        ),
         (
             6,
             "BatchNormalization<is_test = 0, epsilon = 0.0>(x, v, v, v, v)",
@@ -49,16 +49,16 @@ POWERS = np.abs(X) ** np.float32(1.5)
 )
 def test_old_opsets(target, opset, node, want):
     proto = model(f"(float[2,3,4,4] x) => (y) {{ y = {node} }}", opset, v=SLOPE, two=2, three=3)
-    assert_matches(run(parsed(proto), target, x=X), [want])
+    assert_matches(run(parse(proto), target, x=X), [want])
 
 
 def test_old_defaults():
     selu = model("(double[1] x) => (y) { y = Selu(x) }", 5)
-    assert run(parsed(selu), x=np.ones(1))[0] == np.float32(1.0507)
+    assert run(parse(selu), x=np.ones(1))[0] == np.float32(1.0507)
     clip = model("(float[1] x) => (y) { y = Clip<min = 0.0>(x) }", 6)
-    assert run(parsed(clip), x=np.float32([np.inf]))[0] == np.finfo(np.float32).max
+    assert run(parse(clip), x=np.float32([np.inf]))[0] == np.finfo(np.float32).max
     dropout = model("(float[4000] x) => (y) { y = Dropout<is_test = 0, ratio = 0.75>(x) }", 6)
-    [y] = run(parsed(dropout), x=np.ones(4000, np.float32))
+    [y] = run(parse(dropout), x=np.ones(4000, np.float32))
     assert set(y) == {0, 4} and 800 < np.count_nonzero(y) < 1200
 
 
@@ -66,7 +66,7 @@ def test_old_defaults():
 def test_a_loop_obeys_its_body_without_a_condition_input(target, trips):
     body = "b (int64 i, bool c, float[1] v) => (bool[1] d, float[1] w) { w = Add(v, v)  d = Less(w, top) }"
     graph = f'(float[1] x) => (y) {{ y = Loop({trips}, "", x) <body = {body}> }}'
-    assert run(parsed(model(graph, m=10, top=np.float32([5]))), target, x=np.float32([1]))[0] == 8
+    assert run(parse(model(graph, m=10, top=np.float32([5]))), target, x=np.float32([1]))[0] == 8
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_loop_obeys_its_body_without_a_condition_input(target, trips):
 def test_nothing_is_ignored(graph, opset, message):
     function = '<domain: "local", opset_import: ["": 21]> Twice (a) => (b) { b = Add(a, a) }'
     with pytest.raises(RuntimeError, match=message):
-        parsed(model(f"(float[1] x) => (y) {{ {graph} }}", opset, function, i=[0]))
+        parse(model(f"(float[1] x) => (y) {{ {graph} }}", opset, function, i=[0]))
 
 
 def test_every_attribute_and_input_of_the_schemas_is_known():
@@ -99,7 +99,7 @@ def test_every_attribute_and_input_of_the_schemas_is_known():
         proto = model("(float[1] x) => (y) { y = Neg(x) }")
         proto.graph.node[0].CopyFrom(node)
         try:
-            parsed(proto)
+            parse(proto)
         except RuntimeError as error:
             if "Unknown operator" in str(error):
                 continue
@@ -111,12 +111,12 @@ def test_every_attribute_and_input_of_the_schemas_is_known():
 def test_an_input_with_an_initializer():
     ones = np.ones(2, np.float32)
     proto = model("(float[2] x, float[2] gain) => (y) { y = Mul(x, gain) }", gain=3 * ones)
-    constant = parsed(proto)
+    constant = parse(proto)
     assert constant.get_parameter_names() == ["x"]
     assert run(constant, x=ones)[0].tolist() == [3, 3]
-    with pytest.raises(RuntimeError, match="input gain has an initializer.*parse options"):
+    with pytest.raises(RuntimeError, match=r"input gain has an initializer.*parse options"):
         run(constant, x=ones, gain=5 * ones)
-    assert run(parsed(proto, map_input_dims={"gain": [2]}), x=ones, gain=5 * ones)[0].tolist() == [5, 5]
+    assert run(parse(proto, map_input_dims={"gain": [2]}), x=ones, gain=5 * ones)[0].tolist() == [5, 5]
 
 
 SEQUENCE = "s = SplitToSequence(x)"
@@ -156,7 +156,7 @@ def test_invalid_sizes_that_arrive_as_data(target, nodes, valid, invalid):
     kind = f"int64[{len(valid)}]" if isinstance(valid, list) else "int64"
     graph = f"(float[2,3] x, {kind} i) => (y) {{ {nodes} }}"
     proto, x = model(graph, zero=[0], two=[2], pads=[1, 2], start=0, stop=5), normal(2, 3)
-    program = parsed(proto)
+    program = parse(proto)
     program.compile(migraphx.get_target(target))
     for each in (program, migraphx.load_buffer(migraphx.save_buffer(program))):
         for values in invalid:
@@ -168,7 +168,7 @@ def test_invalid_sizes_that_arrive_as_data(target, nodes, valid, invalid):
 
 
 def test_a_run_time_check_names_its_node_and_values():
-    program = parsed(model("(float[2,3] x, int64[2] i) => (y) { y, z = Split<axis = 1>(x, i) }"))
+    program = parse(model("(float[2,3] x, int64[2] i) => (y) { y, z = Split<axis = 1>(x, i) }"))
     with pytest.raises(RuntimeError, match=r'Split node producing "y": .* add up .*, not \[2, 2\]'):
         run(program, x=normal(2, 3), i=np.array([2, 2]))
 
@@ -201,7 +201,7 @@ def test_a_run_time_check_names_its_node_and_values():
 def test_dynamic_sizes_of_zero_and_one(target, graph, lengths, result, most):
     proto, feeds = model(graph, one=[1]), {name: normal(*lens) for name, lens in lengths.items()}
     most = max(most, lengths.get("x", [1])[0])
-    program = parsed(proto, default_dyn_dim_value=migraphx.shape.dynamic_dimension(0, most))
+    program = parse(proto, default_dyn_dim_value=(0, most))
     program.compile(migraphx.get_target(target))
     want = peer_outputs(proto, feeds)
     assert want[0].shape == result

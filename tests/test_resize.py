@@ -3,11 +3,10 @@
 import math
 from fractions import Fraction
 
-import migraphx
 import numpy as np
 import pytest
 
-from onnx_text import model, peer_outputs
+from onnx_text import compiled, model, parse, peer_outputs
 
 HALF = Fraction(1, 2)
 TRANSFORMS = {
@@ -36,17 +35,11 @@ def expected(transform, n, m, scale):
 
 def resizes(transform, inputs, operands, **weights):
     """A model that resizes x in each way of rounding."""
+    mode = f'coordinate_transformation_mode = "{transform}"'
     nodes = " ".join(
-        f'{name} = Resize<coordinate_transformation_mode = "{transform}", nearest_mode = "{name}">(x, roi, {operands})'
-        for name in ROUNDINGS
+        f'{name} = Resize<{mode}, nearest_mode = "{name}">(x, roi, {operands})' for name in ROUNDINGS
     )
     return model(f"({inputs}) => ({', '.join(ROUNDINGS)}) {{ {nodes} }}", roi=np.float32([0, 1]), **weights)
-
-
-def compiled(proto, target, **options):
-    program = migraphx.parse_onnx_buffer(proto.SerializeToString(), **options)
-    program.compile(migraphx.get_target(target))
-    return program
 
 
 def results(program, **feeds):
@@ -56,7 +49,7 @@ def results(program, **feeds):
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_every_pair_of_sizes_up_to_64(transform):
     proto = resizes(transform, "int32[n] x, int64[1] m", '"", m')
-    program = compiled(proto, "ref", default_dyn_dim_value=migraphx.shape.dynamic_dimension(1, 64))
+    program = compiled(parse(proto, default_dyn_dim_value=(1, 64)), "ref")
     for n in range(1, 65):
         for m in range(1, 65):
             got = results(program, x=np.arange(n, dtype=np.int32), m=np.array([m]))
@@ -66,18 +59,20 @@ def test_every_pair_of_sizes_up_to_64(transform):
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize(("n", "m"), [(20, 26), (14, 3), (3, 21), (7, 1), (1, 5)])
 def test_fixed_sizes(target, transform, n, m):
-    program = compiled(resizes(transform, f"int32[{n}] x", '"", m', m=[m]), target)
+    program = compiled(parse(resizes(transform, f"int32[{n}] x", '"", m', m=[m])), target)
     assert results(program, x=np.arange(n, dtype=np.int32)) == expected(transform, n, m, Fraction(m, n))
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_a_scale_means_the_fraction_that_it_rounds(transform):
     x = np.arange(60, dtype=np.int32)
-    at_run_time = compiled(resizes(transform, "int32[60] x, float[1] s", "s"), "cpu")
+    at_run_time = compiled(parse(resizes(transform, "int32[60] x, float[1] s", "s")), "cpu")
     for scale in map(Fraction, ["3/5", "13/10", "1/3", "7/10", "5/3", "3/2", "11/7", "1"]):
         s = np.float32([scale])
         want = expected(transform, 60, int(np.float32(60) * s[0]), scale)
-        assert results(compiled(resizes(transform, "int32[60] x", "s", s=s), "cpu"), x=x) == want, scale
+        assert results(compiled(parse(resizes(transform, "int32[60] x", "s", s=s)), "cpu"), x=x) == want, (
+            scale
+        )
         assert results(at_run_time, x=x, s=s) == want, scale
 
 
@@ -87,5 +82,5 @@ def test_opset_10_rounds_up_when_it_shrinks(target, scale):
     constant = model("(float[20] x) => (float[?] y) { y = Resize(x, s) }", opset=10, s=s)
     variable = model("(float[20] x, float[1] s) => (float[?] y) { y = Resize(x, s) }", opset=10)
     want = [peer_outputs(constant, {"x": x})[0].tolist()]
-    assert results(compiled(constant, target), x=x) == want
-    assert results(compiled(variable, target), x=x, s=s) == want
+    assert results(compiled(parse(constant), target), x=x) == want
+    assert results(compiled(parse(variable), target), x=x, s=s) == want

@@ -14,7 +14,6 @@ pub mod onnx;
 mod protobuf;
 mod shorthand;
 mod size_folding;
-
 pub mod tensorflow;
 
 pub use protobuf::Source;

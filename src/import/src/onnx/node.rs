@@ -4,7 +4,6 @@ use migraphx_ir::op::resolve_axis;
 use migraphx_ir::{Builder, Dim, InsId, Module, Op, Result, Tensor, bail, ensure, error};
 
 use super::graph::Importer;
-
 use super::proto::{AttributeProto, GraphProto, NodeProto};
 use super::tensor;
 use crate::graph_builder::{GraphBuilder, Host};

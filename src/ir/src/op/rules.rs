@@ -21,7 +21,6 @@ pub fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
 }
 
 /// The sizes that NumPy broadcasting gives for `a` with `b`.
-
 pub fn broadcast_dims(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
     let rank = a.len().max(b.len());
     let at = |dims: &[Dim], axis: usize| {

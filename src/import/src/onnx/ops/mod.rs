@@ -2,7 +2,6 @@
 
 mod activation;
 mod attention;
-
 mod contrib;
 mod control;
 mod einsum;

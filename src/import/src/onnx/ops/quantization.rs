@@ -3,7 +3,6 @@
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Reduction, Result, Unary, bail, ensure};
 
 use super::attention::repeat_each;
-
 use super::window::{convolution_of, with_bias};
 use super::{Node, Outputs, Table, one};
 use crate::graph_builder::Host;

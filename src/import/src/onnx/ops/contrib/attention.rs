@@ -141,8 +141,15 @@ fn rotary_embedding(node: &mut Node) -> Outputs {
             .and_then(|dims| node.iota(node.dtype_of(positions), &dims[2], 0))?;
         positions = node.plus(steps, positions).and_then(|positions| node.unsqueeze(positions, 0))?;
     }
-    let [cos, sin] = angles(node, 2, positions)?;
-    let angles = [node.slice(cos, 2, 0, &used)?, node.slice(sin, 2, 0, &used)?];
+    // ONNX Runtime, which defines this operator, reads a wider table as consecutive rows of the width in use.
+    let mut rows = |index: usize| {
+        let table = node.flatten(node.input(index)?)?;
+        let count = node.dims_of(table)[0].div_floor(&used);
+        let table = node.slice(table, 0, 0, &count * &used)?;
+        let table = node.reshape(table, &[count, used.clone()])?;
+        node.gather(table, 0, positions)
+    };
+    let angles = [rows(2)?, rows(3)?];
     let y = rotate(node, x, angles, node.flag("interleaved", false)?)?;
     one(if x == input { Ok(y) } else { merge_heads(node, y) })
 }
