@@ -33,8 +33,9 @@ impl Role {
     /// The role of `shape` as the second input of `op`, if it can be packed.
     pub(crate) fn of(op: &Op, shape: &Shape) -> Option<Role> {
         let has_codes = matches!(op, Op::BlockDot(_));
-        (has_codes || matches!(shape.dtype(), DType::F32 | DType::F16 | DType::BF16 | DType::I8))
-            .then_some(())?;
+        if !(has_codes || matches!(shape.dtype(), DType::F32 | DType::F16 | DType::BF16 | DType::I8)) {
+            return None;
+        }
         let role = match op {
             Op::FusedDot(_) | Op::BlockDot(_) => {
                 let batch = shape.rank() - 2;

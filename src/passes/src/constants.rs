@@ -1,53 +1,179 @@
-//! Constant folding.
+//! Evaluates and measures constants, within limits on time and memory.
+//!
+//! A model of a few bytes can describe a constant of any size, by broadcasting or by doubling it again and again. So
+//! every limit here is a fixed allowance plus a multiple of the data that the model really holds. What exceeds one is
+//! left for each run to compute.
 
-use migraphx_ir::op::reshaped_view;
-use migraphx_ir::{Builder, InsId, Op, Rewriter, Tensor};
+use std::collections::HashMap;
 
-use crate::algebra::skip_repeats;
-use crate::driver::{Rule, rules};
-use crate::matching::host_literal;
+use half::{bf16, f16};
+use migraphx_ir::{DType, InsId, Module, Op, Shape, Tensor};
 
-/// Working on broadcast constants at their own size comes first, so that folding does not spread them out.
-pub(crate) const RULES: &[Rule] = rules![
-    skip_repeats: Pointwise,
-    fold_view: View | Gather,
-    fold_constant: Pointwise | Reduce | Contraction | Attention | Window | Gather | Scan,
-];
+use crate::context::Context;
 
-pub(crate) const VIEW_RULES: &[Rule] = rules![fold_view: View];
-
-/// A result may be this much larger than its operands; beyond that, computing it each run saves memory.
+/// Any operand or result may have this many elements, plus [`GROWTH`] times those that the operands hold.
+const FREE_ELEMENTS: usize = 1 << 22;
 const GROWTH: usize = 8;
-const ALWAYS_FOLDED_BYTES: usize = 16 << 20;
+/// One fold may take this many multiplications, plus [`WORK_PER_ELEMENT`] for each element that the operands hold.
+const FREE_WORK: usize = 1 << 28;
+const WORK_PER_ELEMENT: usize = 64;
+/// The constants of a module may double, and grow by this many elements more.
+const FREE_MODULE_ELEMENTS: usize = 1 << 25;
+/// A result this small takes about as much memory as its instruction does, and is not counted.
+const UNCOUNTED_ELEMENTS: usize = 64;
+/// Below this much work, planning a fast kernel is not worth its time.
+const FAST_WORK: usize = 1 << 16;
 
-/// view(literal) => literal, sharing its memory
-fn fold_view(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
-    let instruction = &rw[root];
-    let source = host_literal(rw, *instruction.inputs.first()?).filter(|_| instruction.shape.is_fixed())?;
-    let view = match &instruction.op {
-        Op::Reshape(_) => source.view(reshaped_view(source.shape(), instruction.shape.dims())?, 0),
-        op if op.class() == migraphx_ir::Class::View && !op.has_symbols() => {
-            migraphx_reference::evaluate(op, std::slice::from_ref(source))
-        }
-        _ => return None,
-    };
-    rw.literal(view.ok()?).ok()
+/// The distinct elements that `tensor` has in memory, at most.
+fn held_elements(tensor: &Tensor) -> usize {
+    tensor.shape().layout().map_or(0, |layout| layout.span().min(layout.elements()))
 }
 
-/// op(literals…) => literal. An operator that fails is left to fail when it runs.
-fn fold_constant(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
-    let instruction = Some(&rw[root]).filter(|instruction| instruction.op.is_pure())?;
-    let operands: Vec<Tensor> =
-        instruction.inputs.iter().map(|&id| host_literal(rw, id).cloned()).collect::<Option<_>>()?;
-    let operand_bytes: usize = operands.iter().filter_map(|operand| operand.shape().bytes().ok()).sum();
-    if instruction.shape.bytes().ok()? > ALWAYS_FOLDED_BYTES + GROWTH * operand_bytes
-        || instruction.op.has_symbols()
-    {
+/// The distinct elements of the constants of `module`. Views that start at one address count once.
+fn held_by_module(module: &Module) -> usize {
+    let mut blocks = HashMap::new();
+    for tensor in module.ids().filter_map(|id| module.as_literal(id)?.host()) {
+        let held = blocks.entry(tensor.as_ptr()).or_insert(0);
+        *held = held_elements(tensor).max(*held);
+    }
+    blocks.values().sum()
+}
+
+/// The data of `id`, if it is a literal on the host that can be copied or walked element by element. A huge broadcast
+/// cannot.
+pub(crate) fn copyable_literal(module: &Module, id: InsId) -> Option<&Tensor> {
+    let tensor = module.as_literal(id)?.host()?;
+    (tensor.shape().layout().ok()?.elements() <= FREE_ELEMENTS + GROWTH * held_elements(tensor)).then_some(tensor)
+}
+
+/// The work of `op` on `operands`, and the elements of its result, if those are within the limits for one fold.
+fn cost_within_limits(op: &Op, operands: &[Tensor]) -> Option<(usize, usize)> {
+    let shapes = Vec::from_iter(operands.iter().map(|operand| operand.shape().clone()));
+    let result = op.infer(&shapes).ok()?;
+    let elements = |shape: &Shape| {
+        let tensors = if shape.is_tuple() { shape.members() } else { std::slice::from_ref(shape) };
+        tensors.iter().try_fold(0usize, |total, tensor| total.checked_add(tensor.elements().as_usize()?))
+    };
+    let held: usize = operands.iter().map(held_elements).sum();
+    for shape in shapes.iter().chain([&result]) {
+        if elements(shape)? > FREE_ELEMENTS + GROWTH * held {
+            return None;
+        }
+    }
+    let work = usize::try_from(migraphx_reference::work(op, &shapes, &result)).ok()?;
+    (work <= FREE_WORK + WORK_PER_ELEMENT * held).then_some((work, elements(&result)?))
+}
+
+/// Computes the constants of one module, and keeps count of the memory that they take.
+pub(crate) struct ConstantFolder<'c> {
+    context: &'c Context,
+    /// The most elements that the module's constants may hold.
+    limit: usize,
+    /// At least as many as they hold now. Operands that were freed are taken off only by counting again.
+    estimate: usize,
+    is_full: bool,
+}
+
+impl<'c> ConstantFolder<'c> {
+    pub fn new(context: &'c Context, module: &Module) -> Self {
+        let held = held_by_module(module);
+        Self { context, limit: FREE_MODULE_ELEMENTS + 2 * held, estimate: held, is_full: false }
+    }
+
+    /// `op` on `operands`, to become a constant of `module`. Gives `None` if that fails or exceeds a limit.
+    pub fn fold(&mut self, module: &Module, op: &Op, operands: &[Tensor]) -> Option<Tensor> {
+        let (work, elements) = cost_within_limits(op, operands)?;
+        if elements > UNCOUNTED_ELEMENTS {
+            if self.estimate > self.limit && !self.is_full {
+                self.estimate = held_by_module(module);
+                self.is_full = self.estimate > self.limit;
+            }
+            if self.is_full {
+                return None;
+            }
+            self.estimate += elements;
+        }
+        let fast = match &self.context.evaluator {
+            Some(evaluate) if work >= FAST_WORK => evaluate(op, operands).ok()?,
+            _ => None,
+        };
+        let value = fast.or_else(|| migraphx_reference::evaluate(op, operands).ok())?;
+        if self.context.trace_folding {
+            migraphx_env::trace(format_args!("Constant replace: {op} -> {}", value.shape()));
+        }
+        Some(value)
+    }
+}
+
+/// Whether `id` follows from literals alone, through a few instructions.
+pub(crate) fn is_constant(module: &Module, id: InsId) -> bool {
+    const MAX_VISITS: usize = 64;
+    let mut pending = vec![id];
+    for _ in 0..MAX_VISITS {
+        let Some(id) = pending.pop() else { return true };
+        let instruction = &module[id];
+        if module.as_literal(id).is_none() && (!instruction.op.is_pure() || instruction.inputs.is_empty()) {
+            return false;
+        }
+        pending.extend(&instruction.inputs);
+    }
+    false
+}
+
+/// The value of `id`, if it is a constant of known sizes that folding has not reached yet, such as a zero point.
+pub(crate) fn constant_value(module: &Module, id: InsId) -> Option<Tensor> {
+    if module.as_literal(id).is_some() {
+        return copyable_literal(module, id).cloned();
+    }
+    if !is_constant(module, id) || !module[id].shape.is_fixed() {
         return None;
     }
-    let value = migraphx_reference::evaluate(&instruction.op, &operands).ok()?;
-    if crate::switches::SWITCHES.trace_folding {
-        migraphx_env::trace(format_args!("Constant replace: {} -> {}", instruction.op, instruction.shape));
+    let operands: Vec<Tensor> = module[id].inputs.iter().map(|&x| constant_value(module, x)).collect::<Option<_>>()?;
+    cost_within_limits(&module[id].op, &operands)?;
+    migraphx_reference::evaluate(&module[id].op, &operands).ok()
+}
+
+/// How large and how small the elements of a float tensor are, signs aside.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Magnitudes {
+    pub are_finite: bool,
+    /// The greatest that is finite, or 0.
+    pub greatest: f64,
+    /// The least that is not 0, or infinity.
+    pub least: f64,
+}
+
+impl Magnitudes {
+    /// Reads each element in memory once, however often a broadcast repeats it.
+    pub fn of(tensor: &Tensor) -> Option<Self> {
+        let mut layout = tensor.shape().layout().ok()?.clone();
+        for (len, _) in layout.lens.iter_mut().zip(&layout.strides).filter(|(_, stride)| **stride == 0) {
+            *len = 1.min(*len);
+        }
+        let mut distinct = tensor.view(Shape::with_layout(tensor.dtype(), &layout), 0).ok()?;
+        if layout.span() > layout.elements() {
+            distinct = distinct.to_standard().ok()?;
+        }
+        Some(match tensor.dtype() {
+            DType::F32 => Self::among(distinct.as_slice::<f32>().ok()?.iter().map(|&x| x.into())),
+            DType::F16 => Self::among(distinct.as_slice::<f16>().ok()?.iter().map(|x| x.to_f64_const())),
+            DType::BF16 => Self::among(distinct.as_slice::<bf16>().ok()?.iter().map(|x| x.to_f32().into())),
+            _ => Self::among(distinct.scalars().ok()?.map(|x| x.to_f64())),
+        })
     }
-    rw.literal(value).ok()
+
+    fn among(values: impl Iterator<Item = f64>) -> Self {
+        let mut found = Self { are_finite: true, greatest: 0.0, least: f64::INFINITY };
+        for size in values.map(f64::abs) {
+            if !size.is_finite() {
+                found.are_finite = false;
+            } else if size > found.greatest {
+                found.greatest = size;
+            }
+            if size < found.least && size != 0.0 {
+                found.least = size;
+            }
+        }
+        found
+    }
 }

@@ -1,4 +1,4 @@
-//! Common subexpressions.
+//! Common-subexpression elimination.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,11 +14,11 @@ fn operands(instruction: &Instruction) -> impl Iterator<Item = InsId> + '_ {
     (0..inputs.len()).map(move |position| inputs[position ^ usize::from(swapped)])
 }
 
-fn are_twins(a: &Instruction, b: &Instruction) -> bool {
+fn are_equivalent(a: &Instruction, b: &Instruction) -> bool {
     a.op == b.op && operands(a).eq(operands(b)) && a.shape == b.shape
 }
 
-/// Twins have equal digests. An instruction that must not be merged has none.
+/// Equivalent instructions have equal digests. An instruction that must not be merged has none.
 fn digest(instruction: &Instruction) -> Option<u64> {
     let mut hasher = DefaultHasher::new();
     match &instruction.op {
@@ -32,25 +32,30 @@ fn digest(instruction: &Instruction) -> Option<u64> {
         }
         op => op.to_string().hash(&mut hasher),
     }
-    operands(instruction).for_each(|input| input.hash(&mut hasher));
+    for input in operands(instruction) {
+        input.hash(&mut hasher);
+    }
     Some(hasher.finish())
 }
 
 /// Replaces each instruction by an earlier one that computes the same.
-pub(crate) fn merge_twins(module: &mut Module) {
+pub(crate) fn eliminate_common_subexpressions(module: &mut Module) {
     let ids: Vec<InsId> = module.ids().collect();
     // Flat tables: a key and a list on the heap for each instruction would take most of the pass's time.
     let mut latest: HashMap<u64, InsId> = HashMap::with_capacity(ids.len());
     let mut earlier: Vec<Option<InsId>> = vec![None; module.id_limit()];
     for id in ids {
-        let Some(digest) = module.contains(id).then(|| digest(&module[id])).flatten() else { continue };
-        let twin = std::iter::successors(latest.get(&digest).copied(), |other| earlier[other.index()])
-            .find(|&other| module.contains(other) && are_twins(&module[other], &module[id]));
+        if !module.contains(id) {
+            continue;
+        }
+        let Some(digest) = digest(&module[id]) else { continue };
+        let equivalent = std::iter::successors(latest.get(&digest).copied(), |other| earlier[other.index()])
+            .find(|&other| module.contains(other) && are_equivalent(&module[other], &module[id]));
         // A constant that many layers share would carry all their symbols into whichever kernel absorbs it last.
-        if twin.is_some() && module.as_literal(behind_broadcasts(module, id)).is_some() {
+        if equivalent.is_some() && module.as_literal(behind_broadcasts(module, id)).is_some() {
             module.leave_symbols_to_users(id);
         }
-        if !matches!(module.rewrite(id, |_| Ok(twin)), Ok(Some(_))) {
+        if !matches!(module.rewrite(id, |_| Ok(equivalent)), Ok(Some(_))) {
             earlier[id.index()] = latest.insert(digest, id);
         }
     }

@@ -8,7 +8,7 @@ use migraphx_ir::op::{
 };
 use migraphx_ir::{Builder, Class, DType, Expr, InsId, Module, Op, Result, Rewriter, Shape};
 
-use crate::fusion::Body;
+use crate::rules::fusion::Body;
 use crate::matching::{inverse, uniform_scalar};
 
 /// A convolution reads this few channels in any layout: reordering an image would cost more than it saves.

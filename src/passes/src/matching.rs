@@ -42,7 +42,7 @@ pub(crate) fn scaled(rw: &Rewriter, id: InsId) -> Option<(InsId, f64)> {
     with_uniform(rw, id, Binary::Mul).or_else(divided).filter(|(_, scale)| (*scale as f32).is_normal())
 }
 
-/// What `id` stretches without adding axes, or `id` itself.
+/// What `id` broadcasts without adding axes, or `id` itself.
 pub(crate) fn unbroadcast(module: &Module, id: InsId) -> InsId {
     match (&module[id].op, module[id].inputs.as_slice()) {
         (Op::Multibroadcast(_), &[x]) if module[x].shape.rank() == module[id].shape.rank() => x,
@@ -60,7 +60,7 @@ pub(crate) fn behind_broadcasts(module: &Module, mut id: InsId) -> InsId {
     id
 }
 
-/// `x` cut to its first element on each of `axes`.
+/// `x` sliced to its first element on each of `axes`.
 pub(crate) fn first_along(rw: &mut Rewriter, x: InsId, axes: &[usize]) -> Option<InsId> {
     let count = axes.len();
     let axes = axes.iter().map(|&axis| axis as i64).collect();
@@ -76,6 +76,8 @@ pub(crate) fn same_placement(a: &Shape, b: &Shape) -> bool {
 /// The permutation that undoes `permutation`.
 pub(crate) fn inverse(permutation: &[usize]) -> Vec<usize> {
     let mut inverse = vec![0; permutation.len()];
-    permutation.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
+    for (position, &axis) in permutation.iter().enumerate() {
+        inverse[axis] = position;
+    }
     inverse
 }

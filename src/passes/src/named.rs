@@ -1,45 +1,62 @@
 //! MIGraphX's pass names, each with the pass of ours that does its work.
 
-use migraphx_ir::{Module, Result, error};
+use migraphx_ir::{Module, Result, bail};
 
-use crate::driver::{apply, pass};
-use crate::{algebra, attention, constants, cse, gelu, optimize, simplify, views};
+use crate::context::Context;
+use crate::cse::eliminate_common_subexpressions;
+use crate::driver::{Driver, Rule};
+use crate::pipeline::{optimize, simplify};
+use crate::rules::{algebra, attention, folding, gelu, linear, views};
 
-type Pass = fn(&mut Module, &str) -> Result<()>;
+enum Pass {
+    Edit(fn(&mut Module)),
+    Rules(&'static [Rule]),
+    Pipeline(fn(&mut Module, &Context) -> Result<()>),
+    /// A module never holds what the pass would change, for this reason.
+    Needless(&'static str),
+}
 
-/// Names that share a pass stand between spaces.
-const PASSES: &[(&str, Pass)] = &[
-    ("dead_code_elimination eliminate_dead_code", |module, name| {
-        pass(module, name, Module::remove_dead_code)
-    }),
-    ("eliminate_common_subexpression", |module, name| pass(module, name, cse::merge_twins)),
-    ("propagate_constant", |module, name| apply(module, name, &[constants::RULES])),
-    ("simplify_reshapes eliminate_identity eliminate_contiguous", |module, name| {
-        apply(module, name, &[views::RULES])
-    }),
-    ("simplify_algebra", |module, name| apply(module, name, &[algebra::RULES])),
-    ("rewrite_gelu", |module, name| apply(module, name, &[gelu::RULES])),
-    ("fuse_attention", |module, name| apply(module, name, &[attention::RULES])),
+const PASSES: &[(&[&str], Pass)] = &[
+    (&["dead_code_elimination", "eliminate_dead_code"], Pass::Edit(Module::remove_dead_code)),
+    (&["eliminate_common_subexpression"], Pass::Edit(eliminate_common_subexpressions)),
+    (&["propagate_constant"], Pass::Rules(folding::RULES)),
+    (&["simplify_reshapes", "eliminate_identity", "eliminate_contiguous"], Pass::Rules(views::RULES)),
+    (&["simplify_algebra"], Pass::Rules(algebra::RULES)),
+    (&["rewrite_pooling"], Pass::Rules(algebra::POOLING_RULES)),
+    (&["insert_pad"], Pass::Rules(linear::PADDING_RULES)),
+    (&["rewrite_gelu"], Pass::Rules(gelu::RULES)),
+    (&["fuse_attention"], Pass::Rules(attention::RULES)),
     (
-        "optimize_module eliminate_pad eliminate_concat simplify_qdq simplify_dyn_ops rewrite_dot",
-        |module, _| simplify(module),
+        &["optimize_module", "eliminate_pad", "eliminate_concat", "simplify_qdq", "simplify_dyn_ops", "rewrite_dot"],
+        Pass::Pipeline(simplify),
     ),
-    ("fuse_pointwise fuse_reduce rewrite_reduce auto_contiguous", |module, _| optimize(module)),
-    // A module never holds what these remove: importing, or lowering a listing, has done their work.
-    (
-        "eliminate_allocation eliminate_data_type inline_module insert_pad normalize_ops promote_literals \
-         rewrite_pooling rewrite_quantization rewrite_rnn",
-        |module, name| pass(module, name, |_| ()),
-    ),
+    (&["fuse_pointwise", "fuse_reduce", "rewrite_reduce", "auto_contiguous"], Pass::Pipeline(optimize)),
+    (&["eliminate_allocation"], Pass::Needless("memory is planned outside the program")),
+    (&["eliminate_data_type"], Pass::Needless("every target takes every type")),
+    (&["inline_module"], Pass::Needless("a branch with a constant condition is inlined when the model is read")),
+    (&["normalize_ops"], Pass::Needless("each operator resolves its own axes")),
+    (&["promote_literals"], Pass::Needless("modules share their constants already")),
+    (&["rewrite_quantization"], Pass::Needless("quantizing is written as arithmetic when the model is read")),
+    (&["rewrite_rnn"], Pass::Needless("recurrent layers need no rewriting to run")),
 ];
 
 /// The names that [`apply_named`] takes.
 pub fn pass_names() -> impl Iterator<Item = &'static str> {
-    PASSES.iter().flat_map(|(names, _)| names.split(' '))
+    PASSES.iter().flat_map(|(names, _)| names.iter().copied())
 }
 
-/// Runs the pass that stands for MIGraphX's pass `name`.
-pub fn apply_named(module: &mut Module, name: &str) -> Result<()> {
-    let found = PASSES.iter().find(|(names, _)| names.split(' ').any(|known| known == name));
-    found.ok_or_else(|| error!(Invalid, "Unknown pass: {name}"))?.1(module, name)
+/// Runs the pass that stands for MIGraphX's pass `name`. Where there is nothing for it to do, a warning says why.
+pub fn apply_named(module: &mut Module, name: &str, context: &Context) -> Result<()> {
+    let Some((_, pass)) = PASSES.iter().find(|(names, _)| names.contains(&name)) else {
+        bail!(Invalid, "Unknown pass: {name}")
+    };
+    match pass {
+        Pass::Edit(edit) => Driver::new(module, context).optional_pass(name, *edit),
+        Pass::Rules(rules) => Driver::new(module, context).apply(name, &[rules]),
+        Pass::Pipeline(run) => run(module, context),
+        Pass::Needless(reason) => {
+            log::warn!("The pass {name} changes nothing here: {reason}");
+            Ok(())
+        }
+    }
 }

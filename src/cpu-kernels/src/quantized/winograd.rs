@@ -54,7 +54,9 @@ pub(super) fn transformed_filters(packed: &PackedInt8, channels: usize, filters:
                 unsafe { *pages.as_ptr().cast::<i16>().add(matrix + within) = value };
             }
         }
-        (totals[0].max(totals[1]) < 1 << 17).then_some(())?;
+        if !(totals[0].max(totals[1]) < 1 << 17) {
+            return None;
+        }
     }
     Some(pages)
 }
@@ -92,7 +94,9 @@ impl IntegerWinograd {
             && channels.is_multiple_of(16)
             && 2 * POINTS * POINTS * channels * filters.next_multiple_of(GROUP) <= MOST_BYTES;
         // A product of words takes about 1.6 times as long as one of bytes.
-        (applies && 2 * POINTS * POINTS * tiles.max(12) <= 9 * pixels).then_some(())?;
+        if !(applies && 2 * POINTS * POINTS * tiles.max(12) <= 9 * pixels) {
+            return None;
+        }
         let weights = packed.transformed(|| transformed_filters(packed, channels, filters))?;
 
         let (cpus, groups) =

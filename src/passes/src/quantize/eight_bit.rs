@@ -3,7 +3,7 @@
 //! Weights get a scale for each output channel. Other factors get one from calibration, or where that saw
 //! nothing, one for each row or image from its own values in each run.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use migraphx_ir::op::PoolingMode;
 use migraphx_ir::{
@@ -11,21 +11,27 @@ use migraphx_ir::{
 };
 
 use super::calibration::Ranges;
-use super::weight_levels::Sums;
+use super::weight_rounding::Sums;
 use super::{Calibration, Selection};
-use crate::driver::pass;
-use crate::levels::{Levels, product, with_rank};
+use crate::constants::{Magnitudes, copyable_literal};
+use crate::context::Context;
+use crate::driver::Driver;
+use crate::pipeline::{simplify, simplify_for_quantizing};
+use crate::quantized::{Quantized, max_terms, product, with_rank};
 use crate::matching::host_literal;
 
 /// fp8 loses no digits to spare range, so it leaves this much room for values beyond the calibrated ones.
 const FP8_HEADROOM: f64 = 4.0;
-/// Cutting an image's features off costs far more than the bit that this room for them does.
+/// Images get twice their calibrated range. That costs one bit, where clipping a large feature would cost far more.
 const IMAGE_MARGIN: f64 = 2.0;
+/// The most products of two bytes that a 32-bit sum can hold.
+const MAX_INTEGER_TERMS: f64 = 65_536.0;
 /// Channels below this share of the largest are not told apart when outliers are evened out.
 const SMALLEST_CHANNEL: f64 = 1.0 / 256.0;
 
 /// The selected products of floats. Depthwise convolutions gain no speed and lose much accuracy.
 pub(super) fn products(module: &Module, selection: Selection) -> Vec<InsId> {
+    let kept = selection.kept(module);
     let qualifies = |&id: &InsId| {
         let instruction = &module[id];
         let is_product = match &instruction.op {
@@ -37,7 +43,7 @@ pub(super) fn products(module: &Module, selection: Selection) -> Vec<InsId> {
             && matches!(instruction.shape.dtype(), DType::F32 | DType::F16 | DType::BF16)
             && instruction.inputs.iter().all(|&x| !module[x].shape.elements().is(0))
             && selection.lists(&instruction.op)
-            && !selection.keeps(instruction)
+            && !kept.contains(&id)
     };
     module.ids().filter(qualifies).collect()
 }
@@ -60,17 +66,18 @@ pub fn quantize_products(
     scheme: EightBits,
     selection: Selection,
     calibration: &Calibration,
+    context: &Context,
 ) -> Result<()> {
     let dtype = if scheme == EightBits::Fp8 { DType::F8E4M3Fn } else { DType::I8 };
     module.edit_bodies(|body| {
-        crate::simplify(body)?;
-        quantize_products(body, scheme, selection, &Calibration::default())
+        simplify_for_quantizing(body, context)?;
+        quantize_products(body, scheme, selection, &Calibration::default(), context)
     })?;
-    pass(module, "quantize", |module| {
-        let mut quantizer = Quantizer { scheme, dtype, selection, calibration, done: HashMap::new() };
+    Driver::new(module, context).pass("quantize", |module| {
+        let mut quantizer = Quantizer { scheme, dtype, kept: selection.kept(module), calibration, done: HashMap::new() };
         products(module, selection).into_iter().try_for_each(|id| quantizer.quantize(module, id))
-    })??;
-    crate::simplify(module)
+    })?;
+    simplify(module, context)
 }
 
 /// The place of a factor in its product.
@@ -96,7 +103,7 @@ impl Role {
 
 #[derive(Clone)]
 struct Factor {
-    levels: Levels,
+    quantized: Quantized,
     /// What each column was divided by first, and so each row of the weights must be multiplied by.
     divisors: Option<Vec<f64>>,
     /// The mean in each channel, up to a common factor, if it was calibrated.
@@ -106,7 +113,7 @@ struct Factor {
 struct Quantizer<'a> {
     scheme: EightBits,
     dtype: DType,
-    selection: Selection<'a>,
+    kept: HashSet<InsId>,
     calibration: &'a Calibration,
     done: HashMap<(InsId, Role), Factor>,
 }
@@ -121,35 +128,38 @@ impl Quantizer<'_> {
             }
             _ => [Role::Images; 2],
         };
-        let is_finite =
-            |tensor: &Tensor| tensor.to_f64().is_ok_and(|values| values.iter().all(|x| x.is_finite()));
-        if [a, b].iter().filter_map(|&x| host_literal(module, x)).any(|tensor| !is_finite(tensor)) {
+        let is_unfit_constant = |&x: &InsId| {
+            let sizes = copyable_literal(module, x).and_then(Magnitudes::of);
+            module.as_literal(x).is_some() && !sizes.is_some_and(|sizes| sizes.are_finite)
+        };
+        let could_overflow = self.dtype == DType::I8 && max_terms(&op, &module[b].shape) > MAX_INTEGER_TERMS;
+        if could_overflow || [a, b].iter().any(is_unfit_constant) {
             return Ok(());
         }
         module.rewrite(id, |rw| {
             let left = self.factor(rw, (id, 0), roles[0], None)?;
             let right = self.factor(rw, (id, 1), roles[1], Some(&left))?;
-            product(rw, &op, [left.levels, right.levels], dtype)
+            product(rw, &op, [left.quantized, right.quantized], dtype)
         })?;
         match self.done.get(&(a, Role::Images)) {
             Some(input) if input.means.is_some() && self.dtype == DType::I8 => {
-                self.share_with_shortcuts(module, a, input.levels)
+                self.share_with_shortcuts(module, a, input.quantized)
             }
             _ => Ok(()),
         }
     }
 
-    /// Lets later sums read the levels of `x`, so that a residual network stores no floats between layers.
-    fn share_with_shortcuts(&self, module: &mut Module, x: InsId, levels: Levels) -> Result<()> {
+    /// Lets later sums read the quantized form of `x`, so that a residual network stores no floats between layers.
+    fn share_with_shortcuts(&self, module: &mut Module, x: InsId, quantized: Quantized) -> Result<()> {
         for user in if module.contains(x) { module[x].users.iter().collect() } else { Vec::new() } {
             let is_shortcut = module.contains(user)
                 && module[user].op == Binary::Add.into()
-                && module.sequence(user) > module.sequence(levels.levels)
-                && !self.selection.keeps(&module[user]);
+                && module.sequence(user) > module.sequence(quantized.values)
+                && !self.kept.contains(&user);
             if is_shortcut {
                 module.rewrite(user, |rw| {
                     let restored =
-                        levels.restore(rw).and_then(|restored| rw.cast(restored, rw.dtype_of(x)))?;
+                        quantized.dequantize(rw).and_then(|restored| rw.cast(restored, rw.dtype_of(x)))?;
                     let inputs =
                         Vec::from_iter(rw[user].inputs.iter().map(|&y| if y == x { restored } else { y }));
                     rw.add(Binary::Add, &inputs).map(Some)
@@ -168,15 +178,15 @@ impl Quantizer<'_> {
     ) -> Result<Factor> {
         let x = rw[product].inputs[position];
         if let Some(weights) = host_literal(rw, x).cloned() {
-            let levels = self.constant(rw, &weights, role, left)?;
-            return Ok(Factor { levels, divisors: None, means: None });
+            let quantized = self.constant(rw, &weights, role, left)?;
+            return Ok(Factor { quantized, divisors: None, means: None });
         }
         if let Some(factor) = self.done.get(&(x, role)) {
             return Ok(factor.clone());
         }
         let factor = match self.calibration.ranges(product, position) {
             Some(ranges) => self.calibrated(rw, x, role, ranges)?,
-            None => Factor { levels: self.self_scaled(rw, x, role)?, divisors: None, means: None },
+            None => Factor { quantized: self.dynamically_quantized(rw, x, role)?, divisors: None, means: None },
         };
         self.done.insert((x, role), factor.clone());
         Ok(factor)
@@ -188,14 +198,19 @@ impl Quantizer<'_> {
         weights: &Tensor,
         role: Role,
         left: Option<&Factor>,
-    ) -> Result<Levels> {
+    ) -> Result<Quantized> {
         let (lens, mut values) = (weights.lens(), weights.to_f64()?);
         if let Some(factors) = left.and_then(|left| left.divisors.as_ref()) {
-            let rows = values.chunks_mut(lens[1]).zip(factors);
-            rows.for_each(|(row, factor)| row.iter_mut().for_each(|value| *value *= factor));
+            for (row, factor) in values.chunks_mut(lens[1]).zip(factors) {
+                for value in row {
+                    *value *= factor;
+                }
+            }
         }
         let (summed, mut scale_lens) = (role.summed_axes(lens.len()), lens.to_vec());
-        summed.iter().for_each(|&axis| scale_lens[axis] = 1);
+        for &axis in &summed {
+            scale_lens[axis] = 1;
+        }
         // Uncalibrated images are taken to be alike in all channels, and not centred: most follow a ReLU.
         let alike = || vec![1.0; if role == Role::Images { lens[1] } else { 0 }];
         let sums = Sums {
@@ -204,12 +219,12 @@ impl Quantizer<'_> {
             taps: summed[1..].iter().map(|&axis| lens[axis]).product(),
             interleaved: lens[summed[summed.len() - 1] + 1..].iter().product(),
         };
-        let scales = sums.to_levels(&mut values, self.scheme);
-        let levels = values.into_iter().map(Scalar::Float);
-        let levels = rw.literal(Tensor::from_scalars(Shape::of(self.dtype, lens), levels)?)?;
-        Ok(Levels {
+        let scales = sums.round_to(&mut values, self.scheme);
+        let values = values.into_iter().map(Scalar::Float);
+        let values = rw.literal(Tensor::from_scalars(Shape::of(self.dtype, lens), values)?)?;
+        Ok(Quantized {
             scale: Some(rw.literal(Tensor::from_slice(&scale_lens, &scales)?)?),
-            ..Levels::plain(levels)
+            ..Quantized::plain(values)
         })
     }
 
@@ -223,15 +238,15 @@ impl Quantizer<'_> {
                 .enumerate()
                 .fold(0.0, |most: f64, (channel, x)| most.max(x.abs() / divisor(channel)))
         };
-        let has_image_levels = role == Role::Images && self.dtype == DType::I8;
-        let margin = if has_image_levels { IMAGE_MARGIN } else { self.calibration.margin() };
+        let is_int8_image = role == Role::Images && self.dtype == DType::I8;
+        let margin = if is_int8_image { IMAGE_MARGIN } else { self.calibration.margin() };
         let [below, above] = [&ranges.low, &ranges.high].map(|values| extreme(values) * margin);
         let (dtype, scale) = match role {
             _ if self.dtype.is_float() => {
                 (self.dtype, below.max(above) * FP8_HEADROOM / self.dtype.max_finite())
             }
             Role::Rows(_) => (DType::U8, (below + above) / 255.0),
-            // With a zero other than 0, a convolution would need its padding spelled out.
+            // With a zero point other than 0, a convolution would need its padding spelled out.
             Role::Images if below == 0.0 => (DType::U8, above / 255.0),
             _ => (DType::I8, below.max(above) / 127.0),
         };
@@ -249,17 +264,17 @@ impl Quantizer<'_> {
             rw.literal(Tensor::from_slice(&[channels], &multipliers)?)?,
         );
         let ratio = rw.elementwise(Binary::Mul, &[wide, multipliers])?;
-        let (levels, rank) = (to_levels(rw, ratio, zero, dtype)?, rw.rank_of(x));
-        let levels = if pools { rw.add(rw[x].op.clone(), &[levels])? } else { levels };
+        let (values, rank) = (round_to(rw, ratio, zero, dtype)?, rw.rank_of(x));
+        let values = if pools { rw.add(rw[x].op.clone(), &[values])? } else { values };
         let mut single =
             |dtype: DType, value: f64| rw.scalar(dtype, value).and_then(|x| with_rank(rw, x, rank));
         let zero = (zero != 0.0).then(|| single(DType::I32, zero)).transpose()?;
-        let levels = Levels { levels, zero, scale: Some(single(DType::F32, scale)?) };
+        let quantized = Quantized { values, zero_point: zero, scale: Some(single(DType::F32, scale)?) };
         let means = ranges.means.iter().enumerate().map(|(channel, mean)| mean / divisor(channel)).collect();
-        Ok(Factor { levels, divisors, means: Some(means) })
+        Ok(Factor { quantized, divisors, means: Some(means) })
     }
 
-    fn self_scaled(&self, rw: &mut Rewriter, x: InsId, role: Role) -> Result<Levels> {
+    fn dynamically_quantized(&self, rw: &mut Rewriter, x: InsId, role: Role) -> Result<Quantized> {
         let is_unsigned = self.dtype == DType::I8 && role != Role::Columns && rw[x].op == Unary::Relu.into();
         let (dtype, wide) = (if is_unsigned { DType::U8 } else { self.dtype }, rw.cast(x, DType::F32)?);
         let sizes = rw.add(Unary::Abs, &[wide])?;
@@ -268,22 +283,22 @@ impl Quantizer<'_> {
         let scale = rw.with_constant(Binary::Max, scale, f64::from(f32::MIN_POSITIVE))?;
         let dims: Vec<Dim> = rw.dims_of(x);
         let ratio = rw.broadcast(scale, &dims).and_then(|scale| rw.add(Binary::Div, &[wide, scale]))?;
-        Ok(Levels { levels: to_levels(rw, ratio, 0.0, dtype)?, zero: None, scale: Some(scale) })
+        Ok(Quantized { values: round_to(rw, ratio, 0.0, dtype)?, zero_point: None, scale: Some(scale) })
     }
 }
 
-/// The nearest levels of `dtype`, saturating.
-fn to_levels(rw: &mut Rewriter, ratio: InsId, zero: f64, dtype: DType) -> Result<InsId> {
-    let level = if dtype.is_float() {
+/// The nearest values of `dtype`, saturating.
+fn round_to(rw: &mut Rewriter, ratio: InsId, zero: f64, dtype: DType) -> Result<InsId> {
+    let rounded = if dtype.is_float() {
         let raised = rw.with_constant(Binary::Max, ratio, -dtype.max_finite())?;
         rw.with_constant(Binary::Min, raised, dtype.max_finite())?
     } else {
         rw.add(Unary::Nearbyint, &[ratio]).and_then(|whole| rw.with_constant(Binary::Add, whole, zero))?
     };
-    rw.cast(level, dtype)
+    rw.cast(rounded, dtype)
 }
 
-/// Transformers keep huge values in a few channels, which would leave the others a few levels. Half of each
+/// Transformers keep huge values in a few channels, which would leave the others a few steps of the scale. Half of each
 /// channel's excess over the median, in the logarithm, moves to the weights (as in SmoothQuant, Xiao et al.).
 fn outlier_divisors(ranges: &Ranges) -> Vec<f64> {
     let sizes: Vec<f64> = ranges.low.iter().zip(&ranges.high).map(|(low, high)| high.max(-low)).collect();

@@ -10,22 +10,26 @@ use migraphx_ir::{
 };
 
 use super::Selection;
-use super::kept::scaling_of_levels;
-use crate::driver::pass;
+use super::kept::scaling_of_quantized_values;
+use super::range::out_of_range;
+use crate::context::Context;
+use crate::driver::Driver;
 use crate::matching::host_literal;
+use crate::pipeline::{simplify, simplify_for_quantizing};
 
 /// Makes the selected operators compute in `narrow`.
 ///
-/// Parameters and results keep their types. Finite constants saturate, so that mask values stay finite.
-pub fn quantize_float(module: &mut Module, narrow: DType, selection: Selection) -> Result<()> {
+/// Parameters and results keep their types, and so does what reads a constant that `narrow` cannot hold.
+pub fn quantize_float(module: &mut Module, narrow: DType, selection: Selection, context: &Context) -> Result<()> {
     ensure!(matches!(narrow, DType::F16 | DType::BF16), "cannot quantize floats to {narrow}");
-    module.edit_bodies(|body| quantize_float(body, narrow, selection))?;
+    module.edit_bodies(|body| quantize_float(body, narrow, selection, context))?;
     // Recognition must see the model's own arithmetic, and weights must be scaled before they are rounded.
-    crate::simplify(module)?;
-    pass(module, "quantize", |module| -> Result<()> {
+    simplify_for_quantizing(module, context)?;
+    Driver::new(module, context).pass("quantize", |module| {
         let mut exact = independent_of_float_data(module);
-        exact.extend(scaling_of_levels(module));
+        exact.extend(scaling_of_quantized_values(module));
         exact.extend(selection.kept_with_readers(module));
+        exact.extend(out_of_range(module, narrow));
         let mut weights = NarrowedWeights::default();
         for id in module.ids().collect::<Vec<_>>() {
             if module.contains(id) && !exact.contains(&id) && selection.lists(&module[id].op) {
@@ -33,8 +37,8 @@ pub fn quantize_float(module: &mut Module, narrow: DType, selection: Selection) 
             }
         }
         Ok(())
-    })??;
-    crate::simplify(module)
+    })?;
+    simplify(module, context)
 }
 
 fn is_wide(dtype: DType) -> bool {
@@ -71,7 +75,9 @@ fn independent_of_float_data(module: &Module) -> HashSet<InsId> {
                     && floats.iter().all(|input| exact.contains(*input) || constant.contains(*input))
             }
         };
-        exact.extend(is_exact.then_some(id));
+        if is_exact {
+            exact.insert(id);
+        }
     }
     // A view of a constant is narrowed for each reader that wants it so, since others may not.
     exact.extend(constant);
@@ -91,15 +97,19 @@ fn narrow_instruction(
     }
     let (equals, mut narrowed) = (module[id].provenance.equals.clone(), id);
     module.rewrite(id, |rw| {
-        let inputs = inputs
-            .iter()
-            .map(|&input| narrow_operand(rw, input, narrow, weights))
-            .collect::<Result<Vec<_>>>()?;
+        let mut inputs = inputs;
+        // Half would move a region's corners by up to a pixel.
+        let narrowed_inputs = if matches!(op, Op::RoiAlign(_)) { 1 } else { inputs.len() };
+        for input in &mut inputs[..narrowed_inputs] {
+            *input = narrow_operand(rw, *input, narrow, weights)?;
+        }
         narrowed = rw.add(op, &inputs)?;
         rw.cast(narrowed, dtype).map(Some)
     })?;
     // The widening cast usually goes, and the narrow value is the same tensor but for rounding.
-    equals.into_iter().for_each(|name| module.add_source_value(narrowed, name));
+    for name in equals {
+        module.add_source_value(narrowed, name);
+    }
     Ok(())
 }
 
@@ -150,24 +160,18 @@ impl NarrowedWeights {
     }
 }
 
-/// `values` rounded to `T`. Finite ones stay finite, and a lone one that is not zero, such as an epsilon, stays so.
+/// `values` rounded to `T`. Finite ones, such as mask values, stay finite.
 fn saturate<T: Element>(values: &[f32]) -> Result<Tensor>
 where
     [T]: HalfFloatSliceExt,
 {
     const BLOCK: usize = 4096;
     let limit = T::DTYPE.max_finite() as f32;
-    let least =
-        if values.len() == 1 { migraphx_ir::Scalar::from_bits(T::DTYPE, 1).to_f64() as f32 } else { 0.0 };
     let mut narrowed = Tensor::zeros(Shape::of(T::DTYPE, &[values.len()]))?;
     let mut clamped = Vec::with_capacity(BLOCK);
     for (to, from) in narrowed.as_mut_slice::<T>()?.chunks_mut(BLOCK).zip(values.chunks(BLOCK)) {
         clamped.clear();
-        clamped.extend(
-            from.iter().map(|&x| {
-                if x.is_finite() && x != 0.0 { x.abs().clamp(least, limit).copysign(x) } else { x }
-            }),
-        );
+        clamped.extend(from.iter().map(|&x| if x.is_finite() { x.clamp(-limit, limit) } else { x }));
         to.convert_from_f32_slice(&clamped);
     }
     Ok(narrowed)

@@ -5,27 +5,31 @@ use migraphx_ir::{Builder, DType, InsId, Module, Result, Rewriter, Tensor};
 
 use super::Selection;
 use super::eight_bit::products;
-use crate::driver::pass;
-use crate::matching::host_literal;
+use crate::constants::copyable_literal;
+use crate::context::Context;
+use crate::driver::Driver;
+use crate::pipeline::{simplify, simplify_for_quantizing};
 
-/// The rows of a column that share a scale and a zero.
+/// The rows of a column that share a scale and a zero point.
 const BLOCK: usize = 32;
 const TOP_CODE: f64 = 15.0;
 
 /// Gives each selected product of a constant matrix with an even number of rows 4-bit weights.
-pub fn quantize_int4_weights(module: &mut Module, selection: Selection) -> Result<()> {
-    module.edit_bodies(|body| quantize_int4_weights(body, selection))?;
-    crate::simplify(module)?;
-    pass(module, "quantize", |module| {
-        let ids = products(module, selection);
-        ids.into_iter().try_for_each(|id| module.rewrite(id, |rw| with_small_weights(rw, id)).map(drop))
-    })??;
-    crate::simplify(module)
+pub fn quantize_int4_weights(module: &mut Module, selection: Selection, context: &Context) -> Result<()> {
+    module.edit_bodies(|body| quantize_int4_weights(body, selection, context))?;
+    simplify_for_quantizing(module, context)?;
+    Driver::new(module, context).pass("quantize", |module| {
+        for id in products(module, selection) {
+            module.rewrite(id, |rw| with_small_weights(rw, id))?;
+        }
+        Ok(())
+    })?;
+    simplify(module, context)
 }
 
 fn with_small_weights(rw: &mut Rewriter, id: InsId) -> Result<Option<InsId>> {
     let Some([a, b]) = rw.args_of(id, Dot) else { return Ok(None) };
-    let Some(weights) = host_literal(rw, b) else { return Ok(None) };
+    let Some(weights) = copyable_literal(rw, b) else { return Ok(None) };
     let (&[rows, columns], values) = (weights.lens(), weights.to_f64()?) else { return Ok(None) };
     if !rows.is_multiple_of(2) || values.iter().any(|value| !value.is_finite()) {
         return Ok(None);

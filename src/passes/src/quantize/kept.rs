@@ -22,22 +22,43 @@ impl Selection<'_> {
         self.operators.is_empty() || self.operators.iter().any(names)
     }
 
-    pub(super) fn keeps(&self, instruction: &Instruction) -> bool {
-        self.kept_layers.iter().any(|name| instruction.provenance.symbols.contains(name.as_str()))
+    /// The instructions of the kept layers, and those before them that are fused into the same kernels.
+    ///
+    /// `verify` sees only whole kernels, and names each by its last layer. So the name that it blames may be that of an
+    /// activation, while the error comes from the product before it.
+    pub(super) fn kept(&self, module: &Module) -> HashSet<InsId> {
+        let mut kept = HashSet::new();
+        // Those that a kernel computes after its product, if it has one.
+        let mut epilogues = HashSet::new();
+        for id in module.ids().collect::<Vec<_>>().into_iter().rev() {
+            let Instruction { op, provenance, users, .. } = &module[id];
+            let is_named = self.kept_layers.iter().any(|name| provenance.symbols.contains(name.as_str()));
+            let is_fusable = is_elementwise(op) || matches!(op.class(), Class::Contraction | Class::Reduce);
+            let feeds_epilogue = users.len() > 0 && users.iter().all(|user| epilogues.contains(&user));
+            if is_named || (is_fusable && feeds_epilogue) {
+                kept.insert(id);
+                if is_elementwise(op) {
+                    epilogues.insert(id);
+                }
+            }
+        }
+        kept
     }
 
     /// The kept layers, and what reads them up to the next product or normalisation, that included. A value
     /// too large for half would otherwise overflow in its reader.
     pub(super) fn kept_with_readers(&self, module: &Module) -> HashSet<InsId> {
+        let named = self.kept(module);
         let (mut kept, mut unbounded) = (HashSet::new(), HashSet::new());
         for (id, instruction) in module.iter().filter(|(id, _)| module.as_literal(*id).is_none()) {
-            let is_named = self.keeps(instruction);
+            let is_named = named.contains(&id);
             if is_named || instruction.inputs.iter().any(|input| unbounded.contains(input)) {
                 kept.insert(id);
                 let is_product = matches!(instruction.op.class(), Class::Contraction | Class::Attention);
                 let is_float = instruction.shape.dtype().is_float();
-                unbounded
-                    .extend((is_float && !normalises(module, id) && (is_named || !is_product)).then_some(id));
+                if is_float && !normalises(module, id) && (is_named || !is_product) {
+                    unbounded.insert(id);
+                }
             }
         }
         kept
@@ -64,7 +85,7 @@ pub fn mark_layer(module: &mut Module, name: &str) -> Result<bool> {
 }
 
 /// Whether the result of `id` is small however large its input is.
-fn normalises(module: &Module, id: InsId) -> bool {
+pub(super) fn normalises(module: &Module, id: InsId) -> bool {
     let reads = |function: Unary| {
         module[id]
             .inputs
@@ -83,9 +104,9 @@ fn is_elementwise(op: &Op) -> bool {
     matches!(op.class(), Class::Pointwise | Class::View) || matches!(op, Op::Reshape(_))
 }
 
-/// The instructions that scale floats to 8-bit levels, or sums of levels back. Neither the sums nor the scales
+/// The instructions that scale floats to 8-bit values, or sums of those back. Neither the sums nor the scales
 /// fit half.
-pub(super) fn scaling_of_levels(module: &Module) -> HashSet<InsId> {
+pub(super) fn scaling_of_quantized_values(module: &Module) -> HashSet<InsId> {
     let (mut kept, mut scales) = (HashSet::new(), Vec::new());
     // For each sum on its way back to floats: whether a scale has been applied.
     let mut sums: HashMap<InsId, bool> = HashMap::new();

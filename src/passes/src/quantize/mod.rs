@@ -5,7 +5,8 @@ mod eight_bit;
 mod float;
 mod four_bit;
 mod kept;
-mod weight_levels;
+mod range;
+mod weight_rounding;
 
 pub use calibration::Calibration;
 pub use eight_bit::{EightBits, quantize_products};

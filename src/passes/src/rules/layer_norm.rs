@@ -36,7 +36,9 @@ fn normalization_of(rw: &Rewriter, centered: InsId, padded: InsId) -> Option<(In
     let squared = rw.args_of(squares, Binary::Mul) == Some([centered; 2])
         || (difference.is_some() && rw.args_of(squares, Binary::SqDiff) == difference);
     // The attribute is a float, which would change a double's epsilon.
-    (squared && rw.dtype_of(centered).is_float() && rw.dtype_of(centered) != DType::F64).then_some(())?;
+    if !(squared && rw.dtype_of(centered).is_float() && rw.dtype_of(centered) != DType::F64) {
+        return None;
+    }
     let uncentered =
         difference.filter(|&[x, mean]| mean_of(rw, unbroadcast(rw, mean)) == Some((x, axes.clone())));
     let axes = axes.iter().map(|&axis| axis as i64).collect();

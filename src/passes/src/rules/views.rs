@@ -12,7 +12,7 @@ pub(crate) const RULES: &[Rule] = rules![
     shorten_chain: View | Gather,
     gather_of_range: Gather,
     gather_of_everything: Gather,
-    pick_before_conversion: Gather,
+    gather_before_conversion: Gather,
     tidy_concat: Gather,
 ];
 
@@ -98,7 +98,9 @@ fn gather_of_range(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let (len, end) = (rw.dims_of(data)[axis].clone(), first.checked_add(count)?);
     // An index that may be out of range must stay an error.
     let inside = if first < 0 { end <= 0 && first >= -len.bounds().0 } else { end <= len.bounds().0 };
-    (inside && values.eq(i128::from(first)..end.into())).then_some(())?;
+    if !(inside && values.eq(i128::from(first)..end.into())) {
+        return None;
+    }
     let start = if first < 0 { len + first } else { Dim::from(first) };
     let range = rw.add(Slice::of_axis(axis, &start, &start + count), &[data]).ok()?;
     rw.reshape(range, &rw.dims_of(root)).ok()
@@ -116,17 +118,21 @@ fn gather_of_everything(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
         |flat: usize| indexed.lens.iter().zip(&indexed.strides).map(move |(len, stride)| flat / stride % len);
     let in_order = (0..indexed.elements()).flat_map(coordinates).map(|coordinate| coordinate as i128);
     let same_size = rw[root].shape.elements() == rw[data].shape.elements();
-    (same_size && indices.scalars().ok()?.map(Scalar::to_i128).eq(in_order)).then_some(())?;
+    if !(same_size && indices.scalars().ok()?.map(Scalar::to_i128).eq(in_order)) {
+        return None;
+    }
     rw.reshape(data, &rw.dims_of(root)).ok()
 }
 
 /// gather(convert(x), i) => convert(gather(x, i)), for one index. A loop would convert all of x in each iteration.
-fn pick_before_conversion(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
+fn gather_before_conversion(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let (Op::Gather(_), &[data, index]) = (&rw[root].op, rw[root].inputs.as_slice()) else { return None };
     let is_conversion = matches!(rw[data].op, Op::Convert(_) | Op::Cast(_));
-    (is_conversion && rw[data].users.len() == 1 && rw[index].shape.elements().is(1)).then_some(())?;
-    let picked = rw.add(rw[root].op.clone(), &[rw[data].inputs[0], index]).ok()?;
-    rw.add(rw[data].op.clone(), &[picked]).ok()
+    if !(is_conversion && rw[data].users.len() == 1 && rw[index].shape.elements().is(1)) {
+        return None;
+    }
+    let gathered = rw.add(rw[root].op.clone(), &[rw[data].inputs[0], index]).ok()?;
+    rw.add(rw[data].op.clone(), &[gathered]).ok()
 }
 
 /// concat(x) => x; concat(a, concat(b, c), empty) => concat(a, b, c)
@@ -136,10 +142,14 @@ fn tidy_concat(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
         _ => None,
     };
     let axis = axis_of(root)?;
-    let pieces = |&input: &InsId| match () {
-        () if rw[input].shape.dims()[axis].is(0) => Vec::new(),
-        () if axis_of(input) == Some(axis) && rw[input].users.len() == 1 => rw[input].inputs.clone(),
-        () => vec![input],
+    let pieces = |&input: &InsId| {
+        if rw[input].shape.dims()[axis].is(0) {
+            Vec::new()
+        } else if axis_of(input) == Some(axis) && rw[input].users.len() == 1 {
+            rw[input].inputs.clone()
+        } else {
+            vec![input]
+        }
     };
     match rw[root].inputs.iter().flat_map(pieces).collect::<Vec<_>>().as_slice() {
         [only] => Some(*only),

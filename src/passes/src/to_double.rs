@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use migraphx_ir::op::{Cast, Convert};
 use migraphx_ir::{Binary, Builder, DType, InsId, Module, Op, Result, Rewriter, Unary};
 
-use crate::driver::{Rule, apply, rules};
+use crate::context::Context;
+use crate::driver::{Driver, Rule, rules};
 
 const RULES: &[Rule] = rules![quantized_and_back: Pointwise];
 
@@ -13,26 +14,26 @@ fn converted(module: &Module, id: InsId) -> Option<InsId> {
     matches!(module[id].op, Op::Cast(_) | Op::Convert(_)).then(|| module[id].inputs[0])
 }
 
-/// float(levels(round(x) + zero)) => x + zero, and float(fp8(x)) => x
+/// float(int8(round(x) + zero)) => x + zero, and float(fp8(x)) => x
 fn quantized_and_back(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
-    let (levels, dtype) = (converted(rw, root)?, rw.dtype_of(root));
-    let level = converted(rw, levels).filter(|&level| dtype.is_float() && rw.dtype_of(level).is_float())?;
-    let exact = match (rw.dtype_of(levels), rw.args_of(level, Binary::Add)) {
-        (narrow, _) if narrow.is_float() => (narrow.size() == 1).then_some(level)?,
+    let (quantized, dtype) = (converted(rw, root)?, rw.dtype_of(root));
+    let scaled = converted(rw, quantized).filter(|&scaled| dtype.is_float() && rw.dtype_of(scaled).is_float())?;
+    let exact = match (rw.dtype_of(quantized), rw.args_of(scaled, Binary::Add)) {
+        (narrow, _) if narrow.is_float() => (narrow.size() == 1).then_some(scaled)?,
         (_, Some([rounded, zero])) => {
             let [x] = rw.args_of(rounded, Unary::Nearbyint)?;
             rw.add(Binary::Add, &[x, zero]).ok()?
         }
-        (_, None) => rw.args_of::<1>(level, Unary::Nearbyint)?[0],
+        (_, None) => rw.args_of::<1>(scaled, Unary::Nearbyint)?[0],
     };
     rw.cast(exact, dtype).ok()
 }
 
 /// Makes every float computation double, and removes quantization that is undone at once. Parameters and results
 /// keep their types.
-pub fn widen_to_double(source: &mut Module) -> Result<()> {
-    source.edit_bodies(widen_to_double)?;
-    apply(source, "remove_quantization", &[RULES])?;
+pub fn widen_to_double(source: &mut Module, context: &Context) -> Result<()> {
+    source.edit_bodies(|body| widen_to_double(body, context))?;
+    Driver::new(source, context).apply("remove_quantization", &[RULES])?;
     let (mut module, mut copies) = (Module::new(source.name()), HashMap::<InsId, InsId>::new());
     for (id, parameter) in source.parameters() {
         copies.insert(id, module.add_parameter(&parameter.name, parameter.shape.clone())?);

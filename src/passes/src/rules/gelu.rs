@@ -25,7 +25,9 @@ fn gelu(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
         DType::BF16 => 1e-2,
         _ => return None,
     };
-    matches!(rw[root].op, Op::Binary(Binary::Mul | Binary::Div)).then_some(())?;
+    if !matches!(rw[root].op, Op::Binary(Binary::Mul | Binary::Div)) {
+        return None;
+    }
     let is = |found: Option<Polynomial>, wanted: Polynomial| {
         let close = |(a, b): (&f64, &f64)| (a - b).abs() <= tolerance * b.abs();
         found.is_some_and(|found| found.as_flattened().iter().zip(wanted.as_flattened()).all(close))

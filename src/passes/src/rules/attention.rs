@@ -25,7 +25,9 @@ enum Step {
 
 /// The product behind `id`, and the steps from it to `id`.
 fn scores(rw: &Rewriter, id: InsId, depth: usize) -> Option<(InsId, Vec<Step>)> {
-    rw.has_one_user(id).then_some(())?;
+    if !rw.has_one_user(id) {
+        return None;
+    }
     let through = |inner: InsId, step: Option<Step>| {
         let (product, mut steps) = scores(rw, inner, depth.checked_sub(1)?)?;
         steps.extend(step);
@@ -61,7 +63,9 @@ fn probabilities(rw: &Rewriter, mut id: InsId) -> Option<(InsId, bool)> {
     if matches!(rw[id].op, Op::Cast(_) | Op::Convert(_)) && rw.has_one_user(id) {
         id = rw[id].inputs[0];
     }
-    rw.has_one_user(id).then_some(())?;
+    if !rw.has_one_user(id) {
+        return None;
+    }
     let Some([is_nan, zero, softmax]) = rw.args_of(id, Where) else { return Some((id, false)) };
     let guards = rw.args_of(is_nan, Unary::IsNan) == Some([softmax]) && uniform(rw, zero) == Some(0.0);
     (guards && rw.has_one_user(is_nan) && rw[softmax].users.len() == 2).then_some((softmax, true))
@@ -83,6 +87,7 @@ impl Adjustment {
                 self.fill *= factor;
                 self.bias = self.bias.map(|bias| rw.with_constant(Binary::Mul, bias, factor)).transpose()?;
             }
+            Step::Add(term) if uniform(rw, term) == Some(0.0) => {}
             Step::Add(term) => self.add(rw, term)?,
             Step::Mask { condition, when, fill } => {
                 let condition = rw.cast(condition, DType::Bool)?;

@@ -189,7 +189,9 @@ fn absorb_statistic(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
             return None;
         };
         let same_rows = rw[rw[statistic].inputs[0]].shape.dims() == rw[x].shape.dims();
-        (same_rows && rw.has_one_user(x) && rw.has_one_user(statistic)).then_some(())?;
+        if !(same_rows && rw.has_one_user(x) && rw.has_one_user(statistic)) {
+            return None;
+        }
         let Body { expr: body, inputs } = reader.fed_by(x, &Body::of(rw, statistic)?)?;
         let (collapse, order) = match &rw[root].op {
             Op::Pointwise(pointwise) => (false, &pointwise.order),

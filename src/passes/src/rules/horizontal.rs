@@ -3,17 +3,22 @@
 use migraphx_ir::op::{Concat, Slice};
 use migraphx_ir::{Builder, Dim, InsId, Layout, Op, Rewriter, Shape, Tensor};
 
+use crate::constants::ConstantFolder;
 use crate::driver::{Rule, rules};
 use crate::matching::{behind_broadcasts, host_literal};
 
-pub(crate) const RULES: &[Rule] = rules![merge_products: Contraction];
+pub(crate) const RULES: &[Rule] = rules![merge_products(folder): Contraction];
 
 /// The weights of product `id` and the one row of each further operand, if all those are constants.
 fn constant_columns(rw: &Rewriter, id: InsId) -> Option<Vec<Tensor>> {
-    (matches!(rw[id].op, Op::FusedDot(_)) && rw.rank_of(id) == 2).then_some(())?;
+    if !(matches!(rw[id].op, Op::FusedDot(_)) && rw.rank_of(id) == 2) {
+        return None;
+    }
     let row_of = |&extra: &InsId| {
         let shape = &rw[extra].shape;
-        (shape.dims()[0].is(1) || shape.strides()[0].is(0)).then_some(())?;
+        if !(shape.dims()[0].is(1) || shape.strides()[0].is(0)) {
+            return None;
+        }
         let row = Layout {
             lens: vec![1, shape.dims()[1].as_usize()?],
             strides: vec![0, shape.strides()[1].as_usize()?],
@@ -25,7 +30,7 @@ fn constant_columns(rw: &Rewriter, id: InsId) -> Option<Vec<Tensor>> {
 }
 
 /// f(a·w₁, b₁), f(a·w₂, b₂) => slices of f(a·concat(w₁, w₂), concat(b₁, b₂))
-fn merge_products(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
+fn merge_products(rw: &mut Rewriter, root: InsId, folder: &mut ConstantFolder) -> Option<InsId> {
     constant_columns(rw, root)?;
     let a = rw[root].inputs[0];
     let mut products: Vec<InsId> = rw[a].users.iter().collect();
@@ -36,13 +41,15 @@ fn merge_products(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     products.dedup();
     let (products, columns): (Vec<InsId>, Vec<Vec<Tensor>>) =
         products.into_iter().filter_map(|id| Some((id, constant_columns(rw, id)?))).unzip();
-    (products.len() > 1 && products[0] == root).then_some(())?;
+    if !(products.len() > 1 && products[0] == root) {
+        return None;
+    }
 
     let mut operands = vec![a];
     for position in 0..columns[0].len() {
         let pieces: Vec<Tensor> = columns.iter().map(|constants| constants[position].clone()).collect();
-        let joined =
-            rw.literal(migraphx_reference::evaluate(&Concat { axis: 1 }.into(), &pieces).ok()?).ok()?;
+        let joined = folder.fold(rw, &Concat { axis: 1 }.into(), &pieces)?;
+        let joined = rw.literal(joined).ok()?;
         let rows = [rw.dims_of(a)[0].clone(), rw.dims_of(joined)[1].clone()];
         operands.push(if position == 0 { joined } else { rw.broadcast(joined, &rows).ok()? });
     }
@@ -53,6 +60,8 @@ fn merge_products(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
         slices.push(rw.add(Slice::of_axis(1, start, &end), &[merged]).ok()?);
         start = end;
     }
-    products.iter().zip(&slices).skip(1).for_each(|(&product, &slice)| rw.also_replace(product, slice));
+    for (&product, &slice) in products.iter().zip(&slices).skip(1) {
+        rw.also_replace(product, slice);
+    }
     Some(slices[0])
 }

@@ -1,81 +1,72 @@
-//! Tensors held as 8-bit levels, and products of them.
+//! Tensors held as 8-bit values with a scale and a zero point, and products of them.
 
 use migraphx_ir::op::{Convolution, Pad, PadMode, PaddingMode, QuantConvolution, QuantDot, sum_type};
 use migraphx_ir::{
-    Binary, Builder, DType, Dim, InsId, Module, Op, Reduction, Result, Rewriter, Tensor, bail,
+    Binary, Builder, DType, Dim, InsId, Module, Op, Reduction, Result, Rewriter, Shape, bail,
 };
 
+use crate::constants::constant_value;
 use crate::matching::first_along;
 
-/// The tensor `(levels - zero) · scale`. Zero and scale have its rank, and length 1 where they repeat.
+/// The tensor `(values - zero_point) · scale`. The zero point and the scale have its rank, and length 1 where they repeat.
 #[derive(Clone, Copy)]
-pub(crate) struct Levels {
-    pub levels: InsId,
-    /// Of type `I32`, and only for integer levels.
-    pub zero: Option<InsId>,
+pub(crate) struct Quantized {
+    pub values: InsId,
+    /// Of type `I32`, and only for integer values.
+    pub zero_point: Option<InsId>,
     /// Of type `F32`.
     pub scale: Option<InsId>,
 }
 
-impl Levels {
-    pub fn plain(levels: InsId) -> Self {
-        Self { levels, zero: None, scale: None }
+impl Quantized {
+    pub fn plain(values: InsId) -> Self {
+        Self { values, zero_point: None, scale: None }
     }
 
-    /// Whether zero and scale vary along no axes but `axes`.
+    /// Whether the zero point and the scale vary along no axes but `axes`.
     fn vary_only_along(&self, module: &Module, axes: impl Fn(usize) -> bool) -> bool {
         let fits =
             |id: InsId| module[id].shape.dims().iter().enumerate().all(|(i, dim)| dim.is(1) || axes(i));
-        self.zero.into_iter().chain(self.scale).all(fits)
+        self.zero_point.into_iter().chain(self.scale).all(fits)
     }
 
-    /// The floats that these levels stand for.
-    pub fn restore(&self, rw: &mut Rewriter) -> Result<InsId> {
-        let mut x = rw.cast(self.levels, DType::F32)?;
-        if let Some(zero) = self.zero {
+    /// The floats that this stands for.
+    pub fn dequantize(&self, rw: &mut Rewriter) -> Result<InsId> {
+        let mut x = rw.cast(self.values, DType::F32)?;
+        if let Some(zero) = self.zero_point {
             x = rw.cast(zero, DType::F32).and_then(|zero| rw.elementwise(Binary::Sub, &[x, zero]))?;
         }
         self.scale.map_or(Ok(x), |scale| rw.elementwise(Binary::Mul, &[x, scale]))
     }
 
-    /// The same tensor with no `U8` levels, which kernels need of a right factor.
+    /// The same tensor with no `U8` values, which kernels need of a right factor.
     fn signed(self, rw: &mut Rewriter) -> Result<Self> {
-        if rw.dtype_of(self.levels) != DType::U8 {
+        if rw.dtype_of(self.values) != DType::U8 {
             return Ok(self);
         }
-        let ones = vec![Dim::ONE; rw.rank_of(self.levels)];
-        let zero = match self.zero {
+        let ones = vec![Dim::ONE; rw.rank_of(self.values)];
+        let zero = match self.zero_point {
             Some(zero) => zero,
             None => rw.scalar(DType::I32, 0).and_then(|zero| rw.reshape(zero, &ones))?,
         };
-        let moved = rw.with_constant(Binary::BitwiseXor, self.levels, 128)?;
-        let (levels, zero) = (rw.cast(moved, DType::I8)?, rw.with_constant(Binary::Sub, zero, 128)?);
-        Ok(Self { levels, zero: Some(zero), ..self })
+        let moved = rw.with_constant(Binary::BitwiseXor, self.values, 128)?;
+        let (values, zero) = (rw.cast(moved, DType::I8)?, rw.with_constant(Binary::Sub, zero, 128)?);
+        Ok(Self { values, zero_point: Some(zero), ..self })
     }
 
-    fn without_idle_zero(self, module: &Module) -> Self {
-        Self { zero: self.zero.filter(|&zero| single_value(module, zero) != Some(0.0)), ..self }
+    /// The most that an integer value can differ from its zero point, which is an 8-bit number too.
+    fn largest_offset(&self, module: &Module) -> f64 {
+        let (low, high) = module[self.values].shape.dtype().integer_range();
+        let zero_points = match self.zero_point {
+            None => vec![0.0],
+            Some(zero) => constant_value(module, zero).and_then(|zeros| zeros.to_f64().ok()).unwrap_or(vec![-128.0, 255.0]),
+        };
+        zero_points.iter().map(|zero| (high as f64 - zero).max(zero - low as f64)).fold(0.0, f64::max)
     }
-}
 
-/// How many instructions may lie between a constant and its literals.
-const CONSTANT_DEPTH: usize = 12;
-
-/// Whether `id` follows from literals alone.
-pub(crate) fn is_constant(module: &Module, id: InsId) -> bool {
-    fn within(module: &Module, id: InsId, depth: usize) -> bool {
-        let (op, inputs) = (&module[id].op, &module[id].inputs);
-        let computes = depth > 0 && op.is_pure() && !inputs.is_empty();
-        module.as_literal(id).is_some() || (computes && inputs.iter().all(|&x| within(module, x, depth - 1)))
+    fn without_zero_point_of_zero(self, module: &Module) -> Self {
+        Self { zero_point: self.zero_point.filter(|&zero| single_value(module, zero) != Some(0.0)), ..self }
     }
-    within(module, id, CONSTANT_DEPTH)
-}
-
-/// The value of `id`, if it is a constant of known sizes. Folding may not have reached it yet.
-pub(crate) fn constant_value(module: &Module, id: InsId) -> Option<Tensor> {
-    (is_constant(module, id) && module[id].shape.is_fixed()).then_some(())?;
-    let inputs: Option<Vec<Tensor>> = module[id].inputs.iter().map(|&x| constant_value(module, x)).collect();
-    migraphx_reference::evaluate(&module[id].op, &inputs?).ok()
 }
 
 fn single_value(module: &Module, id: InsId) -> Option<f64> {
@@ -101,25 +92,38 @@ pub(crate) fn with_rank(rw: &mut Rewriter, x: InsId, rank: usize) -> Result<InsI
     rw.reshape(x, &[vec![Dim::ONE; rank - dims.len()], dims].concat())
 }
 
+/// The most terms that a sum of `op` can have, where `right` is the shape of its right factor.
+pub(crate) fn max_terms(op: &Op, right: &Shape) -> f64 {
+    let summed = if matches!(op, Op::Dot(_)) { &right.dims()[right.rank() - 2..][..1] } else { &right.dims()[1..] };
+    summed.iter().map(|dim| dim.bounds().1 as f64).product()
+}
+
 /// The product `op`, a dot or a convolution, of the tensors that `a` and `b` stand for, as `dtype`.
 ///
-/// The levels are multiplied as they are, and zeros and scales are applied to the sums. That is possible only
-/// if they are the same for all terms of a sum; otherwise this gives `None`.
+/// The 8-bit values are multiplied as they are, and zero points and scales are applied to the sums. That is possible
+/// only if they are the same for all terms of a sum, and no sum can overflow 32 bits. Otherwise this gives `None`.
 pub(crate) fn product(
     rw: &mut Rewriter,
     op: &Op,
-    [a, b]: [Levels; 2],
+    [a, b]: [Quantized; 2],
     dtype: DType,
 ) -> Result<Option<InsId>> {
-    let rank = rw.rank_of(a.levels);
+    let rank = rw.rank_of(a.values);
     let separable = match op {
         Op::Dot(_) => a.vary_only_along(rw, |i| i != rank - 1) && b.vary_only_along(rw, |i| i != rank - 2),
         _ => a.vary_only_along(rw, |axis| axis == 0) && b.vary_only_along(rw, |axis| axis == 0),
     };
-    if !separable || sum_type(rw.dtype_of(a.levels)) != sum_type(rw.dtype_of(b.levels)) {
+    if !separable || sum_type(rw.dtype_of(a.values)) != sum_type(rw.dtype_of(b.values)) {
         return Ok(None);
     }
-    let (a, mut b) = (a.without_idle_zero(rw), b.signed(rw)?.without_idle_zero(rw));
+    // Integer results wrap in the model too.
+    if dtype.is_float() && rw.dtype_of(a.values).is_integer() {
+        let largest_term = a.largest_offset(rw) * b.largest_offset(rw);
+        if max_terms(op, &rw[b.values].shape) * largest_term > f64::from(i32::MAX) {
+            return Ok(None);
+        }
+    }
+    let (a, mut b) = (a.without_zero_point_of_zero(rw), b.signed(rw)?.without_zero_point_of_zero(rw));
     let sums = match op {
         Op::Dot(_) => dot_sums(rw, a, b)?,
         Op::Convolution(convolution) => {
@@ -162,38 +166,38 @@ fn totals(rw: &mut Rewriter, x: InsId, zero: Option<InsId>, axes: &[usize]) -> R
 }
 
 /// Σ(a - p)(b - q) = Σab - p·Σ(b - q) - q·Σa
-fn dot_sums(rw: &mut Rewriter, a: Levels, b: Levels) -> Result<InsId> {
-    let (rank, mut sums) = (rw.rank_of(a.levels), rw.add(QuantDot, &[a.levels, b.levels])?);
-    if let Some(zero) = a.zero {
+fn dot_sums(rw: &mut Rewriter, a: Quantized, b: Quantized) -> Result<InsId> {
+    let (rank, mut sums) = (rw.rank_of(a.values), rw.add(QuantDot, &[a.values, b.values])?);
+    if let Some(zero) = a.zero_point {
         // Weights that a whole batch shares are summed once.
-        let matrix = &rw.dims_of(b.levels)[rank - 2..];
-        let shared = compact(rw, b.levels).filter(|&shared| rw[shared].shape.dims().ends_with(matrix));
-        let columns = totals(rw, shared.unwrap_or(b.levels), b.zero, &[rank - 2])?;
+        let matrix = &rw.dims_of(b.values)[rank - 2..];
+        let shared = compact(rw, b.values).filter(|&shared| rw[shared].shape.dims().ends_with(matrix));
+        let columns = totals(rw, shared.unwrap_or(b.values), b.zero_point, &[rank - 2])?;
         sums = corrected(rw, sums, zero, columns)?;
     }
-    let Some(zero) = b.zero else { return Ok(sums) };
-    let rows = totals(rw, a.levels, None, &[rank - 1])?;
+    let Some(zero) = b.zero_point else { return Ok(sums) };
+    let rows = totals(rw, a.values, None, &[rank - 1])?;
     corrected(rw, sums, zero, rows)
 }
 
-/// As [`dot_sums`]. The padding stands for 0, so it must hold the input's zero.
-fn convolution_sums(rw: &mut Rewriter, op: &Convolution, x: Levels, w: Levels) -> Result<InsId> {
-    let (mut convolution, mut image, rank) = (op.clone(), x.levels, rw.rank_of(x.levels));
-    if let Some(zero) = x.zero {
-        let window = op.symbolic_window(&rw[image].shape, &rw[w.levels].shape)?;
+/// As [`dot_sums`]. The padding stands for 0, so it must hold the input's zero point.
+fn convolution_sums(rw: &mut Rewriter, op: &Convolution, x: Quantized, w: Quantized) -> Result<InsId> {
+    let (mut convolution, mut image, rank) = (op.clone(), x.values, rw.rank_of(x.values));
+    if let Some(zero) = x.zero_point {
+        let window = op.symbolic_window(&rw[image].shape, &rw[w.values].shape)?;
         let (begins, ends): (Vec<Dim>, Vec<Dim>) =
             window.into_iter().map(|axis| (axis.pad_begin, axis.pad_end)).unzip();
         image = padded(rw, image, zero, [vec![Dim::ZERO; 2], begins, vec![Dim::ZERO; 2], ends].concat())?;
         (convolution.padding, convolution.padding_mode) = (vec![0; rank - 2], PaddingMode::Explicit);
     }
     let (groups, op) = (convolution.group, Op::from(QuantConvolution { convolution }));
-    let mut sums = rw.add(op.clone(), &[image, w.levels])?;
-    if let Some(zero) = x.zero {
-        let filters = totals(rw, w.levels, w.zero, &Vec::from_iter(1..rank))?;
+    let mut sums = rw.add(op.clone(), &[image, w.values])?;
+    if let Some(zero) = x.zero_point {
+        let filters = totals(rw, w.values, w.zero_point, &Vec::from_iter(1..rank))?;
         sums = along_channels(rw, filters).and_then(|filters| corrected(rw, sums, zero, filters))?;
     }
-    let Some(zero) = w.zero else { return Ok(sums) };
-    let mut dims = rw.dims_of(w.levels);
+    let Some(zero) = w.zero_point else { return Ok(sums) };
+    let mut dims = rw.dims_of(w.values);
     if groups == 1 {
         dims[0] = Dim::ONE;
     }
@@ -202,16 +206,16 @@ fn convolution_sums(rw: &mut Rewriter, op: &Convolution, x: Levels, w: Levels) -
     corrected(rw, sums, zero, windows)
 }
 
-fn padded(rw: &mut Rewriter, levels: InsId, zero: InsId, pads: Vec<Dim>) -> Result<InsId> {
+fn padded(rw: &mut Rewriter, values: InsId, zero: InsId, pads: Vec<Dim>) -> Result<InsId> {
     if pads.iter().all(|amount| amount.is(0)) {
-        return Ok(levels);
+        return Ok(values);
     }
     if let Some(value) = single_value(rw, zero) {
-        return rw.add(Pad { mode: PadMode::Constant, pads, value: value as f32 }, &[levels]);
+        return rw.add(Pad { mode: PadMode::Constant, pads, value: value as f32 }, &[values]);
     }
-    // 8-bit arithmetic wraps, so adding the zero back restores every level.
-    let zero = rw.cast(zero, rw.dtype_of(levels))?;
-    let moved = rw.elementwise(Binary::Sub, &[levels, zero])?;
+    // 8-bit arithmetic wraps, so adding the zero point back restores every value.
+    let zero = rw.cast(zero, rw.dtype_of(values))?;
+    let moved = rw.elementwise(Binary::Sub, &[values, zero])?;
     let moved = rw.add(Pad { mode: PadMode::Constant, pads, value: 0.0 }, &[moved])?;
     rw.elementwise(Binary::Add, &[moved, zero])
 }

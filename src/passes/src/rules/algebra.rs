@@ -1,7 +1,7 @@
 //! Identities of elementwise arithmetic.
 
 use migraphx_ir::op::{Cast, Convert, PoolingMode, Where};
-use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Reduction, Rewriter, Unary};
+use migraphx_ir::{Binary, Builder, Class, DType, Dim, InsId, Op, Reduction, Rewriter, Unary};
 
 use crate::driver::{Rule, rules};
 use crate::matching::{first_along, uniform, uniform_scalar, with_uniform};
@@ -14,6 +14,8 @@ pub(crate) const RULES: &[Rule] = rules![
     needless_cast: Pointwise,
     global_pooling: Window,
 ];
+
+pub(crate) const POOLING_RULES: &[Rule] = rules![global_pooling: Window];
 
 /// op(broadcast(a), broadcast(b)) => broadcast(op(a, b)), on the axes where all operands repeat
 pub(crate) fn skip_repeats(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
@@ -33,13 +35,13 @@ pub(crate) fn skip_repeats(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let narrow: Vec<Dim> = (0..dims.len())
         .map(|axis| if axes.contains(&axis) { Dim::ONE } else { dims[axis].clone() })
         .collect();
-    let cut = |(&input, constant): (&InsId, &Option<_>)| match constant {
+    let narrow_operand = |(&input, constant): (&InsId, &Option<_>)| match constant {
         Some(value) => {
             rw.scalar(rw.dtype_of(input), *value).and_then(|scalar| rw.broadcast(scalar, &narrow)).ok()
         }
         None => narrowed(rw, input, &axes, &narrow),
     };
-    let operands = inputs.iter().zip(&constants).map(cut).collect::<Option<Vec<_>>>()?;
+    let operands = inputs.iter().zip(&constants).map(narrow_operand).collect::<Option<Vec<_>>>()?;
     let result = rw.add(op, &operands).ok()?;
     rw.broadcast(result, &dims).ok()
 }
@@ -56,7 +58,7 @@ fn narrowed(rw: &mut Rewriter, x: InsId, axes: &[usize], narrow: &[Dim]) -> Opti
     }
 }
 
-/// x + 0, x - 0, x · 1, x / 1, x ∧ true, x ∨ false => x. Adding 0 no longer turns -0 into 0.
+/// x + 0, x - 0, x · 1, x / 1, x ∧ true, x ∨ false => x.
 fn neutral_operand(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let Op::Binary(op) = rw[root].op else { return None };
     let is_bool = rw.dtype_of(root) == DType::Bool;
@@ -67,7 +69,17 @@ fn neutral_operand(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
         Binary::LogicalOr if is_bool => 0.0,
         _ => return None,
     };
-    with_uniform(rw, root, op).filter(|&(_, constant)| constant == neutral).map(|(x, _)| x)
+    let (x, constant) = with_uniform(rw, root, op).filter(|&(_, constant)| constant == neutral)?;
+    // Adding +0 turns -0 into +0, which decides the sign of the infinity that a later division gives.
+    let adds_positive_zero = matches!((op, constant.is_sign_positive()), (Binary::Add, true) | (Binary::Sub, false));
+    if adds_positive_zero && rw.dtype_of(root).is_float() {
+        let is_sum = rw[x].op.class() == Class::Contraction;
+        let becomes_integer = |user: InsId| matches!(rw[user].op, Op::Cast(_)) && rw.dtype_of(user).is_integer();
+        if !is_sum && !rw[root].users.iter().all(becomes_integer) {
+            return None;
+        }
+    }
+    Some(x)
 }
 
 /// x² => x · x; x³ => x · x · x, which rounds twice
@@ -79,9 +91,11 @@ fn small_power(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
 
 /// 1 / x => recip(x); recip(sqrt(x)) => rsqrt(x), which rounds once
 fn reciprocal(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
-    rw.dtype_of(root).is_float().then_some(())?;
+    if !rw.dtype_of(root).is_float() {
+        return None;
+    }
     if let Some([one, x]) = rw.args_of(root, Binary::Div) {
-        return (uniform(rw, one)? == 1.0).then(|| rw.add(Unary::Recip, &[x]).ok())?;
+        return if uniform(rw, one)? == 1.0 { rw.add(Unary::Recip, &[x]).ok() } else { None };
     }
     let [root_of_x] = rw.args_of(root, Unary::Recip)?;
     let [x] = rw.args_of(root_of_x, Unary::Sqrt)?;
@@ -105,7 +119,7 @@ fn needless_cast(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let (from, between) = (rw.dtype_of(x), rw.dtype_of(inner));
     // An integer that passes through a float saturates where a direct cast would wrap.
     let same_meaning = from.is_float() == between.is_float() || target.is_float() || from.fits_in(target);
-    (from.fits_in(between) && same_meaning).then(|| rw.add(rw[root].op.clone(), &[x]).ok())?
+    if from.fits_in(between) && same_meaning { rw.add(rw[root].op.clone(), &[x]).ok() } else { None }
 }
 
 /// pooling over the whole of each channel => reduce_mean or reduce_max
@@ -120,5 +134,5 @@ fn global_pooling(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let whole = window.iter().all(|axis| {
         axis.kernel == axis.input && axis.dilation == 1 && axis.pad_begin.is(0) && axis.pad_end.is(0)
     });
-    whole.then(|| rw.reduce(kind, x, &Vec::from_iter(2..2 + window.len())).ok())?
+    if whole { rw.reduce(kind, x, &Vec::from_iter(2..2 + window.len())).ok() } else { None }
 }

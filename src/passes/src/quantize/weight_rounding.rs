@@ -1,6 +1,6 @@
-//! Rounds constant factors to 8-bit levels, with a scale for each sum.
+//! Rounds constant factors to 8 bits, with a scale for each sum.
 //!
-//! Rounding each weight to its nearest level shifts a whole output channel, because inputs are seldom centred
+//! Rounding each weight to the nearest whole number shifts a whole output channel, because inputs are seldom centred
 //! and neighbouring pixels are alike. So a few weights that lie near a half go the other way, until the errors
 //! of each window, and then of each sum, cancel (after SQuant, Guo et al.).
 
@@ -8,7 +8,7 @@ use migraphx_ir::DType;
 
 use super::EightBits;
 
-const TOP_LEVEL: f64 = 127.0;
+const MAX_VALUE: f64 = 127.0;
 /// The most that the weights of one sign may come to in a quad: 255 times it still fits 16 bits.
 const QUAD_LIMIT: f64 = 128.0;
 /// Rounding errors above which a weight may go the other way, tried in this order.
@@ -24,21 +24,21 @@ pub(super) struct Sums {
 }
 
 impl Sums {
-    /// Replaces `values` by their levels, and gives the scale of each sum.
-    pub fn to_levels(&self, values: &mut [f64], scheme: EightBits) -> Vec<f32> {
+    /// Replaces `values` by their quantized values, and gives the scale of each sum.
+    pub fn round_to(&self, values: &mut [f64], scheme: EightBits) -> Vec<f32> {
         // Kernels cannot use headroom with ragged channels.
         let has_headroom = scheme == EightBits::Int8WithHeadroom && self.channels.is_multiple_of(8);
         let (terms, mut scales) = (self.channels * self.taps, Vec::new());
         for block in values.chunks_mut(terms * self.interleaved) {
             for first in 0..self.interleaved {
                 let exact: Vec<f64> = block[first..].iter().step_by(self.interleaved).copied().collect();
-                let mut sum = Sum { levels: exact.clone(), exact, taps: self.taps, has_headroom };
+                let mut sum = Sum { rounded: exact.clone(), exact, taps: self.taps, has_headroom };
                 scales.push(sum.scale(if scheme == EightBits::Fp8 { DType::F8E4M3Fn } else { DType::I8 }));
                 if scheme != EightBits::Fp8 {
                     sum.round(&self.means);
                 }
                 let places = block[first..].iter_mut().step_by(self.interleaved);
-                places.zip(sum.levels).for_each(|(to, level)| *to = level);
+                places.zip(sum.rounded).for_each(|(to, value)| *to = value);
             }
         }
         scales
@@ -48,7 +48,7 @@ impl Sums {
 /// The weights of one sum, `[channels, taps]`.
 struct Sum {
     exact: Vec<f64>,
-    levels: Vec<f64>,
+    rounded: Vec<f64>,
     taps: usize,
     has_headroom: bool,
 }
@@ -61,7 +61,7 @@ impl Sum {
     }
 
     fn quads(&self) -> Vec<[usize; 4]> {
-        let channels = if self.has_headroom { self.levels.len() / self.taps } else { 0 };
+        let channels = if self.has_headroom { self.rounded.len() / self.taps } else { 0 };
         let firsts = (0..channels).filter(|channel| channel & 5 == 0);
         let at = |channel: usize, tap: usize| channel * self.taps + tap;
         firsts
@@ -69,9 +69,9 @@ impl Sum {
             .collect()
     }
 
-    /// What the levels of `quad` that have `sign` come to.
+    /// The total magnitude of the values of `quad` that have `sign`.
     fn load(&self, quad: [usize; 4], sign: f64) -> f64 {
-        quad.iter().map(|&at| (self.levels[at] * sign).max(0.0)).sum()
+        quad.iter().map(|&at| (self.rounded[at] * sign).max(0.0)).sum()
     }
 
     /// Divides the weights by the least scale at which they fit `dtype`, and gives that.
@@ -82,22 +82,22 @@ impl Sum {
         let scale = self.exact.iter().map(|weight| weight.abs() / top).chain(loads).fold(0.0, f64::max);
         let scale = (scale as f32).max(f32::MIN_POSITIVE);
         self.exact.iter_mut().for_each(|weight| *weight = (*weight / f64::from(scale)).clamp(-top, top));
-        self.levels.copy_from_slice(&self.exact);
+        self.rounded.copy_from_slice(&self.exact);
         scale
     }
 
     fn round(&mut self, means: &[f64]) {
-        self.levels.iter_mut().for_each(|level| *level = level.round_ties_even());
+        self.rounded.iter_mut().for_each(|value| *value = value.round_ties_even());
         for (quad, sign) in self.quads().into_iter().flat_map(|quad| [(quad, 1.0), (quad, -1.0)]) {
-            // Rounding can carry a quad a level or two over.
+            // Rounding can carry a quad one or two over its limit.
             while self.load(quad, sign) > QUAD_LIMIT {
                 let rise =
-                    |at: usize| if self.levels[at] * sign > 0.0 { self.error(at) * sign } else { f64::MIN };
+                    |at: usize| if self.rounded[at] * sign > 0.0 { self.error(at) * sign } else { f64::MIN };
                 let most = quad.into_iter().fold(quad[0], |a, b| if rise(b) > rise(a) { b } else { a });
-                self.levels[most] -= sign;
+                self.rounded[most] -= sign;
             }
         }
-        let (terms, taps) = (self.levels.len(), self.taps);
+        let (terms, taps) = (self.rounded.len(), self.taps);
         for start in (0..terms).step_by(taps).filter(|_| taps > 1) {
             self.cancel(start..start + taps, |_| 1.0);
         }
@@ -107,7 +107,7 @@ impl Sum {
     }
 
     fn error(&self, at: usize) -> f64 {
-        self.levels[at] - self.exact[at]
+        self.rounded[at] - self.exact[at]
     }
 
     /// Rounds some of `terms` the other way, to bring the sum of their errors times `input` near 0.
@@ -122,8 +122,8 @@ impl Sum {
                 let step = -error.signum();
                 let has_room = || !self.has_headroom || self.load(self.quad(at), step) < QUAD_LIMIT;
                 let after = total + step * input(at);
-                if after.abs() < total.abs() && (self.levels[at] + step).abs() <= TOP_LEVEL && has_room() {
-                    (self.levels[at], total) = (self.levels[at] + step, after);
+                if after.abs() < total.abs() && (self.rounded[at] + step).abs() <= MAX_VALUE && has_room() {
+                    (self.rounded[at], total) = (self.rounded[at] + step, after);
                 }
             }
         }

@@ -1,0 +1,55 @@
+//! The order of the passes.
+
+use migraphx_ir::{Module, Result};
+
+use crate::context::Context;
+use crate::cse::eliminate_common_subexpressions;
+use crate::driver::{Driver, Rule};
+use crate::lowering;
+use crate::rules::{algebra, attention, folding, fusion, gelu, horizontal, layer_norm, linear, qdq, views};
+
+/// Folds constants, removes repeated and needless work, and recognises layer norm, GELU and attention.
+pub fn simplify(module: &mut Module, context: &Context) -> Result<()> {
+    simplify_with(&mut Driver::new(module, context), &[])
+}
+
+/// As [`simplify`], and also folds scales into the weights that are about to be rounded.
+pub fn simplify_for_quantizing(module: &mut Module, context: &Context) -> Result<()> {
+    simplify_with(&mut Driver::new(module, context), linear::SCALE_RULES)
+}
+
+fn simplify_with(driver: &mut Driver, weight_rules: &[Rule]) -> Result<()> {
+    let cleanup = [folding::RULES, views::RULES, algebra::RULES];
+    driver.pass("dead_code_elimination", |module| {
+        module.remove_dead_code();
+        Ok(())
+    })?;
+    driver.apply("simplify_qdq", &[qdq::RULES])?;
+    driver.apply("simplify", &cleanup)?;
+    driver.optional_pass("eliminate_common_subexpression", eliminate_common_subexpressions)?;
+    driver.apply("recognize", &[layer_norm::RULES, gelu::RULES, attention::RULES])?;
+    driver.apply("fold_into_weights", &[&cleanup[..], &[linear::RULES, weight_rules]].concat())?;
+    driver.optional_pass("eliminate_common_subexpression", eliminate_common_subexpressions)
+}
+
+/// Turns `module` into the form that fast targets plan.
+///
+/// Pointwise, reducing and contracting operators become their fused forms, `reshape` becomes a view, and each
+/// result is a row-major view of the whole of a buffer that no other result shares.
+pub fn optimize(module: &mut Module, context: &Context) -> Result<()> {
+    if module.return_id().is_none() {
+        module.rewrite_outputs(|_, _| Ok(None))?;
+    }
+    let context = context.for_compiling();
+    let mut driver = Driver::new(module, &context);
+    simplify_with(&mut driver, &[])?;
+    driver.apply("insert_pad", &[linear::NON_FINITE_RULES])?;
+    driver.pass("lower", lowering::lower)?;
+    lowering::separate_outputs(driver.module)?;
+    driver.apply("fuse", &[folding::VIEW_RULES, fusion::RULES])?;
+    driver.optional_pass("eliminate_common_subexpression", eliminate_common_subexpressions)?;
+    driver.apply("merge_products", &[folding::VIEW_RULES, horizontal::RULES])?;
+    lowering::separate_outputs(module)?;
+    module.compact();
+    Ok(())
+}
