@@ -42,7 +42,7 @@ NORM = "s = Mul(x, {}) m = ReduceMean(s, last) e = Add(m, four) r = Sqrt(e) y = 
 ATTEND = "s = MatMul(x, z) p = Softmax<axis={}>(s) y = MatMul(p, z)"
 QUANTIZED = "q = QuantizeLinear(x, step, offset) a = DequantizeLinear(q, step, offset) {} y = MatMul(a, b)"
 
-# The inputs are x and z (4 x 4), t (2 x 4 x 4) and image (1 x 2 x 4 x 4).
+INPUTS = {"x": [4, 4], "z": [4, 4], "t": [2, 4, 4], "image": [1, 2, 4, 4]}
 RULES = {
     "neutral_operand": ("y = Mul(x, one)", "y = Div(one, x)"),
     "small_power": ("y = Pow(x, two)", "y = Pow(x, four)"),
@@ -58,7 +58,7 @@ RULES = {
     "shorten_chain": ("a = Transpose(x) y = Transpose(a)", "a = Transpose(x) y = Reshape(a, wide)"),
     "gather_of_range": ("y = Gather(x, run)", "y = Gather(x, gap)"),
     "gather_of_everything": ("y = GatherND(x, all)", "y = GatherND(x, backwards)"),
-    "pick_before_conversion": (
+    "gather_before_conversion": (
         "i = ArgMax(x) j = ReduceMax(i) h = Cast<to=11>(z) y = Gather(h, j)",
         "i = ArgMax(x) h = Cast<to=11>(z) y = Gather(h, i)",
     ),
@@ -71,7 +71,7 @@ RULES = {
         "p = Pad(image, edges) y = Conv(p, filters)",
         "p = Pad(image, edges, one) y = Conv(p, filters)",
     ),
-    "scale_weights": ("c = Conv(image, filters) y = Mul(c, channels)", "c = MatMul(x, w) y = Mul(c, v)"),
+    "negate_bias": ("c = MatMul(x, w) y = Sub(c, row)", "c = MatMul(x, w) y = Sub(row, c)"),
     "merge_biases": (
         "c = MatMul(x, w) a = Sub(c, row) y = Add(a, two)",
         "c = MatMul(x, w) a = Sub(row, c) y = Add(a, two)",
@@ -93,19 +93,19 @@ RULES = {
         "a = MatMul(x, w) b = MatMul(x, v) y = MatMul(a, b)",
         "a = MatMul(x, w) b = MatMul(z, v) y = MatMul(a, b)",
     ),
-    "product_of_levels": (
+    "quantized_product": (
         QUANTIZED.format("b = DequantizeLinear(levels, step)"),
         QUANTIZED.format("b = Neg(w)"),
     ),
 }
 
 
-# No ONNX model holds what these match.
-BY_NAME_ONLY = ["unsigned_weights"]
+# The unit tests of the passes have these: no finite ONNX model that is only compiled holds what they match.
+TESTED_IN_RUST = ["unsigned_weights", "scale_weights", "separate_padding", "pad_for_non_finite_weights"]
 
 
 def rules_fired(driver, nodes):
-    inputs = "float[4,4] x, float[4,4] z, float[2,4,4] t, float[1,2,4,4] image"
+    inputs = ", ".join(f"float{lengths} {name}" for name, lengths in INPUTS.items())
     proto = model(f"({inputs}) => (y) {{ {nodes} }}", **CONSTANTS)
     trace = driver("verify", proto, "--cpu", "--rms-tol", "1e-6", TRACE_MATCHES="1").stdout
     return re.findall(r"Matched by (\w+):", trace)
@@ -119,11 +119,6 @@ def test_a_rule_fires_only_where_it_holds(driver, rule):
 
 
 def test_every_rule_of_the_optimizer_has_a_case():
-    # The rules for quantizing and for a double reference are tested with those features.
-    sources = [
-        path
-        for path in (Path(__file__).parent.parent / "src/passes/src").glob("*.rs")
-        if path.stem != "doubling"
-    ]
+    sources = (Path(__file__).parent.parent / "src/passes/src/rules").glob("*.rs")
     lists = re.findall(r"= rules!\[(.*?)\]", "".join(path.read_text() for path in sources), re.DOTALL)
-    assert set(re.findall(r"(\w+):", ",".join(lists))) == {*RULES, *BY_NAME_ONLY}
+    assert set(re.findall(r"(\w+)(?:\(folder\))?:", ",".join(lists))) == {*RULES, *TESTED_IN_RUST}

@@ -69,7 +69,7 @@ impl Widening {
         for (_, instruction) in
             module.iter().filter(|&(id, ins)| ins.op.class() != Class::View && !converts(id))
         {
-            instruction.inputs.iter().for_each(|&input| widened[owner(module, input).index()] = false);
+            for &input in &instruction.inputs { widened[owner(module, input).index()] = false; }
         }
         for (id, instruction) in
             module.iter().filter(|(_, instruction)| instruction.op.class() == Class::View)

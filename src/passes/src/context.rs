@@ -78,8 +78,9 @@ impl Context {
     }
 
     /// These settings inside a compile, where `MIGRAPHX_TRACE_COMPILE` also prints the module after each pass.
-    pub(crate) fn for_compiling(&self) -> Self {
-        Self { trace_passes: self.trace_passes || self.trace_compile, ..self.clone() }
+    #[must_use]
+    pub fn for_compiling(self) -> Self {
+        Self { trace_passes: self.trace_passes || self.trace_compile, ..self }
     }
 
     /// Whether the module is printed after the pass `name`.

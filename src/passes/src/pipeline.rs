@@ -40,8 +40,7 @@ pub fn optimize(module: &mut Module, context: &Context) -> Result<()> {
     if module.return_id().is_none() {
         module.rewrite_outputs(|_, _| Ok(None))?;
     }
-    let context = context.for_compiling();
-    let mut driver = Driver::new(module, &context);
+    let mut driver = Driver::new(module, context);
     simplify_with(&mut driver, &[])?;
     driver.apply("insert_pad", &[linear::NON_FINITE_RULES])?;
     driver.pass("lower", lowering::lower)?;

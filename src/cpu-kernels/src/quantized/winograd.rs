@@ -54,7 +54,7 @@ pub(super) fn transformed_filters(packed: &PackedInt8, channels: usize, filters:
                 unsafe { *pages.as_ptr().cast::<i16>().add(matrix + within) = value };
             }
         }
-        if !(totals[0].max(totals[1]) < 1 << 17) {
+        if totals[0].max(totals[1]) >= 1 << 17 {
             return None;
         }
     }

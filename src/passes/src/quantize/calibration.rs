@@ -73,12 +73,14 @@ impl Calibration {
             let (low, high) = (extremes[0].to_f64()?, extremes[1].to_f64()?);
             let is_finite = low.iter().chain(&high).all(|value| value.is_finite());
             ensure!(is_finite, "the calibration data gives {reader} an input that is empty or not finite");
-            ranges.means.resize(low.len(), 0.0);
-            ranges.means.iter_mut().zip(extremes[2].to_f64()?).for_each(|(total, mean)| *total += mean);
-            ranges.low.resize(low.len(), 0.0);
-            ranges.high.resize(high.len(), 0.0);
-            ranges.low.iter_mut().zip(low).for_each(|(least, value)| *least = least.min(value));
-            ranges.high.iter_mut().zip(high).for_each(|(greatest, value)| *greatest = greatest.max(value));
+            for values in [&mut ranges.low, &mut ranges.high, &mut ranges.means] {
+                values.resize(low.len(), 0.0);
+            }
+            for (channel, mean) in extremes[2].to_f64()?.into_iter().enumerate() {
+                ranges.low[channel] = ranges.low[channel].min(low[channel]);
+                ranges.high[channel] = ranges.high[channel].max(high[channel]);
+                ranges.means[channel] += mean;
+            }
         }
         self.samples += 1;
         Ok(())

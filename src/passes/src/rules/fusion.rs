@@ -158,7 +158,9 @@ fn extend(rw: &mut Rewriter, root: InsId, reader: &Body, operand: InsId, source:
         inputs.splice(..1, rw[producer].inputs[..2].iter().copied());
     }
     let fused = rw.add(op, &inputs).ok()?;
-    same_placement(&rw[fused].shape, &result).then_some(())?;
+    if !same_placement(&rw[fused].shape, &result) {
+        return None;
+    }
     source.views.iter().rev().try_fold(fused, |x, &view| rw.add(rw[view].op.clone(), &[x]).ok())
 }
 

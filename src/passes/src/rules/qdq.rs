@@ -103,7 +103,7 @@ fn quantized_product(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     if !(pays || dtype.is_integer()) {
         return None;
     }
-    let factors = [quantized_behind(rw, a, DEPTH)?, levels_of(rw, b, DEPTH)?];
+    let factors = [quantized_behind(rw, a, DEPTH)?, quantized_behind(rw, b, DEPTH)?];
     // A convolution pads its input with the zero point, which must therefore have the input's type.
     let pads = |x: &Quantized| x.zero_point.is_none() || op == Dot.into() || zero_has_own_type(rw, x);
     if !pads(&factors[0]) {

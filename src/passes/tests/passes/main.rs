@@ -1,0 +1,7 @@
+//! The passes against the reference evaluator, with overflow checks and validation after each pass.
+
+mod folding;
+mod properties;
+mod quantizing;
+mod rules;
+mod support;

@@ -1,0 +1,88 @@
+//! Rules at the edge of where they hold.
+
+use migraphx_ir::op::{Convolution, Dot, QuantDot};
+use migraphx_ir::{Binary, Builder, DType, Module, Shape};
+use migraphx_passes::{Context, apply_named, optimize, pass_names, simplify_for_quantizing};
+
+use crate::support::{assert_same, constant, function, has, result, simplified, tensor};
+
+#[test]
+fn bytes_are_multiplied_as_integers_only_while_the_sum_fits() {
+    for (dtype, extreme, most_terms) in [(DType::U8, 255.0, 33_025), (DType::I8, -128.0, 131_071)] {
+        for terms in [most_terms, most_terms + 1] {
+            let x = tensor(dtype, &[1, terms], &[extreme]);
+            let module = function(x.shape().clone(), |module, x| {
+                let weights = constant(module, dtype, &[terms, 1], &[extreme]);
+                let factors = [module.cast(x, DType::F32)?, module.cast(weights, DType::F32)?];
+                module.add(Dot, &factors)
+            });
+            let module = simplified(&module);
+            assert_eq!(has(&module, "quant_dot"), terms == most_terms);
+            assert_same(&result(&module, &x), &[extreme * extreme * terms as f64], 1e-7);
+        }
+    }
+}
+
+#[test]
+fn unsigned_weights_become_signed() {
+    let x = tensor(DType::U8, &[2, 3], &[255.0, 0.0, 7.0, 128.0]);
+    let module = function(x.shape().clone(), |module, x| {
+        let weights = constant(module, DType::U8, &[3, 2], &[255.0, 1.0, 128.0, 0.0]);
+        module.add(QuantDot, &[x, weights])
+    });
+    let signed = simplified(&module);
+    let (_, product) = signed.iter().find(|(_, each)| each.op.name() == "quant_dot").unwrap();
+    assert_eq!(signed.dtype_of(product.inputs[1]), DType::I8);
+    assert_eq!(result(&signed, &x), result(&module, &x));
+}
+
+#[test]
+fn a_scale_moves_into_weights_only_for_quantizing_and_within_range() {
+    for (scale, is_folded) in [(0.5, true), (1e6, false), (1e-8, false)] {
+        let x = tensor(DType::F32, &[2, 2], &[1.0, 2.0, 3.0]);
+        let module = function(x.shape().clone(), |module, x| {
+            let weights = constant(module, DType::F32, &[2, 2], &[1.0, 2.0, 3.0]);
+            let (product, scales) = (module.add(Dot, &[x, weights])?, constant(module, DType::F32, &[2], &[scale, -scale]));
+            module.elementwise(Binary::Mul, &[product, scales])
+        });
+        assert!(has(&simplified(&module), "mul"));
+        let mut prepared = module.clone();
+        simplify_for_quantizing(&mut prepared, &Context::default()).unwrap();
+        assert_eq!(has(&prepared, "mul"), !is_folded);
+        assert_same(&result(&prepared, &x), &result(&module, &x), 1e-6);
+    }
+}
+
+fn padded_convolution(first_weight: f64) -> Module {
+    function(Shape::of(DType::F32, &[1, 1, 3, 3]), |module, x| {
+        let weights = constant(module, DType::F32, &[1, 1, 2, 2], &[first_weight, 2.0, 3.0, 4.0]);
+        module.add(Convolution { padding: vec![1, 0, 0, 1], ..Convolution::default() }, &[x, weights])
+    })
+}
+
+#[test]
+fn padding_is_written_out_for_weights_that_are_not_finite_or_on_request() {
+    let x = tensor(DType::F32, &[1, 1, 3, 3], &[1.0, -2.0]);
+    for weight in [1.0, f64::INFINITY] {
+        let module = padded_convolution(weight);
+        let (mut optimized, mut requested) = (module.clone(), module.clone());
+        optimize(&mut optimized, &Context::default()).unwrap();
+        apply_named(&mut requested, "insert_pad", &Context::default()).unwrap();
+        assert_eq!((has(&optimized, "pad"), has(&requested, "pad")), (weight.is_infinite(), true));
+        for changed in [optimized, requested] {
+            assert_same(&result(&changed, &x), &result(&module, &x), 0.0);
+        }
+    }
+}
+
+#[test]
+fn every_named_pass_keeps_the_result() {
+    let (module, x) = (padded_convolution(1.0), tensor(DType::F32, &[1, 1, 3, 3], &[1.0, -2.0]));
+    for name in pass_names() {
+        let mut changed = module.clone();
+        apply_named(&mut changed, name, &Context::default()).unwrap();
+        assert_eq!(result(&changed, &x), result(&module, &x), "{name}");
+    }
+    let error = apply_named(&mut module.clone(), "absent", &Context::default()).unwrap_err();
+    assert!(error.to_string().contains("Unknown pass: absent"));
+}
