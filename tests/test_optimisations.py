@@ -41,23 +41,25 @@ def runner(proto, target):
     return lambda feeds: np.array(program.run(feeds)[0])
 
 
-def with_outliers(random, feeds):
+def with_outliers(random, feeds, left_out):
     """`feeds` with one element changed, for each outlier and each float input."""
     for name, array in feeds.items():
         for outlier in OUTLIERS.get(array.dtype, []) if array.size else []:
+            if outlier in left_out:
+                continue
             changed = array.copy()
             changed.flat[random.integers(array.size)] = outlier
             yield f"{outlier} in {name}", feeds | {name: changed}
 
 
-def compare(random, target, nodes, feeds, constants):
+def compare(random, target, nodes, feeds, constants, left_out=()):
     declared = ", ".join(f"{TYPE_NAMES[x.dtype.name]}{list(x.shape)} {name}" for name, x in feeds.items())
     proto = model(f"({declared}) => (y) {{ {nodes} }}", **constants)
     reference, candidate = runner(proto, "ref"), runner(proto, target)
     # An outlier must not widen the tolerance of the outputs that it does not reach.
     ordinary = np.abs(reference(feeds).astype(np.float64))
     size = ordinary[np.isfinite(ordinary)].max(initial=0)
-    for label, arrays in [("ordinary inputs", feeds), *with_outliers(random, feeds)]:
+    for label, arrays in [("ordinary inputs", feeds), *with_outliers(random, feeds, left_out)]:
         got, want = candidate(arrays), reference(arrays)
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         bound = 1e-2 if want.dtype == np.float16 else 1e-4
@@ -77,7 +79,10 @@ def pick(random, *choices):
 @pytest.mark.parametrize("rule", RULES)
 def test_each_rule(fast_target, random, rule, side):
     feeds = {name: floats(random, *lengths) for name, lengths in INPUTS.items()}
-    compare(random, fast_target, RULES[rule][side == "miss"], feeds, CONSTANTS)
+    nodes = RULES[rule][side == "miss"]
+    # A second product would sum several terms that each overflow a float, but not the doubles that `ref` sums in.
+    left_out = [-3e38] if nodes.count("MatMul") > 1 else []
+    compare(random, fast_target, nodes, feeds, CONSTANTS, left_out)
 
 
 def attention(random):

@@ -6,6 +6,7 @@
 //!
 //! This crate may depend on `ir`, `cpu-kernels`, `runtime`, `reference` and `passes`.
 
+mod evaluate;
 mod expression;
 mod lower;
 mod minifloat;
@@ -18,38 +19,51 @@ mod widening;
 
 use std::sync::Arc;
 
+use migraphx_cpu_kernels::MAX_THREADS;
 pub use migraphx_cpu_kernels::{Cpus, Isa};
-use migraphx_ir::{Memory, Module, Result, error};
+use migraphx_ir::{Memory, Module, Result, ensure, error};
+use migraphx_passes::{Context, Evaluator};
 use migraphx_runtime::{Backend, Plan, Planner, Pool};
+
+/// The processors that the host and the environment give, with this many threads if any are given.
+fn host_cpus(threads: Option<usize>) -> Result<Cpus> {
+    // The kernels read these variables themselves; this records that they are in use.
+    for name in ["CPU_THREADS", "CPU_ISA"] {
+        migraphx_env::variable(name);
+    }
+    let cpus = Cpus::from_environment().map_err(|message| error!(Invalid, "{message}"))?;
+    let threads = threads.unwrap_or(cpus.threads);
+    ensure!(
+        (1..=MAX_THREADS).contains(&threads),
+        "the thread count must be 1 to {MAX_THREADS}, not {threads}"
+    );
+    Ok(Cpus { threads, ..cpus })
+}
+
+/// Folds constants with this target's kernels, on this many threads if any are given.
+pub fn constant_evaluator(threads: Option<usize>) -> Result<Evaluator> {
+    let cpus = host_cpus(threads)?;
+    Ok(Arc::new(move |op, inputs| evaluate::evaluate(cpus, op, inputs)))
+}
 
 /// One compile for the host's processors.
 pub struct CpuBackend {
     cpus: Cpus,
+    fast_math: bool,
+    passes: Context,
     /// Shared by the plans for all sizes, so that a program keeps one arena for each concurrent run.
     arenas: Arc<Pool<plan::Arena>>,
 }
 
 impl CpuBackend {
-    /// A back end for the instruction set and thread count that the host and the environment give.
-    pub fn new() -> Result<Self> {
-        // The kernels read these themselves; this records that they are in use.
-        ["CPU_THREADS", "CPU_ISA"].into_iter().for_each(|name| drop(migraphx_env::variable(name)));
-        Cpus::from_environment().map(Self::for_cpus).map_err(|message| error!(Invalid, "{message}"))
+    /// A back end for the host's instruction set, with this many threads if any are given.
+    pub fn new(threads: Option<usize>, fast_math: bool, passes: Context) -> Result<Self> {
+        Ok(Self { fast_math, passes, ..Self::for_cpus(host_cpus(threads)?) })
     }
 
-    /// As [`new`](Self::new), with this many threads if any are given.
-    pub fn with_threads(threads: Option<usize>) -> Result<Self> {
-        let Some(threads) = threads else { return Self::new() };
-        migraphx_ir::ensure!(
-            (1..=256).contains(&threads),
-            "the thread count must be 1 to 256, not {threads}"
-        );
-        Ok(Self::for_cpus(Cpus { threads, ..Self::new()?.cpus }))
-    }
-
-    /// A back end for exactly these processors.
+    /// A back end for exactly these processors, with the default settings.
     pub fn for_cpus(cpus: Cpus) -> Self {
-        Self { cpus, arenas: Arc::default() }
+        Self { cpus, fast_math: true, passes: Context::default(), arenas: Arc::default() }
     }
 }
 
@@ -59,9 +73,9 @@ impl Backend for CpuBackend {
     }
 
     fn prepare(&self, module: &mut Module) -> Result<()> {
-        migraphx_passes::optimize(module)?;
+        migraphx_passes::optimize(module, &self.passes)?;
         minifloat::widen_factors(module)?;
-        weights::pack(self.cpus, module)
+        weights::pack(self.cpus, self.fast_math, module)
     }
 
     fn plan(&self, module: &Module) -> Result<Box<dyn Plan>> {

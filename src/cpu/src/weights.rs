@@ -142,7 +142,7 @@ pub(crate) fn literal_behind(module: &Module, mut id: InsId) -> Option<InsId> {
 }
 
 /// Packs the weights in the order of their first use, freeing each original as it goes.
-pub(crate) fn pack(cpus: Cpus, module: &mut Module) -> Result<()> {
+pub(crate) fn pack(cpus: Cpus, fast_math: bool, module: &mut Module) -> Result<()> {
     // Tied weights are several literals over one block of memory.
     let mut sharers: BTreeMap<usize, Vec<InsId>> = BTreeMap::new();
     let mut bytes = 0;
@@ -153,7 +153,9 @@ pub(crate) fn pack(cpus: Cpus, module: &mut Module) -> Result<()> {
             ids.push(id);
         }
     }
-    let (mut heap, budget) = (WeightHeap::default(), TransformBudget::new(TRANSFORM_BYTES + bytes / 8));
+    // Winograd's method rounds more than a plain sum does, so without fast math no filters are transformed for it.
+    let budget = TransformBudget::new(if fast_math { TRANSFORM_BYTES + bytes / 8 } else { 0 });
+    let mut heap = WeightHeap::default();
     let uses: Vec<(InsId, Role)> = (module.iter())
         .filter_map(|(_, instruction)| {
             let &input = instruction.inputs.get(1)?;

@@ -69,7 +69,9 @@ impl Widening {
         for (_, instruction) in
             module.iter().filter(|&(id, ins)| ins.op.class() != Class::View && !converts(id))
         {
-            for &input in &instruction.inputs { widened[owner(module, input).index()] = false; }
+            for &input in &instruction.inputs {
+                widened[owner(module, input).index()] = false;
+            }
         }
         for (id, instruction) in
             module.iter().filter(|(_, instruction)| instruction.op.class() == Class::View)

@@ -1,10 +1,11 @@
 //! The flags that compile a program and make its inputs.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
-use migraphx::{Arguments, CompileOptions, ErrorKind, InputOptions, Program, Target, Tensor};
+use migraphx::{Arguments, CompileOptions, ErrorKind, InputOptions, Program, Target, Tensor, printable};
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, usage};
 use crate::output::milliseconds;
 use crate::{arrays, flags, loading, progress, values};
 
@@ -24,11 +25,11 @@ pub fn quantize(flags: &flags::Compile, program: &mut Program) -> Result {
     let target = chosen_target(&flags.target).unwrap_or(Target::Gpu);
     if asked.int8 {
         log::info!("Quantizing to int8 ...");
-        program.quantize_int8(target, &[inputs(flags, program)?], &[])?;
+        program.quantize_int8(target, &calibration_samples(flags, program)?, &[])?;
     }
     if asked.fp8 {
         log::info!("Quantizing to fp8 ...");
-        program.quantize_fp8(target, &[inputs(flags, program)?])?;
+        program.quantize_fp8(target, &calibration_samples(flags, program)?)?;
     }
     if asked.int4_weights {
         log::info!("Quantizing weights to int4 ...");
@@ -61,15 +62,8 @@ pub fn compile(flags: &flags::TargetFlags, program: &mut Program) -> Result {
     Ok(())
 }
 
-/// Host inputs for `program`.
-pub fn inputs(flags: &flags::Compile, program: &Program) -> Result<Arguments> {
-    let mut options = InputOptions::default();
-    options.batch = flags.load.batch;
-    options.lens.extend(loading::input_lens(&flags.load)?);
-    for (names, value) in [(&flags.inputs.fill0, 0.0), (&flags.inputs.fill1, 1.0)] {
-        options.fills.extend(names.iter().map(|name| (name.clone(), value)));
-    }
-    loading::warn_of_unknown_inputs(program, options.fills.keys());
+/// The arrays that `--inputs` and `--load-arg` give, under the names of their inputs. A name may come several times.
+fn given_arrays(flags: &flags::Compile, program: &Program) -> Result<Vec<(String, Tensor)>> {
     let mut given = arrays::inputs_for(&flags.inputs.arrays, program)?;
     let one_file = |words: &[String]| match words {
         [file] => Ok(file.clone()),
@@ -79,6 +73,22 @@ pub fn inputs(flags: &flags::Compile, program: &Program) -> Result<Arguments> {
         loading::warn_of_unknown_inputs(program, [&name].into_iter());
         given.push((name, Tensor::load(file)?));
     }
+    Ok(given)
+}
+
+/// Host inputs for `program`: the last array that is given for each, or else generated values.
+pub fn inputs(flags: &flags::Compile, program: &Program) -> Result<Arguments> {
+    completed(flags, program, given_arrays(flags, program)?)
+}
+
+fn completed(flags: &flags::Compile, program: &Program, given: Vec<(String, Tensor)>) -> Result<Arguments> {
+    let mut options = InputOptions::default();
+    options.batch = flags.load.batch;
+    options.lens.extend(loading::input_lens(&flags.load)?);
+    for (names, value) in [(&flags.inputs.fill0, 0.0), (&flags.inputs.fill1, 1.0)] {
+        options.fills.extend(names.iter().map(|name| (name.clone(), value)));
+    }
+    loading::warn_of_unknown_inputs(program, options.fills.keys());
     options.lens.extend(given.iter().map(|(name, array)| (name.clone(), array.layout().lens.clone())));
     log::info!("Allocating params ...");
     let mut inputs = program.generate_inputs(&options)?;
@@ -86,4 +96,35 @@ pub fn inputs(flags: &flags::Compile, program: &Program) -> Result<Arguments> {
         inputs.insert(name, array);
     }
     Ok(inputs)
+}
+
+/// Sample n has the n-th array given for each input. An input that is given once, or filled, is the same in all.
+///
+/// Generated values say nothing of the real ones' range. So if any input would be generated there are no samples, and
+/// each run finds its own scales.
+fn calibration_samples(flags: &flags::Compile, program: &Program) -> Result<Vec<Arguments>> {
+    let mut arrays = BTreeMap::<String, Vec<Tensor>>::new();
+    for (name, array) in given_arrays(flags, program)? {
+        arrays.entry(name).or_default().push(array);
+    }
+    let is_given = |name: &String| {
+        arrays.contains_key(name) || flags.inputs.fill0.contains(name) || flags.inputs.fill1.contains(name)
+    };
+    if arrays.is_empty() || !program.parameters().iter().all(|(name, _)| is_given(name)) {
+        log::info!("Not every input is given, so there is no calibration: each run finds its own scales");
+        return Ok(Vec::new());
+    }
+    let count = arrays.values().map(Vec::len).max().unwrap_or(0);
+    if let Some((name, some)) = arrays.iter().find(|(_, some)| ![1, count].contains(&some.len())) {
+        let name = printable(name);
+        return Err(usage!(
+            "there are {count} calibration samples, but {} arrays for the input {name}",
+            some.len()
+        ));
+    }
+    let sample = |index: usize| {
+        let given = arrays.iter().map(|(name, some)| (name.clone(), some[index % some.len()].clone()));
+        completed(flags, program, given.collect())
+    };
+    (0..count).map(sample).collect()
 }

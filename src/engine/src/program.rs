@@ -9,6 +9,7 @@ use migraphx_ir::{Builder, DType, Module, Printer, ensure, progress};
 use migraphx_runtime::{Backend, Executable};
 
 use crate::graph::Identity;
+use crate::target::pass_context;
 use crate::{Arguments, CompileOptions, Result, Shape, Target};
 
 /// A model, compiled or not. Any number of threads may run one at once.
@@ -205,7 +206,7 @@ impl Program {
 
     /// Applies the simplifications that suit every target. Compiling does this by itself.
     pub fn optimize(&mut self) -> Result<()> {
-        migraphx_passes::simplify(self.source("optimize")?)
+        migraphx_passes::simplify(self.source("optimize")?, &pass_context(None))
     }
 
     /// Compiles for `target`, once. After a failure the program still computes the same, and can be compiled.
@@ -236,7 +237,10 @@ impl Program {
         // `ref` changes nothing, so its program can still be saved as it was listed.
         let listing = self.listing.take().filter(|_| target == Target::Ref);
         let module = self.source("compile")?;
-        match migraphx_passes::as_compile(module, |module| Executable::new(backend, module)) {
+        if migraphx_env::switch("TRACE_COMPILE") {
+            migraphx_env::trace(&module);
+        }
+        match Executable::new(backend, module) {
             Ok(executable) => self.state = State::Compiled(target, options.clone(), Arc::new(executable)),
             Err(error) => return module.restore_literals().and(Err(error)),
         }

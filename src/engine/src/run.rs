@@ -14,7 +14,7 @@ use crate::{Program, Result, Tensor};
 
 /// The tensors for one run, by parameter name. Names that a program does not have are ignored.
 #[derive(Clone, Debug, Default)]
-pub struct Arguments(BTreeMap<String, ir::Tensor>);
+pub struct Arguments(pub(crate) BTreeMap<String, ir::Tensor>);
 
 impl Arguments {
     /// No arguments.

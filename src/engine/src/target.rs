@@ -37,11 +37,22 @@ impl Target {
     pub(crate) fn backend(self, options: &CompileOptions) -> Result<Box<dyn Backend>> {
         let CompileOptions { offload_copy, fast_math, exhaustive_tune, threads, device } = *options;
         let options = runtime::CompileOptions { offload_copy, fast_math, exhaustive_tune, device };
+        let passes = || pass_context(threads).for_compiling();
         match self {
             Self::Ref => Ok(Box::new(ReferenceBackend)),
-            Self::Cpu => Ok(Box::new(migraphx_cpu::CpuBackend::with_threads(threads)?)),
-            Self::Gpu => Ok(Box::new(migraphx_gpu::GpuBackend::new(&options)?)),
+            Self::Cpu => Ok(Box::new(migraphx_cpu::CpuBackend::new(threads, fast_math, passes())?)),
+            Self::Gpu => Ok(Box::new(migraphx_gpu::GpuBackend::new(&options)?.with_passes(passes()))),
         }
+    }
+}
+
+/// The settings of passes as the environment gives them now, with large constants folded on this many threads.
+pub(crate) fn pass_context(threads: Option<usize>) -> migraphx_passes::Context {
+    let context = migraphx_passes::Context::from_environment();
+    match migraphx_cpu::constant_evaluator(threads) {
+        Ok(evaluator) => context.with_evaluator(evaluator),
+        // A bad setting for `cpu` is reported when compiling for it, and must not stop another target.
+        Err(_) => context,
     }
 }
 
@@ -52,7 +63,7 @@ pub struct CompileOptions {
     /// Whether a `gpu` program takes and gives host memory. Off by default: it then takes device memory, and
     /// one more parameter, `main:#output_N`, for the buffer of each result.
     pub offload_copy: bool,
-    /// Whether functions may be approximated a little less closely for speed. On by default.
+    /// Whether results may be rounded a little more for speed, as by Winograd's convolution. On by default.
     pub fast_math: bool,
     /// Whether the tuner tries many kernels rather than a few. Off by default.
     pub exhaustive_tune: bool,

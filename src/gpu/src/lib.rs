@@ -79,6 +79,7 @@ pub struct GpuBackend {
     scratch: Arc<ScratchPool>,
     stream: Arc<Owned>,
     options: CompileOptions,
+    passes: migraphx_passes::Context,
     settings: Arc<Settings>,
     store: Arc<Store>,
     recycler: Arc<Recycler>,
@@ -93,12 +94,19 @@ impl GpuBackend {
         Self::on(vendor::open(options.device)?, options, Settings::from_environment())
     }
 
+    /// This back end, with its passes run under `passes`.
+    #[must_use]
+    pub fn with_passes(self, passes: migraphx_passes::Context) -> Self {
+        Self { passes, ..self }
+    }
+
     fn on(device: Gpu, options: &CompileOptions, settings: Settings) -> Result<Self> {
         Ok(Self {
             device,
             scratch: Arc::default(),
             stream: Arc::new(Owned::stream(device)?),
             options: options.clone(),
+            passes: Default::default(),
             store: Arc::new(Store::new(settings.cache.clone())),
             settings: Arc::new(settings),
             recycler: Arc::default(),
@@ -132,7 +140,7 @@ impl Backend for GpuBackend {
     }
 
     fn prepare(&self, module: &mut Module) -> Result<()> {
-        migraphx_passes::optimize(module)?;
+        migraphx_passes::optimize(module, &self.passes)?;
         groups::join_all(self, module)?;
         weights::store_all(self, module)
     }

@@ -43,7 +43,8 @@ fn held_by_module(module: &Module) -> usize {
 /// cannot.
 pub(crate) fn copyable_literal(module: &Module, id: InsId) -> Option<&Tensor> {
     let tensor = module.as_literal(id)?.host()?;
-    (tensor.shape().layout().ok()?.elements() <= FREE_ELEMENTS + GROWTH * held_elements(tensor)).then_some(tensor)
+    (tensor.shape().layout().ok()?.elements() <= FREE_ELEMENTS + GROWTH * held_elements(tensor))
+        .then_some(tensor)
 }
 
 /// The work of `op` on `operands`, and the elements of its result, if those are within the limits for one fold.
@@ -128,7 +129,8 @@ pub(crate) fn constant_value(module: &Module, id: InsId) -> Option<Tensor> {
     if !is_constant(module, id) || !module[id].shape.is_fixed() {
         return None;
     }
-    let operands: Vec<Tensor> = module[id].inputs.iter().map(|&x| constant_value(module, x)).collect::<Option<_>>()?;
+    let operands: Vec<Tensor> =
+        module[id].inputs.iter().map(|&x| constant_value(module, x)).collect::<Option<_>>()?;
     cost_within_limits(&module[id].op, &operands)?;
     migraphx_reference::evaluate(&module[id].op, &operands).ok()
 }

@@ -65,7 +65,8 @@ impl Context {
             time_rules: migraphx_env::switch("TIME_MATCHERS"),
             validate: migraphx_env::switch("VALIDATE_MATCHES"),
             trace_folding: migraphx_env::switch("TRACE_PROPAGATE_CONSTANT"),
-            trace_rules: migraphx_env::variable("TRACE_MATCHES").map_or(0, |level| level.parse().unwrap_or(1)),
+            trace_rules: migraphx_env::variable("TRACE_MATCHES")
+                .map_or(0, |level| level.parse().unwrap_or(1)),
             trace_rules_for: migraphx_env::variable("TRACE_MATCHES_FOR"),
             disabled: disabled.iter().chain(rules).map(ToString::to_string).collect(),
         }

@@ -139,7 +139,9 @@ impl<'a> Driver<'a> {
                         migraphx_env::trace(format_args!("Matched by {}: {}", rule.name, module[new].op));
                     }
                     if context.validate {
-                        module.validate().map_err(|error| error.context(format_args!("after the rule {}", rule.name)))?;
+                        module
+                            .validate()
+                            .map_err(|error| error.context(format_args!("after the rule {}", rule.name)))?;
                     }
                     return Ok(true);
                 }

@@ -8,8 +8,8 @@ use migraphx_ir::op::{
 };
 use migraphx_ir::{Builder, Class, DType, Expr, InsId, Module, Op, Result, Rewriter, Shape};
 
-use crate::rules::fusion::Body;
 use crate::matching::{inverse, uniform_scalar};
+use crate::rules::fusion::Body;
 
 /// A convolution reads this few channels in any layout: reordering an image would cost more than it saves.
 const IMAGE_CHANNELS: i64 = 4;

@@ -1,9 +1,7 @@
 //! Tensors held as 8-bit values with a scale and a zero point, and products of them.
 
 use migraphx_ir::op::{Convolution, Pad, PadMode, PaddingMode, QuantConvolution, QuantDot, sum_type};
-use migraphx_ir::{
-    Binary, Builder, DType, Dim, InsId, Module, Op, Reduction, Result, Rewriter, Shape, bail,
-};
+use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Module, Op, Reduction, Result, Rewriter, Shape, bail};
 
 use crate::constants::constant_value;
 use crate::matching::first_along;
@@ -59,7 +57,9 @@ impl Quantized {
         let (low, high) = module[self.values].shape.dtype().integer_range();
         let zero_points = match self.zero_point {
             None => vec![0.0],
-            Some(zero) => constant_value(module, zero).and_then(|zeros| zeros.to_f64().ok()).unwrap_or(vec![-128.0, 255.0]),
+            Some(zero) => constant_value(module, zero)
+                .and_then(|zeros| zeros.to_f64().ok())
+                .unwrap_or(vec![-128.0, 255.0]),
         };
         zero_points.iter().map(|zero| (high as f64 - zero).max(zero - low as f64)).fold(0.0, f64::max)
     }
@@ -94,7 +94,8 @@ pub(crate) fn with_rank(rw: &mut Rewriter, x: InsId, rank: usize) -> Result<InsI
 
 /// The most terms that a sum of `op` can have, where `right` is the shape of its right factor.
 pub(crate) fn max_terms(op: &Op, right: &Shape) -> f64 {
-    let summed = if matches!(op, Op::Dot(_)) { &right.dims()[right.rank() - 2..][..1] } else { &right.dims()[1..] };
+    let summed =
+        if matches!(op, Op::Dot(_)) { &right.dims()[right.rank() - 2..][..1] } else { &right.dims()[1..] };
     summed.iter().map(|dim| dim.bounds().1 as f64).product()
 }
 

@@ -17,7 +17,8 @@ fn converted(module: &Module, id: InsId) -> Option<InsId> {
 /// float(int8(round(x) + zero)) => x + zero, and float(fp8(x)) => x
 fn quantized_and_back(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let (quantized, dtype) = (converted(rw, root)?, rw.dtype_of(root));
-    let scaled = converted(rw, quantized).filter(|&scaled| dtype.is_float() && rw.dtype_of(scaled).is_float())?;
+    let scaled =
+        converted(rw, quantized).filter(|&scaled| dtype.is_float() && rw.dtype_of(scaled).is_float())?;
     let exact = match (rw.dtype_of(quantized), rw.args_of(scaled, Binary::Add)) {
         (narrow, _) if narrow.is_float() => (narrow.size() == 1).then_some(scaled)?,
         (_, Some([rounded, zero])) => {

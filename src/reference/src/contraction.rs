@@ -2,8 +2,8 @@
 
 use std::num::Wrapping;
 
-use migraphx_ir::op::{Attention, AttentionInputs, BlockDot, Convolution, sum_type};
-use migraphx_ir::{Expr, Layout, Reduction, Result, Shape, Tensor};
+use migraphx_ir::op::{Attention, AttentionInputs, BlockDot, Cast, Convolution, sum_type};
+use migraphx_ir::{DType, Expr, Layout, Reduction, Result, Shape, Tensor};
 
 use crate::functions::reduce_float;
 use crate::matrix::{Accumulator, multiply, zeroed};
@@ -11,7 +11,11 @@ use crate::scalar_program;
 use crate::window::Taps;
 
 /// Applies the epilogue, if any, to the unrounded `sums`, and rounds.
-fn finish(sums: Tensor, inputs: &[Tensor], epilogue: Option<&Expr>, shape: &Shape) -> Result<Tensor> {
+fn finish(mut sums: Tensor, inputs: &[Tensor], epilogue: Option<&Expr>, shape: &Shape) -> Result<Tensor> {
+    // An epilogue sees the sums as the product alone would give them, overflow included.
+    if epilogue.is_some() && inputs[0].dtype() == DType::F32 {
+        sums = crate::evaluate(&Cast { target_type: DType::F32 }.into(), &[sums])?;
+    }
     let identity = Expr::build(|expr| {
         let sums = expr.input(0, sum_type(shape.dtype()).unwrap_or(shape.dtype()));
         expr.cast(sums, shape.dtype())

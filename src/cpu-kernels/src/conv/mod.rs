@@ -50,8 +50,6 @@ pub struct Convolution {
     pub epilogue: Program,
     pub extras: Vec<Operand>,
     pub output: Operand,
-    /// Whether floats may use Winograd's method, which rounds more than a plain sum does.
-    pub fast_math: bool,
 }
 
 impl Convolution {
@@ -94,7 +92,7 @@ impl Convolution {
         pending.plan(&mut sequence, fusable, |sequence, pending, extras, output| {
             let places = |input: Place, weights: Place| [&[input, weights], &extras[..]].concat();
             let winograd = match &self.filters {
-                Filters::Packed(packed) if self.fast_math => Winograd::new(
+                Filters::Packed(packed) => Winograd::new(
                     cpus,
                     packed,
                     self.batch,

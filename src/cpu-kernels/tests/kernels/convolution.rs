@@ -126,7 +126,6 @@ fn check(
             filters,
             epilogue: epilogue.program.clone(),
             extras: epilogue.operands(),
-            fast_math: true,
             output: output.clone(),
         };
         let kernel = convolution.plan(cpus);

@@ -84,7 +84,6 @@ impl Site<'_> {
             epilogue: self.epilogue(&fused.epilogue)?,
             extras: self.inputs[2..].iter().map(channels_last).collect(),
             output: channels_last(&self.output),
-            fast_math: true,
         };
         Some(self.with_factor(convolution.plan(self.cpus)))
     }

@@ -175,7 +175,9 @@ impl Site<'_> {
         let lens = &self.layout(0).filter(|layout| layout.elements() > 0)?.lens;
         let program = self.translate(&op.expr(&self.shapes)?).filter(|_| self.inputs.len() <= MAX_INPUTS)?;
         let (axes, mut output) = (op.reduced_axes(lens.len())?, self.output.clone());
-        for &axis in axes.iter().filter(|&&axis| self.lens[axis] == 1) { output.strides[axis] = 0; }
+        for &axis in axes.iter().filter(|&&axis| self.lens[axis] == 1) {
+            output.strides[axis] = 0;
+        }
         Some(Pointwise::reducing(self.cpus, program, lens, &axes, &self.inputs, &output)?.into())
     }
 

@@ -120,6 +120,6 @@ impl Program {
     /// Runs the pass that stands for MIGraphX's pass `name`.
     #[doc(hidden)]
     pub fn apply_pass(&mut self, name: &str) -> Result<()> {
-        migraphx_passes::apply_named(self.source("apply a pass")?, name)
+        migraphx_passes::apply_named(self.source("apply a pass")?, name, &crate::target::pass_context(None))
     }
 }

@@ -16,9 +16,9 @@ use super::{Calibration, Selection};
 use crate::constants::{Magnitudes, copyable_literal};
 use crate::context::Context;
 use crate::driver::Driver;
+use crate::matching::host_literal;
 use crate::pipeline::{simplify, simplify_for_quantizing};
 use crate::quantized::{Quantized, max_terms, product, with_rank};
-use crate::matching::host_literal;
 
 /// fp8 loses no digits to spare range, so it leaves this much room for values beyond the calibrated ones.
 const FP8_HEADROOM: f64 = 4.0;
@@ -74,7 +74,8 @@ pub fn quantize_products(
         quantize_products(body, scheme, selection, &Calibration::default(), context)
     })?;
     Driver::new(module, context).pass("quantize", |module| {
-        let mut quantizer = Quantizer { scheme, dtype, kept: selection.kept(module), calibration, done: HashMap::new() };
+        let mut quantizer =
+            Quantizer { scheme, dtype, kept: selection.kept(module), calibration, done: HashMap::new() };
         products(module, selection).into_iter().try_for_each(|id| quantizer.quantize(module, id))
     })?;
     simplify(module, context)
@@ -186,7 +187,9 @@ impl Quantizer<'_> {
         }
         let factor = match self.calibration.ranges(product, position) {
             Some(ranges) => self.calibrated(rw, x, role, ranges)?,
-            None => Factor { quantized: self.dynamically_quantized(rw, x, role)?, divisors: None, means: None },
+            None => {
+                Factor { quantized: self.dynamically_quantized(rw, x, role)?, divisors: None, means: None }
+            }
         };
         self.done.insert((x, role), factor.clone());
         Ok(factor)

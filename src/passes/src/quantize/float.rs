@@ -20,7 +20,12 @@ use crate::pipeline::{simplify, simplify_for_quantizing};
 /// Makes the selected operators compute in `narrow`.
 ///
 /// Parameters and results keep their types, and so does what reads a constant that `narrow` cannot hold.
-pub fn quantize_float(module: &mut Module, narrow: DType, selection: Selection, context: &Context) -> Result<()> {
+pub fn quantize_float(
+    module: &mut Module,
+    narrow: DType,
+    selection: Selection,
+    context: &Context,
+) -> Result<()> {
     ensure!(matches!(narrow, DType::F16 | DType::BF16), "cannot quantize floats to {narrow}");
     module.edit_bodies(|body| quantize_float(body, narrow, selection, context))?;
     // Recognition must see the model's own arithmetic, and weights must be scaled before they are rounded.

@@ -23,7 +23,8 @@ fn constant_behind(module: &Module, mut id: InsId) -> Option<InsId> {
     while module[id].op.class() == Class::View || matches!(module[id].op, Op::Reshape(_)) {
         id = module[id].inputs[0];
     }
-    (module.as_literal(id).is_some() && matches!(module[id].shape.dtype(), DType::F32 | DType::F64)).then_some(id)
+    (module.as_literal(id).is_some() && matches!(module[id].shape.dtype(), DType::F32 | DType::F64))
+        .then_some(id)
 }
 
 fn adds(op: &Op) -> bool {
@@ -54,12 +55,18 @@ impl Analysis<'_> {
             let is_divisor = *op == Binary::Div.into() && position == 1;
             if let Some(constant) = constant_behind(self.module, input) {
                 let literal = self.module.as_literal(constant).and_then(|literal| literal.host());
-                if let Some(sizes) = *self.magnitudes.entry(constant).or_insert_with(|| Magnitudes::of(literal?)) {
+                if let Some(sizes) =
+                    *self.magnitudes.entry(constant).or_insert_with(|| Magnitudes::of(literal?))
+                {
                     own = own.max(self.check_constant(id, sizes, is_divisor));
                 }
             } else if let Some(&excess) = self.excesses.get(&input) {
                 self.kept.insert(id);
-                inherited = inherited.max(Some(if is_divisor && excess == Excess::Small { Excess::Large } else { excess }));
+                inherited = inherited.max(Some(if is_divisor && excess == Excess::Small {
+                    Excess::Large
+                } else {
+                    excess
+                }));
             } else {
                 ordinary_data |= self.module[input].shape.dtype().is_float();
             }
@@ -69,7 +76,8 @@ impl Analysis<'_> {
             && pad.value.abs() < f32::MAX
         {
             let size = f64::from(pad.value.abs());
-            own = self.check_constant(id, Magnitudes { are_finite: true, greatest: size, least: size }, false);
+            own =
+                self.check_constant(id, Magnitudes { are_finite: true, greatest: size, least: size }, false);
         }
 
         let inherited = inherited.filter(|excess| match excess {

@@ -38,7 +38,9 @@ impl Sums {
                     sum.round(&self.means);
                 }
                 let places = block[first..].iter_mut().step_by(self.interleaved);
-                for (to, value) in places.zip(sum.rounded) { *to = value; }
+                for (to, value) in places.zip(sum.rounded) {
+                    *to = value;
+                }
             }
         }
         scales
@@ -81,13 +83,17 @@ impl Sum {
             self.quads().into_iter().map(|quad| self.load(quad, 1.0).max(self.load(quad, -1.0)) / QUAD_LIMIT);
         let scale = self.exact.iter().map(|weight| weight.abs() / top).chain(loads).fold(0.0, f64::max);
         let scale = (scale as f32).max(f32::MIN_POSITIVE);
-        for weight in &mut self.exact { *weight = (*weight / f64::from(scale)).clamp(-top, top); }
+        for weight in &mut self.exact {
+            *weight = (*weight / f64::from(scale)).clamp(-top, top);
+        }
         self.rounded.copy_from_slice(&self.exact);
         scale
     }
 
     fn round(&mut self, means: &[f64]) {
-        for value in &mut self.rounded { *value = value.round_ties_even(); }
+        for value in &mut self.rounded {
+            *value = value.round_ties_even();
+        }
         for (quad, sign) in self.quads().into_iter().flat_map(|quad| [(quad, 1.0), (quad, -1.0)]) {
             // Rounding can carry a quad one or two over its limit.
             while self.load(quad, sign) > QUAD_LIMIT {

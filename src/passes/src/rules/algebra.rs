@@ -71,10 +71,12 @@ fn neutral_operand(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     };
     let (x, constant) = with_uniform(rw, root, op).filter(|&(_, constant)| constant == neutral)?;
     // Adding +0 turns -0 into +0, which decides the sign of the infinity that a later division gives.
-    let adds_positive_zero = matches!((op, constant.is_sign_positive()), (Binary::Add, true) | (Binary::Sub, false));
+    let adds_positive_zero =
+        matches!((op, constant.is_sign_positive()), (Binary::Add, true) | (Binary::Sub, false));
     if adds_positive_zero && rw.dtype_of(root).is_float() {
         let is_sum = rw[x].op.class() == Class::Contraction;
-        let becomes_integer = |user: InsId| matches!(rw[user].op, Op::Cast(_)) && rw.dtype_of(user).is_integer();
+        let becomes_integer =
+            |user: InsId| matches!(rw[user].op, Op::Cast(_)) && rw.dtype_of(user).is_integer();
         if !is_sum && !rw[root].users.iter().all(becomes_integer) {
             return None;
         }

@@ -34,7 +34,8 @@ fn fold_view(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
 /// op(literals…) => literal. An operator that fails is left to fail when it runs.
 fn fold_constant(rw: &mut Rewriter, root: InsId, folder: &mut ConstantFolder) -> Option<InsId> {
     let Instruction { op, inputs, .. } = &rw[root];
-    let operands: Vec<Tensor> = inputs.iter().map(|&id| host_literal(rw, id).cloned()).collect::<Option<_>>()?;
+    let operands: Vec<Tensor> =
+        inputs.iter().map(|&id| host_literal(rw, id).cloned()).collect::<Option<_>>()?;
     if !op.is_pure() || op.has_symbols() {
         return None;
     }

@@ -55,7 +55,10 @@ fn absorb_padding(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
         return None;
     };
     let Op::Pad(pad) = &rw[padded].op else { return None };
-    if !(pad.mode == PadMode::Constant && pad.value == 0.0 && convolution.padding_mode == PaddingMode::Explicit) {
+    if !(pad.mode == PadMode::Constant
+        && pad.value == 0.0
+        && convolution.padding_mode == PaddingMode::Explicit)
+    {
         return None;
     }
     let amounts = migraphx_ir::fixed_dims(&pad.pads)?;
@@ -71,10 +74,17 @@ fn absorb_padding(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
 
 /// convolution(x, w) with padding => convolution(pad(x, 0), w)
 fn separate_padding(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
-    let (Op::Convolution(convolution), &[x, w]) = (&rw[root].op, rw[root].inputs.as_slice()) else { return None };
+    let (Op::Convolution(convolution), &[x, w]) = (&rw[root].op, rw[root].inputs.as_slice()) else {
+        return None;
+    };
     let window = convolution.symbolic_window(&rw[x].shape, &rw[w].shape).ok()?;
-    let unpadded = Convolution { padding: vec![0; window.len()], padding_mode: PaddingMode::Explicit, ..convolution.clone() };
-    let (begins, ends): (Vec<Dim>, Vec<Dim>) = window.into_iter().map(|axis| (axis.pad_begin, axis.pad_end)).unzip();
+    let unpadded = Convolution {
+        padding: vec![0; window.len()],
+        padding_mode: PaddingMode::Explicit,
+        ..convolution.clone()
+    };
+    let (begins, ends): (Vec<Dim>, Vec<Dim>) =
+        window.into_iter().map(|axis| (axis.pad_begin, axis.pad_end)).unzip();
     let pads = [vec![Dim::ZERO; 2], begins, vec![Dim::ZERO; 2], ends].concat();
     if pads.iter().all(|amount| amount.is(0)) {
         return None;
@@ -124,11 +134,7 @@ fn greatest(tensor: &Tensor) -> Option<f64> {
 
 /// `vector` along `axis` of the sizes of `like`.
 fn along_axis(rw: &mut Rewriter, vector: InsId, axis: usize, like: InsId) -> Option<InsId> {
-    rw.add(
-        Broadcast { axis, out_lens: rw.dims_of(like), out_dyn_dims: Vec::new() },
-        &[vector],
-    )
-    .ok()
+    rw.add(Broadcast { axis, out_lens: rw.dims_of(like), out_dyn_dims: Vec::new() }, &[vector]).ok()
 }
 
 /// (product, op, c), if `id` adds or subtracts a constant c for each channel of a product with constant weights.

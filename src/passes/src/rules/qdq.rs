@@ -6,8 +6,8 @@ use migraphx_ir::{Binary, Builder, Class, DType, InsId, Op, Rewriter};
 
 use crate::constants::{Magnitudes, constant_value, is_constant};
 use crate::driver::{Rule, rules};
-use crate::quantized::{Quantized, compact, product, with_rank};
 use crate::matching::operand_orders;
+use crate::quantized::{Quantized, compact, product, with_rank};
 
 pub(crate) const RULES: &[Rule] = rules![quantized_product: Contraction, unsigned_weights: Contraction];
 
@@ -37,12 +37,15 @@ fn quantized_behind(rw: &mut Rewriter, id: InsId, depth: usize) -> Option<Quanti
     match op {
         Op::Cast(_) | Op::Convert(_) => match sum_type(rw.dtype_of(first)) {
             Some(sums) => (dtype.is_float() || sums == dtype).then_some(Quantized::plain(first)),
-            None if dtype.is_float() => quantized_behind(rw, first, depth).filter(|inner| stays_in_range(rw, inner, dtype)),
+            None if dtype.is_float() => {
+                quantized_behind(rw, first, depth).filter(|inner| stays_in_range(rw, inner, dtype))
+            }
             None => None,
         },
         Op::Binary(Binary::Sub) => {
             let zero = rw[id].inputs[1];
-            let inner = quantized_behind(rw, first, depth).filter(|x| x.zero_point.is_none() && x.scale.is_none())?;
+            let inner =
+                quantized_behind(rw, first, depth).filter(|x| x.zero_point.is_none() && x.scale.is_none())?;
             let zero = compact(rw, zero).filter(|_| is_widened_bytes(rw, zero) || is_zero(rw, zero))?;
             match rw.dtype_of(inner.values).is_float() {
                 true => is_zero(rw, zero).then_some(inner),
@@ -76,10 +79,14 @@ fn quantized_behind(rw: &mut Rewriter, id: InsId, depth: usize) -> Option<Quanti
 /// the scale to the sums would change where that happens. A scale that is computed in each run is taken to be sound.
 fn stays_in_range(rw: &Rewriter, x: &Quantized, dtype: DType) -> bool {
     const SAFE_SCALES: std::ops::RangeInclusive<f64> = 1e-19..=1e9;
-    let Some(scales) = x.scale.and_then(|scale| Magnitudes::of(&constant_value(rw, scale)?)) else { return true };
+    let Some(scales) = x.scale.and_then(|scale| Magnitudes::of(&constant_value(rw, scale)?)) else {
+        return true;
+    };
     let stored = rw.dtype_of(x.values);
     let largest_value = if stored.is_float() { stored.max_finite() } else { 255.0 };
-    scales.are_finite && SAFE_SCALES.contains(&scales.greatest) && scales.greatest * largest_value <= dtype.max_finite()
+    scales.are_finite
+        && SAFE_SCALES.contains(&scales.greatest)
+        && scales.greatest * largest_value <= dtype.max_finite()
 }
 
 fn is_zero(rw: &Rewriter, mut id: InsId) -> bool {

@@ -10,7 +10,8 @@ use proptest::test_runner::RngSeed;
 
 use crate::support::{assert_same, constant, function, result, tensor};
 
-const VALUES: &[f64] = &[0.0, -0.0, 1.0, -1.0, 2.0, 3.0, 0.5, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 3e38, 1e-30];
+const VALUES: &[f64] =
+    &[0.0, -0.0, 1.0, -1.0, 2.0, 3.0, 0.5, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 3e38, 1e-30];
 const BINARY: &[Binary] = &[Binary::Add, Binary::Sub, Binary::Mul, Binary::Div, Binary::Max, Binary::Min];
 
 /// One operator on the latest value, which has rank 3. Numbers are taken modulo what that value allows.
@@ -22,13 +23,24 @@ enum Step {
     WithEarlier(Binary, usize),
     Transpose([usize; 3]),
     Reshape,
-    Slice { axis: usize, start: usize },
-    Gather { axis: usize, indices: Vec<usize> },
-    Concat { axis: usize },
+    Slice {
+        axis: usize,
+        start: usize,
+    },
+    Gather {
+        axis: usize,
+        indices: Vec<usize>,
+    },
+    Concat {
+        axis: usize,
+    },
     Broadcast,
     Reduce(Reduction, usize),
     CastAndBack(DType),
-    TimesMatrix { columns: usize, weights: Vec<f64> },
+    TimesMatrix {
+        columns: usize,
+        weights: Vec<f64>,
+    },
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -42,9 +54,11 @@ fn step() -> impl Strategy<Value = Step> {
         (0..3usize, vec(0..4usize, 0..4)).prop_map(|(axis, indices)| Step::Gather { axis, indices }),
         (0..3usize).prop_map(|axis| Step::Concat { axis }),
         Just(Step::Broadcast),
-        (select(&[Reduction::Sum, Reduction::Max][..]), 0..3usize).prop_map(|(kind, axis)| Step::Reduce(kind, axis)),
+        (select(&[Reduction::Sum, Reduction::Max][..]), 0..3usize)
+            .prop_map(|(kind, axis)| Step::Reduce(kind, axis)),
         select(&[DType::F64, DType::F16, DType::I32, DType::Bool][..]).prop_map(Step::CastAndBack),
-        (0..3usize, vec(select(VALUES), 1..5)).prop_map(|(columns, weights)| Step::TimesMatrix { columns, weights }),
+        (0..3usize, vec(select(VALUES), 1..5))
+            .prop_map(|(columns, weights)| Step::TimesMatrix { columns, weights }),
     ]
 }
 
@@ -62,14 +76,20 @@ fn append(module: &mut Module, values: &[InsId], step: &Step) -> Result<InsId> {
         Step::Transpose(permutation) => module.transpose(x, &permutation),
         Step::Reshape if lens.contains(&0) => Ok(x),
         Step::Reshape => module.reshape(x, &dims([lens[0] * lens[1], 1, lens[2]])),
-        Step::Slice { axis, start } => module.add(Slice::of_axis(axis, start.min(lens[axis]), lens[axis]), &[x]),
+        Step::Slice { axis, start } => {
+            module.add(Slice::of_axis(axis, start.min(lens[axis]), lens[axis]), &[x])
+        }
         Step::Gather { axis, ref indices } => {
-            let indices = Vec::from_iter(indices.iter().filter_map(|index| Some(index.checked_rem(lens[axis])? as f64)));
+            let indices = Vec::from_iter(
+                indices.iter().filter_map(|index| Some(index.checked_rem(lens[axis])? as f64)),
+            );
             let indices = constant(module, DType::I64, &[indices.len()], &indices);
             module.add(Gather { axis: axis as i64 }, &[x, indices])
         }
         Step::Concat { axis } => module.add(Concat { axis: axis as i64 }, &[x, x]),
-        Step::Broadcast => module.broadcast(x, &dims([0, 1, 2].map(|axis| if lens[axis] == 1 { 2 } else { lens[axis] }))),
+        Step::Broadcast => {
+            module.broadcast(x, &dims([0, 1, 2].map(|axis| if lens[axis] == 1 { 2 } else { lens[axis] })))
+        }
         Step::Reduce(kind, axis) => module.reduce(kind, x, &[axis]),
         Step::CastAndBack(dtype) => module.cast(x, dtype).and_then(|cast| module.cast(cast, DType::F32)),
         Step::TimesMatrix { columns, ref weights } => {

@@ -14,7 +14,8 @@ fn in_half(module: &Module) -> Module {
 
 fn in_int8(mut module: Module, kept_layers: &[String]) -> Module {
     let selection = Selection { kept_layers, ..Selection::default() };
-    quantize_products(&mut module, EightBits::Int8, selection, &Calibration::default(), &Context::default()).unwrap();
+    quantize_products(&mut module, EightBits::Int8, selection, &Calibration::default(), &Context::default())
+        .unwrap();
     module
 }
 

@@ -42,7 +42,8 @@ fn a_scale_moves_into_weights_only_for_quantizing_and_within_range() {
         let x = tensor(DType::F32, &[2, 2], &[1.0, 2.0, 3.0]);
         let module = function(x.shape().clone(), |module, x| {
             let weights = constant(module, DType::F32, &[2, 2], &[1.0, 2.0, 3.0]);
-            let (product, scales) = (module.add(Dot, &[x, weights])?, constant(module, DType::F32, &[2], &[scale, -scale]));
+            let (product, scales) =
+                (module.add(Dot, &[x, weights])?, constant(module, DType::F32, &[2], &[scale, -scale]));
             module.elementwise(Binary::Mul, &[product, scales])
         });
         assert!(has(&simplified(&module), "mul"));
