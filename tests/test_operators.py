@@ -132,3 +132,19 @@ def test_int64_arithmetic_is_exact(target):
     )
     a, b = np.array([2**60 + 1, -(2**59) - 3, 2**53 + 1]), np.array([3, 5, -7])
     assert_matches(run(target, model(graph), {"a": a, "b": b}), [np.maximum(a, b), a.sum(keepdims=True)])
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "ConvTranspose<strides=[2,2]>(x, w)",
+        "ConvTranspose<strides=[2,3], dilations=[3,2], pads=[1,0,0,2]>(x, w)",
+        "ConvTranspose<strides=[4,5], dilations=[2,1]>(x, w)",
+        "GridSample(x, grid)",
+    ],
+)
+def test_a_nan_reaches_only_the_outputs_that_read_it(target, node):
+    x = normal(1, 2, 5, 6)
+    x[0, 0, 0, 0], x[0, 1, 3, 5] = np.nan, np.inf
+    constants = {"w": normal(2, 3, 3, 3), "grid": normal(1, 9, 9, 2) * 2}
+    check(target, model(f"(float[1,2,5,6] x) => (y) {{ y = {node} }}", **constants), x=x)

@@ -7,11 +7,10 @@ name, so a failure repeats.
 
 import zlib
 
-import migraphx
 import numpy as np
 import pytest
 
-from onnx_text import model
+from onnx_text import compiled, model, outputs, parse
 from test_rules import CONSTANTS, INPUTS, RULES
 
 OUTLIERS = {
@@ -36,9 +35,8 @@ def fast_target(target):
 
 
 def runner(proto, target):
-    program = migraphx.parse_onnx_buffer(proto.SerializeToString())
-    program.compile(migraphx.get_target(target))
-    return lambda feeds: np.array(program.run(feeds)[0])
+    program = compiled(parse(proto), target)
+    return lambda feeds: outputs(program, feeds)[0]
 
 
 def with_outliers(random, feeds, left_out):
@@ -118,7 +116,11 @@ def sums_of_bytes(random):
 def extreme_quantization_scales(random):
     feeds = {"a": random.integers(0, 2, (3, 8)).astype(np.uint8)}
     first, second = pick(random, (1e37, 1e-37), (1e-30, 1e30), (1e20, 1e20), (np.inf, 1), (0.1, 0.2))
-    constants = {"b": np.int8(random.integers(1, 100, (8, 4))), "s": np.float32(first), "t": np.float32(second)}
+    constants = {
+        "b": np.int8(random.integers(1, 100, (8, 4))),
+        "s": np.float32(first),
+        "t": np.float32(second),
+    }
     feeds["a"][0] = 255
     return "f = DequantizeLinear(a, s) g = DequantizeLinear(b, t) y = MatMul(f, g)", feeds, constants
 
@@ -126,7 +128,11 @@ def extreme_quantization_scales(random):
 def convolution(random):
     """With 16 channels or more, the CPU takes 3×3 filters to Winograd. Narrow groups tempt the GPU to join them."""
     channels, group = pick(random, (15, 1), (16, 1), (40, 1), (32, 8), (16, 16))
-    dtype, side, dilation = pick(random, np.float32, np.float16), pick(random, 1, 9, 18), pick(random, 1, 1, 3)
+    dtype, side, dilation = (
+        pick(random, np.float32, np.float16),
+        pick(random, 1, 9, 18),
+        pick(random, 1, 1, 3),
+    )
     feeds = {"x": floats(random, pick(random, 0, 1, 1, 2), channels, side, side, dtype=dtype)}
     filters = floats(random, 16 if group == 16 else 64, channels // group, 3, 3, dtype=dtype)
     filters[0, 0, 0, 0] = pick(random, 1, 1, 1, np.inf, np.nan)
@@ -137,19 +143,29 @@ def convolution(random):
 def scaled_product(random):
     data, weights, scale = pick(random, (1, 1, 0.1), (1e-30, 1e30, 1e10), (1e30, 1e-30, 1e-20), (1, 1, 0))
     feeds = {"x": floats(random, pick(random, 0, 1, 5), 1) * np.float32(data)}
-    constants = {"w": floats(random, 1, 20) * np.float32(weights), "c": floats(random, 20) * np.float32(scale)}
+    constants = {
+        "w": floats(random, 1, 20) * np.float32(weights),
+        "c": floats(random, 20) * np.float32(scale),
+    }
     return "p = MatMul(x, w) y = Mul(p, c)", feeds, constants
 
 
 def cancelling_biases(random):
     """Adding and subtracting 1.5 · 2²³ is a way to round to whole numbers."""
-    constants = {"w": np.eye(6, dtype=np.float32), "b": np.full(6, pick(random, 2, 12582912, 3e38), np.float32)}
+    constants = {
+        "w": np.eye(6, dtype=np.float32),
+        "b": np.full(6, pick(random, 2, 12582912, 3e38), np.float32),
+    }
     return "p = MatMul(x, w) a = Add(p, b) y = Sub(a, b)", {"x": floats(random, 4, 6) * 9}, constants
 
 
 def signed_zero(random):
     step = pick(random, "Add(x, zero)", "Sub(x, zero)", "Add(zero, x)")
-    return f"s = {step} y = Reciprocal(s)", {"x": floats(random, 5)}, {"zero": np.float32(pick(random, 0.0, -0.0))}
+    return (
+        f"s = {step} y = Reciprocal(s)",
+        {"x": floats(random, 5)},
+        {"zero": np.float32(pick(random, 0.0, -0.0))},
+    )
 
 
 def normalisation(random):

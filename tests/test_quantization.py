@@ -278,3 +278,26 @@ def test_four_bit_weights_of_a_model_stay_packed(driver, target, rows, k, block,
     )
     check(target, proto)
     assert target != "cpu" or kernels(driver, proto) == {"four_bit_gemm"}
+
+
+def test_a_sample_that_lacks_a_parameter_is_refused():
+    proto = model("(float[4,8] a, float[4,8] b) => (y) { s = Add(a, b) y = MatMul(s, w) }", w=normal(8, 8))
+    cpu = migraphx.get_target("cpu")
+    for incomplete in ({"a": normal(4, 8), "bb": normal(4, 8)}, {"x": normal(4, 8)}):
+        with pytest.raises(RuntimeError, match=r'calibration sample 0: no data is given for .*"b"'):
+            migraphx.quantize_int8(parse(proto), cpu, [incomplete])
+    # ONNX Runtime's provider lays its table of ranges over a run's inputs.
+    program, feeds = parse(proto), {"a": normal(4, 8), "b": normal(4, 8, seed=1)}
+    migraphx.quantize_int8(program, cpu, [{"a": feeds["a"], "b": np.float32([0.1]), "s": np.float32([0.2])}])
+    assert relative_error(outputs(compiled(program, "cpu"), feeds)[0], peer_outputs(proto, feeds)[0]) < 0.03
+
+
+@pytest.mark.parametrize("files", [[], ["bright.npy", "dark.npy"]], ids=["none", "several"])
+def test_the_driver_calibrates_on_every_file_and_never_on_noise(driver, tmp_path, files):
+    proto = model("(float[1,8,16,16] x) => (y) { y = Conv(x, w) }", w=normal(16, 8, 3, 3))
+    feeds = {"x": integers(0, 256, 1, 8, 16, 16, dtype=np.float32)}
+    np.save(tmp_path / "bright.npy", feeds["x"])
+    np.save(tmp_path / "dark.npy", feeds["x"] / 50)
+    driver("compile", proto, "--cpu", "--int8", "-o", "saved.mxr", *(["--inputs", *files] if files else []))
+    (y,) = outputs(migraphx.load(str(tmp_path / "saved.mxr")), feeds)
+    assert 1e-3 < relative_error(y, peer_outputs(proto, feeds)[0]) < 0.03

@@ -122,3 +122,9 @@ def test_every_rule_of_the_optimizer_has_a_case():
     sources = (Path(__file__).parent.parent / "src/passes/src/rules").glob("*.rs")
     lists = re.findall(r"= rules!\[(.*?)\]", "".join(path.read_text() for path in sources), re.DOTALL)
     assert set(re.findall(r"(\w+)(?:\(folder\))?:", ",".join(lists))) == {*RULES, *TESTED_IN_RUST}
+
+
+def test_winograd_needs_fast_math(driver):
+    proto = model("(float[1,32,32,32] x) => (y) { y = Conv(x, w) }", w=normal(64, 32, 3, 3))
+    for flags, is_used in [([], True), (["--disable-fast-math"], False)]:
+        assert ("winograd" in driver("perf", proto, "--cpu", "-n", "1", *flags).stdout) == is_used

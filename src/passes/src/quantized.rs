@@ -1,6 +1,6 @@
 //! Tensors held as 8-bit values with a scale and a zero point, and products of them.
 
-use migraphx_ir::op::{Convolution, Pad, PadMode, PaddingMode, QuantConvolution, QuantDot, sum_type};
+use migraphx_ir::op::{Convolution, Pad, PadMode, PaddingMode, QuantConvolution, QuantDot, Slice, sum_type};
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Module, Op, Reduction, Result, Rewriter, Shape, bail};
 
 use crate::constants::constant_value;
@@ -102,7 +102,8 @@ pub(crate) fn max_terms(op: &Op, right: &Shape) -> f64 {
 /// The product `op`, a dot or a convolution, of the tensors that `a` and `b` stand for, as `dtype`.
 ///
 /// The 8-bit values are multiplied as they are, and zero points and scales are applied to the sums. That is possible
-/// only if they are the same for all terms of a sum, and no sum can overflow 32 bits. Otherwise this gives `None`.
+/// only if they are the same for all terms of a sum, and no sum can overflow 32 bits or a long one can be
+/// split. Otherwise this gives `None`.
 pub(crate) fn product(
     rw: &mut Rewriter,
     op: &Op,
@@ -119,9 +120,9 @@ pub(crate) fn product(
     }
     // Integer results wrap in the model too.
     if dtype.is_float() && rw.dtype_of(a.values).is_integer() {
-        let largest_term = a.largest_offset(rw) * b.largest_offset(rw);
-        if max_terms(op, &rw[b.values].shape) * largest_term > f64::from(i32::MAX) {
-            return Ok(None);
+        let safe_terms = (f64::from(i32::MAX) / (a.largest_offset(rw) * b.largest_offset(rw))).floor();
+        if max_terms(op, &rw[b.values].shape) > safe_terms {
+            return product_in_parts(rw, op, [a, b], dtype, safe_terms as usize);
         }
     }
     let (a, mut b) = (a.without_zero_point_of_zero(rw), b.signed(rw)?.without_zero_point_of_zero(rw));
@@ -142,6 +143,33 @@ pub(crate) fn product(
         y = rw.elementwise(Binary::Mul, &[y, scale])?;
     }
     rw.cast(y, dtype).map(Some)
+}
+
+/// A matrix product with long sums of known length, as the float sum of products of at most `terms` terms.
+fn product_in_parts(
+    rw: &mut Rewriter,
+    op: &Op,
+    factors: [Quantized; 2],
+    dtype: DType,
+    terms: usize,
+) -> Result<Option<InsId>> {
+    const MAX_PARTS: usize = 64;
+    let (Op::Dot(_), [a, b]) = (op, factors) else { return Ok(None) };
+    let last = rw.rank_of(a.values) - 1;
+    let Some(len) = rw.dims_of(b.values)[last - 1].as_usize().filter(|&len| len <= MAX_PARTS * terms) else {
+        return Ok(None);
+    };
+    let mut total = None;
+    for start in (0..len).step_by(terms) {
+        let mut part = |x: Quantized, axis: usize| -> Result<Quantized> {
+            let values = rw.add(Slice::of_axis(axis, start, len.min(start + terms)), &[x.values])?;
+            Ok(Quantized { values, ..x })
+        };
+        let parts = [part(a, last)?, part(b, last - 1)?];
+        let Some(sums) = product(rw, op, parts, DType::F32)? else { return Ok(None) };
+        total = Some(total.map_or(Ok(sums), |total| rw.add(Binary::Add, &[total, sums]))?);
+    }
+    total.map(|total| rw.cast(total, dtype)).transpose()
 }
 
 /// One value for each filter, `[O, 1, …]`, as one for each channel of the result.

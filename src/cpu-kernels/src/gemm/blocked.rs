@@ -53,7 +53,7 @@ struct SumBlock {
     len: usize,
 }
 
-/// Cuts the segments into nearly equal blocks of at most `limit` elements. There is always one.
+/// Divides the segments into nearly equal blocks of at most `limit` elements. There is always one.
 fn sum_blocks(LeftRows { segments, terms, .. }: &LeftRows, limit: usize) -> Vec<SumBlock> {
     let total: usize = segments.iter().map(|segment| segment.len).sum();
     let size = total.div_ceil(total.div_ceil(limit).max(1)).next_multiple_of(16);

@@ -22,7 +22,7 @@ pub(crate) struct Strip<'a> {
     pub right_stride: usize,
     pub output: *mut f32,
     pub output_stride: usize,
-    /// Whether the sums go on from what the output holds, and not from the bias.
+    /// Whether the sums are added to what the output holds, and not to the bias.
     pub resumes: bool,
     pub post_ops: PostOps,
     /// Memory to fetch meanwhile: `upcoming_bytes` of it for each row of `right`.
@@ -172,7 +172,7 @@ impl<const ROWS: usize, const VECTORS: usize> SimdOp for Tiles<'_, '_, ROWS, VEC
             // SAFETY: ROWS and VECTORS fit the strip, and the counts keep to the columns that exist.
             unsafe {
                 if strip.resumes {
-                    each_sum!(strip.output, output_stride, |sum, at, count| *sum = s.load_first(at, count));
+                    each_sum!(strip.output, output_stride, |_sum, at, _count| prefetch_near(at));
                 } else if !post_ops.bias.is_null() {
                     each_sum!(post_ops.bias, 0, |sum, at, count| *sum = s.load_first(at, count));
                 }
@@ -182,6 +182,11 @@ impl<const ROWS: usize, const VECTORS: usize> SimdOp for Tiles<'_, '_, ROWS, VEC
                     ));
                 }
                 self.multiply(s, &mut sums, row);
+                // Each block is summed from zero, because terms that are added to a large total lose their digits.
+                if strip.resumes {
+                    each_sum!(strip.output, output_stride, |sum, at, count| *sum =
+                        s.add(*sum, s.load_first(at, count)));
+                }
                 if !post_ops.scale.is_null() {
                     each_sum!(post_ops.scale, 0, |sum, at, count| *sum =
                         s.mul(*sum, s.load_first(at, count)));

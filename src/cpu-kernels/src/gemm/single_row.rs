@@ -14,6 +14,9 @@ use crate::{Cpus, parallel_for};
 /// The vectors of columns that are summed together.
 const VECTORS: usize = 8;
 
+/// A long sum is taken in blocks of this many terms, because terms that are added to a large total lose their digits.
+const BLOCK_TERMS: usize = 1024;
+
 /// The walk is as for a [`Gemm`](super::Gemm), with one matrix of one row. The weights are floats or halves.
 pub(super) struct SingleRow {
     cpus: Cpus,
@@ -54,14 +57,20 @@ impl<const HALVES: bool> SimdOp for Task<'_, HALVES> {
                     origins[1].add((column / width * panel + column % width) * packing.element.size())
                 });
                 let mut sums = [s.zero(); VECTORS];
-                for k in 0..panel / width {
-                    let factor = s.splat(*origins[0].cast::<f32>().add(k));
-                    for (sum, start) in sums.iter_mut().zip(starts) {
-                        let weights = match HALVES {
-                            true => s.load_half(start.cast::<u16>().add(k * width)),
-                            false => s.load(start.cast::<f32>().add(k * width)),
-                        };
-                        *sum = s.mul_add(factor, weights, *sum);
+                for block in (0..panel / width).step_by(BLOCK_TERMS) {
+                    let mut partial_sums = [s.zero(); VECTORS];
+                    for k in block..(block + BLOCK_TERMS).min(panel / width) {
+                        let factor = s.splat(*origins[0].cast::<f32>().add(k));
+                        for (sum, start) in partial_sums.iter_mut().zip(starts) {
+                            let weights = match HALVES {
+                                true => s.load_half(start.cast::<u16>().add(k * width)),
+                                false => s.load(start.cast::<f32>().add(k * width)),
+                            };
+                            *sum = s.mul_add(factor, weights, *sum);
+                        }
+                    }
+                    for (sum, partial_sum) in sums.iter_mut().zip(partial_sums) {
+                        *sum = s.add(*sum, partial_sum);
                     }
                 }
                 for (sum, column) in sums.into_iter().zip(columns) {

@@ -4,10 +4,10 @@ use migraphx_ir::op::{Convolution, Dot, QuantDot};
 use migraphx_ir::{Binary, Builder, DType, Module, Shape};
 use migraphx_passes::{Context, apply_named, optimize, pass_names, simplify_for_quantizing};
 
-use crate::support::{assert_same, constant, function, has, result, simplified, tensor};
+use crate::support::{assert_same, constant, function, has, result, simplified, tensor, types_of};
 
 #[test]
-fn bytes_are_multiplied_as_integers_only_while_the_sum_fits() {
+fn a_sum_of_bytes_is_split_where_it_could_wrap() {
     for (dtype, extreme, most_terms) in [(DType::U8, 255.0, 33_025), (DType::I8, -128.0, 131_071)] {
         for terms in [most_terms, most_terms + 1] {
             let x = tensor(dtype, &[1, terms], &[extreme]);
@@ -17,7 +17,7 @@ fn bytes_are_multiplied_as_integers_only_while_the_sum_fits() {
                 module.add(Dot, &factors)
             });
             let module = simplified(&module);
-            assert_eq!(has(&module, "quant_dot"), terms == most_terms);
+            assert_eq!(types_of(&module, "quant_dot").len(), terms.div_ceil(most_terms));
             assert_same(&result(&module, &x), &[extreme * extreme * terms as f64], 1e-7);
         }
     }
