@@ -1,8 +1,8 @@
 """An optimisation may change rounding, and nothing else.
 
-Each graph just hits or just misses a rule or a special kernel. A fast target must agree with `ref` on it, on ordinary
-inputs and with one NaN, infinity, signed zero or extreme value placed among them. Every draw is seeded by the test's
-name, so a failure repeats.
+Each graph just hits or just misses a rule or a special kernel. A fast target must agree with `ref` on it, on
+ordinary inputs and with one NaN, infinity, signed zero or extreme value placed among them. Every draw is
+seeded by the test's name, so a failure repeats.
 """
 
 import zlib
@@ -78,7 +78,7 @@ def pick(random, *choices):
 def test_each_rule(fast_target, random, rule, side):
     feeds = {name: floats(random, *lengths) for name, lengths in INPUTS.items()}
     nodes = RULES[rule][side == "miss"]
-    # A second product would sum several terms that each overflow a float, but not the doubles that `ref` sums in.
+    # A second product sums terms that each overflow a float, but not the doubles that `ref` sums in.
     left_out = [-3e38] if nodes.count("MatMul") > 1 else []
     compare(random, fast_target, nodes, feeds, CONSTANTS, left_out)
 
@@ -126,7 +126,7 @@ def extreme_quantization_scales(random):
 
 
 def convolution(random):
-    """With 16 channels or more, the CPU takes 3×3 filters to Winograd. Narrow groups tempt the GPU to join them."""
+    """The CPU uses Winograd from 16 channels on. Narrow groups are those that a GPU could join."""
     channels, group = pick(random, (15, 1), (16, 1), (40, 1), (32, 8), (16, 16))
     dtype, side, dilation = (
         pick(random, np.float32, np.float16),

@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from onnxruntime import quantization
 
+import migraphx
 from onnx_text import check, compiled, integers, model, normal, outputs, parse, peer_outputs, quantized
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

@@ -34,7 +34,7 @@ impl Selection<'_> {
             let Instruction { op, provenance, users, .. } = &module[id];
             let is_named = self.kept_layers.iter().any(|name| provenance.symbols.contains(name.as_str()));
             let is_fusable = is_elementwise(op) || matches!(op.class(), Class::Contraction | Class::Reduce);
-            let feeds_epilogue = users.len() > 0 && users.iter().all(|user| epilogues.contains(&user));
+            let feeds_epilogue = !users.is_empty() && users.iter().all(|user| epilogues.contains(&user));
             if is_named || (is_fusable && feeds_epilogue) {
                 kept.insert(id);
                 if is_elementwise(op) {
