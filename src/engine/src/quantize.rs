@@ -131,9 +131,9 @@ fn inputs_of_sample(module: &Module, sample: &Arguments) -> Result<Option<Argume
     if missing.is_empty() {
         return Ok(Some(inputs));
     }
-    let given = Vec::from_iter(sample.0.iter().map(|(name, _)| name.as_str()));
+    let given = Vec::from_iter(sample.0.keys());
     ensure!(
-        sample.0.iter().all(|(_, tensor)| is_one_float(tensor)),
+        sample.0.values().all(is_one_float),
         "no data is given for the parameters {missing:?}; the sample has {given:?}"
     );
     Ok(None)

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use migraphx_ir::{Builder, DType, InsId, Module, Op, Reduction, Result, Tensor, ensure};
 
 use super::Selection;
-use super::eight_bit::products;
+use super::selection::products;
 
 /// The least and greatest value seen in each channel of a tensor, 0 included.
 #[derive(Clone, Default)]

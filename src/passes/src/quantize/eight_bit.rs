@@ -11,7 +11,8 @@ use migraphx_ir::{
 };
 
 use super::calibration::Ranges;
-use super::weight_rounding::Sums;
+use super::selection::products;
+use super::weight_rounding::{EightBits, Sums};
 use super::{Calibration, Selection};
 use crate::constants::{Magnitudes, copyable_literal};
 use crate::context::Context;
@@ -28,37 +29,6 @@ const IMAGE_MARGIN: f64 = 2.0;
 const MAX_INTEGER_TERMS: f64 = 65_536.0;
 /// Channels below this share of the largest are not told apart when outliers are evened out.
 const SMALLEST_CHANNEL: f64 = 1.0 / 256.0;
-
-/// The selected products of floats. Depthwise convolutions gain no speed and lose much accuracy.
-pub(super) fn products(module: &Module, selection: Selection) -> Vec<InsId> {
-    let kept = selection.kept(module);
-    let qualifies = |&id: &InsId| {
-        let instruction = &module[id];
-        let is_product = match &instruction.op {
-            Op::Dot(_) => true,
-            Op::Convolution(op) => op.group == 1 || !module[instruction.inputs[1]].shape.dims()[1].is(1),
-            _ => false,
-        };
-        is_product
-            && matches!(instruction.shape.dtype(), DType::F32 | DType::F16 | DType::BF16)
-            && instruction.inputs.iter().all(|&x| !module[x].shape.elements().is(0))
-            && selection.lists(&instruction.op)
-            && !kept.contains(&id)
-    };
-    module.ids().filter(qualifies).collect()
-}
-
-/// What factors become.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EightBits {
-    /// `I8` weights of the whole range, and `U8` or `I8` inputs.
-    Int8,
-    /// The same, with weights small enough for AVX2 to add four terms in 16 bits: of each eight input channels,
-    /// the positive or the negative weights of {0, 1, 4, 5} or of {2, 3, 6, 7} come to 128 at most.
-    Int8WithHeadroom,
-    /// `F8E4M3Fn`.
-    Fp8,
-}
 
 /// Gives the selected products of the simplified `module` 8-bit factors.
 pub fn quantize_products(

@@ -10,8 +10,8 @@ use migraphx_ir::{
 };
 
 use super::Selection;
-use super::kept::scaling_of_quantized_values;
 use super::range::out_of_range;
+use super::selection::scaling_of_quantized_values;
 use crate::context::Context;
 use crate::driver::Driver;
 use crate::matching::host_literal;

@@ -4,7 +4,7 @@ use migraphx_ir::op::{BlockDot, Dot};
 use migraphx_ir::{Builder, DType, InsId, Module, Result, Rewriter, Tensor};
 
 use super::Selection;
-use super::eight_bit::products;
+use super::selection::products;
 use crate::constants::copyable_literal;
 use crate::context::Context;
 use crate::driver::Driver;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use migraphx_ir::{Binary, Class, DType, InsId, Instruction, Module, Op};
 
-use super::kept::normalises;
+use super::selection::normalises;
 use crate::constants::Magnitudes;
 
 /// How a value may have left the narrow type's range, which decides how far its readers must stay in float.

@@ -6,7 +6,17 @@
 
 use migraphx_ir::DType;
 
-use super::EightBits;
+/// What factors become.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EightBits {
+    /// `I8` weights of the whole range, and `U8` or `I8` inputs.
+    Int8,
+    /// The same, with weights small enough for AVX2 to add four terms in 16 bits: of each eight input channels,
+    /// the positive or the negative weights of {0, 1, 4, 5} or of {2, 3, 6, 7} come to 128 at most.
+    Int8WithHeadroom,
+    /// `F8E4M3Fn`.
+    Fp8,
+}
 
 const MAX_VALUE: f64 = 127.0;
 /// The most that the weights of one sign may come to in a quad: 255 times it still fits 16 bits.

@@ -1,9 +1,9 @@
-//! Which instructions quantization leaves in float.
+//! Which instructions are quantized, and which are left in float.
 
 use std::collections::{HashMap, HashSet};
 
 use migraphx_ir::op::sum_type;
-use migraphx_ir::{Binary, Class, InsId, Instruction, Module, Op, Result, Unary};
+use migraphx_ir::{Binary, Class, DType, InsId, Instruction, Module, Op, Result, Unary};
 
 /// What to quantize.
 #[derive(Clone, Copy, Debug, Default)]
@@ -63,6 +63,25 @@ impl Selection<'_> {
         }
         kept
     }
+}
+
+/// The selected products of floats. Depthwise convolutions gain no speed and lose much accuracy.
+pub(super) fn products(module: &Module, selection: Selection) -> Vec<InsId> {
+    let kept = selection.kept(module);
+    let qualifies = |&id: &InsId| {
+        let instruction = &module[id];
+        let is_product = match &instruction.op {
+            Op::Dot(_) => true,
+            Op::Convolution(op) => op.group == 1 || !module[instruction.inputs[1]].shape.dims()[1].is(1),
+            _ => false,
+        };
+        is_product
+            && matches!(instruction.shape.dtype(), DType::F32 | DType::F16 | DType::BF16)
+            && instruction.inputs.iter().all(|&x| !module[x].shape.elements().is(0))
+            && selection.lists(&instruction.op)
+            && !kept.contains(&id)
+    };
+    module.ids().filter(qualifies).collect()
 }
 
 /// Gives the instructions of the source node `name`, or of the node that makes the tensor `name`, that name as
