@@ -5,15 +5,11 @@
 //!
 //! This crate may depend on `ir` and `reference`.
 
-mod aggregate;
-mod composite;
-mod control;
-mod graph_builder;
+pub mod builder;
+pub mod composite;
 pub mod named;
 pub mod onnx;
 mod protobuf;
-mod shorthand;
-mod size_folding;
 pub mod tensorflow;
 
 pub use protobuf::Source;

@@ -49,7 +49,6 @@ pub(crate) enum Weights {
 }
 
 /// Makes tensors of the fields of one decoded message.
-#[derive(Default)]
 pub(crate) struct InlineData {
     /// The tensor that holds each large field, by its address.
     large_fields: HashMap<usize, Tensor>,

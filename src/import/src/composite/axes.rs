@@ -3,7 +3,7 @@
 use migraphx_ir::op::resolve_axes;
 use migraphx_ir::{Dim, Result, ensure};
 
-use crate::graph_builder::{GraphBuilder, Host};
+use crate::builder::{Frontend, GraphBuilder};
 
 /// A list of axes of a tensor.
 pub struct Axes {

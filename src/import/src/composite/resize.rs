@@ -6,8 +6,7 @@
 
 use migraphx_ir::{Builder, DType, Dim, InsId, Reduction, Result, Unary, bail, ensure};
 
-use crate::graph_builder::{GraphBuilder, Host, SIZE_LIMIT};
-use crate::shorthand::Shorthand;
+use crate::builder::{Frontend, GraphBuilder, SIZE_LIMIT, Shorthand};
 
 /// How the elements around a position are combined.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,8 +3,7 @@
 use migraphx_ir::op::{Reshape, broadcast_dims};
 use migraphx_ir::{Builder, Dim, InsId, Result, ensure};
 
-use crate::graph_builder::{GraphBuilder, Host};
-use crate::shorthand::Shorthand;
+use crate::builder::{Frontend, GraphBuilder, Shorthand};
 
 /// `x` with sizes `dims`, of which one may be -1 for the rest. A 0 is an empty axis.
 pub fn reshape(graph: &mut GraphBuilder, x: InsId, mut dims: Vec<Dim>) -> Result<InsId> {
@@ -70,4 +69,17 @@ pub fn split(graph: &mut GraphBuilder, x: InsId, axis: usize, sizes: &[Dim]) -> 
         start = end;
     }
     Ok(pieces)
+}
+
+/// `x` with each element of `axis` repeated until there are `len`.
+pub fn repeat_each(graph: &mut GraphBuilder, x: InsId, axis: usize, len: &Dim) -> Result<InsId> {
+    let mut dims = graph.dims_of(x);
+    if dims[axis] == *len {
+        return Ok(x);
+    }
+    let spread = graph.unsqueeze(x, axis as i64 + 1)?;
+    let copies = graph
+        .broadcast(spread, &[&dims[..=axis], &[len.div_floor(&dims[axis])], &dims[axis + 1..]].concat())?;
+    dims[axis] = len.clone();
+    graph.reshape(copies, &dims)
 }

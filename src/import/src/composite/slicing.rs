@@ -3,8 +3,7 @@
 use migraphx_ir::op::{Gather, Iota, Reverse, Slice, Step};
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Result, Unary};
 
-use crate::graph_builder::{GraphBuilder, Host, SIZE_LIMIT};
-use crate::shorthand::Shorthand;
+use crate::builder::{Frontend, GraphBuilder, SIZE_LIMIT, Shorthand};
 
 /// `start`, `start + step`, … with `len` elements. Both are scalars of one type.
 fn progression(graph: &mut GraphBuilder, start: InsId, step: InsId, len: Dim) -> Result<InsId> {

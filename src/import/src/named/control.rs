@@ -10,9 +10,8 @@ use super::catalog::Kind::{self, Int, Ints, Text};
 use super::catalog::Strides::{AsBuilt, By, LikeInput};
 use super::catalog::{Row, row};
 use super::site::{Held, Outcome, Site, one};
-use crate::control::{Iteration, branch, repeat};
-use crate::graph_builder::Host;
-use crate::shorthand::Shorthand;
+use crate::builder::control::{Iteration, branch, repeat};
+use crate::builder::{Frontend, Shorthand};
 
 fn modules<const N: usize>(site: &Site) -> Result<[usize; N]> {
     let given = &site.entry.modules;
@@ -205,7 +204,7 @@ pub(super) fn custom(site: &mut Site, registered: Registered) -> Outcome {
     if !result.is_fixed() || result.is_tuple() {
         bail!(Unsupported, "a custom operator must give one tensor of fixed sizes, not {{{result}}}");
     }
-    Ok(Held::Tensor(site.members(Custom { registered, buffers, result }, &inputs)?[0]))
+    Ok(Held::Tensor(site.members::<1>(Custom { registered, buffers, result }, &inputs)?[0]))
 }
 
 const AXES: (&str, Kind) = ("axes", Ints(&[]));

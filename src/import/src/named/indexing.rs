@@ -1,14 +1,14 @@
 //! Operators that select, sample or count elements.
 
-use migraphx_ir::op::{Convolution, GatherElements, NonMaxSuppression, Pad, PadMode};
-use migraphx_ir::{Builder, DType, Dim, InsId, Op, Result, Value, bail, ensure};
+use migraphx_ir::op::{Convolution, GatherElements, NonMaxSuppression, Pad, PadMode, RoiAlign};
+use migraphx_ir::{Builder, DType, Dim, InsId, Result, Value, bail, ensure};
 
 use super::catalog::Kind::{self, Flag, Float, Floats, Int, Ints, OptionalInt, Text, Word};
 use super::catalog::Strides::{AsBuilt, By, Standard};
 use super::catalog::{Row, row, shared};
 use super::site::{Held, Outcome, Site, one};
-use crate::graph_builder::Host;
-use crate::shorthand::Shorthand;
+use crate::builder::{Frontend, Shorthand};
+use crate::composite::{self, AspectRatio, CoordinateTransform, Filter, NearestMode, OutputSize, Resize};
 
 /// A condition of one element selects a whole input.
 fn select(site: &mut Site) -> Outcome {
@@ -42,33 +42,35 @@ fn fixed_pad(site: &mut Site) -> Outcome {
 }
 
 fn one_hot(site: &mut Site) -> Outcome {
-    let inputs = match site.optional_int("depth") {
-        Some(depth) => {
-            ensure!(depth >= 0, "depth {depth} is negative");
+    let (indices, depth, values) = match site.optional_int("depth") {
+        Some(_) => {
             let [indices, values] = site.inputs()?;
-            [indices, site.scalar(DType::I64, depth)?, values]
+            (indices, site.usize("depth")?.into(), values)
         }
-        None => site.inputs()?,
+        None => {
+            let [indices, depth, values] = site.inputs()?;
+            (indices, site.length(depth)?, values)
+        }
     };
-    one(site.as_onnx("OneHot", &["axis"], &inputs))
+    let axis = site.int("axis")?;
+    one(composite::one_hot(site.graph(), indices, &depth, values, axis))
 }
 
 fn unique(site: &mut Site) -> Outcome {
-    let ([x], mut attributes) = (site.inputs()?, vec![("sorted", site.value("sorted"))]);
-    attributes.extend(site.optional_int("axis").map(|_| ("axis", site.value("axis"))));
-    site.onnx("Unique", &attributes, &[Some(x)]).map(Held::tuple)
+    let ([x], axis, sorted) = (site.inputs()?, site.optional_int("axis"), site.flag("sorted"));
+    composite::unique(site.graph(), x, axis, sorted).map(Held::tuple)
 }
 
 fn top_k(site: &mut Site) -> Outcome {
     site.takes(1..=2)?;
     let x = site.input(0)?;
-    let mut results = site.members(site.op()?, &[x])?;
+    let mut results: [InsId; 2] = site.members(site.op()?, &[x])?;
     if let Some(reported) = site.optional_input(1)? {
         site.same_sizes(&[x, reported])?;
         let picked = site.add(GatherElements { axis: site.int("axis")? }, &[reported, results[1]])?;
         results[1] = site.cast(picked, DType::I64)?;
     }
-    Ok(Held::tuple(results))
+    Ok(Held::tuple(results.into()))
 }
 
 fn dimensions_of(site: &mut Site) -> Outcome {
@@ -82,13 +84,11 @@ fn dimensions_of(site: &mut Site) -> Outcome {
 
 fn range(site: &mut Site) -> Outcome {
     let bounds: [InsId; 3] = site.inputs()?;
-    one(site.as_onnx("Range", &[], &bounds).and_then(|all| site.slice(all, 0, 0, site.int("max_output")?)))
+    one(composite::range(site.graph(), bounds).and_then(|all| site.slice(all, 0, 0, site.int("max_output")?)))
 }
 
 fn im2col(site: &mut Site) -> Outcome {
-    let ([x, w], Op::Convolution(op)) = (site.inputs()?, site.op_named("convolution")?) else {
-        bail!(Internal, "convolution is not a convolution");
-    };
+    let ([x, w], op) = (site.inputs()?, site.convolution()?);
     let [images, channels, ..] = site.dims::<4>(x, "the input")?;
     ensure!(images.is(1), "takes one image, not {images}");
     let mut y = x;
@@ -126,34 +126,46 @@ fn resize(site: &mut Site) -> Outcome {
         (None, true, false) => site.vector(DType::I64, sizes)?,
         _ => bail!(Invalid, "needs exactly one of scales and sizes"),
     };
-    let mut keys = vec!["mode", "nearest_mode", "cubic_coeff_a", "coordinate_transformation_mode"];
+    let key = "coordinate_transformation_mode";
     // The empty default is refused only when the program is compiled or run, as in MIGraphX.
-    keys.pop_if(|key| site.lowerer.infers && *site.value(key) == Value::Text(String::new()));
-    let attributes = Vec::from_iter(keys.into_iter().map(|key| (key, site.value(key))));
-    let is_scales = site.dtype_of(list).is_float();
-    let inputs = [Some(x), None, is_scales.then_some(list), (!is_scales).then_some(list)];
-    Ok(Held::Tensor(site.onnx("Resize", &attributes, &inputs)?[0]))
+    let is_deferred = site.lowerer.infers && *site.value(key) == Value::Text(String::new());
+    let options = Resize {
+        filter: site.choice("mode", Filter::NAMES)?,
+        transform: if is_deferred {
+            CoordinateTransform::HalfPixel
+        } else {
+            site.choice(key, CoordinateTransform::NAMES)?
+        },
+        nearest_mode: site.choice("nearest_mode", NearestMode::NAMES)?,
+        cubic_coefficient: site.float("cubic_coeff_a"),
+        ..Resize::default()
+    };
+    let size = if site.dtype_of(list).is_float() {
+        OutputSize::Scales(list)
+    } else {
+        OutputSize::Sizes(list, AspectRatio::Stretch)
+    };
+    one(options.apply(site.graph(), x, size))
 }
 
 fn roi_align(site: &mut Site) -> Outcome {
-    let ([x, rois, images], Value::Float(scale)) = (site.inputs()?, site.value("spatial_scale")) else {
-        bail!(Internal, "spatial_scale is not a float");
+    let ([x, rois, images], scale) = (site.inputs()?, site.float("spatial_scale"));
+    let op = RoiAlign {
+        height: site.usize("output_height")?,
+        width: site.usize("output_width")?,
+        sampling_ratio: site.int("sampling_ratio")?.max(0) as usize,
+        spatial_scale: scale as f32,
+        half_pixel: site.choice(
+            "coordinate_transformation_mode",
+            &[("half_pixel", true), ("output_half_pixel", false)],
+        )?,
+        takes_max: site.choice("mode", &[("average", false), ("max", true)])?,
     };
     // A side is at least 1 in both coordinate modes, where ONNX has that in one.
     let [starts, ends] = site.widen(rois).and_then(|rois| site.chunk(rois, 1))?;
     let ends = site.plus(starts, 1.0 / scale).and_then(|least| site.maximum(ends, least))?;
-    let mode = Value::Text(site.value("mode").to_string().replace("average", "avg"));
-    let keys = [
-        "coordinate_transformation_mode",
-        "output_height",
-        "output_width",
-        "sampling_ratio",
-        "spatial_scale",
-    ];
-    let attributes =
-        Vec::from_iter(keys.into_iter().map(|key| (key, site.value(key))).chain([("mode", &mode)]));
-    let inputs = [x, site.concat(&[starts, ends], 1)?, images].map(Some);
-    Ok(Held::Tensor(site.onnx("RoiAlign", &attributes, &inputs)?[0]))
+    let inputs = [x, site.concat(&[starts, ends], 1)?, site.cast(images, DType::I64)?];
+    one(site.add(op, &inputs))
 }
 
 fn suppress(site: &mut Site) -> Outcome {
@@ -168,7 +180,7 @@ fn suppress(site: &mut Site) -> Outcome {
         let (filters, just_below) = (site.greater(least, 0.0)?, site.mul(least, 1.0 - f64::EPSILON)?);
         operands.push(site.where_(filters, just_below, f64::NEG_INFINITY)?);
     }
-    let results = site.members(
+    let results: [InsId; 2] = site.members(
         NonMaxSuppression { center_point_box: site.int("center_point_box")? != 0, limit },
         &operands,
     )?;

@@ -11,7 +11,7 @@ use migraphx_ir::{
 use super::catalog::{self, Strides};
 use super::control;
 use super::site::{Held, Outcome, Site};
-use crate::graph_builder::{GraphBuilder, MAX_DEPTH, Scoped};
+use crate::builder::{GraphBuilder, MAX_DEPTH, Scoped};
 
 pub(super) struct Lowerer<'l> {
     pub graph: GraphBuilder,
@@ -49,7 +49,7 @@ impl<'l> Lowerer<'l> {
     fn new(listing: &'l Listing, infers: bool) -> Self {
         let (values, last_states) = (HashMap::new(), HashMap::new());
         Self {
-            graph: GraphBuilder::new(),
+            graph: GraphBuilder::default(),
             listing,
             infers,
             last_states,

@@ -1,16 +1,14 @@
 //! Reductions, products, quantization and random numbers.
 
-use migraphx_ir::op::{BitCast, Dot, RandomUniform, Reduce};
-use migraphx_ir::{
-    Binary, Builder, DType, Dim, InsId, Op, Reduction, Result, Scalar, Unary, Value, bail, ensure,
-};
+use migraphx_ir::op::{BitCast, Dot, PaddingMode, RandomUniform, Reduce};
+use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Reduction, Result, Scalar, Unary, bail, ensure};
 
 use super::catalog::Kind::{self, Float, Int, Ints, OptionalInt};
 use super::catalog::Strides::{AsBuilt, LikeInput, Standard};
 use super::catalog::{Row, row, shared};
-use super::site::{Held, Outcome, Site, one};
-use crate::graph_builder::Host;
-use crate::shorthand::Shorthand;
+use super::site::{Outcome, Site, one};
+use crate::builder::{Frontend, Shorthand};
+use crate::composite::{self, ConvTranspose, Lrn};
 
 /// `x` reduced over the attribute's axes, or without any over those in the second input.
 fn reduced(site: &mut Site, kind: Reduction, x: InsId) -> Result<InsId> {
@@ -75,52 +73,50 @@ fn quant_convolution(site: &mut Site) -> Outcome {
 }
 
 fn convolution_backwards(site: &mut Site) -> Outcome {
-    let (inputs, padding) = (site.inputs::<2>()?.map(Some), site.list("padding"));
-    let pads = Value::List(if padding.len() == site.list("stride").len() {
-        [padding, padding].concat()
-    } else {
-        padding.into()
-    });
-    let attributes = [
-        ("pads", &pads),
-        ("strides", site.value("stride")),
-        ("dilations", site.value("dilation")),
-        ("group", site.value("group")),
-    ];
-    Ok(Held::Tensor(site.onnx("ConvTranspose", &attributes, &inputs)?[0]))
+    let ([x, w], mut convolution) = (site.inputs()?, site.convolution()?);
+    if convolution.padding.len() == convolution.stride.len() {
+        convolution.padding.extend_from_within(..);
+    }
+    // MIGraphX has the attribute, but gives it no effect here.
+    convolution.padding_mode = PaddingMode::Explicit;
+    let options = ConvTranspose { convolution, output_padding: Vec::new(), output_shape: Vec::new() };
+    one(options.apply(site.graph(), x, w))
 }
 
 fn lrn(site: &mut Site) -> Outcome {
-    one(site.inputs::<1>().and_then(|x| site.as_onnx("LRN", &["alpha", "beta", "bias", "size"], &x)))
+    let [x] = site.inputs()?;
+    let layer = Lrn {
+        size: site.usize("size")?,
+        alpha: site.float("alpha"),
+        beta: site.float("beta"),
+        bias: site.float("bias"),
+    };
+    one(layer.apply(site.graph(), x))
 }
 
 /// The inputs of a quantization, which have equal sizes, in the type that its arithmetic is done in.
-fn scaled_inputs(site: &mut Site, levels: DType) -> Result<Vec<InsId>> {
+fn scaled_inputs(site: &mut Site, quantized: DType) -> Result<Vec<InsId>> {
     site.takes(2..=3)?;
     let inputs = site.all_inputs()?;
     site.same_sizes(&inputs)?;
     let scale = site.dtype_of(inputs[1]);
-    let dtype =
-        if scale.is_float() && levels.fits_in(scale.arithmetic()) { scale.arithmetic() } else { DType::F64 };
+    let dtype = if scale.is_float() && quantized.fits_in(scale.arithmetic()) {
+        scale.arithmetic()
+    } else {
+        DType::F64
+    };
     inputs.into_iter().map(|input| site.cast(input, dtype)).collect()
 }
 
 fn quantize(site: &mut Site) -> Outcome {
-    let levels = match (site.optional_input(2)?, site.optional_int("out_type")) {
+    let quantized = match (site.optional_input(2)?, site.optional_int("out_type")) {
         (Some(zero), _) => site.dtype_of(zero),
         (None, Some(_)) => site.dtype("out_type")?,
         (None, None) => DType::U8,
     };
-    let inputs = scaled_inputs(site, levels)?;
+    let inputs = scaled_inputs(site, quantized)?;
     let ratio = site.div(inputs[0], inputs[1])?;
-    let mut level = if levels.is_float() { ratio } else { site.add(Unary::Nearbyint, &[ratio])? };
-    if let Some(&zero) = inputs.get(2) {
-        level = site.plus(level, zero)?;
-    }
-    if levels.is_float() {
-        level = site.clamp(level, -levels.max_finite(), levels.max_finite())?;
-    }
-    one(site.cast(level, levels))
+    one(composite::round_to(site.graph(), ratio, inputs.get(2).copied(), quantized, true))
 }
 
 fn dequantize(site: &mut Site) -> Outcome {

@@ -7,27 +7,37 @@ use super::catalog::Kind::{self, Flag, Float, Int, Operators, Text, Word};
 use super::catalog::Strides::{LikeInput, Standard};
 use super::catalog::{Row, row};
 use super::site::{Held, Outcome, Site, one};
-use crate::graph_builder::Host;
-use crate::shorthand::Shorthand;
+use crate::builder::{Frontend, Shorthand};
+use crate::composite::{self, Activation, Cell, Direction, Recurrent};
 
 fn recurrent(site: &mut Site) -> Outcome {
-    site.takes(3..=if site.operation.name == "lstm" { 8 } else { 6 })?;
-    let (mut names, mut alphas) = (Vec::new(), Vec::new());
+    // MIGraphX has the attributes `clip` and `input_forget`, but gives them no effect.
+    let (cell, most_inputs) = match site.operation.name.as_str() {
+        "rnn" => (Cell::Rnn, 6),
+        "gru" => (Cell::Gru { linear_before_reset: site.flag("linear_before_reset") }, 6),
+        _ => (Cell::Lstm { input_forget: false }, 8),
+    };
+    site.takes(3..=most_inputs)?;
+    let mut activations = Vec::new();
     for function in site.list("actv_func") {
-        if let Value::Operation(function) = function {
-            names.push(Value::Text(function.name.replace('_', "")));
-            alphas.extend(function.get("alpha").cloned());
-        }
+        let Value::Operation(function) = function else { return Err(function.is_not("an operator")) };
+        let alpha =
+            if let Some(&Value::Float(alpha)) = function.get("alpha") { Some(alpha as f32) } else { None };
+        activations.push(Activation::by_name(&function.name.replace('_', ""), alpha, None)?);
     }
-    let (names, alphas, direction) =
-        (Value::List(names), Value::List(alphas), Value::Text(site.value("direction").to_string()));
-    let mut attributes =
-        vec![("activations", &names), ("activation_alpha", &alphas), ("direction", &direction)];
-    let shared =
-        ["hidden_size", "linear_before_reset"].into_iter().filter(|key| site.optional_int(key).is_some());
-    attributes.extend(shared.map(|key| (key, site.value(key))));
-    let inputs = (0..site.arity()).map(|index| site.optional_input(index)).collect::<Result<Vec<_>>>()?;
-    let results = site.onnx(&site.operation.name.to_uppercase(), &attributes, &inputs)?;
+    let layer = Recurrent {
+        cell,
+        direction: site.choice("direction", Direction::NAMES)?,
+        activations,
+        clip: None,
+        hidden_size: site.optional_int("hidden_size"),
+        batch_first: false,
+    };
+    let mut inputs = [None; 8];
+    for (index, input) in inputs.iter_mut().enumerate() {
+        *input = site.optional_input(index)?;
+    }
+    let results = layer.apply(site.graph(), &inputs)?;
     let states = results[1..].iter().map(|&state| site.graph().scoped(state)).collect();
     site.lowerer.last_states.insert(site.entry, states);
     Ok(Held::Tensor(results[0]))
@@ -109,10 +119,9 @@ fn rotary_embedding(site: &mut Site) -> Outcome {
     let (positions, turning) =
         (site.plus(first, step)?, Dim::from(site.int("num_heads")?) + site.int("kv_num_heads")?);
     let (turned, kept) = (site.slice(qkv, 1, 0, &turning)?, site.slice(qkv, 1, &turning, &heads)?);
-    let [_, half] = site.dims(cos, "cos")?;
-    let features = Value::Int((half.bounds().0 * 2).into());
-    let attributes = [("interleaved", site.value("interleaved")), ("rotary_embedding_dim", &features)];
-    let turned = site.onnx("RotaryEmbedding", &attributes, &[turned, cos, sin, positions].map(Some))?[0];
+    let (angles, interleaved) =
+        ([site.gather(cos, 0, positions)?, site.gather(sin, 0, positions)?], site.flag("interleaved"));
+    let turned = composite::rotate(site.graph(), turned, angles, interleaved)?;
     one(site.concat(&[turned, kept], 1))
 }
 

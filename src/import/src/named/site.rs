@@ -1,11 +1,12 @@
 //! One instruction as its expansion sees it: inputs, attributes, and a builder.
 
 use migraphx_ir::listing::{Entry, Operation};
-use migraphx_ir::op::{GetTupleElem, resolve_axis};
+use migraphx_ir::op::{Convolution, resolve_axis};
 use migraphx_ir::{Builder, DType, InsId, Module, Op, Result, Shape, Value, bail, ensure, error};
 
 use super::lowering::Lowerer;
-use crate::graph_builder::{GraphBuilder, Host};
+use crate::builder::{Frontend, GraphBuilder};
+use crate::composite::choose;
 
 /// The value of an instruction. Tuples are kept apart, since targets take only tensors.
 #[derive(Clone)]
@@ -61,7 +62,7 @@ impl Builder for Site<'_, '_> {
     }
 }
 
-impl Host for Site<'_, '_> {
+impl Frontend for Site<'_, '_> {
     fn graph(&mut self) -> &mut GraphBuilder {
         &mut self.lowerer.graph
     }
@@ -133,6 +134,24 @@ impl<'a, 'l> Site<'a, 'l> {
         Ok(self.value(key).integer()? as i64)
     }
 
+    pub fn flag(&self, key: &str) -> bool {
+        self.int(key).is_ok_and(|value| value != 0)
+    }
+
+    /// An integer attribute that cannot be negative.
+    pub fn usize(&self, key: &str) -> Result<usize> {
+        usize::try_from(self.int(key)?).map_err(|_| error!(Invalid, "{key} must not be negative"))
+    }
+
+    pub fn float(&self, key: &str) -> f64 {
+        if let Value::Float(value) = self.value(key) { *value } else { 0.0 }
+    }
+
+    /// The member of `known` that the text or enumerator `key` names.
+    pub fn choice<T: Copy>(&self, key: &str, known: &[(&str, T)]) -> Result<T> {
+        choose(key, &self.value(key).to_string(), known)
+    }
+
     pub fn optional_int(&self, key: &str) -> Option<i64> {
         self.int(key).ok()
     }
@@ -164,6 +183,14 @@ impl<'a, 'l> Site<'a, 'l> {
         Op::by_name(name, &self.operation.attributes)
     }
 
+    /// The IR's convolution with this operator's attributes.
+    pub fn convolution(&self) -> Result<Convolution> {
+        let Op::Convolution(op) = self.op_named("convolution")? else {
+            bail!(Internal, "convolution is not a convolution")
+        };
+        Ok(op)
+    }
+
     /// The IR's operator of this name and these attributes.
     pub fn op(&self) -> Result<Op> {
         self.op_named(&self.operation.name)
@@ -173,29 +200,5 @@ impl<'a, 'l> Site<'a, 'l> {
     pub fn direct(&mut self) -> Outcome {
         let inputs = self.all_inputs()?;
         one(self.add_op(self.op()?, &inputs))
-    }
-
-    /// The members of the tuple that `op` gives.
-    pub fn members(&mut self, op: impl Into<Op>, inputs: &[InsId]) -> Result<Vec<InsId>> {
-        let tuple = self.add(op, inputs)?;
-        (0..self.shape_of(tuple).members().len())
-            .map(|index| self.add(GetTupleElem { index }, &[tuple]))
-            .collect()
-    }
-
-    /// The results of ONNX's operator `op_type`.
-    pub fn onnx(
-        &mut self,
-        op_type: &str,
-        attributes: &[(&str, &Value)],
-        inputs: &[Option<InsId>],
-    ) -> Result<Vec<InsId>> {
-        crate::onnx::single::apply(self.graph(), op_type, attributes, inputs)
-    }
-
-    /// The first result of ONNX's operator `op_type`, given the attributes `keys` as they are.
-    pub fn as_onnx(&mut self, op_type: &str, keys: &[&str], inputs: &[InsId]) -> Result<InsId> {
-        let attributes = Vec::from_iter(keys.iter().map(|&key| (key, self.value(key))));
-        Ok(self.onnx(op_type, &attributes, &Vec::from_iter(inputs.iter().copied().map(Some)))?[0])
     }
 }

@@ -9,8 +9,8 @@ use super::catalog::Kind::{self, Int, Ints, OptionalInt, OptionalShape, Text};
 use super::catalog::Strides::{AsBuilt, By, Standard};
 use super::catalog::{Row, row, shared};
 use super::site::{Held, Outcome, Site, one};
-use crate::graph_builder::{Host, SIZE_LIMIT};
-use crate::shorthand::Shorthand;
+use crate::builder::{Frontend, SIZE_LIMIT, Shorthand};
+use crate::composite;
 
 /// Whichever of starts, ends and axes is empty comes as an input.
 fn slice(site: &mut Site) -> Outcome {
@@ -69,6 +69,12 @@ fn broadcast_for_dot(site: &mut Site) -> Outcome {
         bail!(Invalid, "needs inputs of rank 2 or more");
     };
     one(site.broadcast(a, &[&broadcast_dims(batch, other)?[..], matrix].concat()))
+}
+
+fn broadcast_with_dims(site: &mut Site) -> Outcome {
+    let [x, dims] = site.inputs()?;
+    let dims = site.sizes(dims)?;
+    one(composite::expand(site.graph(), x, &dims))
 }
 
 fn scalar(site: &mut Site) -> Outcome {
@@ -220,12 +226,7 @@ pub(super) const ROWS: &[Row] = &[
     shared("broadcast", broadcast, AsBuilt),
     shared("multibroadcast", multibroadcast, AsBuilt),
     row("broadcast_for_dot", &[], broadcast_for_dot, AsBuilt),
-    row(
-        "broadcast_with_dims",
-        &[],
-        |site| one(site.inputs::<2>().and_then(|both| site.as_onnx("Expand", &[], &both))),
-        AsBuilt,
-    ),
+    row("broadcast_with_dims", &[], broadcast_with_dims, AsBuilt),
     row("scalar", &[("scalar_bcst_dims", Ints(&[]))], scalar, AsBuilt),
     shared(
         "unsqueeze",

@@ -6,7 +6,7 @@ use migraphx_ir::{Result, bail};
 
 use super::order::{label, subgraphs};
 use super::proto::{AttributeProto, FunctionProto, NodeProto};
-use super::{ops, schema};
+use super::schema;
 
 /// How many nodes of each unsupported operator an error names.
 const NAMED_NODES: usize = 3;
@@ -27,7 +27,7 @@ impl<'m> Functions<'m> {
     /// The function that `node` calls. A standard operator of the same name wins.
     pub fn called_by(&self, node: &NodeProto) -> Option<&'m FunctionProto> {
         let is_standard =
-            ops::is_default_domain(node.domain()) && ops::find(node.domain(), node.op_type()).is_some();
+            schema::is_default_domain(node.domain()) && schema::is_declared(node.domain(), node.op_type());
         // A shorter borrow of the keys lets a node that lives less long than the model be looked up.
         let functions: &HashMap<[&str; 3], &'m FunctionProto> = &self.0;
         functions.get(&[node.domain(), node.op_type(), node.overload()]).copied().filter(|_| !is_standard)
@@ -41,17 +41,22 @@ impl<'m> Functions<'m> {
             for node in nodes {
                 pending.extend(subgraphs(node).map(|graph| graph.node.as_slice()));
                 match self.called_by(node) {
-                    Some(function) => pending.extend(
-                        visited.insert(std::ptr::from_ref(function)).then_some(function.node.as_slice()),
-                    ),
-                    None if ops::find(node.domain(), node.op_type()).is_some() => {}
+                    Some(function) => {
+                        if visited.insert(std::ptr::from_ref(function)) {
+                            pending.push(&function.node);
+                        }
+                    }
+                    None if schema::is_declared(node.domain(), node.op_type()) => {}
                     None => unknown.entry((node.op_type(), node.domain())).or_default().push(node),
                 }
             }
         }
         let describe = |((op_type, domain), nodes): (&(&str, &str), &Vec<&NodeProto>)| {
-            let domain =
-                if ops::is_default_domain(domain) { String::new() } else { format!(" of domain {domain}") };
+            let domain = if schema::is_default_domain(domain) {
+                String::new()
+            } else {
+                format!(" of domain {domain}")
+            };
             let mut labels: Vec<String> = nodes.iter().take(NAMED_NODES).map(|node| label(node)).collect();
             labels.extend(
                 (nodes.len() > NAMED_NODES).then(|| format!("and {} more", nodes.len() - NAMED_NODES)),

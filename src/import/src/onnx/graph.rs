@@ -1,48 +1,18 @@
 //! Walks a graph, node by node.
 
-use std::collections::HashMap;
-
 use std::sync::Arc;
 
 use migraphx_ir::{Builder, InsId, Result, bail, ensure, error};
 
-use super::functions::{Functions, instantiate};
+use super::functions::instantiate;
+use super::importer::{Importer, MAX_NODES, Scope};
 use super::inputs::{InputShapes, split_inputs};
 use super::node::Node;
 use super::order::{execution_order, label};
-use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto};
+use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto};
 use super::tensor::{Nibble, Storage};
 use super::{Options, ops, schema, tensor, tracing};
 use crate::Model;
-use crate::graph_builder::{GraphBuilder, MAX_DEPTH, Scoped};
-
-/// Counted after functions are expanded.
-const MAX_NODES: usize = 1_000_000;
-/// The opset of a model that names none.
-const DEFAULT_OPSET: i64 = 13;
-
-/// The names that one graph or function body defines.
-#[derive(Default)]
-struct Scope {
-    values: HashMap<String, Scoped>,
-    /// The names whose values stand for 4-bit types.
-    nibbles: HashMap<String, Nibble>,
-    /// A function sees nothing around its call.
-    is_function: bool,
-}
-
-pub(super) struct Importer<'m> {
-    pub graph: GraphBuilder,
-    pub storage: &'m Storage,
-    pub options: &'m Options,
-    functions: Functions<'m>,
-    scopes: Vec<Scope>,
-    /// The operator sets of the model, and then of each function being expanded.
-    opsets: Vec<&'m [OperatorSetIdProto]>,
-    nodes_left: usize,
-    /// How many values of each name there have been: scopes may repeat a name.
-    name_uses: HashMap<String, usize>,
-}
 
 pub(super) fn import(model: &ModelProto, storage: &Storage, options: &Options) -> Result<Model> {
     let Some(graph) = &model.graph else { bail!(Invalid, "the model has no graph") };
@@ -91,25 +61,6 @@ fn output_symbols(graph: &GraphProto) -> Vec<Arc<str>> {
 }
 
 impl<'m> Importer<'m> {
-    pub fn new(
-        functions: &'m [FunctionProto],
-        opsets: &'m [OperatorSetIdProto],
-        storage: &'m Storage,
-        options: &'m Options,
-    ) -> Self {
-        let (functions, scopes, opsets) = (Functions::new(functions), vec![Scope::default()], vec![opsets]);
-        Self {
-            graph: GraphBuilder::new(),
-            storage,
-            options,
-            functions,
-            scopes,
-            opsets,
-            nodes_left: MAX_NODES,
-            name_uses: HashMap::new(),
-        }
-    }
-
     /// Adds the nodes of `graph` to the open module, with `inputs` for its inputs. Gives its outputs.
     pub fn add_subgraph(&mut self, graph: &GraphProto, inputs: &[InsId]) -> Result<Vec<InsId>> {
         self.in_scope(Scope::default(), |importer| {
@@ -128,40 +79,6 @@ impl<'m> Importer<'m> {
             }
             Ok(outputs)
         })
-    }
-
-    fn in_scope<T>(&mut self, scope: Scope, action: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        ensure!(self.scopes.len() <= MAX_DEPTH, "subgraphs and functions nest more than {MAX_DEPTH} deep");
-        self.scopes.push(scope);
-        let outcome = action(self);
-        self.scopes.pop();
-        outcome
-    }
-
-    /// Gives `name` its value in the innermost scope. False if it had one there.
-    fn define(&mut self, name: &str, id: InsId) -> bool {
-        let value = self.graph.scoped(id);
-        self.scopes.last_mut().is_some_and(|scope| scope.values.insert(name.to_owned(), value).is_none())
-    }
-
-    fn scope_of(&self, name: &str) -> Option<&Scope> {
-        self.scopes.iter().rev().find(|scope| scope.is_function || scope.values.contains_key(name))
-    }
-
-    fn value(&mut self, name: &str) -> Result<InsId> {
-        let value = self.scope_of(name).and_then(|scope| scope.values.get(name).copied());
-        self.graph.reach(value.ok_or_else(|| error!(Invalid, "nothing produces \"{name}\""))?)
-    }
-
-    /// The 4-bit type that the value of `name` stands for, if it does.
-    pub fn nibble(&self, name: &str) -> Option<Nibble> {
-        self.scope_of(name)?.nibbles.get(name).copied()
-    }
-
-    pub fn set_nibble(&mut self, name: &str, nibble: Option<Nibble>) {
-        if let Some((scope, nibble)) = self.scopes.last_mut().zip(nibble) {
-            scope.nibbles.insert(name.to_owned(), nibble);
-        }
     }
 
     fn add_initializers(&mut self, graph: &GraphProto) -> Result<()> {
@@ -211,19 +128,6 @@ impl<'m> Importer<'m> {
             outcome.map_err(|error| error.context(place))?;
         }
         outputs.map(|name| self.value(name).map_err(|error| error.context("graph output"))).collect()
-    }
-
-    fn opset(&self, domain: &str) -> Result<i64> {
-        let is_same = |other: &str| {
-            other == domain || (ops::is_default_domain(other) && ops::is_default_domain(domain))
-        };
-        let import = self.opsets.iter().rev().copied().flatten().find(|import| is_same(import.domain()));
-        let version = import
-            .map_or(if ops::is_default_domain(domain) { DEFAULT_OPSET } else { 1 }, |import| {
-                import.version()
-            });
-        schema::check_opset(domain, version)?;
-        Ok(version)
     }
 
     fn expand(

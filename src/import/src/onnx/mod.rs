@@ -3,12 +3,12 @@
 mod external_data;
 mod functions;
 mod graph;
+mod importer;
 mod inputs;
 mod node;
 mod ops;
 mod order;
 mod schema;
-pub(crate) mod single;
 mod tensor;
 mod tracing;
 

@@ -3,10 +3,10 @@
 use migraphx_ir::op::resolve_axis;
 use migraphx_ir::{Builder, Dim, InsId, Module, Op, Result, Tensor, bail, ensure, error};
 
-use super::graph::Importer;
+use super::importer::Importer;
 use super::proto::{AttributeProto, GraphProto, NodeProto};
 use super::tensor;
-use crate::graph_builder::{GraphBuilder, Host};
+use crate::builder::{Frontend, GraphBuilder};
 
 /// The codes of `AttributeProto.type`, with their names.
 const FLOAT: (i32, &str) = (1, "a float");
@@ -35,7 +35,7 @@ impl Builder for Node<'_, '_> {
     }
 }
 
-impl Host for Node<'_, '_> {
+impl Frontend for Node<'_, '_> {
     fn graph(&mut self) -> &mut GraphBuilder {
         &mut self.importer.graph
     }
@@ -175,10 +175,7 @@ impl<'a, 'm> Node<'a, 'm> {
 
     /// The member of `known` that the string attribute `name` selects; the first if it is absent.
     pub fn choice<T: Copy>(&self, name: &str, known: &[(&'static str, T)]) -> Result<T> {
-        let text = self.text(name, known[0].0)?;
-        let names = || known.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-        let found = known.iter().find(|(name, _)| *name == text).map(|&(_, value)| value);
-        found.ok_or_else(|| error!(Invalid, "{name} \"{text}\" is not one of {}", names()))
+        crate::composite::choose(name, self.text(name, known[0].0)?, known)
     }
 
     /// As [`choice`](Self::choice), with `default` if the attribute is absent.

@@ -55,7 +55,9 @@ pub(super) fn execution_order(nodes: &[NodeProto]) -> Result<Vec<usize>> {
         order.push(index);
         for &consumer in &consumers[index] {
             waiting[consumer] -= 1;
-            ready.extend((waiting[consumer] == 0).then_some(consumer));
+            if waiting[consumer] == 0 {
+                ready.insert(consumer);
+            }
         }
     }
     match waiting.iter().position(|&count| count > 0) {

@@ -30,7 +30,6 @@ const STANDARD: &[Row] = &[
     ("Add And Div Equal Greater Less Mul Or Pow Sub Xor", 2, "axis broadcast"),
     ("AffineGrid", 2, "align_corners"),
     ("ArgMax ArgMin", 1, "axis keepdims select_last_index"),
-    ("ATen", ANY, "mode operator overload_name scale_grad_by_freq sparse"),
     ("Attention", 7, "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size \
                       scale softcap softmax_precision"),
     ("AveragePool", 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"),
@@ -185,6 +184,8 @@ const MICROSCALING: &[Row] = &[
     ("MXFixNeuron MXQuantizeDequantize", 1, "axis block_size element_dtype rounding_mode"),
 ];
 
+const ATEN: &[Row] = &[("ATen", ANY, "mode operator overload_name scale_grad_by_freq sparse")];
+
 const CLASSICAL: &[Row] = &[("ArrayFeatureExtractor", 2, ""), ("Binarizer", 1, "threshold")];
 
 const PREVIEW: &[Row] = &[("FlexAttention", 3, "prob_mod scale score_mod softmax_precision")];
@@ -197,13 +198,13 @@ const TRAINING: &[Row] = &[
 
 /// Each domain, the newest opset of it whose meanings are known, and its operators.
 const DOMAINS: &[(&str, i64, &[&[Row]])] = &[
-    (DEFAULT_DOMAIN, 29, &[STANDARD, MICROSCALING]),
+    (DEFAULT_DOMAIN, 29, &[STANDARD, ATEN, MICROSCALING]),
     ("ai.onnx.ml", 5, &[CLASSICAL]),
     ("ai.onnx.preview", 1, &[PREVIEW]),
     ("ai.onnx.preview.training", 1, &[TRAINING]),
     ("com.amd.quark", 1, &[MICROSCALING]),
     ("com.microsoft", 1, &[MICROSOFT]),
-    ("org.pytorch.aten", 1, &[STANDARD]),
+    ("org.pytorch.aten", 1, &[ATEN]),
 ];
 
 struct Schema {
@@ -230,8 +231,11 @@ pub(super) fn full_domain(domain: &str) -> &str {
     if domain.is_empty() { DEFAULT_DOMAIN } else { domain }
 }
 
-/// Whether the operator has a row.
-#[cfg(test)]
+pub(super) fn is_default_domain(domain: &str) -> bool {
+    full_domain(domain) == DEFAULT_DOMAIN
+}
+
+/// Whether the operator can be imported.
 pub(super) fn is_declared(domain: &str, op_type: &str) -> bool {
     SCHEMAS.get(full_domain(domain)).is_some_and(|schemas| schemas.contains_key(op_type))
 }

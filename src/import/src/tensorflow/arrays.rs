@@ -4,9 +4,8 @@ use migraphx_ir::op::{Pad, Squeeze, resolve_axis};
 use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};
 
 use super::{Node, Outputs, TO_NCHW, TO_NHWC, Table, one};
+use crate::builder::{Frontend, SIZE_LIMIT, Shorthand};
 use crate::composite::{self, slice_axis};
-use crate::graph_builder::{Host, SIZE_LIMIT};
-use crate::shorthand::Shorthand;
 
 fn concat(node: &mut Node) -> Outputs {
     let (rank, count) = (node.rank_of(node.input(0)?), node.inputs.len() - 1);

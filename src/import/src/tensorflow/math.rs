@@ -4,7 +4,7 @@ use migraphx_ir::op::{ArgMax, ArgMin, Softmax};
 use migraphx_ir::{Binary, Builder, DType, Op, Reduction, Unary};
 
 use super::{Node, Outputs, Table, one};
-use crate::shorthand::Shorthand;
+use crate::builder::Shorthand;
 
 fn unary(node: &mut Node, op: Unary) -> Outputs {
     one(node.add(op, &[node.input(0)?]))

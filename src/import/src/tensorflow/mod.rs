@@ -16,7 +16,7 @@ use migraphx_ir::{Builder, InsId, Result, Shape, bail, ensure, error};
 
 use self::node::Node;
 use self::proto::{GraphDef, NodeDef};
-use crate::graph_builder::GraphBuilder;
+use crate::builder::GraphBuilder;
 use crate::protobuf::{InlineData, ModelMessage, Weights};
 use crate::{Model, Source};
 
@@ -159,7 +159,7 @@ fn import(graph: &GraphDef, data: &InlineData, options: &Options) -> Result<Mode
         bail!(Unsupported, "{}", list.join("; "));
     }
 
-    let (mut builder, mut values) = (GraphBuilder::new(), HashMap::<&str, Vec<InsId>>::new());
+    let (mut builder, mut values) = (GraphBuilder::default(), HashMap::<&str, Vec<InsId>>::new());
     let value = |values: &HashMap<&str, Vec<InsId>>, reference: &str| {
         let (name, index) = split_reference(reference);
         values

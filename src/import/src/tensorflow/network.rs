@@ -1,10 +1,11 @@
 //! The layers that work on images.
 
 use migraphx_ir::op::{Convolution, PaddingMode, Pooling, PoolingMode};
-use migraphx_ir::{Builder, Dim, InsId, Result, Unary, bail, ensure, error};
+use migraphx_ir::{Builder, Dim, InsId, Result, bail, ensure, error};
 
 use super::{Node, Outputs, Table, one};
-use crate::shorthand::Shorthand;
+use crate::builder::Shorthand;
+use crate::composite::{BatchNorm, add_bias};
 
 /// `layer` applied to input 0 with its channels second. The transposes between layers cancel later.
 fn channels_first(node: &mut Node, layer: fn(&mut Node, InsId) -> Result<InsId>) -> Outputs {
@@ -69,28 +70,23 @@ fn pool(node: &mut Node, x: InsId, mode: PoolingMode) -> Result<InsId> {
     node.add(Pooling { mode, padding, padding_mode, stride, lengths, ..Pooling::default() }, &[x])
 }
 
-/// Input `index`, one value for each channel, made to broadcast with `x`.
-fn per_channel(node: &mut Node, index: usize, x: InsId) -> Result<InsId> {
-    let values = node.cast(node.input(index)?, node.dtype_of(x))?;
-    node.unsqueeze_trailing(values, node.rank_of(x) - 2)
-}
-
 fn batch_norm(node: &mut Node, input: InsId) -> Result<InsId> {
     if node.flag("is_training") {
         bail!(Unsupported, "is_training is not supported; freeze the graph for inference");
     }
-    let x = node.widen(input)?;
-    let [gain, shift, mean, variance] = [1, 2, 3, 4].map(|index| per_channel(node, index, x));
-    let inverse = node
-        .plus(variance?, node.float("epsilon", 1e-4))
-        .and_then(|padded| node.add(Unary::Rsqrt, &[padded]))?;
-    let (centered, scale) = (node.sub(x, mean?)?, node.mul(gain?, inverse)?);
-    node.affine(centered, scale, shift?).and_then(|y| node.cast(y, node.dtype_of(input)))
+    let layer = BatchNorm {
+        scale: node.input(1)?,
+        bias: node.input(2)?,
+        mean: node.input(3)?,
+        variance: node.input(4)?,
+        epsilon: node.float("epsilon", 1e-4),
+    };
+    layer.apply(node.graph, input)
 }
 
 pub(super) const TABLE: Table = &[
     ("AvgPool", |n| channels_first(n, |n, x| pool(n, x, PoolingMode::Average))),
-    ("BiasAdd", |n| channels_first(n, |n, x| per_channel(n, 1, x).and_then(|bias| n.plus(x, bias)))),
+    ("BiasAdd", |n| channels_first(n, |n, x| n.input(1).and_then(|bias| add_bias(n.graph, x, Some(bias))))),
     ("Conv2D", |n| channels_first(n, |n, x| convolve(n, x, n.input(1)?))),
     ("DepthwiseConv2dNative", |n| channels_first(n, depthwise)),
     ("FusedBatchNorm", |n| channels_first(n, batch_norm)),

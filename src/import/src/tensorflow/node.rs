@@ -6,7 +6,7 @@ use migraphx_ir::{
 };
 
 use super::proto::{AttrValue, NodeDef};
-use crate::graph_builder::{GraphBuilder, Host};
+use crate::builder::{Frontend, GraphBuilder};
 use crate::protobuf::InlineData;
 
 pub(super) struct Node<'a> {
@@ -28,7 +28,7 @@ impl Builder for Node<'_> {
     }
 }
 
-impl Host for Node<'_> {
+impl Frontend for Node<'_> {
     fn graph(&mut self) -> &mut GraphBuilder {
         self.graph
     }

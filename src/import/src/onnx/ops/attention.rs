@@ -5,10 +5,10 @@ use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Reduction, Result, Unary, 
 
 use super::window::with_bias;
 use super::{Node, Outputs, Table, one};
-use crate::control::scan;
-use crate::graph_builder::Host;
+use crate::builder::control::scan;
+use crate::builder::{Frontend, Shorthand};
+use crate::composite::{repeat_each, rotate};
 use crate::onnx::tensor::element_type;
-use crate::shorthand::Shorthand;
 
 /// [B, S, H·D] as [B, H, S, D].
 pub(super) fn split_heads(node: &mut Node, x: InsId, heads: usize) -> Result<InsId> {
@@ -22,19 +22,6 @@ pub(super) fn merge_heads(node: &mut Node, x: InsId) -> Result<InsId> {
     let [batch, heads, length, width] = node.dims(x, "attention")?;
     let moved = node.transpose(x, &[0, 2, 1, 3])?;
     node.reshape(moved, &[batch, length, heads * width])
-}
-
-/// `x` with each element of `axis` repeated until there are `len`.
-pub(super) fn repeat_each(node: &mut Node, x: InsId, axis: usize, len: &Dim) -> Result<InsId> {
-    let mut dims = node.dims_of(x);
-    if dims[axis] == *len {
-        return Ok(x);
-    }
-    let spread = node.unsqueeze(x, axis as i64 + 1)?;
-    let copies =
-        node.broadcast(spread, &[&dims[..=axis], &[len.div_floor(&dims[axis])], &dims[axis + 1..]].concat())?;
-    dims[axis] = len.clone();
-    node.reshape(copies, &dims)
 }
 
 /// What happens to attention's scores before the softmax. Each part broadcasts to [B, H, S, T].
@@ -91,7 +78,7 @@ impl Heads {
     fn repeated(&self, node: &mut Node, x: InsId) -> Result<InsId> {
         let [_, heads, _, _] = node.dims(self.q, "the queries")?;
         node.dims::<4>(x, "keys and values")?;
-        repeat_each(node, x, 1, &heads)
+        repeat_each(node.graph(), x, 1, &heads)
     }
 
     /// `x`, whose keys lie along `axis`, with `fill` past each batch's length.
@@ -270,28 +257,6 @@ pub(super) fn flex_attention(node: &mut Node) -> Outputs {
     one(heads.weigh(node, weights))
 }
 
-/// `x` [B, H, S, D] with pairs of its first features turned by `cos` and `sin`, which are [B or 1, S, pairs].
-pub(super) fn rotate(node: &mut Node, x: InsId, [cos, sin]: [InsId; 2], interleaved: bool) -> Result<InsId> {
-    let ([batch, heads, length, width], [_, _, pairs]) =
-        (node.dims(x, "the input")?, node.dims(cos, "the angles")?);
-    let (turned, two) = (&pairs * 2, Dim::from(2));
-    let (front, rest) = (node.slice(x, 3, 0, &turned)?, node.slice(x, 3, &turned, width)?);
-    let (axis, inner) = if interleaved { (4, [&pairs, &two]) } else { (3, [&two, &pairs]) };
-    let paired = node
-        .widen(front)
-        .and_then(|front| node.shaped(front, &[&batch, &heads, &length, inner[0], inner[1]]))?;
-    let (a, b) = (node.select(paired, axis, 0)?, node.select(paired, axis, 1)?);
-    let mut spread =
-        |angles: InsId| node.unsqueeze(angles, 1).and_then(|angles| node.cast(angles, node.dtype_of(a)));
-    let (cos, sin) = (spread(cos)?, spread(sin)?);
-    let products = [node.mul(a, cos)?, node.mul(b, sin)?, node.mul(a, sin)?, node.mul(b, cos)?];
-    let halves = [node.sub(products[0], products[1])?, node.plus(products[2], products[3])?];
-    let front =
-        node.stack(&halves, axis).and_then(|front| node.reshape(front, &[batch, heads, length, turned]))?;
-    let front = node.cast(front, node.dtype_of(x))?;
-    node.concat(&[front, rest], 3)
-}
-
 fn rotary_embedding(node: &mut Node) -> Outputs {
     let input = node.input(0)?;
     let packed = node.rank_of(input) == 3;
@@ -305,7 +270,8 @@ fn rotary_embedding(node: &mut Node) -> Outputs {
         node.slice(rows, 2, 0, turned.div_floor(&2.into()))
     };
     let angles = [angles(1)?, angles(2)?];
-    let y = rotate(node, x, angles, node.flag("interleaved", false)?)?;
+    let interleaved = node.flag("interleaved", false)?;
+    let y = rotate(node.graph(), x, angles, interleaved)?;
     one(if packed { merge_heads(node, y) } else { Ok(y) })
 }
 
@@ -356,7 +322,7 @@ fn linear_attention(node: &mut Node) -> Outputs {
     // Each input as [T, B, H, D], in float.
     let steps = |node: &mut Node, index: usize, own_heads: usize, wanted: usize| {
         let x = node.cast(node.input(index)?, DType::F32).and_then(|x| split_heads(node, x, own_heads))?;
-        let x = repeat_each(node, x, 1, &wanted.into())?;
+        let x = repeat_each(node.graph(), x, 1, &wanted.into())?;
         node.move_axis(x, 2, 0)
     };
     let output_heads = query_heads.max(heads);
@@ -391,8 +357,8 @@ fn linear_attention(node: &mut Node) -> Outputs {
             update = node.mul(error, rate)?;
         }
         let state = node.affine(key, update, state)?;
-        let read =
-            repeat_each(node, state, 1, &output_heads.into()).and_then(|state| node.matmul(query, state))?;
+        let read = repeat_each(node.graph(), state, 1, &output_heads.into())
+            .and_then(|state| node.matmul(query, state))?;
         Ok((
             vec![state],
             [node.select(read, 2, 0)?].into_iter().chain(wants_states.then_some(state)).collect(),

@@ -4,10 +4,9 @@ use migraphx_ir::op::{Reverse, resolve_axis};
 use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};
 
 use super::{Node, Outputs, Table};
-use crate::control::{Iteration, branch, repeat, scan};
-use crate::graph_builder::Host;
+use crate::builder::control::{Iteration, branch, repeat, scan};
+use crate::builder::{Frontend, Shorthand};
 use crate::onnx::proto::{GraphProto, ValueInfoProto};
-use crate::shorthand::Shorthand;
 
 fn choose(node: &mut Node) -> Outputs {
     branch(node, node.input(0)?, &mut |node, taken| {

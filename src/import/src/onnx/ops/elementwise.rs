@@ -5,8 +5,9 @@ use migraphx_ir::{Binary, Builder, DType, InsId, Result, Unary, bail};
 
 use super::quantization::to_nibble;
 use super::{Node, Outputs, Table, one};
+use crate::builder::{Frontend, Shorthand};
+use crate::composite;
 use crate::onnx::tensor::{Nibble, element_code, element_type};
-use crate::shorthand::Shorthand;
 
 fn unary(node: &mut Node, op: Unary) -> Outputs {
     one(node.add(op, &[node.input(0)?]))
@@ -123,12 +124,8 @@ fn clip(node: &mut Node) -> Outputs {
         let value = node.optional_float(name)?.or(default);
         value.map(|value| node.scalar(node.dtype_of(x), f64::from(value))).transpose()
     };
-    one(match (bound("min", 1, f32::MIN)?, bound("max", 2, f32::MAX)?) {
-        (Some(low), Some(high)) => node.elementwise(Clip, &[x, low, high]),
-        (Some(low), None) => node.elementwise(Binary::Max, &[x, low]),
-        (None, Some(high)) => node.elementwise(Binary::Min, &[x, high]),
-        (None, None) => Ok(x),
-    })
+    let (min, max) = (bound("min", 1, f32::MIN)?, bound("max", 2, f32::MAX)?);
+    one(composite::clip(node.graph(), x, min, max))
 }
 
 /// Casts to the type with that code, or without one to that of the second input.

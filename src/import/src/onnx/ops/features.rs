@@ -4,7 +4,7 @@ use migraphx_ir::op::ScatterElements;
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Reduction, Result, Tensor, bail, ensure};
 
 use super::{Node, Outputs, Table, one};
-use crate::shorthand::Shorthand;
+use crate::builder::Shorthand;
 
 /// How often each n-gram of `pool` [G, n] occurs in each row of `tokens`, with `stride` between its tokens.
 fn occurrences(node: &mut Node, tokens: InsId, pool: InsId, stride: usize) -> Result<InsId> {

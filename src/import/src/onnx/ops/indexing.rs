@@ -4,9 +4,8 @@ use migraphx_ir::op::{Concat, Gather, GatherElements, GatherNd, Iota, Pad, PadMo
 use migraphx_ir::{Binary, Builder, DType, Dim, bail, ensure, error};
 
 use super::{Node, Outputs, Table, one};
+use crate::builder::{Frontend, Shorthand};
 use crate::composite::{self, Axes, slice_axis};
-use crate::graph_builder::Host;
-use crate::shorthand::Shorthand;
 
 fn concat(node: &mut Node) -> Outputs {
     let mut inputs = node.all_inputs()?;

@@ -1,30 +1,26 @@
 //! Matrix products.
 
 use migraphx_ir::op::Determinant;
-use migraphx_ir::{Binary, Builder, DType, InsId};
+use migraphx_ir::{Builder, DType};
 
 use super::{Node, Outputs, Table, one};
-use crate::shorthand::Shorthand;
+use crate::builder::{Frontend, Shorthand};
+use crate::composite::{self, Gemm};
 
 pub(super) fn gemm(node: &mut Node) -> Outputs {
-    let (a, b) = (node.input(0)?, node.input(1)?);
-    node.dims::<2>(b, "B")?;
-    let a = if node.flag("transA", false)? && node.rank_of(a) > 1 { node.transpose_matrices(a)? } else { a };
-    let product =
-        if node.flag("transB", false)? { node.matmul_transposed(a, b)? } else { node.matmul(a, b)? };
-    let (dtype, alpha, beta) = (node.dtype_of(product), node.float("alpha", 1.0)?, node.float("beta", 1.0)?);
-    let exact = dtype.is_float() || (alpha.fract() == 0.0 && beta.fract() == 0.0);
-    let scaled = |node: &mut Node, x: InsId, scale: f64| {
-        let x = node.cast(x, if exact { dtype } else { DType::F64 })?;
-        if scale == 1.0 { Ok(x) } else { node.with_constant(Binary::Mul, x, scale) }
+    let options = Gemm {
+        alpha: node.float("alpha", 1.0)?,
+        beta: node.float("beta", 1.0)?,
+        transpose_a: node.flag("transA", false)?,
+        transpose_b: node.flag("transB", false)?,
     };
-    let mut y = scaled(node, product, alpha)?;
-    if let Some(c) = node.optional_input(2).filter(|_| beta != 0.0) {
-        let c = scaled(node, c, beta)?;
-        let c = node.broadcast(c, &node.dims_of(y))?;
-        y = node.add(Binary::Add, &[y, c])?;
-    }
-    one(node.cast(y, dtype))
+    let (a, b, c) = (node.input(0)?, node.input(1)?, node.optional_input(2));
+    one(options.apply(node.graph(), a, b, c))
+}
+
+fn einsum(node: &mut Node) -> Outputs {
+    let (equation, inputs) = (node.text("equation", "")?, node.all_inputs()?);
+    one(composite::einsum(node.graph(), equation, &inputs))
 }
 
 fn grouped_matmul(node: &mut Node) -> Outputs {
@@ -49,7 +45,7 @@ fn grouped_matmul(node: &mut Node) -> Outputs {
 
 pub(super) const TABLE: Table = &[
     ("Det", |n| one(n.add(Determinant, &[n.input(0)?]))),
-    ("Einsum", super::einsum::einsum),
+    ("Einsum", einsum),
     ("GroupedMatMul", grouped_matmul),
     ("Gemm", gemm),
     ("MatMul", |n| one(n.matmul(n.input(0)?, n.input(1)?))),

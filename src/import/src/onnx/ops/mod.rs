@@ -4,7 +4,6 @@ mod activation;
 mod attention;
 mod contrib;
 mod control;
-mod einsum;
 mod elementwise;
 mod features;
 mod indexing;
@@ -22,7 +21,6 @@ mod shape;
 mod signal;
 mod source;
 mod training;
-mod transposed_convolution;
 mod window;
 mod window_scatter;
 
@@ -62,7 +60,6 @@ const STANDARD: &[Table] = &[
     shape::TABLE,
     signal::TABLE,
     source::TABLE,
-    transposed_convolution::TABLE,
     window_scatter::TABLE,
     training::TABLE,
     window::TABLE,
@@ -88,10 +85,6 @@ static IMPORTS: LazyLock<BTreeMap<&str, BTreeMap<&str, Import>>> = LazyLock::new
 
 fn one(result: Result<InsId>) -> Outputs {
     Ok(vec![result?])
-}
-
-pub(super) fn is_default_domain(domain: &str) -> bool {
-    full_domain(domain) == DEFAULT_DOMAIN
 }
 
 /// Whether the operator's inputs may be sequences or optionals.

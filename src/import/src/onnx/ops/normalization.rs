@@ -1,42 +1,29 @@
 //! Normalisations and softmax.
 
-use migraphx_ir::op::{Broadcast, LayerNorm, LogSoftmax, Pooling, Softmax, resolve_axes, resolve_axis};
+use migraphx_ir::op::{LayerNorm, LogSoftmax, Softmax, resolve_axes, resolve_axis};
 use migraphx_ir::{Binary, Builder, Dim, InsId, Reduction, Result, Unary, ensure};
 
 use super::{Node, Outputs, Table, one};
+use crate::builder::{Frontend, Shorthand};
+use crate::composite::{self, BatchNorm, Lrn, moments, scale_channels};
 use crate::onnx::tensor::element_type;
-use crate::shorthand::Shorthand;
 
 const EPSILON: f32 = 1e-5;
-
-/// The vector `values`, one for each channel, spread over the sizes of `like`.
-pub(super) fn per_channel(node: &mut Node, values: InsId, like: InsId) -> Result<InsId> {
-    let values = node.cast(values, node.dtype_of(like))?;
-    let axis = usize::from(node.rank_of(like) > 1);
-    node.add(Broadcast { axis, out_lens: node.dims_of(like), ..Broadcast::default() }, &[values])
-}
-
-fn scale_channels(node: &mut Node, x: InsId, scale: InsId, bias: InsId) -> Outputs {
-    let (scale, bias) = (per_channel(node, scale, x)?, per_channel(node, bias, x)?);
-    let scaled = node.add(Binary::Mul, &[x, scale])?;
-    one(node.add(Binary::Add, &[scaled, bias]))
-}
 
 fn standardize(node: &mut Node, x: InsId, first_axis: usize, center: bool, epsilon: f64) -> Result<InsId> {
     let axes = (first_axis as i64..node.rank_of(x) as i64).collect();
     node.add(LayerNorm { axes, epsilon: epsilon as f32, center }, &[x])
 }
 
-fn inverse_deviation(node: &mut Node, variance: InsId, epsilon: f64) -> Result<InsId> {
-    let padded = node.plus(variance, epsilon)?;
-    node.add(Unary::Rsqrt, &[padded])
-}
-
 fn batch_norm(node: &mut Node) -> Outputs {
     let x = node.input(0)?;
-    let (wide, dtype) = (node.widen(x)?, node.dtype_of(x).arithmetic());
-    let mut statistic = |index: usize| node.cast(node.input(index)?, dtype);
-    let (gain, shift, mut mean, mut variance) = (statistic(1)?, statistic(2)?, statistic(3)?, statistic(4)?);
+    let mut layer = BatchNorm {
+        scale: node.input(1)?,
+        bias: node.input(2)?,
+        mean: node.input(3)?,
+        variance: node.input(4)?,
+        epsilon: node.float("epsilon", EPSILON)?,
+    };
     let mut running = Vec::new();
     // Before opset 14, asking for the running statistics selects training, and before opset 7 `is_test` does too.
     let is_test = node.flag("is_test", node.opset >= 14 || !node.wants_output(1))?;
@@ -44,45 +31,27 @@ fn batch_norm(node: &mut Node) -> Outputs {
         // Without `spatial`, each position has statistics of its own.
         let reduced = if node.flag("spatial", true)? { node.rank_of(x) } else { 1 };
         let axes = Vec::from_iter((0..reduced).filter(|&axis| axis != 1));
-        let momentum = node.float("momentum", 0.9)?;
-        for (index, (statistic, current)) in
-            [&mut mean, &mut variance].into_iter().zip(moments(node, wide, &axes)?).enumerate()
-        {
+        let (wide, momentum) = (node.widen(x)?, node.float("momentum", 0.9)?);
+        let measured = moments(node.graph(), wide, &axes)?;
+        for (statistic, current) in [&mut layer.mean, &mut layer.variance].into_iter().zip(measured) {
             let current = node.reshape(current, &node.dims_of(*statistic))?;
-            let blended =
-                node.mul(current, 1.0 - momentum).and_then(|new| node.affine(*statistic, momentum, new))?;
-            running.push(node.cast(blended, node.dtype_of(node.input(3 + index)?))?);
+            let (old, new) =
+                (node.cast(*statistic, node.dtype_of(wide))?, node.mul(current, 1.0 - momentum)?);
+            let blended = node.affine(old, momentum, new)?;
+            running.push(node.cast(blended, node.dtype_of(*statistic))?);
             *statistic = current;
         }
     }
-    let inverse = inverse_deviation(node, variance, node.float("epsilon", EPSILON)?)?;
-    let scale = node.add(Binary::Mul, &[gain, inverse])?;
-    // Subtracting the mean first keeps the digits of data that lies far from zero.
-
-    let mean = per_channel(node, mean, wide)?;
-    let centered = node.add(Binary::Sub, &[wide, mean])?;
-    let y = scale_channels(node, centered, scale, shift)?[0];
-    Ok([vec![node.cast(y, node.dtype_of(x))?], running].concat())
-}
-
-/// The mean and variance of `x` over `axes`.
-pub(super) fn moments(node: &mut Node, x: InsId, axes: &[usize]) -> Result<[InsId; 2]> {
-    let mean = node.reduce(Reduction::Mean, x, axes)?;
-    let squares = node.elementwise(Binary::SqDiff, &[x, mean])?;
-    Ok([mean, node.reduce(Reduction::Mean, squares, axes)?])
+    Ok([vec![layer.apply(node.graph(), x)?], running].concat())
 }
 
 fn mean_variance_norm(node: &mut Node) -> Outputs {
-    let x = node.widen(node.input(0)?)?;
+    let (x, epsilon) = (node.input(0)?, node.float("epsilon", 1e-9)?);
     let axes = match node.ints("axes")?.unwrap_or(&[0, 2, 3]) {
         [] => Vec::from_iter(0..node.rank_of(x)),
         listed => resolve_axes(listed, node.rank_of(x))?,
     };
-    let [mean, variance] = moments(node, x, &axes)?;
-    let deviation =
-        node.add(Unary::Sqrt, &[variance]).and_then(|root| node.plus(root, node.float("epsilon", 1e-9)?))?;
-    let y = node.sub(x, mean).and_then(|centered| node.div(centered, deviation))?;
-    one(node.cast(y, node.dtype_of(node.input(0)?)))
+    one(composite::mean_variance_norm(node.graph(), x, &axes, epsilon))
 }
 
 fn lp_norm(node: &mut Node) -> Outputs {
@@ -97,28 +66,20 @@ fn lp_norm(node: &mut Node) -> Outputs {
 }
 
 fn local_response_norm(node: &mut Node) -> Outputs {
-    let (x, size) = (node.widen(node.input(0)?)?, node.positive("size")?);
-    let dims = node.dims_of(x);
-    ensure!(dims.len() >= 2, "the input needs a channel axis");
-    // The channels become the one spatial axis that is pooled.
-    let squares = node.mul(x, x).and_then(|squares| {
-        node.shaped(squares, &[&dims[0], &Dim::ONE, &dims[1], &Dim::product(&dims[2..])])
-    })?;
-    let window = Pooling {
-        lengths: vec![size, 1],
-        padding: vec![(size - 1) / 2, 0, size / 2, 0],
-        count_include_pad: true,
-        ..Pooling::default()
+    let layer = Lrn {
+        size: node.positive("size")?,
+        alpha: node.float("alpha", 1e-4)?,
+        beta: node.float("beta", 0.75)?,
+        bias: node.float("bias", 1.0)?,
     };
-    let means = node.add(window, &[squares]).and_then(|means| node.reshape(means, &dims))?;
-    let base = node.affine(means, node.float("alpha", 1e-4)?, node.float("bias", 1.0)?)?;
-    let y = node.pow(base, node.float("beta", 0.75)?).and_then(|divisor| node.div(x, divisor))?;
-    one(node.cast(y, node.dtype_of(node.input(0)?)))
+    let x = node.input(0)?;
+    one(layer.apply(node.graph(), x))
 }
 
 fn instance_norm(node: &mut Node) -> Outputs {
     let y = standardize(node, node.input(0)?, 2, true, node.float("epsilon", EPSILON)?)?;
-    scale_channels(node, y, node.input(1)?, node.input(2)?)
+    let (scale, bias) = (node.input(1)?, node.input(2)?);
+    one(scale_channels(node.graph(), y, scale, bias))
 }
 
 pub(super) fn group_norm(node: &mut Node, x: InsId, groups: usize) -> Outputs {
@@ -129,11 +90,11 @@ pub(super) fn group_norm(node: &mut Node, x: InsId, groups: usize) -> Outputs {
     let y = standardize(node, grouped, 2, true, node.float("epsilon", EPSILON)?)?;
     // Opset 18 has one scale for each group, later ones one for each channel.
     if node.dims_of(scale) == [groups] {
-        let y = scale_channels(node, y, scale, bias)?[0];
+        let y = scale_channels(node.graph(), y, scale, bias)?;
         return one(node.reshape(y, &dims));
     }
     let y = node.reshape(y, &dims)?;
-    scale_channels(node, y, scale, bias)
+    one(scale_channels(node.graph(), y, scale, bias))
 }
 
 /// LayerNormalization, or without `center` RMSNormalization.
@@ -161,9 +122,9 @@ pub(super) fn layer_norm(
         return Ok(vec![y]);
     }
     let (axes, stash) = (Vec::from_iter(axis..node.rank_of(x)), element_type(node.int("stash_type", 1)?)?);
-    let [mean, variance] = node.widen(x).and_then(|wide| moments(node, wide, &axes))?;
+    let [mean, variance] = node.widen(x).and_then(|wide| moments(node.graph(), wide, &axes))?;
     let spread = if center { variance } else { node.affine(mean, mean, variance)? };
-    let inverse = inverse_deviation(node, spread, epsilon)?;
+    let inverse = node.plus(spread, epsilon).and_then(|padded| node.add(Unary::Rsqrt, &[padded]))?;
     Ok(vec![y, node.cast(mean, stash)?, node.cast(inverse, stash)?])
 }
 

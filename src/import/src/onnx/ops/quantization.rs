@@ -2,44 +2,23 @@
 
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Reduction, Result, Unary, bail, ensure};
 
-use super::attention::repeat_each;
 use super::window::{convolution_of, with_bias};
 use super::{Node, Outputs, Table, one};
-use crate::graph_builder::Host;
+use crate::builder::{Frontend, Shorthand};
+use crate::composite::{self, Granularity, centered};
 use crate::onnx::tensor::{Nibble, element_type};
-use crate::shorthand::Shorthand;
 
-/// A scale or zero point, for the whole of `x`, for each element of its `axis` or for blocks, made to broadcast.
+/// A scale or zero point, made to broadcast with `x` as the node's attributes say.
 fn aligned(node: &mut Node, parameter: InsId, x: InsId) -> Result<InsId> {
-    if node.shape_of(parameter).elements().is(1) {
-        return node.reshape(parameter, &[]);
-    }
-    let (axis, block) = (node.axis(x, 1)?, node.int("block_size", 0)?);
-    if block <= 0 {
-        node.dims::<1>(parameter, "a scale or zero point for each slice")?;
-        return node.unsqueeze_trailing(parameter, node.rank_of(x) - 1 - axis);
-    }
-    ensure!(
-        node.rank_of(parameter) == node.rank_of(x),
-        "a scale or zero point for blocks needs the input's rank"
-    );
-    let repeated = repeat_each(node, parameter, axis, &(&node.dims_of(parameter)[axis] * block))?;
-    node.slice(repeated, axis, 0, &node.dims_of(x)[axis])
+    let granularity =
+        Granularity { axis: node.int("axis", 1)?, block_size: node.int("block_size", 0)?.max(0) as usize };
+    granularity.align(node.graph(), parameter, x)
 }
 
-/// The float `x` as `dtype`: rounded to even, moved by `zero` and saturated.
-pub(super) fn to_levels(node: &mut Node, x: InsId, zero: Option<InsId>, dtype: DType) -> Result<InsId> {
-    let mut level = node.widen(x)?;
-    if !dtype.is_float() {
-        level = node.add(Unary::Nearbyint, &[level])?;
-    }
-    if let Some(zero) = zero {
-        level = node.cast(zero, node.dtype_of(level)).and_then(|zero| node.plus(level, zero))?;
-    }
-    if dtype.is_float() && node.flag("saturate", true)? {
-        level = node.clamp(level, -dtype.max_finite(), dtype.max_finite())?;
-    }
-    node.cast(level, dtype)
+/// [`composite::round_to`], saturating unless the node's attribute says otherwise.
+pub(super) fn round_to(node: &mut Node, x: InsId, zero: Option<InsId>, dtype: DType) -> Result<InsId> {
+    let saturate = node.flag("saturate", true)?;
+    composite::round_to(node.graph(), x, zero, dtype, saturate)
 }
 
 /// The float `x` as the nearest value of `nibble`, saturating, in the type that holds those.
@@ -74,19 +53,13 @@ fn quantize(node: &mut Node) -> Outputs {
     let ratio = node.div(x, scale)?;
     if let Some(nibble) = Nibble::of(code).or_else(|| node.importer.nibble(node.proto.input.get(2)?)) {
         node.proto.output.iter().for_each(|name| node.importer.set_nibble(name, Some(nibble)));
-        let level =
-            to_levels(node, ratio, zero, if nibble == Nibble::Float { DType::F32 } else { DType::I16 })?;
-        return one(to_nibble(node, level, nibble));
+        let ratio =
+            round_to(node, ratio, zero, if nibble == Nibble::Float { DType::F32 } else { DType::I16 })?;
+        return one(to_nibble(node, ratio, nibble));
     }
     let dtype =
         if code == 0 { zero.map_or(DType::U8, |zero| node.dtype_of(zero)) } else { element_type(code)? };
-    one(to_levels(node, ratio, zero, dtype))
-}
-
-/// `x - zero` as `dtype`.
-pub(super) fn centered(node: &mut Node, x: InsId, zero: Option<InsId>, dtype: DType) -> Result<InsId> {
-    let x = node.cast(x, dtype)?;
-    zero.map_or(Ok(x), |zero| node.cast(zero, dtype).and_then(|zero| node.sub(x, zero)))
+    one(round_to(node, ratio, zero, dtype))
 }
 
 fn dequantize(node: &mut Node) -> Outputs {
@@ -96,7 +69,7 @@ fn dequantize(node: &mut Node) -> Outputs {
         0 => node.dtype_of(scale),
         code => element_type(code)?,
     };
-    let (steps, scale) = (centered(node, x, zero, DType::F32)?, node.cast(scale, DType::F32)?);
+    let (steps, scale) = (centered(node.graph(), x, zero, DType::F32)?, node.cast(scale, DType::F32)?);
     one(node.mul(steps, scale).and_then(|y| node.cast(y, dtype)))
 }
 
@@ -110,9 +83,9 @@ fn dynamic_quantize(node: &mut Node) -> Outputs {
     let scale = node.div(range, 255.0).and_then(|scale| node.where_(all_zero, 1.0, scale))?;
     let zero = node
         .div(least, scale)
-        .and_then(|level| node.add(Unary::Neg, &[level]))
-        .and_then(|level| to_levels(node, level, None, DType::U8))?;
-    let y = node.div(x, scale).and_then(|ratio| to_levels(node, ratio, Some(zero), DType::U8))?;
+        .and_then(|ratio| node.add(Unary::Neg, &[ratio]))
+        .and_then(|ratio| round_to(node, ratio, None, DType::U8))?;
+    let y = node.div(x, scale).and_then(|ratio| round_to(node, ratio, Some(zero), DType::U8))?;
     Ok(vec![y, scale, zero])
 }
 
@@ -131,7 +104,8 @@ pub(super) fn parameter(node: &mut Node, index: usize, trailing: usize) -> Resul
 /// Input `index` less its zero point, input `zero`, as `dtype`.
 fn steps(node: &mut Node, index: usize, zero: usize, trailing: usize, dtype: DType) -> Result<InsId> {
     let zero = parameter(node, zero, trailing)?;
-    centered(node, node.input(index)?, zero, dtype)
+    let x = node.input(index)?;
+    centered(node.graph(), x, zero, dtype)
 }
 
 /// `sums` times the scales at inputs 1 and 4, quantized by the scale and zero point at inputs 6 and 7.
@@ -142,8 +116,8 @@ fn requantize(node: &mut Node, sums: InsId, [left, right]: [usize; 2]) -> Output
     };
     let (a, b, y) = (scale(1, left)?, scale(4, right)?, scale(6, left)?);
     let factor = node.mul(a, b).and_then(|product| node.div(product, y))?;
-    let (level, zero) = (node.mul(sums, factor)?, parameter(node, 7, left)?);
-    one(to_levels(node, level, zero, node.dtype_of(node.input(7)?)))
+    let (ratio, zero) = (node.mul(sums, factor)?, parameter(node, 7, left)?);
+    one(round_to(node, ratio, zero, node.dtype_of(node.input(7)?)))
 }
 
 pub(super) fn matmul_steps(
@@ -219,7 +193,9 @@ fn to_digits(node: &mut Node, x: InsId, radix: u64, count: usize) -> Result<InsI
     let digits = node
         .div(spread, values)
         .and_then(|shifted| node.with_constant(Binary::Mod, shifted, radix as i64))?;
-    dims.iter_mut().next_back().into_iter().for_each(|len| *len = &*len * count);
+    if let Some(len) = dims.last_mut() {
+        *len = &*len * count;
+    }
     node.reshape(digits, &dims)
 }
 

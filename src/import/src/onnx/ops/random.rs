@@ -4,9 +4,8 @@ use migraphx_ir::op::{PrefixScanSum, RandomUniform, Softmax};
 use migraphx_ir::{Builder, DType, Dim, InsId, Reduction, Result, Unary, error};
 
 use super::{Node, Outputs, Table, one};
-use crate::graph_builder::Host;
+use crate::builder::{Frontend, Shorthand};
 use crate::onnx::tensor::element_type;
-use crate::shorthand::Shorthand;
 
 /// Doubles between 0 and 1.
 fn draw(node: &mut Node, dims: &[Dim]) -> Result<InsId> {

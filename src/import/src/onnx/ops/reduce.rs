@@ -4,8 +4,8 @@ use migraphx_ir::op::{ArgMax, ArgMin, PrefixScan, PrefixScanSum, ScanKind, Squee
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Reduction, Result, Unary};
 
 use super::{Node, Outputs, Table, one};
+use crate::builder::Frontend;
 use crate::composite::Axes;
-use crate::graph_builder::Host;
 
 /// Reduces `x` over `axes`, keeping them with length 1.
 type Reducer = fn(&mut Node, InsId, &[usize]) -> Result<InsId>;

@@ -4,9 +4,8 @@ use migraphx_ir::op::resolve_axes;
 use migraphx_ir::{Builder, DType, InsId, Result, bail};
 
 use super::{Node, Outputs, Table, one};
+use crate::builder::{Frontend, Shorthand};
 use crate::composite::{AspectRatio, CoordinateTransform, Filter, NearestMode, OutputSize, Resize};
-use crate::graph_builder::Host;
-use crate::shorthand::Shorthand;
 
 /// Input `index`, unless it is empty, which is how older exporters leave it out.
 fn given(node: &Node, index: usize) -> Option<InsId> {

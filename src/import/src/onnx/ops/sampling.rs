@@ -5,9 +5,8 @@ use migraphx_ir::{Builder, DType, Dim, InsId, Reduction, Result, Unary, bail, en
 
 use super::window::{convolution_of, with_bias};
 use super::{Node, Outputs, Table, one};
+use crate::builder::{Frontend, Shorthand};
 use crate::composite::Filter;
-use crate::graph_builder::Host;
-use crate::shorthand::Shorthand;
 
 /// One of the elements along an axis that a sample reads.
 #[derive(Clone, Copy)]

@@ -1,24 +1,14 @@
 //! Operators that sort, select and scatter, some with sizes that the data decides.
 
 use migraphx_ir::op::{
-    ArgMax, GatherElements, GetTupleElem, NonMaxSuppression, NonZero, ScatterElements, ScatterNd, TopK,
-    Unique, resolve_axis,
+    ArgMax, GatherElements, NonMaxSuppression, NonZero, ScatterElements, ScatterNd, TopK, resolve_axis,
 };
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Reduction, Result, ensure};
 
 use super::normalization::along_axis;
 use super::{Node, Outputs, Table, one};
-use crate::graph_builder::Host;
-use crate::shorthand::Shorthand;
-
-fn members<const N: usize>(node: &mut Node, op: impl Into<Op>, inputs: &[InsId]) -> Result<[InsId; N]> {
-    let tuple = node.add(op, inputs)?;
-    let mut members = [tuple; N];
-    for (index, member) in members.iter_mut().enumerate() {
-        *member = node.add(GetTupleElem { index }, &[tuple])?;
-    }
-    Ok(members)
-}
+use crate::builder::{Frontend, Shorthand};
+use crate::composite;
 
 fn top_k(node: &mut Node) -> Outputs {
     let k = match node.input_instead_of("k", 1)? {
@@ -26,7 +16,7 @@ fn top_k(node: &mut Node) -> Outputs {
         None => node.required_int("k")?.into(),
     };
     let op = TopK { k, axis: node.int("axis", -1)?, largest: node.flag("largest", true)? };
-    Ok(members::<2>(node, op, &[node.input(0)?])?.into())
+    Ok(node.members::<2>(op, &[node.input(0)?])?.into())
 }
 
 /// The indices [rank, count] of the elements of `x` that are not zero.
@@ -38,17 +28,9 @@ fn non_zero(node: &mut Node, x: InsId) -> Result<InsId> {
     node.slice(padded, 1, 0, count)
 }
 
-/// Input 0 with the attribute `axis`, or without one flattened, with axis 0.
-fn with_optional_axis(node: &mut Node) -> Result<(InsId, usize)> {
-    let x = node.input(0)?;
-    match node.optional_int("axis")? {
-        Some(axis) => Ok((x, resolve_axis(axis, node.rank_of(x))?)),
-        None => Ok((node.flatten(x)?, 0)),
-    }
-}
-
 fn compress(node: &mut Node) -> Outputs {
-    let (x, axis) = with_optional_axis(node)?;
+    let (x, axis) = (node.input(0)?, node.optional_int("axis")?);
+    let (x, axis) = composite::along_optional_axis(node.graph(), x, axis)?;
     let condition = node
         .flatten(node.input(1)?)
         .and_then(|condition| node.slice(condition, 0, 0, &node.dims_of(x)[axis]))?;
@@ -57,15 +39,8 @@ fn compress(node: &mut Node) -> Outputs {
 }
 
 fn unique(node: &mut Node) -> Outputs {
-    let (x, axis) = with_optional_axis(node)?;
-    let rows = node.move_axis(x, axis, 0)?;
-    let dims = node.dims_of(rows);
-    let rows = node.reshape(rows, &[dims[0].clone(), Dim::product(&dims[1..])])?;
-    let [firsts, inverse, counts, number] =
-        members(node, Unique { sorted: node.flag("sorted", true)? }, &[rows])?;
-    let number = node.count(number, &dims[0])?;
-    let firsts = node.slice(firsts, 0, 0, &number)?;
-    Ok(vec![node.gather(x, axis, firsts)?, firsts, inverse, node.slice(counts, 0, 0, number)?])
+    let (x, axis, sorted) = (node.input(0)?, node.optional_int("axis")?, node.flag("sorted", true)?);
+    composite::unique(node.graph(), x, axis, sorted)
 }
 
 fn suppress(node: &mut Node) -> Outputs {
@@ -76,8 +51,7 @@ fn suppress(node: &mut Node) -> Outputs {
     let overlap = given(node, 3).map_or_else(|| node.scalar(DType::F32, 0.0), Ok)?;
     let operands =
         Vec::from_iter([node.input(0)?, node.input(1)?, overlap].into_iter().chain(given(node, 4)));
-    let [picks, number] = members(
-        node,
+    let [picks, number] = node.members(
         NonMaxSuppression { center_point_box: node.flag("center_point_box", false)?, limit },
         &operands,
     )?;
@@ -118,17 +92,10 @@ fn scatter_elements(node: &mut Node) -> Outputs {
 }
 
 fn one_hot(node: &mut Node) -> Outputs {
-    let (indices, values) = (node.cast(node.input(0)?, DType::I64)?, node.input(2)?);
+    let (indices, values, axis) = (node.input(0)?, node.input(2)?, node.int("axis", -1)?);
     let depth = node.length(node.input(1)?)?;
     node.require(depth.clone(), "depth must be positive", std::slice::from_ref(&depth))?;
-    let (negative, wrapped) = (node.less(indices, 0.0)?, node.plus(indices, &depth)?);
-    let (indices, axis) = (
-        node.where_(negative, wrapped, indices)?,
-        resolve_axis(node.int("axis", -1)?, node.rank_of(indices) + 1)?,
-    );
-    let (hot, off, on) =
-        (node.one_hot_mask(indices, axis, &depth)?, node.select(values, 0, 0)?, node.select(values, 0, 1)?);
-    one(node.where_(hot, on, off))
+    one(composite::one_hot(node.graph(), indices, &depth, values, axis))
 }
 
 fn hardmax(node: &mut Node, x: InsId, axis: usize) -> Result<InsId> {

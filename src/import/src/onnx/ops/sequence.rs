@@ -4,12 +4,11 @@ use migraphx_ir::op::{PrefixScanSum, resolve_axis};
 use migraphx_ir::{Builder, DType, Dim, InsId, Reduction, Result, bail, ensure};
 
 use super::{Node, Outputs, Table, one};
-use crate::aggregate::{Aggregate, Packed};
-use crate::control::{Iteration, repeat};
-use crate::graph_builder::Host;
+use crate::builder::aggregate::{Aggregate, Packed};
+use crate::builder::control::{Iteration, repeat};
+use crate::builder::{Frontend, Shorthand};
 use crate::onnx::proto::TypeProto;
 use crate::onnx::tensor::element_type;
-use crate::shorthand::Shorthand;
 
 /// A longer sequence is packed, rather than an instruction being added for each of its tensors.
 const LISTED: usize = 4096;
@@ -93,7 +92,8 @@ fn construct(node: &mut Node) -> Outputs {
 
 fn concat(node: &mut Node) -> Outputs {
     let (sequence, new_axis) = (node.input(0)?, node.flag("new_axis", false)?);
-    let crate::aggregate::Kind::Sequence { rank: Some(rank) } = node.graph().kind_of(sequence) else {
+    let crate::builder::aggregate::Kind::Sequence { rank: Some(rank) } = node.graph().kind_of(sequence)
+    else {
         bail!(Invalid, "needs a sequence that is not empty");
     };
     let axis = resolve_axis(node.required_int("axis")?, rank + usize::from(new_axis))?;

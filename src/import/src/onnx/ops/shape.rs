@@ -4,8 +4,8 @@ use migraphx_ir::op::{Squeeze, Unsqueeze, resolve_axis};
 use migraphx_ir::{Builder, Dim, MAX_RANK, bail, ensure};
 
 use super::{Node, Outputs, Table, one};
+use crate::builder::Frontend;
 use crate::composite::{self, Axes};
-use crate::graph_builder::Host;
 
 fn reshape(node: &mut Node) -> Outputs {
     let x = node.input(0)?;

@@ -5,10 +5,9 @@ use std::f64::consts::TAU;
 use migraphx_ir::{Builder, DType, Dim, InsId, Result, Unary, bail, ensure};
 
 use super::{Node, Outputs, Table, one};
+use crate::builder::{Frontend, Shorthand};
 use crate::composite::Axes;
-use crate::graph_builder::Host;
 use crate::onnx::tensor::element_type;
-use crate::shorthand::Shorthand;
 
 fn length(node: &mut Node, index: usize) -> Result<Option<Dim>> {
     let Some(input) = node.optional_input(index) else { return Ok(None) };

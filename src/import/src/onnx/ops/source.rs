@@ -3,10 +3,9 @@
 use migraphx_ir::{Builder, DType, Shape, Tensor, bail, ensure};
 
 use super::{Node, Outputs, Table, one};
+use crate::builder::{Frontend, Shorthand};
 use crate::composite;
-use crate::graph_builder::Host;
 use crate::onnx::tensor::element_type;
-use crate::shorthand::Shorthand;
 
 fn constant(node: &mut Node) -> Outputs {
     let values = node.proto.attribute.iter().filter(|attribute| attribute.name().contains("value"));

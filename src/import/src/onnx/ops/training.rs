@@ -4,7 +4,7 @@ use migraphx_ir::op::{GatherElements, LogSoftmax};
 use migraphx_ir::{Builder, DType, InsId, Reduction, Result, Unary, ensure};
 
 use super::{Node, Outputs, Table, one};
-use crate::shorthand::Shorthand;
+use crate::builder::Shorthand;
 
 /// The negative log likelihood of the targets, input 1, under `log_probabilities` [N, C, …].
 fn likelihood_loss(node: &mut Node, log_probabilities: InsId) -> Result<InsId> {

@@ -3,8 +3,9 @@
 use migraphx_ir::op::{Convolution, PaddingMode, Pooling, PoolingIndices, PoolingMode, Slice};
 use migraphx_ir::{Binary, Builder, Dim, InsId, Reduction, Result, Unary, bail, ensure, error};
 
-use super::normalization::per_channel;
 use super::{Node, Outputs, Table, one};
+use crate::builder::Frontend;
+use crate::composite::{self, ConvTranspose};
 
 /// The attributes that place windows.
 pub(super) struct Placement {
@@ -55,9 +56,8 @@ pub(super) fn convolution_of(node: &Node, x: InsId) -> Result<Convolution> {
 
 /// `y` plus input `index`, a bias for each channel, if there is one.
 pub(super) fn with_bias(node: &mut Node, y: InsId, index: usize) -> Result<InsId> {
-    let Some(bias) = node.optional_input(index) else { return Ok(y) };
-    let bias = per_channel(node, bias, y)?;
-    node.add(Binary::Add, &[y, bias])
+    let bias = node.optional_input(index);
+    composite::add_bias(node.graph(), y, bias)
 }
 
 pub(super) fn conv(node: &mut Node) -> Outputs {
@@ -69,6 +69,17 @@ pub(super) fn conv(node: &mut Node) -> Outputs {
             stated.len() == kernel.len() && kernel.iter().zip(&stated).all(|(a, &b)| a.may_equal(&b.into()));
         ensure!(agree, "kernel_shape {stated:?} is not the weights' {kernel:?}");
     }
+    one(with_bias(node, y, 2))
+}
+
+fn conv_transpose(node: &mut Node) -> Outputs {
+    let (x, w) = (node.input(0)?, node.input(1)?);
+    let options = ConvTranspose {
+        convolution: convolution_of(node, x)?,
+        output_padding: node.counts("output_padding")?.unwrap_or_default(),
+        output_shape: node.counts("output_shape")?.unwrap_or_default(),
+    };
+    let y = options.apply(node.graph(), x, w)?;
     one(with_bias(node, y, 2))
 }
 
@@ -146,6 +157,7 @@ fn global_lp_pool(node: &mut Node) -> Outputs {
 pub(super) const TABLE: Table = &[
     ("AveragePool", |n| pool(n, n.input(0)?, PoolingMode::Average)),
     ("Conv", conv),
+    ("ConvTranspose", conv_transpose),
     ("GlobalAveragePool", |n| one(over_space(n, Reduction::Mean, n.input(0)?))),
     ("GlobalLpPool", global_lp_pool),
     ("GlobalMaxPool", |n| one(over_space(n, Reduction::Max, n.input(0)?))),

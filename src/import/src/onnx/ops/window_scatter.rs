@@ -5,8 +5,7 @@ use migraphx_ir::{Binary, Builder, DType, Dim, ensure};
 
 use super::window::placement;
 use super::{Node, Outputs, Table, one};
-use crate::graph_builder::Host;
-use crate::shorthand::Shorthand;
+use crate::builder::{Frontend, Shorthand};
 
 fn col2im(node: &mut Node) -> Outputs {
     let x = node.input(0)?;

@@ -3,12 +3,10 @@
 use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};
 
 use super::refuse;
-use crate::graph_builder::Host;
-use crate::onnx::ops::attention::{
-    Bias, Heads, after_past, key_lead, merge_heads, rotate, split_heads, write_into,
-};
+use crate::builder::{Frontend, Shorthand};
+use crate::composite::rotate;
+use crate::onnx::ops::attention::{Bias, Heads, after_past, key_lead, merge_heads, split_heads, write_into};
 use crate::onnx::ops::{Node, Outputs, Table, one};
-use crate::shorthand::Shorthand;
 
 /// The scale, for which 0 means the default.
 fn scale(node: &Node) -> Result<Option<f32>> {
@@ -150,7 +148,8 @@ fn rotary_embedding(node: &mut Node) -> Outputs {
         node.gather(table, 0, positions)
     };
     let angles = [rows(2)?, rows(3)?];
-    let y = rotate(node, x, angles, node.flag("interleaved", false)?)?;
+    let interleaved = node.flag("interleaved", false)?;
+    let y = rotate(node.graph(), x, angles, interleaved)?;
     one(if x == input { Ok(y) } else { merge_heads(node, y) })
 }
 
@@ -187,7 +186,8 @@ fn grouped_query(node: &mut Node) -> Outputs {
         let (first, steps) = (node.unsqueeze_trailing(starts, 1)?, node.iota(DType::I64, &queries, 0)?);
         let positions = node.optional_input(9).map_or_else(|| node.plus(first, steps), Ok)?;
         let (angles, interleaved) = (angles(node, 7, positions)?, node.flag("rotary_interleaved", false)?);
-        (q, k) = (rotate(node, q, angles, interleaved)?, rotate(node, k, angles, interleaved)?);
+        (q, k) =
+            (rotate(node.graph(), q, angles, interleaved)?, rotate(node.graph(), k, angles, interleaved)?);
     }
     let mut cached = |index: usize, new: InsId| {
         let past = node.optional_input(index).map_or_else(|| node.slice(new, 2, 0, 0), Ok)?;

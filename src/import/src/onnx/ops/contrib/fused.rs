@@ -2,12 +2,13 @@
 
 use migraphx_ir::{Binary, Builder, DType, InsId, Reduction, Result, Unary, ensure};
 
-use crate::onnx::ops::activation::NamedActivation;
+use crate::builder::{Frontend, Shorthand};
+use crate::composite::{self, Activation};
+use crate::onnx::ops::activation;
 use crate::onnx::ops::linear::gemm;
 use crate::onnx::ops::normalization::{group_norm, layer_norm};
 use crate::onnx::ops::window::{conv, convolution_of, with_bias};
 use crate::onnx::ops::{Node, Outputs, Table, one};
-use crate::shorthand::Shorthand;
 
 /// Input 0 plus those of `others` that are given.
 fn sum_of(node: &mut Node, others: &[usize]) -> Result<InsId> {
@@ -21,21 +22,18 @@ fn biased(node: &mut Node, function: Unary) -> Outputs {
 
 fn split_gelu(node: &mut Node) -> Outputs {
     let x = sum_of(node, &[1])?;
-    let [value, gate] = node.chunk(x, node.rank_of(x).saturating_sub(1))?;
-    one(node.add(Unary::Gelu, &[gate]).and_then(|gate| node.mul(value, gate)))
-}
-
-/// x · sigmoid(alpha · x).
-fn swish(node: &mut Node, x: InsId, alpha: f64) -> Result<InsId> {
-    let gate = node.mul(x, alpha).and_then(|scaled| node.add(Unary::Sigmoid, &[scaled]))?;
-    node.mul(x, gate)
+    one(composite::split_gelu(node.graph(), x))
 }
 
 fn group_norm_with_activation(node: &mut Node) -> Outputs {
     let y = node.channels_first(node.input(0)?, node.flag("channels_last", true)?, |node, x| {
         Ok(group_norm(node, x, node.positive("groups")?)?[0])
     })?;
-    one(if node.flag("activation", false)? { swish(node, y, 1.0) } else { Ok(y) })
+    one(if node.flag("activation", false)? {
+        Activation::Swish { alpha: 1.0 }.apply(node.graph(), y)
+    } else {
+        Ok(y)
+    })
 }
 
 fn nhwc_convolution(node: &mut Node, x: InsId) -> Result<InsId> {
@@ -55,7 +53,7 @@ fn skip_norm(node: &mut Node, center: bool) -> Outputs {
 fn activated(node: &mut Node, x: InsId, [alpha, beta]: [Option<f32>; 2]) -> Result<InsId> {
     match node.text("activation", "")? {
         "" => Ok(x),
-        name => NamedActivation::new(name, alpha, beta).apply(node, x),
+        name => Activation::by_name(name, alpha, beta)?.apply(node.graph(), x),
     }
 }
 
@@ -130,7 +128,7 @@ pub(in crate::onnx::ops) const TABLE: Table = &[
     ("Gelu", |n| biased(n, Unary::Gelu)),
     ("GroupNorm", group_norm_with_activation),
     ("NhwcConv", |n| one(n.channels_first(n.input(0)?, true, nhwc_convolution))),
-    ("QuickGelu", |n| one(swish(n, n.input(0)?, n.float("alpha", 1.702)?))),
+    ("QuickGelu", |n| activation::apply(n, Activation::Swish { alpha: n.float("alpha", 1.702)? })),
     ("SkipLayerNormalization", |n| skip_norm(n, true)),
     ("SkipSimplifiedLayerNormalization", |n| skip_norm(n, false)),
 ];

@@ -3,11 +3,11 @@
 use migraphx_ir::op::{BitCast, resolve_axis};
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Reduction, Result, Unary, bail};
 
-use crate::onnx::ops::attention::repeat_each;
+use crate::builder::{Frontend, Shorthand};
+use crate::composite::Granularity;
 use crate::onnx::ops::quantization::to_nibble;
 use crate::onnx::ops::{Node, Outputs, Table, one};
 use crate::onnx::tensor::Nibble;
-use crate::shorthand::Shorthand;
 
 /// The float scale of each block of `size` along `axis`: its largest magnitude's power of two, over FP4's own.
 fn block_scales(node: &mut Node, x: InsId, axis: usize, size: usize) -> Result<InsId> {
@@ -55,13 +55,12 @@ fn round_trip(node: &mut Node) -> Outputs {
     let (x, size) = (node.cast(node.input(0)?, DType::F32)?, block_size(node, "block_size")?);
     let axis = node.axis(x, 1)?;
     let scales = block_scales(node, x, axis, size)?;
-    let scales = repeat_each(node, scales, axis, &(&node.dims_of(scales)[axis] * size))
-        .and_then(|each| node.slice(each, axis, 0, &node.dims_of(x)[axis]))?;
-    let levels = node
+    let scales = Granularity { axis: axis as i64, block_size: size }.align(node.graph(), scales, x)?;
+    let quantized = node
         .div(x, scales)
         .and_then(|ratio| to_nibble(node, ratio, Nibble::Float))
-        .and_then(|levels| node.cast(levels, DType::F32))?;
-    one(node.mul(levels, scales).and_then(|y| node.cast(y, node.dtype_of(node.input(0)?))))
+        .and_then(|quantized| node.cast(quantized, DType::F32))?;
+    one(node.mul(quantized, scales).and_then(|y| node.cast(y, node.dtype_of(node.input(0)?))))
 }
 
 pub(in crate::onnx::ops) const TABLE: Table =

@@ -4,25 +4,26 @@ use migraphx_ir::op::{BlockDot, Concat, LeakyRelu, PoolingMode, Softmax, Where};
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Reduction, Result, Unary, ensure};
 
 use super::refuse;
-use crate::onnx::ops::quantization::{centered, matmul_steps, parameter, to_levels};
+use crate::builder::{Frontend, Shorthand};
+use crate::composite::centered;
+use crate::onnx::ops::quantization::{matmul_steps, parameter, round_to};
 use crate::onnx::ops::window::pool;
 use crate::onnx::ops::{Node, Outputs, Table, one};
-use crate::shorthand::Shorthand;
 
 /// The floats that input `index` stands for, by the scale and zero point after it.
 fn dequantized(node: &mut Node, index: usize) -> Result<InsId> {
-    let steps = parameter(node, index + 2, 0)
-        .and_then(|zero| centered(node, node.input(index)?, zero, DType::F32))?;
+    let (x, zero) = (node.input(index)?, parameter(node, index + 2, 0)?);
+    let steps = centered(node.graph(), x, zero, DType::F32)?;
     node.reshape(node.input(index + 1)?, &[]).and_then(|scale| node.mul(steps, scale))
 }
 
 /// `y` in the type of input `like`, by the scale at input `index` and the zero point after it.
 fn quantized(node: &mut Node, y: InsId, index: usize, like: usize) -> Outputs {
-    let (level, zero) = (
+    let (ratio, zero) = (
         node.reshape(node.input(index)?, &[]).and_then(|scale| node.div(y, scale))?,
         parameter(node, index + 1, 0)?,
     );
-    one(to_levels(node, level, zero, node.dtype_of(node.input(like)?)))
+    one(round_to(node, ratio, zero, node.dtype_of(node.input(like)?)))
 }
 
 fn binary(node: &mut Node, op: Binary) -> Outputs {
@@ -54,7 +55,7 @@ fn gemm(node: &mut Node) -> Outputs {
             *factor = node.transpose_matrices(*factor)?;
         }
         let zero = parameter(node, 3 * index + 2, 0)?;
-        *factor = centered(node, *factor, zero, DType::I32)?;
+        *factor = centered(node.graph(), *factor, zero, DType::I32)?;
     }
     let mut sums = node.matmul(factors[0], factors[1])?;
     if let Some(bias) = node.optional_input(6) {
@@ -158,7 +159,7 @@ fn matmul_n_bits(node: &mut Node) -> Outputs {
     } else {
         let codes = unpacked(node, node.input(1)?, &n, bits, false)
             .and_then(|codes| node.shaped(codes, &[&n, &blocks, &block]))?;
-        let steps = centered(node, codes, Some(zero), dtype)?;
+        let steps = centered(node.graph(), codes, Some(zero), dtype)?;
         let weights =
             node.mul(steps, scales).and_then(|weights| node.reshape(weights, &[n, blocks * block]))?;
         node.slice(weights, 1, 0, k).and_then(|weights| node.matmul_transposed(a, weights))?

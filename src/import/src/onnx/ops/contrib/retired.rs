@@ -2,11 +2,11 @@
 
 use migraphx_ir::{Builder, DType, Dim, Reduction, bail};
 
-use crate::graph_builder::Host;
-use crate::onnx::ops::normalization::{layer_norm, per_channel};
+use crate::builder::{Frontend, Shorthand};
+use crate::composite::per_channel;
+use crate::onnx::ops::normalization::layer_norm;
 use crate::onnx::ops::{Node, Outputs, Table, one};
 use crate::onnx::tensor::element_type;
-use crate::shorthand::Shorthand;
 
 /// PyTorch's `embedding_bag` of (weights, indices, offsets).
 pub(in crate::onnx::ops) fn aten(node: &mut Node) -> Outputs {
@@ -67,7 +67,7 @@ fn image_scaler(node: &mut Node) -> Outputs {
     let Some(bias) = node.floats("bias")?.filter(|bias| !bias.is_empty()) else { return Ok(vec![y]) };
     let bias = node
         .vector(DType::F32, bias.iter().map(|&value| value.into()))
-        .and_then(|bias| per_channel(node, bias, y))?;
+        .and_then(|bias| per_channel(node.graph(), bias, y))?;
     one(node.plus(y, bias))
 }
 

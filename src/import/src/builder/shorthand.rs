@@ -1,13 +1,13 @@
 //! Short forms that keep decompositions readable. Operands are broadcast, and numbers take the other's type.
 
-use migraphx_ir::op::{Concat, Gather, Iota, Pad, PadMode, Slice, Unsqueeze, Where};
-use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Reduction, Result, Shape, Tensor, Unary, error};
+use migraphx_ir::op::{Concat, Gather, GetTupleElem, Iota, Pad, PadMode, Slice, Unsqueeze, Where};
+use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Reduction, Result, Shape, Tensor, Unary, error};
 
-use crate::graph_builder::Host;
+use super::frontend::Frontend;
 
 /// A value, or a number or size that can become one.
 #[derive(Clone)]
-pub(crate) enum Operand {
+pub enum Operand {
     Value(InsId),
     Number(f64),
     Size(Dim),
@@ -48,7 +48,8 @@ macro_rules! binary_forms {
     )+};
 }
 
-pub(crate) trait Shorthand: Host {
+/// The operations that decompositions are written in.
+pub trait Shorthand: Frontend {
     /// The two as values of one type.
     fn pair(&mut self, a: Operand, b: Operand) -> Result<[InsId; 2]> {
         let typed = [&a, &b]
@@ -99,6 +100,16 @@ pub(crate) trait Shorthand: Host {
     fn where_(&mut self, condition: InsId, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<InsId> {
         let [a, b] = self.pair(a.into(), b.into())?;
         self.elementwise(Where, &[condition, a, b])
+    }
+
+    /// The members of the tuple that `op` gives.
+    fn members<const N: usize>(&mut self, op: impl Into<Op>, inputs: &[InsId]) -> Result<[InsId; N]> {
+        let tuple = self.add(op, inputs)?;
+        let mut members = [tuple; N];
+        for (index, member) in members.iter_mut().enumerate() {
+            *member = self.add(GetTupleElem { index }, &[tuple])?;
+        }
+        Ok(members)
     }
 
     /// `x` in the type that its arithmetic is done in.
@@ -274,4 +285,4 @@ pub(crate) trait Shorthand: Host {
     }
 }
 
-impl<T: Host + Builder> Shorthand for T {}
+impl<T: Frontend + Builder> Shorthand for T {}

@@ -7,9 +7,7 @@
 use migraphx_ir::op::{Convolution, PaddingMode};
 use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};
 
-use super::window::{convolution_of, with_bias};
-use super::{Node, Outputs, Table, one};
-use crate::shorthand::Shorthand;
+use crate::builder::{GraphBuilder, Shorthand};
 
 /// Limits on how far one node is expanded. Real models stay far below them.
 const MAX_TAPS: usize = 1 << 16;
@@ -77,38 +75,38 @@ struct Expansion {
 impl Expansion {
     /// The outputs [image, (place, phase)…, group, filter] for the `chosen` phases of the leading axes, and for all
     /// phases of the others.
-    fn outputs(&self, node: &mut Node, chosen: &[&PhaseGroup]) -> Result<InsId> {
-        let Some(axis) = self.axes.get(chosen.len()) else { return self.convolve(node, chosen) };
-        let pieces = axis.groups.iter().map(|group| self.outputs(node, &[chosen, &[group]].concat()));
+    fn outputs(&self, graph: &mut GraphBuilder, chosen: &[&PhaseGroup]) -> Result<InsId> {
+        let Some(axis) = self.axes.get(chosen.len()) else { return self.convolve(graph, chosen) };
+        let pieces = axis.groups.iter().map(|group| self.outputs(graph, &[chosen, &[group]].concat()));
         let pieces = pieces.collect::<Result<Vec<_>>>()?;
-        node.concat(&pieces, 2 + 2 * chosen.len())
+        graph.concat(&pieces, 2 + 2 * chosen.len())
     }
 
-    fn convolve(&self, node: &mut Node, chosen: &[&PhaseGroup]) -> Result<InsId> {
-        let (rank, dims) = (chosen.len(), node.dims_of(self.w));
-        let batch = node.dims_of(self.x)[0].clone();
+    fn convolve(&self, graph: &mut GraphBuilder, chosen: &[&PhaseGroup]) -> Result<InsId> {
+        let (rank, dims) = (chosen.len(), graph.dims_of(self.w));
+        let batch = graph.dims_of(self.x)[0].clone();
         let groups = Dim::from(self.group);
         let (channels, filters) = (dims[0].div_floor(&groups), dims[1].clone());
         let phases = Vec::from_iter(chosen.iter().map(|group| Dim::from(group.phases)));
         let places = Vec::from_iter(self.axes.iter().map(|axis| axis.places.clone()));
         if chosen.iter().any(|group| group.taps.is_empty()) {
             let dims = [vec![batch], interleaved(&places, &phases), vec![groups, filters]].concat();
-            return node.full(node.dtype_of(self.x), &dims, 0.0);
+            return graph.full(graph.dtype_of(self.x), &dims, 0.0);
         }
 
         let mut w = self.w;
         for (axis, group) in chosen.iter().enumerate() {
-            let taps = node.vector(DType::I64, group.taps.iter().map(|&tap| tap as f64))?;
-            w = node.gather(w, 2 + axis, taps)?;
+            let taps = graph.vector(DType::I64, group.taps.iter().map(|&tap| tap as f64))?;
+            w = graph.gather(w, 2 + axis, taps)?;
         }
         // [group, channel, filter, (phase, tap)…] becomes [(group, phase…, filter), channel, tap…].
         let taps = Vec::from_iter(chosen.iter().map(|group| Dim::from(group.taps.len() / group.phases)));
         let leading = vec![groups.clone(), channels.clone(), filters.clone()];
-        let w = node.reshape(w, &[leading, interleaved(&phases, &taps)].concat())?;
+        let w = graph.reshape(w, &[leading, interleaved(&phases, &taps)].concat())?;
         let every_other = |first: usize| Vec::from_iter((first..).step_by(2).take(rank));
-        let w = node.transpose(w, &[vec![0], every_other(3), vec![2, 1], every_other(4)].concat())?;
+        let w = graph.transpose(w, &[vec![0], every_other(3), vec![2, 1], every_other(4)].concat())?;
         let w =
-            node.reshape(w, &[vec![&groups * Dim::product(&phases) * &filters, channels], taps].concat())?;
+            graph.reshape(w, &[vec![&groups * Dim::product(&phases) * &filters, channels], taps].concat())?;
 
         let convolution = Convolution {
             stride: vec![1; rank],
@@ -117,10 +115,10 @@ impl Expansion {
             padding_mode: PaddingMode::Explicit,
             group: self.group,
         };
-        let y = node.add(convolution, &[self.x, w])?;
-        let y = node.reshape(y, &[vec![batch, groups], phases, vec![filters], places].concat())?;
+        let y = graph.add(convolution, &[self.x, w])?;
+        let y = graph.reshape(y, &[vec![batch, groups], phases, vec![filters], places].concat())?;
         let spatial = (0..rank).flat_map(|axis| [3 + rank + axis, 2 + axis]).collect();
-        node.transpose(y, &[vec![0], spatial, vec![1, 2 + rank]].concat())
+        graph.transpose(y, &[vec![0], spatial, vec![1, 2 + rank]].concat())
     }
 }
 
@@ -129,8 +127,8 @@ fn interleaved(first: &[Dim], second: &[Dim]) -> Vec<Dim> {
 }
 
 /// The transposed convolution with nothing cropped, and perhaps zeros after its end. Channels are last in memory.
-fn uncropped(node: &mut Node, x: InsId, w: InsId, op: &Convolution) -> Result<InsId> {
-    let (input, kernel) = (node.dims_of(x), node.dims_of(w));
+fn uncropped(graph: &mut GraphBuilder, x: InsId, w: InsId, op: &Convolution) -> Result<InsId> {
+    let (input, kernel) = (graph.dims_of(x), graph.dims_of(w));
     let mut axes = Vec::new();
     for (axis, (&stride, &dilation)) in op.stride.iter().zip(&op.dilation).enumerate() {
         let Some(taps @ 1..=MAX_TAPS) = kernel[2 + axis].as_usize() else {
@@ -146,45 +144,55 @@ fn uncropped(node: &mut Node, x: InsId, w: InsId, op: &Convolution) -> Result<In
     let mut dims = vec![input[0].clone()];
     dims.extend(axes.iter().zip(&op.stride).map(|(axis, &stride)| &axis.places * stride));
     dims.push(&kernel[1] * op.group);
-    let y = Expansion { x, w, group: op.group, axes }.outputs(node, &[])?;
-    let y = node.reshape(y, &dims)?;
-    node.move_axis(y, dims.len() - 1, 1)
+    let y = Expansion { x, w, group: op.group, axes }.outputs(graph, &[])?;
+    let y = graph.reshape(y, &dims)?;
+    graph.move_axis(y, dims.len() - 1, 1)
 }
 
-fn conv_transpose(node: &mut Node) -> Outputs {
-    let (x, w) = (node.input(0)?, node.input(1)?);
-    let (op, dims, kernel) = (convolution_of(node, x)?, node.dims_of(x), node.dims_of(w));
-    let axes = op.stride.len();
-    ensure!(kernel.len() == dims.len(), "input {dims:?} and weights {kernel:?} need one rank");
-    ensure!(
-        op.stride.iter().chain(&op.dilation).all(|step| (1..=1 << 30).contains(step)),
-        "strides and dilations must be from 1 to 2³⁰"
-    );
-    let extra = node.counts("output_padding")?.filter(|extra| !extra.is_empty()).unwrap_or(vec![0; axes]);
-    let wanted = node.counts("output_shape")?.filter(|wanted| !wanted.is_empty());
-    ensure!(
-        extra.len() == axes && wanted.as_ref().is_none_or(|wanted| wanted.len() >= axes),
-        "an attribute does not cover the {axes} spatial axes"
-    );
-    let mut y = uncropped(node, x, w, &op)?;
-    for axis in 0..axes {
-        let full = (&dims[2 + axis] - 1) * op.stride[axis]
-            + (&kernel[2 + axis] - 1) * op.dilation[axis]
-            + 1
-            + extra[axis];
-        let same = (op.padding_mode != PaddingMode::Explicit).then(|| &dims[2 + axis] * op.stride[axis]);
-        let (begin, len) =
-            match wanted.as_ref().map(|wanted| Dim::from(wanted[wanted.len() - axes + axis])).or(same) {
-                Some(len) => {
-                    let odd_first = i64::from(op.padding_mode != PaddingMode::SameUpper);
-                    (((full - &len).greater(&Dim::ZERO) + odd_first).div_floor(&2.into()), len)
-                }
-                None => (op.padding[axis].into(), full - op.padding[axis] - op.padding[axes + axis]),
-            };
-        let end = &begin + len - &node.dims_of(y)[2 + axis];
-        y = node.pad_axis(y, 2 + axis, [-&begin, end], 0.0)?;
+/// The options of a transposed convolution.
+pub struct ConvTranspose {
+    /// The convolution that this is the transpose of. Its padding has all beginnings, then all ends.
+    pub convolution: Convolution,
+    /// What is added after the end of each spatial axis. Empty for nothing.
+    pub output_padding: Vec<usize>,
+    /// The result's spatial sizes, which then decide the padding. Empty if the padding decides them.
+    pub output_shape: Vec<usize>,
+}
+
+impl ConvTranspose {
+    /// The result for `x` [N, C, spatial…] and `w` [C, filters of a group, kernel…].
+    pub fn apply(&self, graph: &mut GraphBuilder, x: InsId, w: InsId) -> Result<InsId> {
+        let (op, dims, kernel) = (&self.convolution, graph.dims_of(x), graph.dims_of(w));
+        let axes = op.stride.len();
+        ensure!(kernel.len() == dims.len(), "input {dims:?} and weights {kernel:?} need one rank");
+        ensure!(
+            op.stride.iter().chain(&op.dilation).all(|step| (1..=1 << 30).contains(step)),
+            "strides and dilations must be from 1 to 2³⁰"
+        );
+        let extra = if self.output_padding.is_empty() { vec![0; axes] } else { self.output_padding.clone() };
+        let wanted = Some(&self.output_shape).filter(|wanted| !wanted.is_empty());
+        let covers_axes = [dims.len(), op.dilation.len() + 2, extra.len() + 2] == [axes + 2; 3]
+            && op.padding.len() == 2 * axes
+            && wanted.is_none_or(|wanted| wanted.len() >= axes);
+        ensure!(covers_axes && op.group > 0, "the attributes do not cover the spatial axes of {dims:?}");
+        let mut y = uncropped(graph, x, w, op)?;
+        for axis in 0..axes {
+            let full = (&dims[2 + axis] - 1) * op.stride[axis]
+                + (&kernel[2 + axis] - 1) * op.dilation[axis]
+                + 1
+                + extra[axis];
+            let same = (op.padding_mode != PaddingMode::Explicit).then(|| &dims[2 + axis] * op.stride[axis]);
+            let (begin, len) =
+                match wanted.map(|wanted| Dim::from(wanted[wanted.len() - axes + axis])).or(same) {
+                    Some(len) => {
+                        let odd_first = i64::from(op.padding_mode != PaddingMode::SameUpper);
+                        (((full - &len).greater(&Dim::ZERO) + odd_first).div_floor(&2.into()), len)
+                    }
+                    None => (op.padding[axis].into(), full - op.padding[axis] - op.padding[axes + axis]),
+                };
+            let end = &begin + len - &graph.dims_of(y)[2 + axis];
+            y = graph.pad_axis(y, 2 + axis, [-&begin, end], 0.0)?;
+        }
+        Ok(y)
     }
-    one(with_bias(node, y, 2))
 }
-
-pub(super) const TABLE: Table = &[("ConvTranspose", conv_transpose)];

@@ -1,23 +1,27 @@
 //! Modules under construction, which know their constant values and can read sizes from tensors.
 
+pub(crate) mod aggregate;
+pub mod control;
+mod frontend;
+mod shorthand;
+mod size_folding;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use migraphx_ir::op::{Assert, BindSizes, Body, DimensionValues, Reshape};
-use migraphx_ir::{
-    Bindings, Builder, Class, DType, Dim, InsId, Module, Op, Reduction, Result, Scalar, Symbol, Tensor, bail,
-    ensure,
-};
+use migraphx_ir::op::{BindSizes, Body, DimensionValues, Reshape};
+use migraphx_ir::{Builder, Class, DType, Dim, InsId, Module, Op, Result, Symbol, Tensor, bail, ensure};
 
-use crate::aggregate::Aggregate;
-use crate::size_folding;
+use self::aggregate::Aggregate;
+pub use self::frontend::Frontend;
+pub use self::shorthand::Shorthand;
 
 /// The most elements that a tensor of sizes, axes or the like may have.
 const MAX_SIZES: usize = 1 << 16;
 /// Sizes read from tensors are clamped to this, so that "to the end" markers cannot overflow.
-pub(crate) const SIZE_LIMIT: i64 = 1 << 40;
+pub const SIZE_LIMIT: i64 = 1 << 40;
 /// How deep bodies may nest.
-pub(crate) const MAX_DEPTH: usize = 32;
+pub const MAX_DEPTH: usize = 32;
 /// A longer expression gets a symbol. That costs a step on the host, and hides what is equal to it.
 const MAX_EXPRESSION: usize = 200;
 /// What the names of symbols that the data decides start with.
@@ -78,13 +82,13 @@ impl Frame {
 
 /// A value of one of the modules that are open.
 #[derive(Clone, Copy)]
-pub(crate) struct Scoped {
+pub struct Scoped {
     depth: usize,
     id: InsId,
 }
 
 /// Builds the main module and the bodies inside it. Ids are those of the innermost open module.
-pub(crate) struct GraphBuilder {
+pub struct GraphBuilder {
     current: Frame,
     enclosing: Vec<Frame>,
     /// How many bodies and symbols have been named, which makes the next name unique.
@@ -97,11 +101,13 @@ pub(crate) struct GraphBuilder {
     pub place: Option<String>,
 }
 
-impl GraphBuilder {
-    pub fn new() -> Self {
+impl Default for GraphBuilder {
+    fn default() -> Self {
         Self::resume(Module::new("main"))
     }
+}
 
+impl GraphBuilder {
     /// Goes on building `module`.
     pub fn resume(module: Module) -> Self {
         let symbols = module.with_bodies().into_iter().flat_map(Module::symbols);
@@ -207,12 +213,12 @@ impl GraphBuilder {
     }
 
     /// The sequence or optional that `id` stands for, if it is not a tensor.
-    pub fn aggregate(&self, id: InsId) -> Option<&Aggregate> {
+    pub(crate) fn aggregate(&self, id: InsId) -> Option<&Aggregate> {
         self.current.aggregates.get(&id)
     }
 
     /// An id that stands for `aggregate`. No operator accepts it.
-    pub fn add_aggregate(&mut self, aggregate: Aggregate) -> Result<InsId> {
+    pub(crate) fn add_aggregate(&mut self, aggregate: Aggregate) -> Result<InsId> {
         if let Aggregate::List(_, items) = &aggregate {
             // Each edit of a list makes a copy. A hundred ids take the memory of one instruction.
             self.instructions += items.len() / 100;
@@ -375,99 +381,5 @@ impl Builder for GraphBuilder {
             return self.add(Reshape { dims: dims.to_vec() }, &[id]);
         }
         Ok(id)
-    }
-}
-
-/// A builder that works through a [`GraphBuilder`]: what the importers' shared pieces are written against.
-pub(crate) trait Host: Builder {
-    fn graph(&mut self) -> &mut GraphBuilder;
-
-    /// Fails with `message` and the `shown` values unless `condition` is positive: now if that is certain, and
-    /// otherwise in a run.
-    fn require(&mut self, condition: Dim, message: &str, shown: &[Dim]) -> Result<()> {
-        let (least, greatest) = condition.bounds();
-        let mut check = Assert { condition, message: message.to_owned(), shown: shown.to_vec() };
-        if greatest <= 0 {
-            return check.check(&Bindings::new());
-        }
-        // The shape rules run again on the inputs' true sizes, with no step on the host.
-        if least > 0 || !is_from_data(&check.condition) {
-            return Ok(());
-        }
-        if let Some(place) = &self.graph().place {
-            check.message = format!("{place}: {message}");
-        }
-        self.graph().module_mut().add(check, &[]).map(drop)
-    }
-
-    /// [`require`](Self::require)s each of `values` to be at least `least`.
-    fn require_at_least(&mut self, least: i64, values: &[Dim], message: &str) -> Result<()> {
-        values
-            .iter()
-            .try_for_each(|value| self.require(value - least + 1, message, std::slice::from_ref(value)))
-    }
-
-    /// [`require`](Self::require)s every element of the bool tensor `holds` to be true.
-    fn require_all(&mut self, holds: InsId, message: &str) -> Result<()> {
-        let flags = self.cast(holds, DType::I64)?;
-        let all = self.reduce(Reduction::Min, flags, &Vec::from_iter(0..self.rank_of(flags)))?;
-        let all = self.count(all, &Dim::ONE)?;
-        self.require(all, message, &[])
-    }
-
-    /// The elements of `id` as sizes, axes or bounds.
-    fn sizes(&mut self, id: InsId) -> Result<Vec<Dim>> {
-        self.graph().read_sizes(id, -SIZE_LIMIT, SIZE_LIMIT)
-    }
-
-    /// The elements of `id` as lengths. A negative one is an error.
-    fn lengths(&mut self, id: InsId) -> Result<Vec<Dim>> {
-        let sizes = self.sizes(id)?;
-        self.require_at_least(0, &sizes, "lengths must be 0 or more")?;
-        // The maximum changes no value that passed the check, but tells later shape rules the true range.
-        let bounded = |size: &Dim| match is_from_data(size) {
-            true => self.graph().named(&size.greater(&Dim::ZERO)),
-            false => Ok(size.clone()),
-        };
-        sizes.iter().map(bounded).collect()
-    }
-
-    /// The one element of `id` as a length.
-    fn length(&mut self, id: InsId) -> Result<Dim> {
-        ensure!(self.shape_of(id).elements().is(1), "expected one value, not sizes {:?}", self.dims_of(id));
-        Ok(self.lengths(id)?.swap_remove(0))
-    }
-
-    /// The one element of `id` as a size.
-    fn size(&mut self, id: InsId) -> Result<Dim> {
-        match self.sizes(id)?.as_slice() {
-            [size] => Ok(size.clone()),
-            sizes => bail!(Invalid, "expected one value, not {}", sizes.len()),
-        }
-    }
-
-    /// The scalar `id` as a size, where the importer itself computed it as a count from 0 to `limit`.
-    fn count(&mut self, id: InsId, limit: &Dim) -> Result<Dim> {
-        ensure!(self.shape_of(id).elements().is(1), "expected one value, not sizes {:?}", self.dims_of(id));
-        Ok(self.graph().read_sizes(id, 0, limit.bounds().1)?.swap_remove(0))
-    }
-
-    /// `size` as a scalar of `dtype`.
-    fn size_value(&mut self, size: impl Into<Dim>, dtype: DType) -> Result<InsId> {
-        let value = self.graph().sizes_tensor(vec![size.into()], &[])?;
-        self.cast(value, dtype)
-    }
-
-    /// The one element of `id`, if it is a constant.
-    fn constant_scalar(&mut self, id: InsId) -> Result<Option<Scalar>> {
-        let Some(tensor) = self.graph().constant(id)? else { return Ok(None) };
-        ensure!(tensor.layout().elements() == 1, "expected one value, not sizes {:?}", tensor.lens());
-        Ok(tensor.scalars()?.next())
-    }
-}
-
-impl Host for GraphBuilder {
-    fn graph(&mut self) -> &mut GraphBuilder {
-        self
     }
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use migraphx_ir::op::{Body, GetTupleElem, If, While};
 use migraphx_ir::{Builder, DType, Dim, InsId, Result, Shape, Symbol, bail, ensure};
 
-use crate::aggregate::Kind;
-use crate::graph_builder::{GraphBuilder, Host, Scoped};
-use crate::shorthand::Shorthand;
+use super::aggregate::Kind;
+use super::frontend::Frontend;
+use super::shorthand::Shorthand;
+use super::{GraphBuilder, Scoped};
 
 /// A loop of at most this many iterations is written out, which lets a target plan it whole.
 const UNROLLED_ITERATIONS: usize = 32;
@@ -74,23 +75,23 @@ fn ensure_alike(a: &Shape, b: &Shape) -> Result<()> {
     Ok(())
 }
 
-/// The values that `build(host, true)` gives if the one element of `condition` is true, else those of
-/// `build(host, false)`. A constant condition builds only its own branch, in place.
-pub(crate) fn branch<H: Host>(
-    host: &mut H,
+/// The values that `build(frontend, true)` gives if the one element of `condition` is true, else those of
+/// `build(frontend, false)`. A constant condition builds only its own branch, in place.
+pub fn branch<F: Frontend>(
+    frontend: &mut F,
     condition: InsId,
-    build: &mut dyn FnMut(&mut H, bool) -> Result<Vec<InsId>>,
+    build: &mut dyn FnMut(&mut F, bool) -> Result<Vec<InsId>>,
 ) -> Result<Vec<InsId>> {
-    if let Some(value) = host.constant_scalar(condition)? {
-        return build(host, value.to_f64() != 0.0);
+    if let Some(value) = frontend.constant_scalar(condition)? {
+        return build(frontend, value.to_f64() != 0.0);
     }
     let mut kinds: Option<Vec<Kind>> = None;
     let (mut inputs, mut branches) = (vec![condition], Vec::new());
     while branches.len() < 2 {
         let is_first = branches.is_empty();
-        host.graph().begin_body(if is_first { "then" } else { "else" })?;
-        let values = build(host, is_first)?;
-        let graph = host.graph();
+        frontend.graph().begin_body(if is_first { "then" } else { "else" })?;
+        let values = build(frontend, is_first)?;
+        let graph = frontend.graph();
         let before = kinds.unwrap_or_else(|| values.iter().map(|&value| graph.kind_of(value)).collect());
         let after = joined_kinds(graph, &values, &before)?;
         let tensors = take_apart(graph, &values, &after)?;
@@ -104,7 +105,7 @@ pub(crate) fn branch<H: Host>(
         }
         kinds = Some(after);
     }
-    let (graph, local) = (host.graph(), local_symbols(&branches));
+    let (graph, local) = (frontend.graph(), local_symbols(&branches));
     let (mut results, mut binds) = (Vec::new(), Vec::new());
     for (a, b) in branches[0].result_shapes().iter().zip(branches[1].result_shapes()) {
         ensure_alike(a, &b)?;
@@ -119,7 +120,7 @@ pub(crate) fn branch<H: Host>(
 }
 
 /// What one iteration gives.
-pub(crate) struct Iteration {
+pub struct Iteration {
     /// Whether to go on; `None` if only the trip count decides.
     pub condition: Option<InsId>,
     pub carried: Vec<InsId>,
@@ -128,23 +129,23 @@ pub(crate) struct Iteration {
 }
 
 /// Builds one iteration from its number, the condition that let it run, and the carried values.
-pub(crate) type Step<'s, H> = &'s mut dyn FnMut(&mut H, InsId, InsId, &[InsId]) -> Result<Iteration>;
+pub type Step<'s, F> = &'s mut dyn FnMut(&mut F, InsId, InsId, &[InsId]) -> Result<Iteration>;
 
 /// Repeats `step` while the scalars `trips` and `condition` allow. Gives the last carried values, then the stacks.
 ///
 /// `known_trips` is the number of iterations, unless an iteration ends the loop early.
-pub(crate) fn repeat<H: Host>(
-    host: &mut H,
+pub fn repeat<F: Frontend>(
+    frontend: &mut F,
     [trips, condition]: [InsId; 2],
     known_trips: Option<Dim>,
     initial: &[InsId],
-    step: Step<H>,
+    step: Step<F>,
 ) -> Result<Vec<InsId>> {
-    let mut kinds: Vec<Kind> = initial.iter().map(|&value| host.graph().kind_of(value)).collect();
+    let mut kinds: Vec<Kind> = initial.iter().map(|&value| frontend.graph().kind_of(value)).collect();
     // The axes of the carried tensors that turned out to change, by the tensor's position.
     let mut changing = BTreeSet::new();
     loop {
-        let graph = host.graph();
+        let graph = frontend.graph();
         let starts = take_apart(graph, initial, &kinds)?;
         let (mut binds, mut shapes) = (Vec::new(), Vec::new());
         for (position, &start) in starts.iter().enumerate() {
@@ -169,8 +170,8 @@ pub(crate) fn repeat<H: Host>(
         let carried =
             kinds.iter().map(|kind| graph.put_together(kind, &mut parameters)).collect::<Result<Vec<_>>>()?;
 
-        let next = step(host, number, going, &carried)?;
-        let graph = host.graph();
+        let next = step(frontend, number, going, &carried)?;
+        let graph = frontend.graph();
         let next_kinds = joined_kinds(graph, &next.carried, &kinds)?;
         let going = graph.reshape(next.condition.unwrap_or(going), &[])?;
         let given = [vec![going], take_apart(graph, &next.carried, &next_kinds)?, next.scanned].concat();
@@ -219,49 +220,49 @@ pub(crate) fn repeat<H: Host>(
 }
 
 /// Builds one step of a scan from the carried values and one row of each sequence: (carried, scanned).
-pub(crate) type ScanStep<'s, H> =
-    &'s mut dyn FnMut(&mut H, &[InsId], &[InsId]) -> Result<(Vec<InsId>, Vec<InsId>)>;
+pub type ScanStep<'s, F> = &'s mut dyn FnMut(&mut F, &[InsId], &[InsId]) -> Result<(Vec<InsId>, Vec<InsId>)>;
 
 /// Runs `step` on each row of `sequences`, of which there is at least one. Gives the last carried values, then
 /// the stacks. `step` must [`reach`](GraphBuilder::reach) any other value that it uses.
-pub(crate) fn scan<H: Host>(
-    host: &mut H,
+pub(crate) fn scan<F: Frontend>(
+    frontend: &mut F,
     initial: &[InsId],
     sequences: &[InsId],
-    step: ScanStep<H>,
+    step: ScanStep<F>,
 ) -> Result<Vec<InsId>> {
-    scan_unrolling(UNROLLED_ITERATIONS, host, initial, sequences, step)
+    scan_unrolling(UNROLLED_ITERATIONS, frontend, initial, sequences, step)
 }
 
 /// As [`scan`], written out for up to `most` rows.
-pub(crate) fn scan_unrolling<H: Host>(
+pub(crate) fn scan_unrolling<F: Frontend>(
     most: usize,
-    host: &mut H,
+    frontend: &mut F,
     initial: &[InsId],
     sequences: &[InsId],
-    step: ScanStep<H>,
+    step: ScanStep<F>,
 ) -> Result<Vec<InsId>> {
     let lengths: Vec<Option<Dim>> =
-        sequences.iter().map(|&sequence| host.dims_of(sequence).first().cloned()).collect();
+        sequences.iter().map(|&sequence| frontend.dims_of(sequence).first().cloned()).collect();
     let Some(Some(trips)) = lengths.first().cloned() else { bail!(Invalid, "there is nothing to scan") };
     ensure!(
         lengths.iter().all(|length| length.as_ref().is_some_and(|length| length.may_equal(&trips))),
         "the scanned inputs differ in length"
     );
-    let sequences: Vec<Scoped> = sequences.iter().map(|&sequence| host.graph().scoped(sequence)).collect();
-    let may_unroll = host.graph().may_unroll();
-    let mut iterate = |host: &mut H, number: InsId, carried: &[InsId]| {
+    let sequences: Vec<Scoped> =
+        sequences.iter().map(|&sequence| frontend.graph().scoped(sequence)).collect();
+    let may_unroll = frontend.graph().may_unroll();
+    let mut iterate = |frontend: &mut F, number: InsId, carried: &[InsId]| {
         let row = |&sequence: &Scoped| {
-            host.graph().reach(sequence).and_then(|sequence| host.gather(sequence, 0, number))
+            frontend.graph().reach(sequence).and_then(|sequence| frontend.gather(sequence, 0, number))
         };
         let rows = sequences.iter().map(row).collect::<Result<Vec<_>>>()?;
-        step(host, carried, &rows)
+        step(frontend, carried, &rows)
     };
     if let Some(count) = trips.as_usize().filter(|count| (1..=most).contains(count) && may_unroll) {
         let (mut carried, mut stacks) = (initial.to_vec(), Vec::<Vec<InsId>>::new());
         for number in 0..count {
-            let number = host.size_value(number, DType::I64)?;
-            let (next, scanned) = iterate(host, number, &carried)?;
+            let number = frontend.size_value(number, DType::I64)?;
+            let (next, scanned) = iterate(frontend, number, &carried)?;
             ensure!(
                 next.len() == carried.len(),
                 "expected {} carried values, not {}",
@@ -269,14 +270,20 @@ pub(crate) fn scan_unrolling<H: Host>(
                 next.len()
             );
             stacks.resize(scanned.len(), Vec::new());
-            stacks.iter_mut().zip(scanned).for_each(|(stack, row)| stack.push(row));
+            for (stack, row) in stacks.iter_mut().zip(scanned) {
+                stack.push(row);
+            }
             carried = next;
         }
-        return carried.into_iter().map(Ok).chain(stacks.iter().map(|rows| host.stack(rows, 0))).collect();
+        return carried
+            .into_iter()
+            .map(Ok)
+            .chain(stacks.iter().map(|rows| frontend.stack(rows, 0)))
+            .collect();
     }
-    let limits = [host.size_value(&trips, DType::I64)?, host.scalar(DType::Bool, 1)?];
-    repeat(host, limits, Some(trips), initial, &mut |host, number, _, carried| {
-        let (carried, scanned) = iterate(host, number, carried)?;
+    let limits = [frontend.size_value(&trips, DType::I64)?, frontend.scalar(DType::Bool, 1)?];
+    repeat(frontend, limits, Some(trips), initial, &mut |frontend, number, _, carried| {
+        let (carried, scanned) = iterate(frontend, number, carried)?;
         Ok(Iteration { condition: None, carried, scanned })
     })
 }

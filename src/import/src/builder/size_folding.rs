@@ -4,7 +4,7 @@ use migraphx_ir::{
     Binary, Builder, Class, DType, Dim, InsId, Op, Reduction, Result, Scalar, Shape, Tensor, Unary,
 };
 
-use crate::graph_builder::GraphBuilder;
+use super::GraphBuilder;
 
 /// Larger tensors are data, not sizes.
 const MAX_ELEMENTS: usize = 256;

@@ -3,8 +3,9 @@
 use migraphx_ir::op::{PrefixScanSum, ScatterElements};
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Reduction, Result, bail, ensure};
 
-use crate::graph_builder::{GraphBuilder, Host, SIZE_LIMIT};
-use crate::shorthand::Shorthand;
+use super::frontend::Frontend;
+use super::shorthand::Shorthand;
+use super::{GraphBuilder, SIZE_LIMIT};
 
 /// A value that is not a tensor.
 #[derive(Clone)]
@@ -67,7 +68,7 @@ impl Aggregate {
 }
 
 impl GraphBuilder {
-    pub fn kind_of(&self, id: InsId) -> Kind {
+    pub(crate) fn kind_of(&self, id: InsId) -> Kind {
         match self.aggregate(id) {
             None => Kind::Tensor,
             Some(Aggregate::List(_, items)) => {
@@ -79,7 +80,7 @@ impl GraphBuilder {
     }
 
     /// Appends the tensors of `id`, taken as a value of `kind`, to `tensors`.
-    pub fn take_apart(&mut self, id: InsId, kind: &Kind, tensors: &mut Vec<InsId>) -> Result<()> {
+    pub(crate) fn take_apart(&mut self, id: InsId, kind: &Kind, tensors: &mut Vec<InsId>) -> Result<()> {
         match (kind, self.aggregate(id).cloned()) {
             (Kind::Optional(inner), Some(Aggregate::Optional { present, value })) => {
                 tensors.push(present);
@@ -99,7 +100,11 @@ impl GraphBuilder {
     }
 
     /// The value of `kind` that the next of `tensors` make.
-    pub fn put_together(&mut self, kind: &Kind, tensors: &mut dyn Iterator<Item = InsId>) -> Result<InsId> {
+    pub(crate) fn put_together(
+        &mut self,
+        kind: &Kind,
+        tensors: &mut dyn Iterator<Item = InsId>,
+    ) -> Result<InsId> {
         let mut next =
             || tensors.next().ok_or_else(|| migraphx_ir::error!(Internal, "a value lacks a tensor"));
         let aggregate = match kind {
@@ -115,7 +120,7 @@ impl GraphBuilder {
     }
 
     /// The sequence `id` in packed form.
-    pub fn packed(&mut self, id: InsId) -> Result<Packed> {
+    pub(crate) fn packed(&mut self, id: InsId) -> Result<Packed> {
         match self.aggregate(id).cloned() {
             Some(Aggregate::Packed(packed)) => Ok(packed),
             Some(Aggregate::List(dtype, items)) => Packed::of(self, dtype, &items),

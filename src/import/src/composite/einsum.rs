@@ -3,8 +3,7 @@
 use migraphx_ir::op::{Dot, Step};
 use migraphx_ir::{Builder, Dim, InsId, Reduction, Result, ensure};
 
-use super::{Node, Outputs, one};
-use crate::shorthand::Shorthand;
+use crate::builder::{GraphBuilder, Shorthand};
 
 /// A letter's code, or for the axes that an ellipsis covers -1, -2, … from the last.
 type Label = i32;
@@ -33,17 +32,17 @@ impl Term {
         self.labels.iter().position(|&own| own == label)
     }
 
-    fn size(&self, node: &Node, label: Label) -> Dim {
-        self.axis(label).map_or(Dim::ONE, |axis| node.dims_of(self.value)[axis].clone())
+    fn size(&self, graph: &GraphBuilder, label: Label) -> Dim {
+        self.axis(label).map_or(Dim::ONE, |axis| graph.dims_of(self.value)[axis].clone())
     }
 
     /// The tensor with its axes in the order of `labels`, which are all its own.
-    fn arranged(&self, node: &mut Node, labels: &[Label]) -> Result<InsId> {
-        node.transpose(self.value, &Vec::from_iter(labels.iter().filter_map(|&label| self.axis(label))))
+    fn arranged(&self, graph: &mut GraphBuilder, labels: &[Label]) -> Result<InsId> {
+        graph.transpose(self.value, &Vec::from_iter(labels.iter().filter_map(|&label| self.axis(label))))
     }
 
     /// Takes the diagonal wherever a label repeats, and sums over the labels that are not `needed`.
-    fn reduced(mut self, node: &mut Node, needed: &[Label]) -> Result<Self> {
+    fn reduced(mut self, graph: &mut GraphBuilder, needed: &[Label]) -> Result<Self> {
         while let Some(second) =
             (0..self.labels.len()).find(|&axis| self.axis(self.labels[axis]) != Some(axis))
         {
@@ -51,18 +50,18 @@ impl Term {
             let order = Vec::from_iter(
                 (0..self.labels.len()).filter(|axis| ![first, second].contains(axis)).chain([first, second]),
             );
-            let moved = node.transpose(self.value, &order)?;
-            let mut dims = node.dims_of(moved);
+            let moved = graph.transpose(self.value, &order)?;
+            let mut dims = graph.dims_of(moved);
             let square = dims.split_off(dims.len() - 2);
             ensure!(square[0].may_equal(&square[1]), "a repeated label has sizes {square:?}");
-            let flat = node.reshape(moved, &[dims, vec![Dim::product(&square)]].concat())?;
+            let flat = graph.reshape(moved, &[dims, vec![Dim::product(&square)]].concat())?;
             self.value = match square[0].as_const() {
-                Some(len) => node.add(Step { axes: vec![-1], steps: vec![len + 1] }, &[flat])?,
+                Some(len) => graph.add(Step { axes: vec![-1], steps: vec![len + 1] }, &[flat])?,
                 None => {
-                    let diagonal = node
+                    let diagonal = graph
                         .iota(migraphx_ir::DType::I64, &square[0], 0)
-                        .and_then(|at| node.mul(at, &square[0] + 1))?;
-                    node.gather(flat, order.len() - 2, diagonal)?
+                        .and_then(|at| graph.mul(at, &square[0] + 1))?;
+                    graph.gather(flat, order.len() - 2, diagonal)?
                 }
             };
             self.labels =
@@ -71,46 +70,47 @@ impl Term {
         let summed =
             Vec::from_iter((0..self.labels.len()).filter(|&axis| !needed.contains(&self.labels[axis])));
         self.labels.retain(|label| needed.contains(label));
-        Ok(Self { value: node.reduce_squeezed(Reduction::Sum, self.value, &summed)?, ..self })
+        Ok(Self { value: graph.reduce_squeezed(Reduction::Sum, self.value, &summed)?, ..self })
     }
 
     /// The product with `other`, summed over the shared labels that are not `needed`.
-    fn times(self, node: &mut Node, other: Self, needed: &[Label]) -> Result<Self> {
+    fn times(self, graph: &mut GraphBuilder, other: Self, needed: &[Label]) -> Result<Self> {
         let (shared, rows): (Vec<Label>, Vec<Label>) =
             self.labels.iter().partition(|&&label| other.axis(label).is_some());
         let (batch, summed): (Vec<Label>, Vec<Label>) =
             shared.iter().partition(|label| needed.contains(label));
         let columns = Vec::from_iter(other.labels.iter().copied().filter(|label| !shared.contains(label)));
-        let sizes = |node: &Node, labels: &[Label]| {
-            let of = |term: &Self| Vec::from_iter(labels.iter().map(|&label| term.size(node, label)));
+        let sizes = |graph: &GraphBuilder, labels: &[Label]| {
+            let of = |term: &Self| Vec::from_iter(labels.iter().map(|&label| term.size(graph, label)));
             migraphx_ir::op::broadcast_dims(&of(&self), &of(&other))
         };
         let mut matrices = |term: &Self, outer: &[Label], inner: &[Label]| {
             let order = [&batch, outer, inner].concat();
             let whole = term
-                .arranged(node, &order)
-                .and_then(|arranged| node.broadcast(arranged, &sizes(node, &order)?))?;
-            let matrix = [Dim::product(&sizes(node, outer)?), Dim::product(&sizes(node, inner)?)];
-            node.reshape(whole, &[&sizes(node, &batch)?, &matrix[..]].concat())
+                .arranged(graph, &order)
+                .and_then(|arranged| graph.broadcast(arranged, &sizes(graph, &order)?))?;
+            let matrix = [Dim::product(&sizes(graph, outer)?), Dim::product(&sizes(graph, inner)?)];
+            graph.reshape(whole, &[&sizes(graph, &batch)?, &matrix[..]].concat())
         };
         let factors = [matrices(&self, &rows, &summed)?, matrices(&other, &summed, &columns)?];
-        let (product, labels) = (node.add(Dot, &factors)?, [batch, rows, columns].concat());
-        Ok(Self { value: node.reshape(product, &sizes(node, &labels)?)?, labels })
+        let (product, labels) = (graph.add(Dot, &factors)?, [batch, rows, columns].concat());
+        Ok(Self { value: graph.reshape(product, &sizes(graph, &labels)?)?, labels })
     }
 }
 
-pub(super) fn einsum(node: &mut Node) -> Outputs {
-    let (equation, inputs) = (node.text("equation", "")?.replace(' ', ""), node.all_inputs()?);
+/// The sum of products of `inputs` that `equation` describes.
+pub fn einsum(graph: &mut GraphBuilder, equation: &str, inputs: &[InsId]) -> Result<InsId> {
+    let equation = equation.replace(' ', "");
     let (left, right) =
         equation.split_once("->").map_or((equation.as_str(), None), |(left, right)| (left, Some(right)));
     ensure!(left.split(',').count() == inputs.len(), "\"{equation}\" does not have {} terms", inputs.len());
     let mut terms = Vec::new();
-    for (text, value) in left.split(',').zip(inputs) {
-        let labels = labels(text, |letters| node.rank_of(value).saturating_sub(letters))?;
+    for (text, &value) in left.split(',').zip(inputs) {
+        let labels = labels(text, |letters| graph.rank_of(value).saturating_sub(letters))?;
         ensure!(
-            labels.len() == node.rank_of(value),
+            labels.len() == graph.rank_of(value),
             "\"{text}\" does not fit sizes {:?}",
-            node.dims_of(value)
+            graph.dims_of(value)
         );
         terms.push(Term { value, labels });
     }
@@ -133,10 +133,10 @@ pub(super) fn einsum(node: &mut Node) -> Outputs {
     let needed =
         |terms: &[Term]| Vec::from_iter(terms.iter().flat_map(|term| &term.labels).chain(&output).copied());
     let first = terms.remove(0);
-    let mut result = first.reduced(node, &needed(&terms))?;
+    let mut result = first.reduced(graph, &needed(&terms))?;
     while !terms.is_empty() {
-        let next = terms.remove(0).reduced(node, &[needed(&terms), result.labels.clone()].concat())?;
-        result = result.times(node, next, &needed(&terms))?;
+        let next = terms.remove(0).reduced(graph, &[needed(&terms), result.labels.clone()].concat())?;
+        result = result.times(graph, next, &needed(&terms))?;
     }
-    one(result.arranged(node, &output))
+    result.arranged(graph, &output)
 }
