@@ -11,6 +11,7 @@ mod expression;
 mod lower;
 mod minifloat;
 mod normalization;
+mod peak;
 mod plan;
 mod planner;
 mod scalar;
@@ -24,6 +25,7 @@ pub use migraphx_cpu_kernels::{Cpus, Isa};
 use migraphx_ir::{Memory, Module, Result, ensure, error};
 use migraphx_passes::{Context, Evaluator};
 use migraphx_runtime::{Backend, Plan, Planner, Pool};
+pub use peak::{peak_bytes, peak_operations};
 
 /// The processors that the host and the environment give, with this many threads if any are given.
 fn host_cpus(threads: Option<usize>) -> Result<Cpus> {

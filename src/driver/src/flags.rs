@@ -311,7 +311,7 @@ pub struct Time {
 
 #[derive(Args)]
 pub struct Perf {
-    /// Group the summary by type and input sizes too
+    /// Group the summary by type and input sizes too, and print the whole report on a terminal
     #[arg(short, long)]
     pub detailed: bool,
     /// Write the kernels' times to FILE as JSON that Perfetto opens

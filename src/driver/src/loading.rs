@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use migraphx::graph::pass_names;
-use migraphx::{Dimension, FileFormat, OnnxOptions, Program, TfOptions, printable};
+use migraphx::{Dimension, FileFormat, OnnxOptions, Program, Shape, TfOptions, printable};
 
 use crate::failure::{Failure, Result, usage};
 use crate::values::{dimension, dimensions, named, size};
@@ -69,18 +69,56 @@ fn read_onnx(mut options: OnnxOptions, compile: Option<&flags::Compile>, file: &
             take_sizes_from_arrays(&mut options, &flags.inputs.arrays, file)?;
         }
     }
-    let program = Program::parse_onnx(file, &options)?;
+    let program = match Program::parse_onnx(file, &options) {
+        Err(error) if compile.is_some() && options.default_dim.is_none() => {
+            parse_with_larger_sizes(file, &options).ok_or(error)?
+        }
+        parsed => parsed?,
+    };
     warn_of_unknown_inputs(&program, options.input_dims.keys());
     Ok(program)
+}
+
+/// The parameters of the model in `file`, with a range for each dimension that it leaves open and `options` do not size.
+fn open_parameters(file: &Path, options: &OnnxOptions) -> migraphx::Result<Vec<(String, Shape)>> {
+    let mut open = options.clone();
+    open.default_dim = Some(Dimension::range(0, usize::MAX));
+    Program::onnx_parameters(file, &open)
+}
+
+/// The model at the first usual size that it accepts, for one that fails where its open dimensions are 1, as an image
+/// of one pixel does. Each first axis is a batch, and stays 1.
+fn parse_with_larger_sizes(file: &Path, options: &OnnxOptions) -> Option<Program> {
+    let mut inputs = open_parameters(file, options).ok()?;
+    inputs.retain(|(name, shape)| !shape.is_fixed() && !options.input_dims.contains_key(name));
+    let is_open = |dim: &Dimension| dim.max == usize::MAX;
+    if !inputs.iter().any(|(_, shape)| shape.dimensions().iter().skip(1).any(is_open)) {
+        return None;
+    }
+    // Images and texts are taken at the first few, and audio at the last.
+    [224, 256, 128, 64, 48, 32, 3, 512, 16000].into_iter().find_map(|size| {
+        let mut sized = options.clone();
+        for (name, shape) in &inputs {
+            let mut dims = shape.dimensions();
+            for (axis, dim) in dims.iter_mut().enumerate().filter(|(_, dim)| is_open(dim)) {
+                *dim = Dimension::fixed(if axis == 0 { 1 } else { size });
+            }
+            sized.input_dims.insert(name.clone(), dims);
+        }
+        let program = Program::parse_onnx(file, &sized).ok()?;
+        log::info!(
+            "The model does not take 1 for its open dimensions, so they are {size}; --input-dim sets them"
+        );
+        Some(program)
+    })
 }
 
 /// Gives the dimensions that the model in `file` leaves open the sizes of the arrays of `--inputs`.
 fn take_sizes_from_arrays(options: &mut OnnxOptions, words: &[PathBuf], file: &Path) -> Result {
     let chosen = Program::onnx_parameters(file, options)?;
-    let mut all_open = options.clone();
-    all_open.named_dims.clear();
-    all_open.default_dim = Some(Dimension { min: 0, max: usize::MAX, optimals: Vec::new() });
-    let declared = Program::onnx_parameters(file, &all_open)?;
+    let mut unnamed = options.clone();
+    unnamed.named_dims.clear();
+    let declared = open_parameters(file, &unnamed)?;
     for (name, lens) in arrays::other_lens(words, &chosen)? {
         let Some((_, shape)) = declared.iter().find(|(other, _)| *other == name) else { continue };
         if options.input_dims.contains_key(&name) {

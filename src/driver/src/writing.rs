@@ -11,7 +11,7 @@ enum Output {
     Saved(FileFormat),
 }
 
-pub fn write(flags: &flags::Write, program: &Program) -> Result {
+fn chosen(flags: &flags::Write) -> Option<Output> {
     let by_precedence = [
         (flags.netron, Output::Rendered(Form::Netron)),
         (flags.binary, Output::Saved(FileFormat::MessagePack)),
@@ -21,7 +21,16 @@ pub fn write(flags: &flags::Write, program: &Program) -> Result {
         (flags.cpp, Output::Rendered(Form::Cpp)),
         (flags.graphviz, Output::Rendered(Form::Graphviz { brief: flags.brief })),
     ];
-    match (flags::first_given(by_precedence), &flags.output) {
+    flags::first_given(by_precedence)
+}
+
+/// Whether [`write`] only prints the program as text, as it does by default.
+pub fn prints_text(flags: &flags::Write) -> bool {
+    flags.output.is_none() && matches!(chosen(flags), None | Some(Output::Rendered(Form::Text)))
+}
+
+pub fn write(flags: &flags::Write, program: &Program) -> Result {
+    match (chosen(flags), &flags.output) {
         (None, Some(path)) => Ok(program.save(path, FileFormat::MessagePack)?),
         (Some(Output::Saved(format)), Some(path)) => Ok(program.save(path, format)?),
         (Some(Output::Rendered(form)), Some(path)) => output::write_file(path, &program.render(form)?),

@@ -48,7 +48,7 @@ pub use run::Arguments;
 pub use shape::{Dimension, Shape};
 pub use target::{CompileOptions, Target};
 pub use tensor::Tensor;
-pub use timing::{InstructionTime, PerfReport, TuneOptions, tune_dumps};
+pub use timing::{InstructionTime, PerfReport, TuneOptions, Work, tune_dumps};
 pub use trace::{TraceEvent, TraceFilter};
 pub use verify::{Comparison, Difference, Layer, LayerReport, Statistics, Tolerance};
 

@@ -5,10 +5,11 @@ mod roctx;
 mod tune;
 mod verify;
 
+use std::io::IsTerminal;
 use std::time::Instant;
 
 use migraphx::graph::{Operation, operator_names};
-use migraphx::{Arguments, Program, printable};
+use migraphx::{Arguments, Program, Target, printable};
 
 use crate::failure::Result;
 use crate::flags::{self, Subcommand};
@@ -43,8 +44,8 @@ fn params(flags: &flags::Load) -> Result {
     parameters.iter().try_for_each(|(name, shape)| print_line(printable(&format!("{name}: {shape}"))))
 }
 
-/// Loads, compiles and writes the program.
-fn compiled(flags: &flags::Compile) -> Result<Program> {
+/// Loads and compiles the program. Gives whether it was compiled here, and not saved that way.
+fn load_and_compile(flags: &flags::Compile) -> Result<(Program, bool)> {
     let mut program = loading::load_to_compile(flags)?;
     if let Some(target) = program.target() {
         let flags::Quantize { fp16, bf16, int8, fp8, int4_weights, .. } = flags.quantize;
@@ -59,11 +60,19 @@ fn compiled(flags: &flags::Compile) -> Result<Program> {
         for (_, flag) in ignored.into_iter().filter(|&(is_given, _)| is_given) {
             log::warn!("{flag} is ignored: the program is already compiled for {}", target.name());
         }
-        return Ok(program);
+        return Ok((program, false));
     }
     compiling::quantize(flags, &mut program)?;
     compiling::compile(&flags.target, &mut program)?;
-    writing::write(&flags.load.write, &program)?;
+    Ok((program, true))
+}
+
+/// Loads, compiles and writes the program.
+fn compiled(flags: &flags::Compile) -> Result<Program> {
+    let (program, is_new) = load_and_compile(flags)?;
+    if is_new {
+        writing::write(&flags.load.write, &program)?;
+    }
     Ok(program)
 }
 
@@ -99,13 +108,30 @@ fn time(flags: &flags::Time) -> Result {
 
 fn profile(flags: &flags::Perf) -> Result {
     let flags::Time { iterations, compile } = &flags.time;
-    let (program, arguments) = ready_to_run(compile)?;
+    let (program, is_new) = load_and_compile(compile)?;
+    // On a terminal, the long parts would push the overview off the screen.
+    let is_brief = std::io::stdout().is_terminal() && !flags.detailed;
+    let write = &compile.load.write;
+    let prints_text = writing::prints_text(write);
+    if is_new && !prints_text {
+        writing::write(write, &program)?;
+    }
+    let arguments = program.place_arguments(&compiling::inputs(compile, &program)?)?;
     log::info!("Running performance report ...");
     let report = program.perf(&arguments, *iterations)?;
     if let Some(path) = &flags.timeline {
         report.write_timeline(path)?;
     }
-    print_line(perf::format(&report, compile.load.batch.unwrap_or(1), flags.detailed))
+    let batch = compile.load.batch.unwrap_or(1);
+    let peak = program.target().map_or(Ok(None), Target::peak)?;
+    print_line(perf::overview(&report, batch, peak))?;
+    if is_brief {
+        return print_line("--detailed adds the program and the time of each instruction.");
+    }
+    if is_new && prints_text {
+        writing::write(write, &program)?;
+    }
+    print_line(perf::format(&report, batch, flags.detailed))
 }
 
 fn run_with_ranges(flags: &flags::Compile) -> Result {

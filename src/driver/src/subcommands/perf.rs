@@ -3,10 +3,70 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use migraphx::{InstructionTime, PerfReport, Shape, format_g};
+use migraphx::{InstructionTime, PerfReport, Shape, Work, format_g};
 
 use crate::output::milliseconds;
 
+/// How many kinds of kernel the overview shows.
+const MOST_ROWS: usize = 14;
+
+/// The slowest kinds of kernel with their shares and rates, in a screenful. `peak` is what the machine does in a second.
+pub fn overview(report: &PerfReport, batch: usize, peak: Option<Work>) -> String {
+    let mut kernels = BTreeMap::<&str, (Duration, usize, Work)>::new();
+    for instruction in &report.instructions {
+        let Some(kernel) = &instruction.kernel else { continue };
+        let (time, count, work) = kernels.entry(kernel).or_default();
+        *time += instruction.time;
+        *count += 1;
+        *work += instruction.work;
+    }
+    let mut kernels = Vec::from_iter(kernels);
+    kernels.sort_by_key(|&(_, (time, ..))| std::cmp::Reverse(time));
+    let busy = kernels.iter().map(|(_, (time, ..))| time.as_secs_f64()).sum::<f64>().max(f64::MIN_POSITIVE);
+
+    let rate = batch as f64 / report.total.as_secs_f64();
+    let mut lines = vec![format!(
+        "A run takes {}: {} inferences a second at batch {batch}.",
+        ms(report.total),
+        format_g(rate)
+    )];
+    if let Some(Work { operations, bytes, .. }) = peak {
+        lines.push(format!(
+            "This machine's peaks are {:.0} GFLOP/s in float and {:.0} GB/s.",
+            operations / 1e9,
+            bytes / 1e9
+        ));
+    }
+    let width = kernels.iter().take(MOST_ROWS).map(|(name, _)| name.len()).fold("Kernel".len(), usize::max);
+    let last_column = if peak.is_some() { "  Of the peak" } else { "" };
+    lines.push(format!("\n{:width$}  Count         ms  Share   GFLOP/s     GB/s{last_column}", "Kernel"));
+    for (name, (time, count, work)) in kernels.iter().take(MOST_ROWS) {
+        let seconds = time.as_secs_f64().max(1e-9);
+        let (operations, bytes) = (work.operations / seconds, work.bytes / seconds);
+        // A kernel is as near to its limit as it is to the nearer of the two peaks.
+        let of_peak = match peak {
+            Some(peak) if operations / peak.operations > bytes / peak.bytes => {
+                format!("  {:3.0}% compute", 100.0 * operations / peak.operations)
+            }
+            Some(peak) => format!("  {:3.0}% memory", 100.0 * bytes / peak.bytes),
+            None => String::new(),
+        };
+        lines.push(format!(
+            "{name:width$}  {count:5}  {:9.4}  {:4.0}%  {:8.1}  {:7.1}{of_peak}",
+            seconds * 1e3,
+            100.0 * seconds / busy,
+            operations / 1e9,
+            bytes / 1e9
+        ));
+    }
+    if let Some(rest @ [_, ..]) = kernels.get(MOST_ROWS..) {
+        let seconds: f64 = rest.iter().map(|(_, (time, ..))| time.as_secs_f64()).sum();
+        lines.push(format!("{} more kinds take {:.0}%.", rest.len(), 100.0 * seconds / busy));
+    }
+    lines.join("\n") + "\n"
+}
+
+/// MIGraphX's report: each instruction, the kernels by name, and the totals.
 pub fn format(report: &PerfReport, batch: usize, detailed: bool) -> String {
     let busy: Duration = report.instructions.iter().map(|instruction| instruction.time).sum();
     let share = |time: Duration| (100 * time.as_nanos()).div_ceil(busy.as_nanos().max(1));

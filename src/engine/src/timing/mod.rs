@@ -2,6 +2,8 @@
 
 mod perf;
 mod tune;
+mod work;
 
 pub use perf::{InstructionTime, PerfReport};
 pub use tune::{TuneOptions, tune_dumps};
+pub use work::Work;

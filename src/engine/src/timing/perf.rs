@@ -8,6 +8,7 @@ use migraphx_ir::{self as ir, InsId, Printer, ensure};
 use migraphx_runtime::{Kernel, Observer, RunOptions, Stage};
 use serde_json::json;
 
+use super::Work;
 use crate::{Arguments, Program, Result, Shape};
 
 /// The time that one instruction takes.
@@ -29,6 +30,8 @@ pub struct InstructionTime {
     pub output: Shape,
     /// The trimmed mean of its times.
     pub time: Duration,
+    /// What it computes and moves in one run of the program.
+    pub work: Work,
 }
 
 /// What [`Program::perf`] measured.
@@ -79,6 +82,9 @@ fn trimmed_mean(samples: &mut [Duration]) -> Duration {
 struct Record {
     kernel: Option<Kernel>,
     times: Vec<Duration>,
+    /// The work of one execution at the sizes last entered, and that of the first run in all.
+    work_each: Work,
+    work: Work,
 }
 
 #[derive(Default)]
@@ -98,6 +104,12 @@ impl Observer for Stopwatch {
             .entry(self.module.clone())
             .or_insert_with(|| vec![Record::default(); module.id_limit()]);
         module.ids().for_each(|id| records[id.index()].kernel = plan.kernel(id));
+        if self.runs == 1 {
+            let sized = &stage.sized;
+            sized
+                .iter()
+                .for_each(|(id, instruction)| records[id.index()].work_each = Work::of(sized, instruction));
+        }
     }
 
     fn wants_result(&self, _id: InsId) -> bool {
@@ -107,7 +119,10 @@ impl Observer for Stopwatch {
     fn observe(&mut self, id: InsId, elapsed: Duration, _result: Option<&ir::Tensor>) -> Result<()> {
         if let Some(records) = self.records.get_mut(&self.module) {
             // In a loop an instruction runs many times; in a branch, perhaps not at all.
-            let times = &mut records[id.index()].times;
+            let Record { times, work_each, work, .. } = &mut records[id.index()];
+            if self.runs == 1 {
+                *work += *work_each;
+            }
             times.resize(self.runs, Duration::ZERO);
             times[self.runs - 1] += elapsed;
         }
@@ -142,7 +157,7 @@ impl Program {
             let printer = Printer::new(module, self.operator_prefix());
             let mut records = stopwatch.records.remove(module.name()).unwrap_or_default();
             for (id, instruction) in module.iter() {
-                let Record { kernel, mut times } =
+                let Record { kernel, mut times, work, .. } =
                     records.get_mut(id.index()).map(std::mem::take).unwrap_or_default();
                 instructions.push(InstructionTime {
                     line: printer.line(id),
@@ -155,6 +170,7 @@ impl Program {
                     inputs: module.input_shapes(id).into_iter().map(Shape).collect(),
                     output: Shape(instruction.shape.clone()),
                     time: trimmed_mean(&mut times),
+                    work,
                 });
             }
         }

@@ -1,10 +1,13 @@
 //! Reproducible tensors, with the values that MIGraphX generates from the same seed.
 
+mod usage;
+
 use std::collections::BTreeMap;
 
 use migraphx_formats::string_hash;
 use migraphx_ir::{self as ir, DType, Scalar};
 
+use self::usage::Usage;
 use crate::{Arguments, Dimension, Program, Result, Shape, Tensor};
 
 /// How [`Program::generate_inputs`] makes inputs. Start from the default and set fields.
@@ -32,22 +35,51 @@ impl InputOptions {
 }
 
 impl Program {
-    /// A host tensor for each input, seeded by its name. Floats lie in `-1..1`; integers span most of their
-    /// type, so inputs that are indices need a fill.
+    /// A host tensor for each input, seeded by its name, with values that suit its use.
+    ///
+    /// Indices lie inside what they index. A mask, and what an index or a size is computed from, is ones. Otherwise
+    /// floats lie in `-1..1`, and integers span most of their type.
     pub fn generate_inputs(&self, options: &InputOptions) -> Result<Arguments> {
         let mut inputs = Arguments::new();
-        for (_, input) in self.module().parameters() {
+        let module = self.module();
+        for ((_, input), usage) in module.parameters().zip(usage::of_parameters(module)) {
             let Shape(shape) = options.shape_of(&input.name, Shape(input.shape.clone()));
             let tensor = match options.fills.get(&input.name) {
-                Some(&value) => {
-                    let values = std::iter::repeat_n(value.into(), shape.layout()?.elements());
-                    ir::Tensor::from_scalars(shape, values)?
-                }
-                None => generate(&shape, string_hash(&input.name), Spread::Fine)?,
+                Some(&value) => filled(shape, value)?,
+                None => generate_input(&input.name, shape, usage)?,
             };
             inputs.insert(&input.name, Tensor(tensor));
         }
         Ok(inputs)
+    }
+}
+
+/// An input of up to this many elements is a list of settings, such as sizes or scales, and not data.
+const MOST_SETTINGS: usize = 16;
+
+fn filled(shape: ir::Shape, value: f64) -> Result<ir::Tensor> {
+    let values = std::iter::repeat_n(value.into(), shape.layout()?.elements());
+    ir::Tensor::from_scalars(shape, values)
+}
+
+fn generate_input(name: &str, shape: ir::Shape, usage: Usage) -> Result<ir::Tensor> {
+    let seed = string_hash(name);
+    let elements = shape.layout()?.elements();
+    let is_integer = shape.dtype().is_integer();
+    let below = |bound: usize| {
+        let bound = (bound as u64).min(1 << (8 * shape.dtype().size() - 1));
+        let values = xorshf96(seed).take(elements).map(|draw| Scalar::Int((draw % bound).into()));
+        ir::Tensor::from_scalars(shape.clone(), values)
+    };
+    // Whether a value hides others cannot be told from the graph, but exporters agree on the word.
+    let is_mask = name.to_lowercase().contains("mask");
+    match usage {
+        _ if is_mask => filled(shape, 1.0),
+        Usage::Index(len) => below(len),
+        Usage::InSize if elements <= MOST_SETTINGS => filled(shape, 1.0),
+        Usage::InSize if is_integer => below(4),
+        Usage::InIndex if is_integer => filled(shape, 1.0),
+        _ => generate(&shape, seed, Spread::Fine),
     }
 }
 
