@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from layers import Verdict, missed_faults
 
+from benches.correctness.layers import Outcome, missed_faults
 from networks import cnn, looping, named, transformer
 from onnx_text import model, normal
 
@@ -17,8 +17,8 @@ OVERFLOW = Path(__file__).parent.parent / "examples" / "first_nan" / "overflow.o
 PASSED = "MIGraphX verification passed successfully."
 
 
-def verdict(done):
-    return Verdict(done.returncode == 0, 0, done.stderr)
+def outcome(done):
+    return Outcome(done.returncode == 0, 0, done.stderr)
 
 
 def against(driver, source, other, *flags, status=1, target="cpu"):
@@ -33,14 +33,15 @@ def test_a_sound_model_passes_with_nearly_every_kernel_compared(driver, target, 
     done = driver("verify", network(), f"--{target}", *BY_LAYER, *precision)
     assert PASSED in done.stderr
     # `ref` fuses nothing, so much of its work lies inside one node.
-    assert verdict(done).coverage >= (0.3 if target == "ref" else 0.9)
+    assert outcome(done).coverage >= (0.3 if target == "ref" else 0.9)
 
 
 @pytest.mark.parametrize("network", [cnn, transformer])
-def test_the_kernel_of_a_spoilt_layer_is_named(prefix, target, network, tmp_path):
+def test_the_kernel_of_a_spoilt_layer_is_named(prefix, target, network, tmp_path, monkeypatch):
     onnx.save(network(), tmp_path / "sound.onnx")
-    program, seeds = prefix / "bin" / "migraphx-driver", range(20 if target == "cpu" else 3)
-    assert missed_faults(program, tmp_path / "sound.onnx", [f"--{target}"], seeds, tmp_path) == []
+    monkeypatch.setenv("PATH", str(prefix / "bin"), prepend=":")
+    seeds = range(20 if target == "cpu" else 3)
+    assert missed_faults(tmp_path / "sound.onnx", [f"--{target}"], seeds, tmp_path) == []
 
 
 def test_an_overflow_is_blamed_on_the_layer_where_it_happens(driver, target):
@@ -60,7 +61,7 @@ def test_a_small_fault_is_blamed_though_only_a_later_layer_fails(driver):
     done = against(
         driver, amplifier(normal(8, 8)), amplifier(normal(8, 8) + 5e-4), *BY_LAYER, "-r", target="ref"
     )
-    assert verdict(done).blamed == ["a0_node"]
+    assert outcome(done).blamed == ["a0_node"]
     assert "FAILED at a5_node" in done.stderr and "FAILED at a0_node" not in done.stderr
 
 
@@ -77,9 +78,9 @@ def test_reduce_lists_the_failing_layers_in_order_and_bisect_names_the_first(dri
 
 def test_a_fault_inside_a_loop_is_found(driver, target):
     sound = looping(normal(4, 4))
-    assert verdict(driver("verify", sound, f"--{target}", *BY_LAYER)).coverage > 0.5
+    assert outcome(driver("verify", sound, f"--{target}", *BY_LAYER)).coverage > 0.5
     done = against(driver, sound, looping(normal(4, 4, seed=1)), *BY_LAYER, target=target)
-    assert "product_node" in verdict(done).blamed
+    assert "product_node" in outcome(done).blamed
 
 
 def test_repeated_names_and_several_outputs_raise_no_alarm(driver):
@@ -88,7 +89,7 @@ def test_repeated_names_and_several_outputs_raise_no_alarm(driver):
         [same] best, where = TopK(right, two)
     }"""
     done = driver("verify", model(graph, two=np.array([2])), "--cpu", *BY_LAYER)
-    assert verdict(done).coverage == 1
+    assert outcome(done).coverage == 1
 
 
 def test_a_nan_that_both_sides_mask_out_is_no_fault(driver):
@@ -126,7 +127,7 @@ def test_what_cannot_be_verified_by_layer_is_refused(driver):
 
 def test_a_saved_source_verifies_by_layer(driver):
     driver("read", transformer(1), "--debug-symbols", "-o", "source.mxr")
-    assert verdict(driver("verify", "source.mxr", "--cpu", "--fp16", "--no-rebuild")).coverage >= 0.9
+    assert outcome(driver("verify", "source.mxr", "--cpu", "--fp16", "--no-rebuild")).coverage >= 0.9
 
 
 def test_each_instruction_is_verified_with_its_real_operands(driver):

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use migraphx::graph::pass_names;
-use migraphx::{Dimension, FileFormat, OnnxOptions, Program, Shape, TfOptions, printable};
+use migraphx::{Dimension, FileFormat, InputOptions, OnnxOptions, Program, Shape, TfOptions, printable};
 
 use crate::failure::{Failure, Result, usage};
 use crate::values::{dimension, dimensions, named, size};
@@ -69,12 +69,14 @@ fn read_onnx(mut options: OnnxOptions, compile: Option<&flags::Compile>, file: &
             take_sizes_from_arrays(&mut options, &flags.inputs.arrays, file)?;
         }
     }
-    let program = match Program::parse_onnx(file, &options) {
-        Err(error) if compile.is_some() && options.default_dim.is_none() => {
-            parse_with_larger_sizes(file, &options).ok_or(error)?
-        }
-        parsed => parsed?,
-    };
+    // A program that is saved must have the sizes that were asked for.
+    let may_choose_sizes = options.default_dim.is_none()
+        && compile.is_some_and(|flags| flags.load.write.output.is_none() && flags.inputs.arrays.is_empty());
+    let mut parsed = Program::parse_onnx(file, &options);
+    if may_choose_sizes && let Some(program) = at_larger_sizes(file, &options, parsed.as_ref().ok()) {
+        parsed = Ok(program);
+    }
+    let program = parsed?;
     warn_of_unknown_inputs(&program, options.input_dims.keys());
     Ok(program)
 }
@@ -86,13 +88,23 @@ fn open_parameters(file: &Path, options: &OnnxOptions) -> migraphx::Result<Vec<(
     Program::onnx_parameters(file, &open)
 }
 
-/// The model at the first usual size that it accepts, for one that fails where its open dimensions are 1, as an image
-/// of one pixel does. Each first axis is a batch, and stays 1.
-fn parse_with_larger_sizes(file: &Path, options: &OnnxOptions) -> Option<Program> {
+/// Whether `program` works at its sizes. Parsing has checked them, except inside branches and loops.
+fn accepts_its_sizes(program: &Program) -> bool {
+    let run = || program.run(&program.generate_inputs(&InputOptions::default())?);
+    !program.has_control_flow() || run().is_ok()
+}
+
+/// The model at the first usual size that it accepts, if it fails where its open dimensions are 1, as an image of one
+/// pixel does. Each first axis is a batch, and stays 1.
+fn at_larger_sizes(file: &Path, options: &OnnxOptions, at_ones: Option<&Program>) -> Option<Program> {
+    if at_ones.is_some_and(|program| !program.has_control_flow()) {
+        return None;
+    }
     let mut inputs = open_parameters(file, options).ok()?;
     inputs.retain(|(name, shape)| !shape.is_fixed() && !options.input_dims.contains_key(name));
     let is_open = |dim: &Dimension| dim.max == usize::MAX;
-    if !inputs.iter().any(|(_, shape)| shape.dimensions().iter().skip(1).any(is_open)) {
+    let has_open_sizes = inputs.iter().any(|(_, shape)| shape.dimensions().iter().skip(1).any(is_open));
+    if !has_open_sizes || at_ones.is_some_and(accepts_its_sizes) {
         return None;
     }
     // Images and texts are taken at the first few, and audio at the last.
@@ -105,7 +117,7 @@ fn parse_with_larger_sizes(file: &Path, options: &OnnxOptions) -> Option<Program
             }
             sized.input_dims.insert(name.clone(), dims);
         }
-        let program = Program::parse_onnx(file, &sized).ok()?;
+        let program = Program::parse_onnx(file, &sized).ok().filter(accepts_its_sizes)?;
         log::info!(
             "The model does not take 1 for its open dimensions, so they are {size}; --input-dim sets them"
         );

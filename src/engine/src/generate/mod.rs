@@ -35,6 +35,14 @@ impl InputOptions {
 }
 
 impl Program {
+    /// Whether the program has a branch or a loop.
+    #[doc(hidden)]
+    pub fn has_control_flow(&self) -> bool {
+        self.module()
+            .iter()
+            .any(|(_, instruction)| matches!(instruction.op, ir::Op::If(_) | ir::Op::While(_)))
+    }
+
     /// A host tensor for each input, seeded by its name, with values that suit its use.
     ///
     /// Indices lie inside what they index. A mask, and what an index or a size is computed from, is ones. Otherwise
