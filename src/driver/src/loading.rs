@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use migraphx::graph::pass_names;
-use migraphx::{Dimension, FileFormat, InputOptions, OnnxOptions, Program, Shape, TfOptions, printable};
+use migraphx::{Dimension, FileFormat, OnnxOptions, Program, Shape, TfOptions, printable};
 
 use crate::failure::{Failure, Result, usage};
 use crate::values::{dimension, dimensions, named, size};
@@ -88,23 +88,14 @@ fn open_parameters(file: &Path, options: &OnnxOptions) -> migraphx::Result<Vec<(
     Program::onnx_parameters(file, &open)
 }
 
-/// Whether `program` works at its sizes. Parsing has checked them, except inside branches and loops.
-fn accepts_its_sizes(program: &Program) -> bool {
-    let run = || program.run(&program.generate_inputs(&InputOptions::default())?);
-    !program.has_control_flow() || run().is_ok()
-}
-
 /// The model at the first usual size that it accepts, if it fails where its open dimensions are 1, as an image of one
 /// pixel does. Each first axis is a batch, and stays 1.
 fn at_larger_sizes(file: &Path, options: &OnnxOptions, at_ones: Option<&Program>) -> Option<Program> {
-    if at_ones.is_some_and(|program| !program.has_control_flow()) {
-        return None;
-    }
     let mut inputs = open_parameters(file, options).ok()?;
     inputs.retain(|(name, shape)| !shape.is_fixed() && !options.input_dims.contains_key(name));
     let is_open = |dim: &Dimension| dim.max == usize::MAX;
     let has_open_sizes = inputs.iter().any(|(_, shape)| shape.dimensions().iter().skip(1).any(is_open));
-    if !has_open_sizes || at_ones.is_some_and(accepts_its_sizes) {
+    if !has_open_sizes || at_ones.is_some_and(Program::works_at_its_sizes) {
         return None;
     }
     // Images and texts are taken at the first few, and audio at the last.
@@ -117,7 +108,7 @@ fn at_larger_sizes(file: &Path, options: &OnnxOptions, at_ones: Option<&Program>
             }
             sized.input_dims.insert(name.clone(), dims);
         }
-        let program = Program::parse_onnx(file, &sized).ok().filter(accepts_its_sizes)?;
+        let program = Program::parse_onnx(file, &sized).ok().filter(Program::works_at_its_sizes)?;
         log::info!(
             "The model does not take 1 for its open dimensions, so they are {size}; --input-dim sets them"
         );

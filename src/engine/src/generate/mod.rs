@@ -5,7 +5,7 @@ mod usage;
 use std::collections::BTreeMap;
 
 use migraphx_formats::string_hash;
-use migraphx_ir::{self as ir, DType, Scalar};
+use migraphx_ir::{self as ir, DType, Op, Scalar};
 
 use self::usage::Usage;
 use crate::{Arguments, Dimension, Program, Result, Shape, Tensor};
@@ -35,12 +35,19 @@ impl InputOptions {
 }
 
 impl Program {
-    /// Whether the program has a branch or a loop.
+    /// Whether the program, which is not compiled, is of use at its sizes: no window is larger than its image, and any
+    /// branches and loops, whose sizes parsing cannot check, run.
     #[doc(hidden)]
-    pub fn has_control_flow(&self) -> bool {
-        self.module()
-            .iter()
-            .any(|(_, instruction)| matches!(instruction.op, ir::Op::If(_) | ir::Op::While(_)))
+    pub fn works_at_its_sizes(&self) -> bool {
+        let instructions = || self.module().iter().map(|(_, instruction)| instruction);
+        let is_empty_window = |instruction: &ir::Instruction| {
+            matches!(instruction.op, Op::Convolution(_) | Op::QuantConvolution(_) | Op::Pooling(_))
+                && instruction.shape.elements().is(0)
+        };
+        let has_control_flow =
+            instructions().any(|instruction| matches!(instruction.op, Op::If(_) | Op::While(_)));
+        let run = || self.run(&self.generate_inputs(&InputOptions::default())?);
+        !instructions().any(is_empty_window) && (!has_control_flow || run().is_ok())
     }
 
     /// A host tensor for each input, seeded by its name, with values that suit its use.
