@@ -53,7 +53,7 @@ def test_other_integers_span_their_type(driver, tmp_path):
 def test_open_sizes_are_ones_that_the_model_accepts(driver):
     proto = model("(float[n,3,h,w] x) => (y) { y = Conv(x, k) }", k=normal(2, 3, 5, 5))
     assert "float_type, {1, 2, 220, 220}" in driver("run", proto, "--cpu").stdout
-    driver("run", proto, "--cpu", "--batch", "2", status=1)
+    assert "float_type, {8, 2, 4, 4}" in driver("run", proto, "--cpu", "--batch", "8").stdout
 
 
 def test_perf_opens_with_each_kernels_share_and_rate(driver):
