@@ -17,6 +17,8 @@ COMMANDS = {
     "gpu-zoo": "gpu.zoo",
     "gpu-sizes": "gpu.sizes",
     "gpu-generation": "gpu.generation",
+    "gpu-runtime": "gpu.runtime",
+    "detectors": "gpu.detectors",
     "interface": "interface.costs",
     "layers": "correctness.layers",
     "tensorflow": "correctness.keras_mobilenet",

@@ -15,7 +15,6 @@ from benches.models.catalog import Array
 from benches.programs import compiled, quantized
 
 TOLERANCE = 1e-2
-WARM_UPS = 20
 SAMPLES = 100
 DEVICE = "cuda"
 CORES = len(os.sched_getaffinity(0))
@@ -31,6 +30,7 @@ def reference_session(model: Path, threads: int) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
 
@@ -89,17 +89,17 @@ class Buffers:
         return error
 
 
-def median_milliseconds(run: Callable[[], object]) -> float:
-    """Times single runs with events on the current stream."""
+def median_milliseconds(run: Callable[[], object], samples: int = SAMPLES) -> float:
+    """Times single runs with events on the current stream, after a fifth as many to warm up."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     times = []
-    for _ in range(WARM_UPS + SAMPLES):
+    for _ in range(samples // 5 + samples):
         start.record()
         run()
         end.record()
         end.synchronize()
         times.append(float(start.elapsed_time(end)))
-    return statistics.median(times[WARM_UPS:])
+    return statistics.median(times[-samples:])
 
 
 def in_child(label: str, work: Callable[[], T]) -> T | None:

@@ -83,6 +83,23 @@ inline unsigned atomicMax(unsigned* at, unsigned value) {
     return old;
 }
 
+inline unsigned atomicOr(unsigned* at, unsigned value) {
+    const unsigned old = *at;
+    *at = old | value;
+    return old;
+}
+inline void __threadfence_system() {}
+
+// The volatile keeps the compiler from fusing the product with a sum.
+inline float __fmul_rn(float a, float b) {
+    const volatile float product = a * b;
+    return product;
+}
+inline double __dmul_rn(double a, double b) {
+    const volatile double product = a * b;
+    return product;
+}
+
 struct alignas(8) uint2 {
     unsigned x, y;
 };

@@ -15,6 +15,8 @@ namespace {
 constexpr size_t ADDRESSES = size_t{1} << 39, CAPACITY = size_t{4} << 30, ALIGNMENT = 256;
 enum Direction { HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, BY_ADDRESS };
 
+enum MemoryType { UNREGISTERED, HOST, DEVICE };
+
 using Blocks = std::map<uintptr_t, size_t>;
 
 struct Memory {
@@ -59,6 +61,13 @@ Status queue_copy(void* to, const void* from, size_t bytes, int direction, Strea
 }
 
 }  // namespace
+
+struct PointerAttributes {
+    int type, device;
+    const void *on_device, *on_host;
+    int is_managed;
+    unsigned flags;
+};
 
 uintptr_t as_kernel_argument(uintptr_t word) {
     unsigned char resident;
@@ -112,6 +121,25 @@ Status hipHostFree(void* pointer) {
 Status hipMemcpyAsync(void* to, const void* from, size_t bytes, int direction, Stream* stream) {
     const auto held = lock();
     return queue_copy(to, from, bytes, direction, stream);
+}
+
+Status hipMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t bytes, size_t rows,
+                        int direction, Stream* stream) {
+    const auto held = lock();
+    if (bytes > to_pitch || bytes > from_pitch) return refuse(INVALID_VALUE);
+    Status status = SUCCESS;
+    for (size_t row = 0; row < rows && !status; row++)
+        status = queue_copy((char*)to + row * to_pitch, (const char*)from + row * from_pitch, bytes, direction, stream);
+    return status;
+}
+
+// As from ROCm 6, which calls memory that it does not know unregistered.
+Status hipPointerGetAttributes(PointerAttributes* attributes, const void* pointer) {
+    const auto held = lock();
+    if (!attributes || !pointer) return refuse(INVALID_VALUE);
+    const MemoryType type = lies_in(memory().device, pointer, 1) ? DEVICE : lies_in(memory().pinned, pointer, 1) ? HOST : UNREGISTERED;
+    *attributes = {type, type == UNREGISTERED ? -2 : 0, type == UNREGISTERED ? nullptr : pointer, type == HOST ? pointer : nullptr, 0, 0};
+    return SUCCESS;
 }
 
 Status hipMemcpyDtoDAsync(void* to, const void* from, size_t bytes, Stream* stream) {

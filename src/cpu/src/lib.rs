@@ -1,6 +1,6 @@
 //! The `cpu` target: lowering, kernel choice and execution.
 //!
-//! [`CpuBackend::prepare`](Backend::prepare) optimises the module and packs its weights, keeping no other
+//! [`CpuBackend`] optimises each segment and packs the weights, keeping no other
 //! copy of them. A plan then holds one kernel of `migraphx-cpu-kernels` for each instruction, and the
 //! address of every operand; what has no kernel is evaluated by `migraphx-reference`.
 //!
@@ -8,6 +8,7 @@
 
 mod evaluate;
 mod expression;
+mod kernel_cache;
 mod lower;
 mod minifloat;
 mod normalization;
@@ -22,9 +23,9 @@ use std::sync::Arc;
 
 use migraphx_cpu_kernels::MAX_THREADS;
 pub use migraphx_cpu_kernels::{Cpus, Isa};
-use migraphx_ir::{Memory, Module, Result, ensure, error};
+use migraphx_ir::{Module, Result, ensure, error};
 use migraphx_passes::{Context, Evaluator};
-use migraphx_runtime::{Backend, Plan, Planner, Pool};
+use migraphx_runtime::{Backend, HostContext, HostMemory, Planner, Pool, RunContext, Stream};
 pub use peak::{peak_bytes, peak_operations};
 
 /// The processors that the host and the environment give, with this many threads if any are given.
@@ -55,6 +56,7 @@ pub struct CpuBackend {
     passes: Context,
     /// Shared by the plans for all sizes, so that a program keeps one arena for each concurrent run.
     arenas: Arc<Pool<plan::Arena>>,
+    memory: HostMemory,
 }
 
 impl CpuBackend {
@@ -65,27 +67,35 @@ impl CpuBackend {
 
     /// A back end for exactly these processors, with the default settings.
     pub fn for_cpus(cpus: Cpus) -> Self {
-        Self { cpus, fast_math: true, passes: Context::default(), arenas: Arc::default() }
+        Self {
+            cpus,
+            fast_math: true,
+            passes: Context::default(),
+            arenas: Arc::default(),
+            memory: HostMemory::default(),
+        }
     }
 }
 
 impl Backend for CpuBackend {
-    fn argument_memory(&self) -> Memory {
-        Memory::Host
+    fn simplify(&self, module: &mut Module) -> Result<()> {
+        migraphx_passes::simplify(module, &self.passes)
     }
 
-    fn prepare(&self, module: &mut Module) -> Result<()> {
-        migraphx_passes::optimize(module, &self.passes)?;
-        minifloat::widen_factors(module)?;
-        weights::pack(self.cpus, self.fast_math, module)
+    fn optimize(&self, segment: &mut Module) -> Result<()> {
+        migraphx_passes::optimize(segment, &self.passes)?;
+        minifloat::widen_factors(segment)
     }
 
-    fn plan(&self, module: &Module) -> Result<Box<dyn Plan>> {
-        Ok(Box::new(plan::CpuPlan::new(self.cpus, module, self.arenas.clone(), &mut Default::default())?))
+    fn store_weights(&self, segments: &mut [&mut Module]) -> Result<()> {
+        weights::pack(self.cpus, self.fast_math, segments)
     }
 
-    fn planner(&self, _module: &Arc<Module>) -> Result<Option<Box<dyn Planner>>> {
-        let (arenas, shared) = (self.arenas.clone(), Default::default());
-        Ok(Some(Box::new(planner::CpuPlanner { cpus: self.cpus, arenas, shared })))
+    fn planner(&self, segment: &Arc<Module>) -> Result<Box<dyn Planner>> {
+        Ok(Box::new(planner::CpuPlanner::new(self.cpus, segment, self.arenas.clone())))
+    }
+
+    fn begin_run(&self, _stream: Option<Stream>) -> Result<Box<dyn RunContext>> {
+        Ok(Box::new(HostContext::new(&self.memory)))
     }
 }

@@ -8,10 +8,12 @@ use std::time::Instant;
 use migraphx_cpu_kernels::{self as kernels, Cpus, IndexOutOfRange, Pages};
 use migraphx_ir::op::Cast;
 use migraphx_ir::{DType, InsId, Memory, Module, Op, Result, Shape, Tensor, bail, error};
-use migraphx_runtime::{HostOutput, Kernel, MemoryPlan, Place, Plan, Pool, RunOptions};
+use migraphx_runtime::{
+    Footprint, Kernel, KernelChoices, MemoryPlan, MemoryPlanner, Place, Plan, PlanShapes, Pool, Run,
+};
 
+use crate::kernel_cache::{KernelCache, does_work};
 use crate::lower::Lowered;
-use crate::planner::{Shared, does_work};
 use crate::weights::{PackedLiteral, out_of_memory};
 use crate::widening::Widening;
 
@@ -53,36 +55,43 @@ struct Step {
     workspace: usize,
     shape: Shape,
     is_widened: bool,
-    description: String,
 }
 
 pub(crate) struct CpuPlan {
     steps: Vec<Step>,
     /// The position in `steps` of each instruction that does work.
     positions: Vec<Option<usize>>,
-    outputs: Vec<HostOutput>,
+    /// Names the instructions in errors.
+    segment: Arc<Module>,
+    shapes: PlanShapes,
     arena_bytes: usize,
     arenas: Arc<Pool<Arena>>,
     constants: Vec<Box<dyn Any + Send + Sync>>,
 }
 
 impl CpuPlan {
+    /// `module` is `segment` with its sizes known.
     pub(crate) fn new(
         cpus: Cpus,
+        segment: Arc<Module>,
         module: &Module,
         arenas: Arc<Pool<Arena>>,
-        shared: &mut Shared,
+        cache: &mut KernelCache,
+        planner: &mut MemoryPlanner,
     ) -> Result<Self> {
-        let (ref widening, mut lowered) = shared.lower(cpus, module);
-        let memory = MemoryPlan::new(module, |id| {
-            lowered[id.index()]
-                .as_ref()
-                .map_or(0, |lowered| lowered.kernel.scratch_bytes().div_ceil(widening.stretch()))
+        let (ref widening, mut lowered) = cache.lower(cpus, module);
+        let memory = planner.plan(|id| {
+            let scratch = lowered[id.index()].as_ref().map_or(0, |lowered| lowered.kernel.scratch_bytes());
+            Footprint::of(module, id, scratch.div_ceil(widening.stretch()))
         })?;
         let mut plan = Self {
             steps: Vec::new(),
             positions: vec![None; module.id_limit()],
-            outputs: shared.outputs(module),
+            segment,
+            shapes: PlanShapes {
+                updated_inputs: planner.updated_inputs().to_vec(),
+                ..PlanShapes::of(module)
+            },
             arena_bytes: memory.arena_bytes().saturating_mul(widening.stretch()),
             arenas,
             constants: Vec::new(),
@@ -98,14 +107,13 @@ impl CpuPlan {
                     Some((position, literal)) if *position == index => {
                         plan.constant(literal.as_ptr(), literal.clone())
                     }
-                    _ => plan.address(module, &memory, widening, shared, input)?,
+                    _ => plan.address(module, &memory, widening, cache, input)?,
                 });
             }
             let (output, workspace) = (
-                plan.address(module, &memory, widening, shared, id)?,
+                plan.address(module, &memory, widening, cache, id)?,
                 memory.workspace(id) * widening.stretch(),
             );
-            let (shape, description) = (module[id].shape.clone(), module.describe(id));
             plan.positions[id.index()] = Some(plan.steps.len());
             plan.steps.push(Step {
                 id,
@@ -113,9 +121,8 @@ impl CpuPlan {
                 inputs,
                 output,
                 workspace,
-                shape,
+                shape: module[id].shape.clone(),
                 is_widened: widening.contains(id),
-                description,
             });
         }
         Ok(plan)
@@ -131,7 +138,7 @@ impl CpuPlan {
         module: &Module,
         memory: &MemoryPlan,
         widening: &Widening,
-        shared: &mut Shared,
+        cache: &mut KernelCache,
         id: InsId,
     ) -> Result<Address> {
         let (place, offset) = widening.locate(module, memory, id);
@@ -143,7 +150,7 @@ impl CpuPlan {
                 let Some(literal) = module.as_literal(id) else { bail!(Internal, "a literal is missing") };
                 let tensor = match literal.stored::<PackedLiteral>() {
                     Some(packed) => packed.plain()?.clone(),
-                    None if widening.contains(id) => match shared.widened_literals.entry(id) {
+                    None if widening.contains(id) => match cache.widened_literals.entry(id) {
                         Entry::Occupied(copy) => copy.get().clone(),
                         Entry::Vacant(slot) => slot.insert(converted(&literal.fetch()?, DType::F32)?).clone(),
                     },
@@ -154,8 +161,15 @@ impl CpuPlan {
         })
     }
 
-    fn run_in(&self, arena: &mut Arena, inputs: &[Tensor], options: &mut RunOptions) -> Result<Vec<Tensor>> {
-        let outputs = self.outputs.iter().map(HostOutput::allocate).collect::<Result<Vec<Tensor>>>()?;
+    /// # Safety
+    /// As for [`Plan::run`].
+    unsafe fn run_in(
+        &self,
+        arena: &mut Arena,
+        run: &mut Run,
+        inputs: &[Tensor],
+        outputs: &[Tensor],
+    ) -> Result<()> {
         let Arena { pages, pointers, .. } = arena;
         let resolve = |address: Address| match address {
             Address::Constant(pointer) => pointer.cast_mut(),
@@ -164,23 +178,24 @@ impl CpuPlan {
             Address::Arena(offset) => pages.as_ptr().wrapping_add(offset),
         };
         for step in &self.steps {
-            let start = options.observer.is_some().then(Instant::now);
+            run.interrupt.check()?;
+            let start = run.observer.is_some().then(Instant::now);
             pointers.clear();
             pointers.extend(step.inputs.iter().map(|&address| resolve(address).cast_const()));
             let output = resolve(step.output);
             // SAFETY: the inputs' shapes were checked, and the memory plan gives the result and the workspace
             // memory that no live value shares.
             unsafe { step.run(pointers, output, resolve(Address::Arena(step.workspace))) }
-                .map_err(|error| error.context(&step.description))?;
-            if let Some((observer, start)) = options.observer.as_deref_mut().zip(start) {
+                .map_err(|error| error.context(self.segment.describe(step.id)))?;
+            if let Some((observer, start)) = run.observer.as_deref_mut().zip(start) {
                 let elapsed = start.elapsed();
-                // SAFETY: the result has just been written, and observers use it only during the call.
+                // SAFETY: the result has just been written.
                 let view = || unsafe { step.result(output) };
                 let result = observer.wants_result(step.id).then(view).transpose()?;
                 observer.observe(step.id, elapsed, result.as_ref())?;
             }
         }
-        Ok(outputs)
+        Ok(())
     }
 }
 
@@ -192,13 +207,15 @@ fn converted(tensor: &Tensor, target_type: DType) -> Result<Tensor> {
 }
 
 impl Step {
+    /// A copy of this step's result, whose own memory later steps will overwrite.
+    ///
     /// # Safety
-    /// `output` holds this step's result for as long as the tensor is used.
+    /// `output` holds that result.
     unsafe fn result(&self, output: *mut u8) -> Result<Tensor> {
         let held = if self.is_widened { self.shape.with_dtype(DType::F32) } else { self.shape.clone() };
-        // SAFETY: the caller's guarantee.
+        // SAFETY: the caller's guarantee, and the tensor does not outlive the call.
         let tensor = unsafe { Tensor::from_raw(held, output, Memory::Host)? };
-        if self.is_widened { converted(&tensor, self.shape.dtype()) } else { Ok(tensor) }
+        if self.is_widened { converted(&tensor, self.shape.dtype()) } else { tensor.copy_as(&self.shape) }
     }
 
     /// # Safety
@@ -213,6 +230,7 @@ impl Step {
                     })
                 }
                 Work::Reference(op, shapes) => {
+                    log::debug!("The reference evaluates {}", op.name());
                     let view = |(shape, pointer): (&Shape, &*const u8)| {
                         Tensor::from_raw(shape.clone(), pointer.cast_mut(), Memory::Host)
                     };
@@ -228,7 +246,11 @@ impl Step {
 }
 
 impl Plan for CpuPlan {
-    fn run(&self, inputs: &[Tensor], _outputs: &[Tensor], options: &mut RunOptions) -> Result<Vec<Tensor>> {
+    fn shapes(&self) -> &PlanShapes {
+        &self.shapes
+    }
+
+    unsafe fn run(&self, run: &mut Run, inputs: &[Tensor], outputs: &[Tensor]) -> Result<()> {
         let bytes = self.arena_bytes;
         let mut arena = match self.arenas.take().filter(|arena| arena.bytes >= bytes) {
             Some(arena) => arena,
@@ -238,11 +260,14 @@ impl Plan for CpuPlan {
                 Arena { pages: Pages::new(bytes).map_err(out_of_memory)?, bytes, pointers: Vec::new() }
             }
         };
-        let results = self.run_in(&mut arena, inputs, options);
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { self.run_in(&mut arena, run, inputs, outputs) };
         self.arenas.put(arena);
-        results
+        outcome
     }
+}
 
+impl KernelChoices for CpuPlan {
     fn kernel(&self, id: InsId) -> Option<Kernel> {
         Some(match &self.steps[(*self.positions.get(id.index())?)?].work {
             Work::Native(kernel) => Kernel::Native(format!("cpu::{}", kernel.name())),

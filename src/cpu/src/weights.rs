@@ -141,30 +141,32 @@ pub(crate) fn literal_behind(module: &Module, mut id: InsId) -> Option<InsId> {
     module.as_literal(id).map(|_| id)
 }
 
-/// Packs the weights in the order of their first use, freeing each original as it goes.
-pub(crate) fn pack(cpus: Cpus, fast_math: bool, module: &mut Module) -> Result<()> {
-    // Tied weights are several literals over one block of memory.
-    let mut sharers: BTreeMap<usize, Vec<InsId>> = BTreeMap::new();
-    let mut bytes = 0;
-    for id in module.ids() {
-        if let Some(tensor) = host_tensor(module, id).filter(|tensor| !tensor.shape().is_tuple()) {
-            let ids = sharers.entry(tensor.as_ptr().addr()).or_default();
-            bytes += if ids.is_empty() { tensor.shape().bytes()? } else { 0 };
-            ids.push(id);
+/// Packs the weights of all `segments` in the order of their first use, freeing each original as it goes.
+pub(crate) fn pack(cpus: Cpus, fast_math: bool, segments: &mut [&mut Module]) -> Result<()> {
+    // Tied weights, and those that several segments read, are several literals over one block of memory.
+    let mut sharers: BTreeMap<usize, Vec<(usize, InsId)>> = BTreeMap::new();
+    let (mut bytes, mut uses) = (0, Vec::new());
+    for (at, segment) in segments.iter().enumerate() {
+        for (id, instruction) in segment.iter() {
+            if let Some(tensor) = host_tensor(segment, id).filter(|tensor| !tensor.shape().is_tuple()) {
+                let places = sharers.entry(tensor.as_ptr().addr()).or_default();
+                bytes += if places.is_empty() { tensor.shape().bytes()? } else { 0 };
+                places.push((at, id));
+            }
+            if let Some(&factor) = instruction.inputs.get(1)
+                && let Some(literal) = literal_behind(segment, factor)
+                && let Some(role) = Role::of(&instruction.op, &segment[factor].shape)
+            {
+                uses.push((at, literal, role));
+            }
         }
     }
     // Winograd's method rounds more than a plain sum does, so without fast math no filters are transformed for it.
     let budget = TransformBudget::new(if fast_math { TRANSFORM_BYTES + bytes / 8 } else { 0 });
     let mut heap = WeightHeap::default();
-    let uses: Vec<(InsId, Role)> = (module.iter())
-        .filter_map(|(_, instruction)| {
-            let &input = instruction.inputs.get(1)?;
-            Some((literal_behind(module, input)?, Role::of(&instruction.op, &module[input].shape)?))
-        })
-        .collect();
 
-    for (id, role) in uses {
-        let Some(tensor) = host_tensor(module, id).cloned() else { continue };
+    for (at, id, role) in uses {
+        let Some(tensor) = host_tensor(segments[at], id).cloned() else { continue };
         let reach = footprint(role.layout());
         let holds_the_same =
             |other: &Tensor| other.dtype() == tensor.dtype() && footprint(other.layout()) == reach;
@@ -172,13 +174,12 @@ pub(crate) fn pack(cpus: Cpus, fast_math: bool, module: &mut Module) -> Result<(
             continue;
         }
         let packed = pack_one(cpus, &mut heap, &budget, &tensor, &role)?;
-        for &sharer in &sharers[&tensor.as_ptr().addr()] {
-            if host_tensor(module, sharer).is_some_and(holds_the_same) {
-                let (role, packed, shape) = (role.clone(), packed.clone(), module[sharer].shape.clone());
-                module.store_literal(
-                    sharer,
-                    Arc::new(PackedLiteral { role, packed, cpus, shape, plain: OnceLock::new() }),
-                )?;
+        for &(at, sharer) in &sharers[&tensor.as_ptr().addr()] {
+            if host_tensor(segments[at], sharer).is_some_and(holds_the_same) {
+                let (role, packed, shape) =
+                    (role.clone(), packed.clone(), segments[at][sharer].shape.clone());
+                let literal = PackedLiteral { role, packed, cpus, shape, plain: OnceLock::new() };
+                segments[at].store_literal(sharer, Arc::new(literal))?;
             }
         }
     }

@@ -43,8 +43,9 @@ pub use import::{OnnxOptions, TfOptions, onnx_operators, tf_operators};
 #[doc(hidden)]
 pub use migraphx_ir::printable;
 pub use migraphx_ir::{DType, Element, Error, ErrorKind, Layout, Result, format_g};
+pub use migraphx_runtime::Cancellation;
 pub use program::Program;
-pub use run::Arguments;
+pub use run::{Arguments, RunOptions};
 pub use shape::{Dimension, Shape};
 pub use target::{CompileOptions, Target};
 pub use tensor::Tensor;

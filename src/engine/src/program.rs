@@ -170,8 +170,7 @@ impl Program {
 
     /// Whether arguments and results are in device memory: the program is compiled for `gpu` without offload copy.
     pub fn takes_device_memory(&self) -> bool {
-        self.compiled()
-            .is_some_and(|compiled| compiled.backend().argument_memory() == migraphx_ir::Memory::Device)
+        self.compiled().is_some_and(|compiled| compiled.backend().takes_device_memory())
     }
 
     /// The names and shapes of the parameters: any `main:#output_N` first, then the inputs as declared.

@@ -93,7 +93,9 @@ fn to_eight_bits(
         let mut probe = Program::from_module(probe, Vec::new());
         probe.compile(target, &CompileOptions::default())?;
         // The caller may still be writing samples in device memory, on a stream that we do not know.
-        probe.compiled().map_or(Ok(()), |compiled| compiled.backend().finish_device())?;
+        if let Some(device) = probe.compiled().and_then(|compiled| compiled.backend().device()) {
+            device.synchronize()?;
+        }
         for (index, inputs) in &complete {
             measure(&probe, inputs, &mut calibration).map_err(in_sample(*index))?;
         }

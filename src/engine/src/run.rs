@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::time::Instant;
 
 use migraphx_ir as ir;
-use migraphx_runtime::{Executable, RunOptions, Stream};
+use migraphx_runtime::{self as runtime, Cancellation, Device, Executable, Interrupt, Stream};
 
 use crate::reference_target::ReferenceBackend;
 use crate::trace::EvalPrinter;
@@ -32,6 +33,27 @@ impl Arguments {
     }
 }
 
+/// What may end a run early. Start from the default, which is nothing, and set fields.
+///
+/// A run looks at these between kernels on the host, and on a GPU between loop iterations and wherever it waits.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// The run fails once this is cancelled.
+    pub cancellation: Option<Cancellation>,
+    /// The run fails once this has passed.
+    pub deadline: Option<Instant>,
+    /// The run fails once this gives true. It is called often, on the thread that started the run.
+    pub poll: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+}
+
+impl RunOptions {
+    pub(crate) fn on<'a>(&self, stream: Option<Stream>) -> runtime::RunOptions<'a> {
+        let Self { cancellation, deadline, poll } = self.clone();
+        runtime::RunOptions { stream, observer: None, interrupt: Interrupt { cancellation, deadline, poll } }
+    }
+}
+
 impl Program {
     /// The compiled program, or for one that is not compiled its evaluation by `ref`.
     pub(crate) fn executable(&self) -> Result<Cow<'_, Arc<Executable>>> {
@@ -44,7 +66,11 @@ impl Program {
         }
     }
 
-    pub(crate) fn run_with(&self, arguments: &Arguments, options: &mut RunOptions) -> Result<Vec<Tensor>> {
+    pub(crate) fn run_with(
+        &self,
+        arguments: &Arguments,
+        options: &mut runtime::RunOptions,
+    ) -> Result<Vec<Tensor>> {
         self.check_arguments(arguments)?;
         let results = self.executable()?.run(&|name| arguments.get(name), options)?;
         Ok(self.grouped(results, ir::Tensor::tuple).into_iter().map(Tensor).collect())
@@ -54,11 +80,11 @@ impl Program {
     pub(crate) fn run_for_caller(
         &self,
         arguments: &Arguments,
-        mut options: RunOptions,
+        mut options: runtime::RunOptions,
     ) -> Result<Vec<Tensor>> {
         match &mut EvalPrinter::requested(self.operator_prefix()) {
             Some(printer) => {
-                self.run_with(arguments, &mut RunOptions { stream: options.stream, observer: Some(printer) })
+                self.run_with(arguments, &mut runtime::RunOptions { observer: Some(printer), ..options })
             }
             None => self.run_with(arguments, &mut options),
         }
@@ -66,7 +92,7 @@ impl Program {
 
     /// Runs, and returns when the results are ready. A program that is not compiled runs as on `ref`.
     pub fn run(&self, arguments: &Arguments) -> Result<Vec<Tensor>> {
-        self.run_for_caller(arguments, RunOptions::default())
+        self.run_for_caller(arguments, runtime::RunOptions::default())
     }
 
     /// Queues the run on `stream` and does not wait. Host targets ignore the stream and finish first.
@@ -75,36 +101,64 @@ impl Program {
     /// `stream` is null or a live stream of the program's device, and the arguments' memory stays valid until
     /// the queued work has finished.
     pub unsafe fn run_async(&self, arguments: &Arguments, stream: *mut c_void) -> Result<Vec<Tensor>> {
-        self.run_for_caller(arguments, RunOptions { stream: Some(Stream(stream)), observer: None })
+        // SAFETY: the caller's promise.
+        unsafe { self.run_async_with_options(arguments, stream, &RunOptions::default()) }
+    }
+
+    /// As [`run`](Self::run), but it fails as [`Cancelled`](crate::ErrorKind::Cancelled) when `options` say so. The
+    /// program can be run again afterwards.
+    pub fn run_with_options(&self, arguments: &Arguments, options: &RunOptions) -> Result<Vec<Tensor>> {
+        self.run_for_caller(arguments, options.on(None))
+    }
+
+    /// As [`run_async`](Self::run_async). `options` can stop the queueing, but not the work that has been queued.
+    ///
+    /// # Safety
+    /// As for [`run_async`](Self::run_async).
+    pub unsafe fn run_async_with_options(
+        &self,
+        arguments: &Arguments,
+        stream: *mut c_void,
+        options: &RunOptions,
+    ) -> Result<Vec<Tensor>> {
+        self.run_for_caller(arguments, options.on(Some(Stream(stream))))
     }
 
     /// The stream that [`run`](Self::run) uses; null on a host target.
     pub fn stream(&self) -> Result<*mut c_void> {
-        self.compiled().map_or(Ok(std::ptr::null_mut()), |compiled| Ok(compiled.backend().own_stream()?.0))
+        Ok(self.compiled().map_or(std::ptr::null_mut(), |compiled| compiled.backend().own_stream().0))
     }
 
-    /// Waits for the work queued on [`stream`](Self::stream).
+    /// Waits for the work queued on [`stream`](Self::stream). Fails if a kernel of a run that did not wait has found
+    /// a bad index.
     pub fn finish(&self) -> Result<()> {
-        self.compiled().map_or(Ok(()), |compiled| compiled.backend().finish())
+        self.compiled().map_or(Ok(()), |compiled| compiled.backend().synchronize())
+    }
+
+    /// The device that the program's arguments and results are on, unless they are on the host.
+    fn argument_device(&self) -> Option<&dyn Device> {
+        let backend = self.compiled()?.backend();
+        backend.device().filter(|_| backend.takes_device_memory())
     }
 
     /// The host `inputs` as this program takes them: on its device, with buffers for its results, if it is
     /// compiled for `gpu` without offload copy, and otherwise as they are.
     pub fn place_arguments(&self, inputs: &Arguments) -> Result<Arguments> {
-        let Some(compiled) = self.compiled() else { return Ok(inputs.clone()) };
+        let Some((compiled, device)) = self.compiled().zip(self.argument_device()) else {
+            return Ok(inputs.clone());
+        };
         let mut placed = Arguments::new();
         for (name, tensor) in &inputs.0 {
-            placed.insert(name, Tensor(compiled.backend().upload(tensor)?));
+            placed.insert(name, Tensor(device.upload(tensor)?));
         }
         for (name, shape) in compiled.output_parameters_for(&|name| inputs.get(name))? {
-            placed.insert(name, Tensor(compiled.backend().allocate(&shape)?));
+            placed.insert(name, Tensor(device.allocate(&shape)?));
         }
         Ok(placed)
     }
 
     /// One of this program's results in host memory.
     pub fn fetch_result(&self, result: &Tensor) -> Result<Tensor> {
-        self.compiled()
-            .map_or(Ok(result.clone()), |compiled| compiled.backend().download(&result.0).map(Tensor))
+        self.argument_device().map_or(Ok(result.clone()), |device| device.download(&result.0).map(Tensor))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use migraphx_ir::{self as ir, Class, InsId, Instruction, Module, Printer, format_g};
-use migraphx_runtime::{Observer, RunOptions, Stage, Stream};
+use migraphx_runtime::{ObservedModule, Observer, RunOptions, Stream};
 
 use crate::{Arguments, Program, Result, Statistics, Tensor};
 
@@ -93,7 +93,7 @@ impl Observer for Tracer<'_> {
         true
     }
 
-    fn enter(&mut self, &Stage { module, .. }: &Stage) {
+    fn enter(&mut self, &ObservedModule { module, .. }: &ObservedModule) {
         let is_reported =
             |ins: &Instruction| ins.op.class() != Class::Builtin && self.filter.admits(ins, self.prefix);
         self.modules.enter(module, || {
@@ -203,7 +203,7 @@ impl Observer for EvalPrinter {
         true
     }
 
-    fn enter(&mut self, &Stage { module, .. }: &Stage) {
+    fn enter(&mut self, &ObservedModule { module, .. }: &ObservedModule) {
         self.lines.enter(module, || {
             let printer = Printer::new(module, self.prefix);
             module
@@ -256,6 +256,9 @@ impl Program {
     ) -> Result<Vec<Tensor>> {
         let prefix = self.operator_prefix();
         let mut tracer = Tracer { prefix, filter, modules: PerModule::default(), callback: &mut callback };
-        self.run_for_caller(arguments, RunOptions { stream: stream.map(Stream), observer: Some(&mut tracer) })
+        self.run_for_caller(
+            arguments,
+            RunOptions { stream: stream.map(Stream), observer: Some(&mut tracer), ..RunOptions::default() },
+        )
     }
 }

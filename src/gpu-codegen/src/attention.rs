@@ -2,7 +2,7 @@
 
 use migraphx_ir::op::{Attention, AttentionInputs};
 
-use crate::access::Access;
+use crate::source::access::Access;
 use crate::source::{NARROW_INDEX_LIMIT, Source, axes, emit, is_narrow, offset, template};
 use crate::{Architecture, Dialect, Operand, Problem, Slot, Solution, Wanted};
 

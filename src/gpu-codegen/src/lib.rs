@@ -1,7 +1,7 @@
 //! GPU kernel source, generated without a device.
 //!
 //! A [`Problem`] is one instruction with every size and stride known. [`solutions`] gives the ways to carry it out,
-//! most promising first. Each is a few [`Launch`]es of header-free source in which those sizes are constants,
+//! most promising first. Each is a few [`Launch`]es of source in which those sizes are constants,
 //! or, if the problem says that they [vary](Operand::varying), arguments.
 //!
 //! Invariants:
@@ -12,35 +12,37 @@
 //!
 //! This crate may depend on `ir`.
 
-mod access;
+mod architecture;
 mod attention;
 pub mod checks;
 mod contraction;
-mod epilogue;
-mod expression;
+mod indexing;
+mod launch;
 mod library;
 mod lines;
-mod movement;
 mod packing;
 mod pointwise;
 mod problem;
+mod recurrent;
 mod reduce;
-mod sizes;
+mod solution;
+mod sorting;
 mod source;
 mod window;
 
-use migraphx_ir::Op;
+use migraphx_ir::{Expr, Op};
 
+use crate::indexing::{constants, movement, pooling_indices, roi_align, scatter};
+use crate::sorting::{selection, suppression};
+pub use architecture::{Architecture, Dialect};
 pub use contraction::{delegated, library_for};
+pub use launch::{Hints, Launch, Slot, TensorMap, TensorMapMode};
 pub use library::{
     LIBRARY_WORKSPACE, Library, LibraryCall, LibraryConvolution, LibraryMatrix, LibraryProduct, LibraryWork,
 };
-pub use packing::Packing;
-pub use problem::{
-    ALIGNMENT, Architecture, Dialect, Hints, Launch, Operand, Problem, Slot, Solution, TensorMap,
-    TensorMapMode,
-};
-pub use window::is_depthwise;
+pub use packing::{Packing, is_depthwise};
+pub use problem::{ALIGNMENT, Operand, Problem};
+pub use solution::Solution;
 
 /// Up to `limit` ways to carry `problem` out, most promising first; none if it has no kernel.
 ///
@@ -62,17 +64,19 @@ enum Wanted<'a> {
 }
 
 fn solve(problem: &Problem, architecture: &Architecture, wanted: Wanted) -> Vec<Solution> {
-    if problem.output.layout.elements() == 0 && problem.output.dtype.size() > 0 {
-        return vec![Solution { label: "empty".into(), launches: Vec::new(), library: None, workspace: 0 }];
+    let is_empty = |operand: &Operand| operand.layout.elements() == 0;
+    if problem.operands().any(|operand| operand.dtype.size() == 0) {
+        return Vec::new();
     }
-    let has_empty_input = problem.inputs.iter().any(|input| input.layout.elements() == 0);
-    if problem.operands().any(|operand| operand.dtype.size() == 0)
-        || (has_empty_input && !matches!(problem.op, Op::Concat(_)))
-    {
+    if is_empty(&problem.output) && problem.further_outputs.iter().all(is_empty) {
+        return vec![Solution { label: "empty".into(), ..Solution::default() }];
+    }
+    let takes_empty_inputs = problem.op.updated_input().is_some()
+        || matches!(problem.op, Op::Concat(_) | Op::Recurrent(_) | Op::Unique(_) | Op::NonMaxSuppression(_));
+    if problem.inputs.iter().any(is_empty) && !takes_empty_inputs {
         return Vec::new();
     }
     let found = match &problem.op {
-        Op::Pointwise(op) => pointwise::solve(problem, &op.body, architecture).map(|only| vec![only]),
         Op::FusedReduce(op) => reduce::solve(problem, op, architecture, wanted),
         Op::Pooling(op) => window::pool(problem, op, architecture, wanted),
         Op::FusedConvolution(op) if is_depthwise(op, &problem.inputs[1].shape()) => {
@@ -82,13 +86,32 @@ fn solve(problem: &Problem, architecture: &Architecture, wanted: Wanted) -> Vec<
             contraction::solve(problem, architecture, wanted)
         }
         Op::Attention(op) => attention::solve(problem, op, architecture, wanted),
-        Op::ArgMax(_) | Op::ArgMin(_) | Op::PrefixScanSum(_) => {
-            lines::solve(problem, architecture).map(|only| vec![only])
-        }
-        Op::Iota(_) => pointwise::count(problem, architecture).map(|only| vec![only]),
-        _ => movement::solve(problem, architecture).map(|only| vec![only]),
+        _ => only_solution(problem, architecture).map(|only| vec![only]),
     };
     found.unwrap_or_default()
+}
+
+/// The solution of a problem that has nothing to tune.
+fn only_solution(problem: &Problem, architecture: &Architecture) -> Option<Solution> {
+    match &problem.op {
+        Op::Pointwise(op) => pointwise::solve(problem, &op.body, architecture),
+        Op::BitCast(_) => pointwise::solve(problem, &Expr::identity(problem.inputs[0].dtype), architecture),
+        Op::Iota(_) => pointwise::count(problem, architecture),
+        Op::ArgMax(_) | Op::ArgMin(_) | Op::PrefixScanSum(_) | Op::PrefixScan(_) => {
+            lines::solve(problem, architecture)
+        }
+        Op::DimensionValues(op) => constants::sizes(problem, op, architecture),
+        Op::RandomUniform(op) => constants::random(problem, op, architecture),
+        Op::ScatterElements(_) | Op::ScatterNd(_) => scatter::solve(problem, architecture),
+        Op::RoiAlign(op) => roi_align::solve(problem, op, architecture),
+        Op::PoolingIndices(op) => pooling_indices::solve(problem, op, architecture),
+        Op::Recurrent(op) => recurrent::solve(problem, op, architecture),
+        Op::TopK(op) => selection::top_k(problem, op, architecture),
+        Op::NonZero(_) => selection::non_zero(problem, architecture),
+        Op::Unique(op) => selection::unique(problem, op, architecture),
+        Op::NonMaxSuppression(op) => suppression::solve(problem, op, architecture),
+        _ => movement::solve(problem, architecture),
+    }
 }
 
 impl Wanted<'_> {

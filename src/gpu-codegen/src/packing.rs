@@ -4,12 +4,8 @@
 //! 16-byte runs of a column are swizzled as the tensor cores expect in shared memory. Within each 32, columns are
 //! permuted so that the accumulators of one lane are neighbours in the output. Padding is zero.
 
-use migraphx_ir::op::sum_type;
-use migraphx_ir::{DType, Dim, Layout, Op, Shape};
-
-use crate::sizes::Size;
-use crate::source::{Source, axes, emit, is_narrow, merged, offset};
-use crate::window::is_depthwise;
+use migraphx_ir::op::{FusedConvolution, sum_type};
+use migraphx_ir::{DType, Dim, Layout, Op, Shape, coalesce};
 
 /// How a right factor is read as matrices of `depth` rows, and where each element goes when it is packed.
 ///
@@ -17,10 +13,10 @@ use crate::window::is_depthwise;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Packing {
     /// The distinct matrices: axes that only repeat one are left out.
-    batch: Layout,
-    taps: Layout,
-    channels: Layout,
-    columns: Layout,
+    pub(crate) batch: Layout,
+    pub(crate) taps: Layout,
+    pub(crate) channels: Layout,
+    pub(crate) columns: Layout,
     /// The k that one tap takes: its channels, and padding.
     pub(crate) tap_depth: usize,
     /// The elements in 16 bytes.
@@ -187,27 +183,25 @@ impl Packing {
             }
         }
     }
+}
 
-    /// Defines `b_has`, `b_offset` and `b_element`, which read the factor where it lies, for distinct matrix number `batch`.
-    pub(crate) fn write_reader(&self, source: &mut Source) {
-        let (depth, channels) = (Size(self.tap_depth), Size(self.channels.elements()));
-        emit!(
-            source,
-            "DEVICE bool b_has(u32 k) {{ return k < {} && k % {depth} < {channels}; }}",
-            Size(self.depth())
-        );
-        let parts = [
-            offset("batch", &self.batch),
-            offset(&format!("k / {depth}"), &self.taps),
-            offset(&format!("k % {depth}"), &self.channels),
-            offset("column", &self.columns),
-        ];
-        emit!(
-            source,
-            "DEVICE Index b_offset(int batch, u32 k, int column) {{ return {}; }}",
-            parts.join(" + ")
-        );
-        source.line("DEVICE Vec<Right, 1> b_element(const Buffers& buffers, int batch, u32 k, int column) {");
-        source.line("    return load<1>(buffers.b + b_offset(batch, k, column));\n}");
-    }
+/// Whether each channel has one filter of its own. Such `weights` are read fastest with their first axis innermost.
+pub fn is_depthwise(op: &FusedConvolution, weights: &Shape) -> bool {
+    let groups = op.convolution.group;
+    groups > 1 && weights.dims()[0].as_usize() == Some(groups) && weights.dims()[1].is(1)
+}
+
+pub(crate) fn is_narrow(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16)
+}
+
+/// Some axes of `layout`, in the order given.
+pub(crate) fn axes(layout: &Layout, picked: impl IntoIterator<Item = usize>) -> Layout {
+    layout.permuted(&picked.into_iter().collect::<Vec<_>>())
+}
+
+/// `layout` with as few axes as give the same offsets.
+pub(crate) fn merged(layout: &Layout) -> Layout {
+    let (lens, mut strides) = coalesce(&layout.lens, &[&layout.strides]);
+    Layout { lens, strides: strides.remove(0) }
 }

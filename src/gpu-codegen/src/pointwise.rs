@@ -2,8 +2,8 @@
 
 use migraphx_ir::{Expr, Layout, coalesce};
 
-use crate::access::{Access, into_runs};
-use crate::expression::Statements;
+use crate::source::access::{Access, into_runs};
+use crate::source::expression::Statements;
 use crate::source::{Source, numbered, offset, opaque_type};
 use crate::{Architecture, Operand, Problem, Slot, Solution};
 

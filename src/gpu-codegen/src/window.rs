@@ -1,21 +1,15 @@
 //! Pooling and depthwise convolution, and the geometry that they share with other convolutions.
 
 use migraphx_ir::op::{FusedConvolution, Pooling, PoolingMode, WindowAxis, sum_type};
-use migraphx_ir::{Expr, Layout, Shape};
+use migraphx_ir::{Expr, Layout};
 
-use crate::access::Access;
-use crate::epilogue::{Epilogue, Matrices};
-use crate::sizes::Size;
+use crate::source::Size;
+use crate::source::access::Access;
+use crate::source::epilogue::{Epilogue, Matrices};
 use crate::source::{NARROW_INDEX_LIMIT, Source, axes, emit, offset, template};
 use crate::{Architecture, Operand, Problem, Slot, Solution, Wanted};
 
 const THREADS: usize = 128;
-
-/// Whether each channel has one filter of its own. Such `weights` are read fastest with their first axis innermost.
-pub fn is_depthwise(op: &FusedConvolution, weights: &Shape) -> bool {
-    let groups = op.convolution.group;
-    groups > 1 && weights.dims()[0].as_usize() == Some(groups) && weights.dims()[1].is(1)
-}
 
 /// Windows over an input, always on three axes (z, y, x).
 #[derive(Clone, Debug)]

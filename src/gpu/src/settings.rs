@@ -2,11 +2,24 @@
 
 use std::path::PathBuf;
 
+use etcetera::BaseStrategy;
 use migraphx_env::{path_variable, switch, variable};
 use migraphx_gpu_codegen::Library;
 
-use crate::disk_cache::DiskCache;
-use crate::trial::Sampling;
+use crate::cache::DiskCache;
+
+const DEFAULT_CACHE_MEGABYTES: usize = 512;
+
+/// How a solution is timed where the user says so: the trimmed mean of `samples` times of `bundle` runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Sampling {
+    /// The runs in one sample.
+    pub bundle: usize,
+    /// The number of samples.
+    pub samples: usize,
+    /// The seed of the first input.
+    pub seed: u64,
+}
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -29,8 +42,16 @@ pub struct Settings {
     pub compile_threads: usize,
 }
 
-pub fn number(name: &str) -> Option<usize> {
+fn number(name: &str) -> Option<usize> {
     variable(name)?.trim().parse().ok()
+}
+
+fn disk_cache() -> Option<DiskCache> {
+    let of_user = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("migraphx-rs"));
+    let root = path_variable("CACHE_DIR").or_else(of_user)?;
+    let megabytes = number("CACHE_SIZE_MB").unwrap_or(DEFAULT_CACHE_MEGABYTES) as u64;
+    (megabytes > 0 && !switch("DISABLE_CACHE"))
+        .then(|| DiskCache::new(root, megabytes.saturating_mul(1 << 20)))
 }
 
 impl Settings {
@@ -38,7 +59,7 @@ impl Settings {
         let (bundle, samples) = (number("BENCHMARKING_BUNDLE"), number("BENCHMARKING_NRUNS"));
         let libraries = [("DISABLE_CUBLASLT", Library::Products), ("DISABLE_CUDNN", Library::Convolutions)];
         Self {
-            cache: DiskCache::from_environment(),
+            cache: disk_cache(),
             problem_cache: path_variable("PROBLEM_CACHE"),
             dump_folder: path_variable("GPU_DUMP_BENCHMARK_MXR"),
             skip_benchmarking: switch("SKIP_BENCHMARKING"),

@@ -2,17 +2,27 @@
 
 use std::alloc;
 use std::any::Any;
-use std::ptr::null_mut;
+
+use memmap2::MmapMut;
 
 use crate::{Result, error};
 
 /// Where a buffer's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
-    /// Readable by this process.
+    /// The process's own, pageable memory.
     Host,
-    /// On an accelerator; the pointer must not be dereferenced here.
-    Device,
+    /// Pinned or managed memory, which both this process and a GPU can read.
+    Pinned,
+    /// On the GPU with this number; the pointer must not be dereferenced here.
+    Device(usize),
+}
+
+impl Memory {
+    /// Whether this process can dereference a pointer to it.
+    pub fn is_readable(self) -> bool {
+        !matches!(self, Self::Device(_))
+    }
 }
 
 /// Enough for any vector load, and a whole cache line.
@@ -30,7 +40,7 @@ pub struct Buffer {
 
 enum Owner {
     Heap(alloc::Layout),
-    Mapping,
+    Mapping { _pages: MmapMut },
     Other { _keep_alive: Option<Box<dyn Any + Send + Sync>> },
 }
 
@@ -44,7 +54,11 @@ impl Buffer {
     pub fn zeroed(len: usize) -> Result<Self> {
         let refusal = || error!(OutOfMemory, "cannot allocate {len} bytes of host memory");
         let (pointer, owner) = if len >= MAPPED_FROM {
-            (map_anonymous(len), Owner::Mapping)
+            let mut pages = MmapMut::map_anon(len).map_err(|_| refusal())?;
+            // Huge pages make filling weights several times quicker. A refusal changes nothing else.
+            #[cfg(target_os = "linux")]
+            let _ = pages.advise(memmap2::Advice::HugePage);
+            (pages.as_mut_ptr(), Owner::Mapping { _pages: pages })
         } else {
             let layout = alloc::Layout::from_size_align(len.max(1), ALIGNMENT).map_err(|_| refusal())?;
             // SAFETY: the layout's size is not zero.
@@ -96,31 +110,11 @@ impl Buffer {
     }
 }
 
-/// Maps `len` zeroed bytes, or gives null.
-fn map_anonymous(len: usize) -> *mut u8 {
-    let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: an anonymous mapping at an address of the kernel's choice touches no existing memory.
-    let pointer = unsafe { libc::mmap(null_mut(), len, protection, flags, -1, 0) };
-    if pointer == libc::MAP_FAILED {
-        return null_mut();
-    }
-    // Huge pages make filling weights several times quicker. A refusal changes nothing else.
-    #[cfg(target_os = "linux")]
-    // SAFETY: the range was mapped just above.
-    unsafe {
-        libc::madvise(pointer, len, libc::MADV_HUGEPAGE)
-    };
-    pointer.cast()
-}
-
 impl Drop for Buffer {
     fn drop(&mut self) {
-        match self.owner {
+        if let Owner::Heap(layout) = self.owner {
             // SAFETY: `zeroed` allocated the pointer with this layout.
-            Owner::Heap(layout) => unsafe { alloc::dealloc(self.pointer, layout) },
-            // SAFETY: `zeroed` mapped exactly this range.
-            Owner::Mapping => drop(unsafe { libc::munmap(self.pointer.cast(), self.len) }),
-            Owner::Other { .. } => {}
+            unsafe { alloc::dealloc(self.pointer, layout) };
         }
     }
 }

@@ -208,7 +208,7 @@ impl Module {
                 *literal = literal.fetch()?.into();
             }
         }
-        Ok(())
+        self.edit_bodies(Self::restore_literals)
     }
 
     /// Adds a debug symbol to `id`.
@@ -270,19 +270,24 @@ impl Module {
                 }
             }
             if is_stale {
-                let inferred = fixed[id].op.infer_unnamed(&fixed.input_shapes(id));
-                let mut shape = inferred.map_err(|error| error.context(self.describe(id)))?;
-                // Some operators take their layout from their inputs' strides, which say nothing where a size is 0
-                // or 1. The views that follow were chosen for the symbolic layout, so that one stays.
-                let takes_inputs_layout = !is_fused && !matches!(op.class(), Class::View | Class::Builtin);
-                if takes_inputs_layout && shape.rank() > 1 {
-                    shape = Shape::packed(shape.dtype(), shape.dims().to_vec(), &self[id].shape.order());
-                }
+                let shape = self.infer_sized(id, &fixed[id].op, &fixed.input_shapes(id))?;
                 changed[id.index()] = shape != fixed[id].shape;
                 fixed.get_mut(id).shape = shape;
             }
         }
         Ok(fixed)
+    }
+
+    /// The shape of `id` at known sizes, at which it is `op` on `inputs`.
+    pub fn infer_sized(&self, id: InsId, op: &Op, inputs: &[Shape]) -> Result<Shape> {
+        let shape = op.infer_unnamed(inputs).map_err(|error| error.context(self.describe(id)))?;
+        // Some operators take their layout from their inputs' strides, which say nothing where a size is 0 or 1. The
+        // views that follow were chosen for the symbolic layout, so that one stays.
+        let names_its_layout = matches!(op, Op::Pointwise(_) | Op::FusedReduce(_) | Op::FusedDot(_));
+        if names_its_layout || matches!(op.class(), Class::View | Class::Builtin) || shape.rank() < 2 {
+            return Ok(shape);
+        }
+        Ok(Shape::packed(shape.dtype(), shape.dims().to_vec(), &self[id].shape.order()))
     }
 
     /// Numbers the instructions anew, in order and without gaps. Passes leave many, which every side table
@@ -314,10 +319,16 @@ impl Module {
     }
 
     /// Lets `change` edit each module that an instruction runs. It must keep their parameters and results.
-    pub fn edit_bodies(&mut self, mut change: impl FnMut(&mut Module) -> Result<()>) -> Result<()> {
-        let live = self.slots.iter_mut().filter(|slot| slot.live);
-        let mut bodies = live.flat_map(|slot| Arc::make_mut(&mut slot.instruction).op.bodies_mut());
-        bodies.try_for_each(|body| change(Arc::make_mut(&mut body.0)))
+    pub fn edit_bodies(&mut self, change: impl FnMut(&mut Module) -> Result<()>) -> Result<()> {
+        self.bodies_mut().try_for_each(change)
+    }
+
+    /// The modules that its instructions run, for edits that keep their parameters and results.
+    pub fn bodies_mut(&mut self) -> impl Iterator<Item = &mut Module> {
+        let holders =
+            self.slots.iter_mut().filter(|slot| slot.live && !slot.instruction.op.bodies().is_empty());
+        let bodies = holders.flat_map(|slot| Arc::make_mut(&mut slot.instruction).op.bodies_mut());
+        bodies.map(|body| Arc::make_mut(&mut body.0))
     }
 
     /// Adds `provenance` to that of `id`, for an instruction that is a copy of one in another module.

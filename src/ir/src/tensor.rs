@@ -132,6 +132,25 @@ impl Tensor {
         }
     }
 
+    /// The same tensor, known to be in `memory`. Callers wrap pointers without saying where they lead.
+    #[must_use]
+    pub fn marked_as(&self, memory: Memory) -> Self {
+        let Data::Array { buffer, offset } = &self.data else { return self.clone() };
+        if buffer.memory() == memory {
+            return self.clone();
+        }
+        // SAFETY: these are the bytes of the old buffer, which the new one keeps alive. A tensor that is said to be on
+        // the host was readable before, or its maker has promised not to read it.
+        let marked =
+            unsafe { Buffer::foreign(buffer.as_ptr(), buffer.len(), memory, Some(Box::new(buffer.clone()))) };
+        Self { shape: self.shape.clone(), data: Data::Array { buffer: Arc::new(marked), offset: *offset } }
+    }
+
+    /// Whether no other tensor shares its buffer.
+    pub fn is_unique(&self) -> bool {
+        matches!(&self.data, Data::Array { buffer, .. } if Arc::strong_count(buffer) == 1)
+    }
+
     /// The address of the first element; null for a tuple.
     pub fn as_ptr(&self) -> *mut u8 {
         match &self.data {
@@ -150,10 +169,7 @@ impl Tensor {
 
     /// The storage of a host tensor, from its first element to its last.
     pub fn bytes(&self) -> Result<&[u8]> {
-        ensure!(
-            self.memory() == Memory::Host,
-            "the tensor is in device memory and cannot be read on the host"
-        );
+        ensure!(self.memory().is_readable(), "the tensor is in device memory and cannot be read on the host");
         match self.shape.layout()?.span() * self.dtype().size() {
             0 => Ok(&[]),
             // SAFETY: `in_buffer` checked that these bytes lie in the buffer, which is host memory.
@@ -245,7 +261,7 @@ impl Tensor {
                 .zip(source.members())
                 .try_for_each(|(to, from)| unsafe { to.copy_from(from) });
         }
-        ensure!(self.memory() == Memory::Host, "cannot write device memory from the host");
+        ensure!(self.memory().is_readable(), "cannot write device memory from the host");
         let (from, size, order) = (source.bytes()?, self.dtype().size(), self.shape.order());
         if from.is_empty() {
             return Ok(());

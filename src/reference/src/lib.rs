@@ -11,6 +11,7 @@ mod functions;
 mod indexing;
 mod matrix;
 mod random;
+mod recurrent;
 mod sampling;
 mod scalar_program;
 mod scan;
@@ -65,6 +66,7 @@ fn compute(op: &Op, inputs: &[Tensor], shapes: &[Shape], shape: &Shape) -> Resul
         Op::ScatterNd(op) => scatter::scatter_nd(op, inputs),
         Op::BitCast(_) => inputs[0].copy_as(&shapes[0].standard())?.view(shape.clone(), 0),
         Op::RandomUniform(op) => random::uniform(op.seed, shape),
+        Op::Recurrent(op) => recurrent::recurrent(op, inputs, shape),
         Op::TopK(op) => search::top_k(op, &inputs[0], shape),
         Op::NonZero(_) => search::non_zero(&inputs[0], shape),
         Op::Unique(op) => search::unique(op, &inputs[0], shape),

@@ -1,19 +1,26 @@
-//! A compiled program: checks a run's arguments and starts it.
+//! A compiled program: checks a run's arguments, and copies them to and from the device where that is asked for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use migraphx_ir::{Memory, Module, Result, Shape, Symbol, Tensor, error};
+use migraphx_ir::{Bindings, Memory, Module, Result, Shape, Symbol, Tensor, bail, error};
 
-use crate::routine::{Routine, Run};
-use crate::{Backend, RunOptions, Signature};
-
-/// The parameter through which a caller passes the device buffer of result `index`.
-pub fn output_parameter_name(index: usize) -> String {
-    format!("main:#output_{index}")
-}
+use crate::graph::{CompiledGraph, Destination};
+use crate::{Backend, Interrupt, Observer, Run, Signature, Stream, output_parameter_name};
 
 /// Gives the argument of the parameter with a name.
 pub type Lookup<'l, 't> = &'l dyn Fn(&str) -> Option<&'t Tensor>;
+
+/// The caller's choices for one run.
+#[derive(Default)]
+pub struct RunOptions<'a> {
+    /// Queue the work on this stream and do not wait. Without one, a run returns when its results are ready.
+    /// Host targets ignore it.
+    pub stream: Option<Stream>,
+    /// Report each instruction. It changes neither the kernels nor the results.
+    pub observer: Option<&'a mut dyn Observer>,
+    /// What may end the run early.
+    pub interrupt: Interrupt,
+}
 
 /// The parameter for a result's buffer.
 struct OutputParameter {
@@ -25,37 +32,60 @@ struct OutputParameter {
 
 /// A module compiled for one target. Any number of threads may run it.
 pub struct Executable {
-    // The routine is declared first so that its plans are dropped before the back end that made them.
-    routine: Routine,
+    // The graph is declared first so that its plans are dropped before the back end that made them.
+    graph: CompiledGraph,
     backend: Box<dyn Backend>,
     signature: Signature,
     /// For each result on a device: its parameter, unless the data decides its size.
     outputs: Vec<Option<OutputParameter>>,
+    /// Why a run cannot be recorded into a caller's graph, if it cannot.
+    reason_to_wait: Option<&'static str>,
+}
+
+fn log_fallbacks(operators: &[&str]) {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    for operator in operators {
+        *counts.entry(operator).or_default() += 1;
+    }
+    if !counts.is_empty() {
+        let list: Vec<String> = counts.iter().map(|(name, count)| format!("{name} ({count})")).collect();
+        log::info!("No fast kernel, so the reference evaluates: {}", list.join(", "));
+    }
 }
 
 impl Executable {
     /// Compiles `module`. What has no symbols is planned at once, the rest at the first run of each size.
     ///
-    /// `module` is prepared in place, so that no weight is held twice. After a failure it still computes the same.
+    /// `module` is compiled in place, so that no weight is held twice. After a failure it still computes the same.
     pub fn new(backend: Box<dyn Backend>, module: &mut Module) -> Result<Self> {
-        let routine = Routine::new(&*backend, module)?;
+        let graph = CompiledGraph::new(&*backend, module)?;
         backend.finish_compile()?;
-        let module = routine.module();
+        let fallbacks = graph.fallbacks();
+        log_fallbacks(&fallbacks);
+
+        let module = graph.module();
         let given: BTreeSet<Symbol> =
             module.parameters().flat_map(|(_, parameter)| parameter.shape.symbols()).collect();
-        let parameter = |(index, &id)| {
-            let shape = migraphx_ir::Builder::shape_of(&**module, id).standard();
+        let parameter = |(index, &id): (usize, &migraphx_ir::InsId)| {
+            let shape = module[id].shape.standard();
             let (name, padded_name) = (output_parameter_name(index), format!("main:#output_:{index:05}"));
             shape.symbols().is_subset(&given).then_some(OutputParameter { name, padded_name, shape })
         };
-        let on_device = backend.argument_memory() == Memory::Device;
-        let outputs = module.outputs().iter().filter(|_| on_device).enumerate().map(parameter).collect();
-        Ok(Self { signature: Signature::of(module), routine, backend, outputs })
+        let (outputs, reason_to_wait) = if !backend.takes_device_memory() {
+            (Vec::new(), Some("was compiled with offload copy"))
+        } else {
+            let falls_back = (!fallbacks.is_empty()).then_some("has operators that run on the host");
+            (
+                module.outputs().iter().enumerate().map(parameter).collect(),
+                graph.reason_to_wait().or(falls_back),
+            )
+        };
+        Ok(Self { signature: Signature::of(module), graph, backend, outputs, reason_to_wait })
     }
 
     /// The compiled module.
     pub fn module(&self) -> &Module {
-        self.routine.module()
+        self.graph.module()
     }
 
     /// The target's back end.
@@ -74,33 +104,106 @@ impl Executable {
         Ok(self.output_parameters().map(|(name, shape)| (name, shape.bind(&bindings))).collect())
     }
 
+    /// `argument`, marked with where it really is. Fails if the program cannot use that memory.
+    fn locate(&self, name: &str, argument: &Tensor) -> Result<Tensor> {
+        let Some(device) = self.backend.device() else {
+            if let Memory::Device(number) = argument.memory() {
+                bail!(
+                    Invalid,
+                    "parameter {name} is in the memory of GPU {number}, but the program runs on the host"
+                );
+            }
+            return Ok(argument.clone());
+        };
+        let memory = match argument.memory() {
+            // No byte of an empty tensor is used, so its pointer may be anything.
+            _ if argument.layout().span() == 0 => device.memory(),
+            // Callers wrap pointers without saying where they lead.
+            Memory::Host => device.locate(argument.as_ptr())?,
+            memory => memory,
+        };
+        match (memory, device.memory()) {
+            (Memory::Host, _) if self.backend.takes_device_memory() => bail!(
+                Invalid,
+                "parameter {name} is in host memory, but the program takes device memory: copy it to the GPU, or \
+                 compile with offload copy"
+            ),
+            (Memory::Device(given), Memory::Device(own)) if given != own => {
+                bail!(
+                    Invalid,
+                    "parameter {name} is in the memory of GPU {given}, but the program runs on GPU {own}"
+                )
+            }
+            _ => Ok(argument.marked_as(memory)),
+        }
+    }
+
     /// Runs with the arguments that `lookup` gives.
     pub fn run(&self, lookup: Lookup, options: &mut RunOptions) -> Result<Vec<Tensor>> {
-        let (inputs, bindings) = self.signature.bind(lookup)?;
+        let (mut inputs, mut bindings) = self.signature.bind(lookup)?;
+        for (input, parameter) in inputs.iter_mut().zip(self.signature.parameters()) {
+            *input = self.locate(&parameter.name, input)?;
+        }
         let buffer = |output: &OutputParameter| {
             let argument = lookup(&output.name).or_else(|| lookup(&output.padded_name));
-            argument.ok_or_else(|| error!(Invalid, "Parameter not found: {}", output.name))
+            let argument = argument.ok_or_else(|| error!(Invalid, "Parameter not found: {}", output.name))?;
+            // Checking the buffer against its result's shape says best what is wrong with a null pointer.
+            if argument.as_ptr().is_null() {
+                Ok(argument.clone())
+            } else {
+                self.locate(&output.name, argument)
+            }
         };
-        let buffers = self
-            .outputs
-            .iter()
-            .map(|output| output.as_ref().map(buffer).transpose())
-            .collect::<Result<Vec<_>>>()?;
-        let mut stream = options.stream;
-        // The host reads values between stretches, so such a run waits for the caller's work and for its own.
-        if let Some(stream) = stream.take_if(|_| matches!(self.routine, Routine::Staged(..))) {
-            self.backend.wait_for(stream)?;
+        let buffers = self.outputs.iter().map(|output| output.as_ref().map(buffer).transpose());
+        let buffers = buffers.collect::<Result<Vec<_>>>()?;
+
+        let mut context = self.backend.begin_run(options.stream)?;
+        let mut run = Run {
+            context: &mut *context,
+            observer: options.observer.as_deref_mut(),
+            interrupt: &options.interrupt,
+        };
+        let results = self.queue(&mut run, &mut bindings, &inputs, &buffers);
+        // A run that has failed waits too, since its caller may then free the arguments.
+        let must_wait = options.stream.is_none() || (results.is_err() && !context.is_capturing());
+        let waited = if must_wait { context.synchronize() } else { Ok(()) };
+        let ended = context.end();
+        results.and_then(|results| waited.and(ended).map(|()| results))
+    }
+
+    fn queue(
+        &self,
+        run: &mut Run,
+        bindings: &mut Bindings,
+        inputs: &[Tensor],
+        buffers: &[Option<Tensor>],
+    ) -> Result<Vec<Tensor>> {
+        let is_traced = run.observer.is_some().then_some("is being traced");
+        if let Some(reason) = self.reason_to_wait.or(is_traced).filter(|_| run.context.is_capturing()) {
+            bail!(
+                Unsupported,
+                "the stream is being captured, but this program must wait for it: it {reason}"
+            );
         }
-        let mut run = Run { backend: &*self.backend, stream, observer: options.observer.as_deref_mut() };
-        self.routine.run(&mut run, &bindings, &inputs, &buffers)
+        let device = self.backend.device();
+        // The graph gets clones of the caller's tensors, so none of those looks like scratch that it may overwrite.
+        if self.backend.takes_device_memory() {
+            let destination = |(index, buffer)| {
+                Option::as_ref(buffer)
+                    .map_or(Destination::Owned, |buffer| Destination::Buffer(buffer, Some(index)))
+            };
+            let destinations: Vec<Destination> = buffers.iter().enumerate().map(destination).collect();
+            return self.graph.run(run, device, bindings, inputs.to_vec(), &destinations);
+        }
+        let uploaded = inputs.iter().map(|input| run.context.upload(input)).collect::<Result<_>>()?;
+        let destinations = vec![Destination::Scratch; self.module().outputs().len()];
+        let results = self.graph.run(run, device, bindings, uploaded, &destinations)?;
+        run.context.download(&results)
     }
 
     /// Checks the inputs and finds their plan, as a run does, but computes nothing.
     pub fn dry_run(&self, lookup: Lookup) -> Result<()> {
         let (_, bindings) = self.signature.bind(lookup)?;
-        match &self.routine {
-            Routine::Straight(stretch) => stretch.plan_for(&*self.backend, &bindings).map(drop),
-            Routine::Staged(..) => Ok(()),
-        }
+        self.graph.find_plan(&bindings)
     }
 }

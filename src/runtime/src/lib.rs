@@ -1,29 +1,27 @@
-//! The target contract, size binding and memory planning.
+//! Devices, the target contract, control flow and memory planning.
 //!
-//! A [`Backend`] prepares a module once, whatever its sizes, and makes an immutable [`Plan`] for each set of
-//! sizes that is run. [`Executable`] drives both, so a back end plans only modules whose sizes are all known.
-//! It runs control operators itself, and hands the back end each stretch between them as a module of its own.
+//! [`Executable`] partitions a module at its control operators into *segments*: modules with none. A [`Backend`]
+//! optimises each segment once, whatever its sizes, and its [`Planner`] makes an immutable [`Plan`] for the sizes of a
+//! run. Values pass between segments in the target's own memory, and cross to the host only at the program's edge.
 //!
 //! This crate may depend on `ir` alone.
 
-mod arena;
-mod backend;
-mod custom;
+mod cache_lock;
 mod executable;
 mod gemm;
+mod graph;
 mod memory;
-mod observer;
-mod pool;
-mod routine;
+mod sample_sizes;
 mod signature;
-mod staging;
-mod stretch;
+mod target;
 
-pub use arena::ARENA_ALIGNMENT;
-pub use backend::{Backend, CompileOptions, Kernel, Plan, Planner, RunOptions, Stream};
-pub use executable::{Executable, Lookup, output_parameter_name};
+pub use cache_lock::CacheLock;
+pub use executable::{Executable, Lookup, RunOptions};
 pub use gemm::{Gemm, Matrices};
-pub use memory::{Location, MemoryPlan, Place};
-pub use observer::{Observer, Stage};
-pub use pool::{HostOutput, Pool};
-pub use signature::Signature;
+pub use memory::{ARENA_ALIGNMENT, Footprint, Location, MemoryPlan, MemoryPlanner, Place, Pool};
+pub use sample_sizes::{optimal_bindings, sample_bindings};
+pub use signature::{Signature, output_parameter_name};
+pub use target::{
+    Backend, Cancellation, CompileOptions, Device, HostContext, HostMemory, Interrupt, Kernel, KernelChoices,
+    ObservedModule, Observer, Plan, PlanShapes, Planner, Poll, Run, RunContext, Stream,
+};

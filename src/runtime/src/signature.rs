@@ -3,6 +3,20 @@
 use migraphx_ir::op::Parameter;
 use migraphx_ir::{Bindings, Layout, Module, Result, Shape, Tensor, bail, ensure, error};
 
+/// The parameter through which a caller passes the device buffer of result `index`.
+pub fn output_parameter_name(index: usize) -> String {
+    OutputName(index).to_string()
+}
+
+/// Prints as the parameter of a result, so that the text is made only if an error needs it.
+pub(crate) struct OutputName(pub usize);
+
+impl std::fmt::Display for OutputName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "main:#output_{}", self.0)
+    }
+}
+
 /// The parameters of a module, in declared order.
 #[derive(Clone, Debug)]
 pub struct Signature(Vec<Parameter>);

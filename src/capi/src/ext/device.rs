@@ -40,5 +40,5 @@ pub unsafe extern "C" fn migraphx_ext_argument_from_gpu(
 /// Waits for all the work on the device, on any stream.
 #[unsafe(no_mangle)]
 pub extern "C" fn migraphx_ext_gpu_sync() -> migraphx_status {
-    guard("migraphx_ext_gpu_sync", || Ok(Device::current()?.finish()?))
+    guard("migraphx_ext_gpu_sync", || Ok(Device::current()?.synchronize()?))
 }

@@ -3,9 +3,9 @@ use migraphx_ir::op::{
     Transpose,
 };
 use migraphx_ir::{DType, Dim, Op, Scalar, Shape, Tensor};
-use migraphx_runtime::{Kernel, RunOptions};
+use migraphx_runtime::Kernel;
 
-use crate::support::Case;
+use crate::support::{Case, run};
 
 fn indices(dtype: DType, lens: &[usize], values: &[i128]) -> Tensor {
     let count = lens.iter().product();
@@ -73,8 +73,7 @@ fn an_index_out_of_range_is_an_error() {
             let result = case.add(op.clone(), &inputs);
             let case = case.returning(&[result]);
             for isa in migraphx_cpu::Isa::available() {
-                let error =
-                    case.compile(isa).1.run(&case.arguments, &[], &mut RunOptions::default()).unwrap_err();
+                let error = run(&*case.compile(isa).1, &case.arguments, None).unwrap_err();
                 assert!(error.to_string().contains(&format!("index {index} is out of range")), "{error}");
             }
         }

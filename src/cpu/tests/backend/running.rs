@@ -5,9 +5,9 @@ use std::time::Duration;
 use migraphx_cpu::Isa;
 use migraphx_ir::op::{Dot, Softmax};
 use migraphx_ir::{DType, InsId, Result, Tensor};
-use migraphx_runtime::{Kernel, Observer, RunOptions};
+use migraphx_runtime::{Kernel, Observer};
 
-use crate::support::{Case, assert_matches, noise};
+use crate::support::{Case, assert_matches, noise, run};
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -73,11 +73,7 @@ fn many_threads_run_one_plan() {
                 };
                 let expected = own.expected();
                 for _ in 0..30 {
-                    assert_matches(
-                        &plan.run(&own.arguments, &[], &mut RunOptions::default()).unwrap()[0],
-                        &expected[0],
-                        "",
-                    );
+                    assert_matches(&run(&**plan, &own.arguments, None).unwrap()[0], &expected[0], "");
                 }
             });
         }
@@ -89,12 +85,12 @@ fn a_repeat_run_allocates_only_its_results() {
     let allocations = [1, 12].map(|count| {
         let case = layers(DType::F16, count);
         let (_, plan) = case.compile(best_isa());
-        let run = || {
+        let count = || {
             let before = ALLOCATIONS.get();
-            plan.run(&case.arguments, &[], &mut RunOptions::default()).unwrap();
+            run(&*plan, &case.arguments, None).unwrap();
             ALLOCATIONS.get() - before
         };
-        (0..10).map(|_| run()).min().unwrap()
+        (0..10).map(|_| count()).min().unwrap()
     });
     assert!(allocations[0] == allocations[1] && allocations[0] <= 5, "{allocations:?}");
 }
@@ -103,9 +99,7 @@ fn a_repeat_run_allocates_only_its_results() {
 fn an_observer_sees_every_kernel_and_fallbacks_are_reported() {
     let (case, mut recorder) = (layers(DType::F64, 1), Recorder(Vec::new()));
     let (_, plan) = case.compile(best_isa());
-    let results = plan
-        .run(&case.arguments, &[], &mut RunOptions { stream: None, observer: Some(&mut recorder) })
-        .unwrap();
+    let results = run(&*plan, &case.arguments, Some(&mut recorder)).unwrap();
     assert_matches(&results[0], &case.expected()[0], "");
     let kernels: Vec<_> = recorder.0.iter().map(|&(id, _)| plan.kernel(id).unwrap()).collect();
     assert_eq!(kernels, [Kernel::Fallback, Kernel::Native("cpu::reduce".into())]);
@@ -116,7 +110,7 @@ fn an_observer_sees_every_kernel_and_fallbacks_are_reported() {
 fn an_observer_sees_half_values_in_their_own_type() {
     let (case, mut recorder) = (layers(DType::F16, 2), Recorder(Vec::new()));
     let (module, plan) = case.compile(best_isa());
-    plan.run(&case.arguments, &[], &mut RunOptions { stream: None, observer: Some(&mut recorder) }).unwrap();
+    run(&*plan, &case.arguments, Some(&mut recorder)).unwrap();
     let mut seen = recorder.0.iter().peekable();
     let mut compare = |id, expected: &Tensor| {
         if let Some((_, got)) = seen.next_if(|(at, _)| *at == id) {

@@ -5,9 +5,9 @@ use migraphx_ir::op::{
     ScanKind, ScatterElements, ScatterNd, TopK, Transpose, Unique,
 };
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Shape, Tensor};
-use migraphx_runtime::{Kernel, RunOptions};
+use migraphx_runtime::Kernel;
 
-use crate::support::{Case, assert_each_within, edited, noise};
+use crate::support::{Case, assert_each_within, edited, noise, run};
 
 const TYPES: [DType; 7] =
     [DType::Bool, DType::I8, DType::U64, DType::I32, DType::F16, DType::F32, DType::F64];
@@ -82,7 +82,7 @@ fn an_index_out_of_range_is_an_error() {
         let result = build(&mut case, bad);
         let case = case.returning(&[result]);
         let (_, plan) = case.compile(migraphx_cpu::Isa::available()[0]);
-        let error = plan.run(&case.arguments, &[], &mut RunOptions::default()).unwrap_err();
+        let error = run(&*plan, &case.arguments, None).unwrap_err();
         assert!(error.to_string().contains("index 3 is out of range"), "{error}");
     }
 }

@@ -1,6 +1,6 @@
 use migraphx_cpu::{CpuBackend, Cpus, Isa};
-use migraphx_ir::{Builder, DType, InsId, Module, Op, Scalar, Shape, Tensor};
-use migraphx_runtime::{Backend, Kernel, Plan, RunOptions};
+use migraphx_ir::{Builder, DType, InsId, Module, Op, Result, Scalar, Shape, Tensor};
+use migraphx_runtime::{Backend, HostContext, HostMemory, Interrupt, Kernel, Observer, Plan, Run};
 
 /// Values from -1 to 1 for floats, and small numbers for other types.
 pub fn noise(shape: Shape, seed: usize) -> Tensor {
@@ -18,6 +18,20 @@ pub fn noise(shape: Shape, seed: usize) -> Tensor {
         }
     };
     Tensor::from_scalars(shape, (0..count).map(value)).unwrap()
+}
+
+/// The results of `plan` on `arguments`, which have its shapes.
+pub fn run(
+    plan: &dyn Plan,
+    arguments: &[Tensor],
+    observer: Option<&mut dyn Observer>,
+) -> Result<Vec<Tensor>> {
+    thread_local!(static MEMORY: HostMemory = HostMemory::default());
+    let outputs = plan.shapes().outputs.iter().cloned().map(Tensor::zeros).collect::<Result<Vec<_>>>()?;
+    let mut run =
+        Run { context: &mut MEMORY.with(HostContext::new), observer, interrupt: &Interrupt::default() };
+    // SAFETY: the outputs are new.
+    unsafe { plan.run(&mut run, arguments, &outputs) }.map(|()| outputs)
 }
 
 /// A module under construction, with the arguments to run it on.
@@ -61,8 +75,9 @@ impl Case {
 
     pub fn compile(&self, isa: Isa) -> (Module, Box<dyn Plan>) {
         let (backend, mut module) = (CpuBackend::for_cpus(Cpus { isa, threads: 3 }), self.module.clone());
-        backend.prepare(&mut module).unwrap();
-        let plan = backend.plan(&module).unwrap();
+        backend.optimize(&mut module).unwrap();
+        backend.store_weights(&mut [&mut module]).unwrap();
+        let plan = backend.planner(&module.clone().into()).unwrap().plan(&Default::default()).unwrap();
         (module, plan)
     }
 
@@ -71,7 +86,7 @@ impl Case {
         let (expected, mut kernels) = (self.expected(), Vec::new());
         for isa in Isa::available() {
             let (module, plan) = self.compile(isa);
-            let results = plan.run(&self.arguments, &[], &mut RunOptions::default()).unwrap();
+            let results = run(&*plan, &self.arguments, None).unwrap();
             assert_eq!(results.len(), expected.len());
             for (got, want) in results.iter().zip(&expected) {
                 assert_eq!((got.dtype(), got.lens()), (want.dtype(), want.lens()));

@@ -1,37 +1,42 @@
 //! GPU memory outside any program.
 
-use migraphx_runtime::Backend;
+use migraphx_gpu::GpuDevice;
+use migraphx_ir::Memory;
+use migraphx_runtime::Device as _;
 
-use crate::{CompileOptions, Result, Target, Tensor};
+use crate::{Result, Tensor};
 
 /// The GPU that is current on this thread.
-pub struct Device(Box<dyn Backend>);
+pub struct Device(GpuDevice);
 
 impl Device {
     /// Fails if there is no GPU.
     pub fn current() -> Result<Self> {
-        Target::Gpu.backend(&CompileOptions::default()).map(Self)
+        GpuDevice::open(None).map(Self)
     }
 
     /// A copy of the host `tensor` in device memory.
     pub fn upload(&self, tensor: &Tensor) -> Result<Tensor> {
-        let copy = self.0.upload(&tensor.0)?;
-        self.0.finish().map(|()| Tensor(copy))
+        self.0.upload(&tensor.0).map(Tensor)
     }
 
     /// A copy of the host `tensor` in host memory that the device can reach.
     pub fn pin(&self, tensor: &Tensor) -> Result<Tensor> {
-        self.0.copy_to_pinned(&tensor.0).map(Tensor)
+        self.0.pin(&tensor.0).map(Tensor)
     }
 
-    /// A host copy of `tensor`, which is in device memory, once all work on the device is done.
+    /// A host copy of `tensor`, once all the work is done on the GPU whose memory it is in.
     pub fn download(&self, tensor: &Tensor) -> Result<Tensor> {
-        self.finish()?;
-        self.0.download(&tensor.0).map(Tensor)
+        let owner = match self.0.locate(tensor.as_ptr())? {
+            memory @ Memory::Device(number) if memory != self.0.memory() => &GpuDevice::open(Some(number))?,
+            _ => &self.0,
+        };
+        owner.synchronize()?;
+        owner.download(&tensor.0).map(Tensor)
     }
 
     /// Waits for all the work on the device, on any stream.
-    pub fn finish(&self) -> Result<()> {
-        self.0.finish_device()
+    pub fn synchronize(&self) -> Result<()> {
+        self.0.synchronize()
     }
 }

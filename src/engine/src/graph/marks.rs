@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use migraphx_ir::{InsId, Module, Tensor};
-use migraphx_runtime::{Observer, RunOptions, Stage};
+use migraphx_runtime::{ObservedModule, Observer, RunOptions};
 
 use crate::{Arguments, Program, Result};
 
@@ -18,8 +18,8 @@ impl Observer for Marker<'_> {
         true
     }
 
-    fn enter(&mut self, stage: &Stage) {
-        self.module = Some(stage.module.clone());
+    fn enter(&mut self, observed: &ObservedModule) {
+        self.module = Some(observed.module.clone());
     }
 
     fn begin(&mut self, id: InsId) {
@@ -41,6 +41,7 @@ impl Program {
     #[doc(hidden)]
     pub fn run_marked(&self, arguments: &Arguments, mark: &mut dyn FnMut(Option<&str>)) -> Result<()> {
         let mut marker = Marker { module: None, mark };
-        self.run_with(arguments, &mut RunOptions { stream: None, observer: Some(&mut marker) }).map(drop)
+        self.run_with(arguments, &mut RunOptions { observer: Some(&mut marker), ..RunOptions::default() })
+            .map(drop)
     }
 }

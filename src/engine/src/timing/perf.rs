@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use migraphx_ir::{self as ir, InsId, Printer, ensure};
-use migraphx_runtime::{Kernel, Observer, RunOptions, Stage};
+use migraphx_runtime::{Kernel, ObservedModule, Observer, RunOptions};
 use serde_json::json;
 
 use super::Work;
@@ -96,8 +96,8 @@ struct Stopwatch {
 }
 
 impl Observer for Stopwatch {
-    fn enter(&mut self, stage: &Stage) {
-        let &Stage { module, plan: Some(plan), .. } = stage else { return };
+    fn enter(&mut self, observed: &ObservedModule) {
+        let &ObservedModule { module, plan: Some(plan), .. } = observed else { return };
         self.module = module.name().to_owned();
         let records = self
             .records
@@ -105,7 +105,7 @@ impl Observer for Stopwatch {
             .or_insert_with(|| vec![Record::default(); module.id_limit()]);
         module.ids().for_each(|id| records[id.index()].kernel = plan.kernel(id));
         if self.runs == 1 {
-            let sized = &stage.sized;
+            let sized = &observed.sized;
             sized
                 .iter()
                 .for_each(|(id, instruction)| records[id.index()].work_each = Work::of(sized, instruction));
@@ -150,7 +150,8 @@ impl Program {
         let mut stopwatch = Stopwatch::default();
         for _ in 0..iterations {
             stopwatch.runs += 1;
-            executable.run(&lookup, &mut RunOptions { stream: None, observer: Some(&mut stopwatch) })?;
+            executable
+                .run(&lookup, &mut RunOptions { observer: Some(&mut stopwatch), ..RunOptions::default() })?;
         }
         let mut instructions = Vec::new();
         for module in executable.module().with_bodies() {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use migraphx_ir::{Class, InsId, Module, Op, Result, Tensor};
-use migraphx_runtime::{Observer, Stage};
+use migraphx_runtime::{ObservedModule, Observer};
 
 use crate::trace::PerModule;
 
@@ -73,8 +73,13 @@ impl<'a> Recorder<'a> {
     }
 }
 
-fn study(stage: &Stage, is_main: bool, ranks: &HashMap<Arc<str>, usize>, all: &mut Vec<Checkpoint>) -> Study {
-    let module = stage.module;
+fn study(
+    observed: &ObservedModule,
+    is_main: bool,
+    ranks: &HashMap<Arc<str>, usize>,
+    all: &mut Vec<Checkpoint>,
+) -> Study {
+    let module = observed.module;
     let (mut checkpoints, mut kernels) = (HashMap::new(), HashMap::new());
     let mut names = HashMap::<InsId, Arc<str>>::new();
     // For each kernel's result or view of one that no checkpoint covers yet, that kernel.
@@ -92,7 +97,8 @@ fn study(stage: &Stage, is_main: bool, ranks: &HashMap<Arc<str>, usize>, all: &m
         {
             constants.insert(id);
         }
-        let works = stage.plan.is_some_and(|plan| plan.kernel(id).is_some()) || op.class() == Class::Control;
+        let works =
+            observed.plan.is_some_and(|plan| plan.kernel(id).is_some()) || op.class() == Class::Control;
         let site = match op.class() {
             Class::View => first.and_then(|source| uncovered.get(source)).cloned(),
             _ if works && !constants.contains(&id) => {
@@ -119,10 +125,10 @@ impl Observer for Recorder<'_> {
         true
     }
 
-    fn enter(&mut self, stage: &Stage) {
-        let address = Arc::as_ptr(stage.module);
+    fn enter(&mut self, observed: &ObservedModule) {
+        let address = Arc::as_ptr(observed.module);
         let is_main = *self.main.get_or_insert(address) == address;
-        self.modules.enter(stage.module, || study(stage, is_main, self.ranks, &mut self.checkpoints));
+        self.modules.enter(observed.module, || study(observed, is_main, self.ranks, &mut self.checkpoints));
     }
 
     fn wants_result(&self, id: InsId) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use migraphx_ir::{self as ir, InsId, Module, ensure};
-use migraphx_runtime::{Observer, Stage};
+use migraphx_runtime::{ObservedModule, Observer};
 
 use super::checkpoints::{Checkpoint, Reads, Recorder, Site, names_of};
 use super::{Comparison, Difference, Statistics, Tolerance};
@@ -128,9 +128,9 @@ impl Observer for Comparer<'_> {
         true
     }
 
-    fn enter(&mut self, stage: &Stage) {
-        self.main.get_or_insert(Arc::as_ptr(stage.module));
-        self.module = Some(stage.module.clone());
+    fn enter(&mut self, observed: &ObservedModule) {
+        self.main.get_or_insert(Arc::as_ptr(observed.module));
+        self.module = Some(observed.module.clone());
     }
 
     fn wants_result(&self, id: InsId) -> bool {

@@ -51,8 +51,8 @@ impl Program {
     fn host_results(&self, inputs: &Arguments, observer: Option<&mut dyn Observer>) -> Result<Vec<Tensor>> {
         let observer = observer.map(|observer| observer as &mut dyn Observer);
         let mut plain = Vec::new();
-        for result in
-            self.run_with(&self.place_arguments(inputs)?, &mut RunOptions { stream: None, observer })?
+        for result in self
+            .run_with(&self.place_arguments(inputs)?, &mut RunOptions { observer, ..RunOptions::default() })?
         {
             flatten(result.0, &mut plain);
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use migraphx_ir::listing::Action;
 use migraphx_ir::{self as ir, Builder, Class, InsId, Module, Op};
-use migraphx_runtime::{Observer, Stage};
+use migraphx_runtime::{ObservedModule, Observer};
 
 use crate::{Arguments, Program, Result, Tensor};
 
@@ -15,8 +15,8 @@ type Visitor<'a> = &'a mut dyn FnMut(&str, Program, Arguments) -> Result<()>;
 /// Makes a program of each instruction, with the operands that it has in a real run: generated ones would be
 /// out of range for an index or a divisor.
 struct Isolator<'a> {
-    stage: Option<(Arc<Module>, *const Module)>,
-    /// The results of this stage that are still to be read, with the number of those reads.
+    observed: Option<(Arc<Module>, *const Module)>,
+    /// The results of this observed that are still to be read, with the number of those reads.
     values: HashMap<InsId, (ir::Tensor, usize)>,
     visited: HashSet<(*const Module, InsId)>,
     visit: Visitor<'a>,
@@ -47,17 +47,17 @@ impl Observer for Isolator<'_> {
         true
     }
 
-    fn enter(&mut self, stage: &Stage) {
-        self.stage = stage.plan.map(|_| (stage.sized.clone(), Arc::as_ptr(stage.module)));
+    fn enter(&mut self, observed: &ObservedModule) {
+        self.observed = observed.plan.map(|_| (observed.sized.clone(), Arc::as_ptr(observed.module)));
         self.values.clear();
     }
 
     fn wants_result(&self, _id: InsId) -> bool {
-        self.stage.is_some()
+        self.observed.is_some()
     }
 
     fn observe(&mut self, id: InsId, _elapsed: Duration, result: Option<&ir::Tensor>) -> Result<()> {
-        let Some((result, (module, address))) = result.zip(self.stage.clone()) else { return Ok(()) };
+        let Some((result, (module, address))) = result.zip(self.observed.clone()) else { return Ok(()) };
         let instruction = &module[id];
         let computes = !matches!(instruction.op.class(), Class::Builtin | Class::View)
             && !matches!(instruction.op, Op::Reshape(_));
@@ -121,7 +121,7 @@ impl Program {
     ) -> Result<()> {
         self.check_is_reference()?;
         let (values, visited) = Default::default();
-        self.host_results(inputs, Some(&mut Isolator { stage: None, values, visited, visit: &mut visit }))
+        self.host_results(inputs, Some(&mut Isolator { observed: None, values, visited, visit: &mut visit }))
             .map(drop)
     }
 }

@@ -167,6 +167,12 @@ operators! {
         dyn_global: bool,
     }
     PoolingIndices = "pooling_indices" { pooling: Pooling, column_major: bool }
+    Recurrent = "recurrent" {
+        reverse: Vec<bool>,
+        hidden: Vec<Expression>,
+        cell: Vec<Expression>,
+        reset: Vec<Expression>,
+    }
     RoiAlign = "roi_align" {
         height: usize = 1,
         width: usize = 1,

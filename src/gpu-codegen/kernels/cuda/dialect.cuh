@@ -64,10 +64,10 @@ DEVICE float approximate_quotient(float a, float b) {
     return a;
 }
 
-// Four floats as the nearest 8-bit integers, or where FOUR_LEVELS is 2 also e4m3 floats, saturating. It is optional.
-#define FOUR_LEVELS (__CUDA_ARCH__ >= 890 ? 2 : 1)
+// Four floats as the nearest 8-bit integers, or where QUANTIZES_FOUR is 2 also e4m3 floats, saturating. It is optional.
+#define QUANTIZES_FOUR (__CUDA_ARCH__ >= 890 ? 2 : 1)
 template <bool FLOATS, bool UNSIGNED>
-DEVICE u32 four_levels(const float* x) {
+DEVICE u32 quantize_four(const float* x) {
     u32 word = 0;
     if constexpr (FLOATS) {
         asm("{.reg .b16 l, h; cvt.rn.satfinite.e4m3x2.f32 l, %2, %1; cvt.rn.satfinite.e4m3x2.f32 h, %4, %3;"

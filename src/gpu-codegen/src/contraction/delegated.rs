@@ -5,7 +5,7 @@ use migraphx_ir::op::{FusedConvolution, channels_last};
 use migraphx_ir::{Binary, DType, Layout, Node, Op};
 
 use super::{Contraction, HELPER_THREADS};
-use crate::epilogue::Matrices;
+use crate::source::epilogue::Matrices;
 use crate::source::{axes, merged, template};
 use crate::{
     ALIGNMENT, Architecture, LIBRARY_WORKSPACE, Launch, Library, LibraryCall, LibraryConvolution,
@@ -84,6 +84,7 @@ impl Contraction<'_> {
         let mut buffers = vec![Slot::Input(0), right, result, Slot::Workspace(0)];
         buffers.extend(bias.then_some(Slot::Input(2)));
         Some(Solution {
+            spare_launches: Vec::new(),
             label,
             launches,
             library: Some(LibraryCall { work, method, buffers, position }),
@@ -155,7 +156,7 @@ impl Contraction<'_> {
         let width = if channels.is_multiple_of(8) { 8 } else { 1 };
         source.sizes(&[("B_BATCHES", self.right.batches()), ("WIDTH", width)]);
         source.sizes(&[("CHANNELS", channels), ("TAP_DEPTH", self.right.tap_depth)]);
-        source.line(template!("unpack.cu"));
+        source.line(template!("contraction/unpack.cu"));
         source.launch((self.right.len() / width).div_ceil(HELPER_THREADS), HELPER_THREADS, 0)
     }
 

@@ -3,7 +3,7 @@
 use migraphx_ir::op::WindowAxis;
 use migraphx_ir::{DType, Layout};
 
-use crate::epilogue::Matrices;
+use crate::source::epilogue::Matrices;
 use crate::source::{Source, emit, merged, template};
 use crate::window::Geometry;
 use crate::{Operand, Slot, TensorMap, TensorMapMode};
@@ -60,7 +60,7 @@ impl Left {
             geometry.write(source);
             source.sizes(&[("CHANNELS", self.matrices.columns), ("TAP_DEPTH", *tap_depth)]);
             source.flags(&[("PLANAR", geometry.is_planar())]);
-            source.line(template!("window_rows.cuh"));
+            source.line(template!("contraction/window_rows.cuh"));
         } else {
             source.strides(&[("A_DEPTH_STRIDE", self.matrices.column_stride)]);
             emit!(
@@ -68,7 +68,7 @@ impl Left {
                 "DEVICE Index a_offset(int batch, int row) {{ return {}; }}",
                 self.matrices.row_offset()
             );
-            source.line(template!("matrix_rows.cuh"));
+            source.line(template!("contraction/matrix_rows.cuh"));
         }
     }
 

@@ -45,7 +45,7 @@ impl Tiling {
         let mut source = contraction.product_source("contraction_matrix_cores", left, right)?;
         source.sizes(&[("TILE_M", self.rows), ("TILE_N", self.columns)]);
         source.sizes(&[("WAVES_M", 4 / self.waves_across), ("WAVES_N", self.waves_across)]);
-        source.line(template!("gather_run.cuh"));
+        source.line(template!("contraction/gather_run.cuh"));
         source.line(template!("hip/matrix_cores.cuh"));
         source.line(template!("hip/contraction_matrix_cores.cu"));
         source.launch(contraction.tiles(self.rows, self.columns), 4 * contraction.architecture.wave(), 0)

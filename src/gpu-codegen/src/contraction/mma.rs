@@ -70,7 +70,7 @@ impl Tiling {
         let mut source = contraction.product_source("contraction_mma", left, right)?;
         source.sizes(&[("TILE_M", self.rows), ("TILE_N", self.columns), ("STAGES", stages)]);
         source.sizes(&[("WARPS_M", 4 / self.warps_across), ("WARPS_N", self.warps_across)]);
-        source.line(template!("gather_run.cuh"));
+        source.line(template!("contraction/gather_run.cuh"));
         source.line(template!("cuda/warp_matrix.cuh"));
         source.line(template!("cuda/eight_bit_matrix.cuh"));
         source.line(template!("cuda/tile_writer.cuh"));

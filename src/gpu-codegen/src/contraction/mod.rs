@@ -14,7 +14,7 @@ use migraphx_ir::{DType, Expr, Layout, Op};
 
 pub use self::delegated::{delegated, library_for};
 use self::left::Left;
-use crate::epilogue::{Epilogue, Matrices};
+use crate::source::epilogue::{Epilogue, Matrices};
 
 use crate::source::{NARROW_INDEX_LIMIT, Source, axes, emit, offset, template};
 use crate::window::Geometry;
@@ -220,7 +220,7 @@ impl<'a> Contraction<'a> {
         source.alias("In", self.problem.inputs[0].dtype)?;
         source.alias("Right", self.right_type())?;
         source.alias("Sum", self.sum_type()?)?;
-        source.line(template!("packed.cuh"));
+        source.line(template!("contraction/packed.cuh"));
         Some(source)
     }
 
@@ -235,7 +235,7 @@ impl<'a> Contraction<'a> {
         });
         self.epilogue.write(&mut source, &factors, 8)?;
         source.flags(&[("B_CONSTANT", self.problem.inputs[1].packed), ("RAGGED", self.is_ragged())]);
-        source.line(template!("epilogue.cuh"));
+        source.line(template!("contraction/epilogue.cuh"));
         left.write(&mut source);
         Some(source)
     }
@@ -258,8 +258,8 @@ impl<'a> Contraction<'a> {
         let dtype = self.problem.inputs[0].dtype;
         let mut source = self.helper_source("unfold", &[("a".into(), dtype, Slot::Input(0))], dtype, 0)?;
         self.left.write(&mut source);
-        source.line(template!("gather_run.cuh"));
-        source.line(template!("unfold.cu"));
+        source.line(template!("contraction/gather_run.cuh"));
+        source.line(template!("contraction/unfold.cu"));
         source.launch(
             (self.batches * self.m * self.k.div_ceil(self.run())).div_ceil(HELPER_THREADS),
             HELPER_THREADS,
@@ -288,7 +288,7 @@ impl<'a> Contraction<'a> {
             Kernel::Wgmma(tiling) => tiling.launch(self, left, right)?,
             Kernel::MatrixCores(tiling) => tiling.launch(self, left, right)?,
         });
-        Some(Solution { label: choice.label(), launches, library: None, workspace })
+        Some(Solution { label: choice.label(), launches, workspace, ..Solution::default() })
     }
 
     /// Whether the result has contiguous but misaligned rows of 16-bit elements, which pass through shared memory.

@@ -43,7 +43,7 @@ impl Tiling {
             ("B_ALONG_K", contraction.right.is_contiguous_along_k()),
         ]);
         contraction.write_right_reader(&mut source);
-        source.line(template!("contraction_plain.cu"));
+        source.line(template!("contraction/plain.cu"));
         source.launch(
             contraction.tiles(self.rows, self.columns),
             self.rows / self.thread_rows * self.columns / 8,

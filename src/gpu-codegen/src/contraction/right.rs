@@ -4,7 +4,7 @@ use migraphx_ir::op::FusedDot;
 use migraphx_ir::{DType, Op, Shape};
 
 use super::{Contraction, HELPER_THREADS};
-use crate::source::{Source, template};
+use crate::source::{Size, Source, emit, offset, template};
 use crate::{Launch, Packing, Problem, Slot};
 
 /// How the values of the right factor of `problem` are packed, whether or not they will be.
@@ -60,7 +60,7 @@ impl Contraction<'_> {
                 (&format!("{name}_COLUMN_STRIDE"), strides[1]),
             ]);
         }
-        source.line(template!("four_bit.cuh"));
+        source.line(template!("contraction/four_bit.cuh"));
     }
 
     /// The kernel that packs the factor into the workspace at `to`.
@@ -69,7 +69,32 @@ impl Contraction<'_> {
         let mut source = self.helper_source("pack_factor", &self.right_buffers(), self.right_type(), to)?;
         source.varying(&[("B_BATCHES", self.right.batches())]);
         self.write_right_reader(&mut source);
-        source.line(template!("pack.cu"));
+        source.line(template!("contraction/pack.cu"));
         source.launch((self.right.len() / self.run()).div_ceil(HELPER_THREADS), HELPER_THREADS, 0)
+    }
+}
+
+impl Packing {
+    /// Defines `b_has`, `b_offset` and `b_element`, which read the factor where it lies, for distinct matrix number `batch`.
+    pub(crate) fn write_reader(&self, source: &mut Source) {
+        let (depth, channels) = (Size(self.tap_depth), Size(self.channels.elements()));
+        emit!(
+            source,
+            "DEVICE bool b_has(u32 k) {{ return k < {} && k % {depth} < {channels}; }}",
+            Size(self.depth())
+        );
+        let parts = [
+            offset("batch", &self.batch),
+            offset(&format!("k / {depth}"), &self.taps),
+            offset(&format!("k % {depth}"), &self.channels),
+            offset("column", &self.columns),
+        ];
+        emit!(
+            source,
+            "DEVICE Index b_offset(int batch, u32 k, int column) {{ return {}; }}",
+            parts.join(" + ")
+        );
+        source.line("DEVICE Vec<Right, 1> b_element(const Buffers& buffers, int batch, u32 k, int column) {");
+        source.line("    return load<1>(buffers.b + b_offset(batch, k, column));\n}");
     }
 }

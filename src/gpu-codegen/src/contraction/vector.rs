@@ -78,9 +78,9 @@ impl Tiling {
         FORMS.iter().enumerate().for_each(|(code, name)| emit!(source, "#define {name} {code}"));
         emit!(source, "#define FORM {}", FORMS[form as usize]);
         contraction.write_right_reader(&mut source);
-        source.line(template!("gather_run.cuh"));
+        source.line(template!("contraction/gather_run.cuh"));
         source.line(template!("across_lanes.cuh"));
-        source.line(template!("matrix_vector.cu"));
+        source.line(template!("contraction/matrix_vector.cu"));
         source.launch(contraction.tiles(self.rows, 8), threads, 0)
     }
 }

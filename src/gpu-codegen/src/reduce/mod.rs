@@ -10,10 +10,10 @@ use migraphx_ir::op::FusedReduce;
 use migraphx_ir::{DType, Layout, Node, NodeId, Reduction};
 
 use self::division::Division;
-use crate::access::{Access, into_runs};
-use crate::expression::{Statements, computed_type};
 use crate::pointwise::merged_together;
-use crate::sizes::Size;
+use crate::source::Size;
+use crate::source::access::{Access, into_runs};
+use crate::source::expression::{Statements, computed_type};
 use crate::source::{Source, emit, numbered, offset, stored_type, template};
 use crate::{ALIGNMENT, Architecture, Launch, Operand, Problem, Slot, Solution, Wanted};
 
@@ -162,7 +162,7 @@ impl Rows<'_> {
         writer.collect(&totals)?;
         writer.result()?;
         launches.push(writer.launch(if self.op.collapse { 1 } else { division.parts })?);
-        Some(Solution { label: division.label(), launches, library: None, workspace })
+        Some(Solution { label: division.label(), launches, workspace, ..Solution::default() })
     }
 
     /// Starts a kernel, up to where it may read its inputs.

@@ -13,25 +13,25 @@ pub struct Case {
 }
 
 impl Case {
-    fn new(op: impl Into<Op>, shapes: &[Shape]) -> Self {
+    pub fn new(op: impl Into<Op>, shapes: &[Shape]) -> Self {
         Self {
             op: op.into(),
             inputs: (1..).zip(shapes).map(|(seed, shape)| (random(shape, seed), false)).collect(),
         }
     }
 
-    fn literal(mut self, input: usize) -> Self {
+    pub fn literal(mut self, input: usize) -> Self {
         self.inputs[input].1 = true;
         self
     }
 
-    fn values(mut self, input: usize, value: impl Fn(f64) -> f64) -> Self {
+    pub fn values(mut self, input: usize, value: impl Fn(f64) -> f64) -> Self {
         self.inputs[input].0 = random_with(self.inputs[input].0.shape(), 77 + input as u64, value);
         self
     }
 
     /// Changes each element of an input, given its place in memory and its value.
-    fn edited(mut self, input: usize, edit: impl Fn(usize, f64) -> f64) -> Self {
+    pub fn edited(mut self, input: usize, edit: impl Fn(usize, f64) -> f64) -> Self {
         let tensor = &mut self.inputs[input].0;
         let flat = Shape::of(tensor.dtype(), &[tensor.layout().span()]);
         let values = tensor.view(flat.clone(), 0).unwrap().to_f64().unwrap();
@@ -45,15 +45,15 @@ impl Case {
     }
 }
 
-fn strided(dtype: DType, lens: &[usize], strides: &[usize]) -> Shape {
+pub fn strided(dtype: DType, lens: &[usize], strides: &[usize]) -> Shape {
     Shape::with_layout(dtype, &Layout { lens: lens.to_vec(), strides: strides.to_vec() })
 }
 
-fn ordered(dtype: DType, lens: &[usize], order: &[usize]) -> Shape {
+pub fn ordered(dtype: DType, lens: &[usize], order: &[usize]) -> Shape {
     Shape::packed(dtype, lens.iter().map(|&len| Dim::from(len)).collect(), order)
 }
 
-fn image(dtype: DType, lens: &[usize]) -> Shape {
+pub fn image(dtype: DType, lens: &[usize]) -> Shape {
     ordered(dtype, lens, &channels_last(lens.len()))
 }
 
@@ -555,7 +555,16 @@ pub fn lines() -> Vec<Case> {
                 Case::new(ArgMin { axis, select_last_index: flag }, &x).values(0, |x| (x * 4.0).round()),
             );
             cases.push(Case::new(PrefixScanSum { axis, exclusive: flag, reverse: flag == (axis == 1) }, &x));
+            let scan = PrefixScanSum { axis, exclusive: flag, reverse: flag != (axis == 1) };
+            cases.push(
+                Case::new(PrefixScan { scan, kind: ScanKind::Product }, &x)
+                    .values(0, |x| 1.0 + x / 1.9 * x.abs()),
+            );
         }
+    }
+    for (lens, axis, select_last_index) in [([2, 20_011], 1, false), ([9000, 3], 0, true)] {
+        let long = Case::new(ArgMax { axis, select_last_index }, &[Shape::of(F32, &lens)]);
+        cases.push(long.values(0, |x| (x * 400.0).round()));
     }
     cases
 }
@@ -589,6 +598,8 @@ pub fn movements() -> Vec<Case> {
     for mode in [PadMode::Constant, PadMode::Reflect, PadMode::Edge, PadMode::Wrap] {
         let pads = [0, 2, 5, 1, 0, 3].map(|pad: usize| Dim::from(pad)).to_vec();
         cases.push(Case::new(Pad { mode, pads, value: 1.5 }, &[Shape::of(F16, &[1, 3, 4])]));
+        let cropping = [-1, 4, 3, -2].map(|pad: i64| Dim::from(pad)).to_vec();
+        cases.push(Case::new(Pad { mode, pads: cropping, value: 2.0 }, &[Shape::of(I32, &[4, 5])]));
     }
     cases
 }

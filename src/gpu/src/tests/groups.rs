@@ -6,9 +6,9 @@ use migraphx_runtime::{Backend, CompileOptions, Executable, RunOptions};
 
 use super::mock::Mock;
 use super::programs::function;
-use super::{backend, mismatch, random};
+use super::{gpu, mismatch, random};
 use crate::GpuBackend;
-use crate::device::Gpu;
+use crate::driver::Gpu;
 use crate::settings::Settings;
 
 const PIXELS: usize = 9 * 7;
@@ -42,9 +42,9 @@ fn mismatch_on(backend: GpuBackend, mut module: Module, x: Tensor) -> Option<Str
 #[test]
 fn narrow_groups_are_joined_once_where_tensor_cores_gain() {
     let groups_left = |dtype: DType, sizes: [usize; 3]| {
-        let (backend, mut module) = (backend_with(Mock::new()), grouped(dtype, sizes));
-        // Loading a compiled program prepares it again.
-        (0..2).for_each(|_| backend.prepare(&mut module).unwrap());
+        let (backend, mut module) = (backend_with(Mock::new().gpu()), grouped(dtype, sizes));
+        // Loading a compiled program optimises it again.
+        (0..2).for_each(|_| backend.optimize(&mut module).unwrap());
         module.iter().find_map(|(_, instruction)| match &instruction.op {
             Op::FusedConvolution(op) => Some(op.convolution.group),
             _ => None,
@@ -64,8 +64,9 @@ fn narrow_groups_are_joined_once_where_tensor_cores_gain() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn joined_groups_agree_with_the_reference() {
-    let Some(device) = backend(true).map(|backend| backend.device) else { return };
+    let device = gpu();
     for sizes in [[32, 4, 4], [6, 3, 5], [4, 24, 7], [16, 1, 2]] {
         let x = random(&image(DType::I8, sizes[0] * sizes[1]), 1);
         assert_eq!(mismatch_on(backend_with(device), grouped(DType::I8, sizes), x), None, "{sizes:?}");
@@ -73,8 +74,9 @@ fn joined_groups_agree_with_the_reference() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn an_infinity_stays_in_its_group() {
-    let Some(device) = backend(true).map(|backend| backend.device) else { return };
+    let device = gpu();
     for channels in [4, 32, 40, 48, 72] {
         let finite = random(&image(DType::F16, 2 * channels), 1);
         let in_second_group = channels * PIXELS + PIXELS / 2;

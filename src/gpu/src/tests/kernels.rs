@@ -5,16 +5,18 @@ use std::collections::HashSet;
 use migraphx_gpu_codegen::{
     Architecture, Dialect, Operand, Packing, Problem, Solution, checks, delegated, library_for, solutions,
 };
-use migraphx_ir::{Builder, DType, ErrorKind, Module, Result, Shape, Tensor};
-use migraphx_runtime::{Backend, Plan, RunOptions};
+use migraphx_ir::op::{GetTupleElem, Pointwise};
+use migraphx_ir::{Builder, DType, Error, ErrorKind, Expr, Module, Result, Shape, Tensor};
+use migraphx_runtime::Device;
 
 use super::cases::{self, Case};
-use super::{backend, mismatch, or_skip};
-use crate::cuda::Nvrtc;
-use crate::kernels::Kernels;
-use crate::lowering::Lowered;
+use super::{backend, lower, mismatch, run_plan, selection_cases};
+use crate::GpuBackend;
+use crate::compile::kernels::Kernels;
+use crate::compile::lowering::Node;
+use crate::compile::parallel;
+use crate::driver::cuda::Nvrtc;
 use crate::plan::GpuPlan;
-use crate::{GpuBackend, parallel, weights};
 
 /// Bytes on each side of a result, which a kernel must leave alone.
 const GUARD: usize = 4096;
@@ -33,7 +35,7 @@ fn varied(all: Vec<Solution>, seen: &mut HashSet<String>) -> Vec<Solution> {
 }
 
 /// The solutions that take their sizes as arguments: where only the first axis varies, and where all do.
-fn general(problem: &Problem, architecture: &Architecture) -> Vec<Solution> {
+fn generic(problem: &Problem, architecture: &Architecture) -> Vec<Solution> {
     let varying = |axes: u32| {
         let mut problem = problem.clone();
         let operands = problem.inputs.iter_mut().filter(|input| !input.constant).chain([&mut problem.output]);
@@ -43,7 +45,7 @@ fn general(problem: &Problem, architecture: &Architecture) -> Vec<Solution> {
     let mut found = varying(1);
     let more: Vec<_> = varying(u32::MAX).into_iter().filter(|solution| !found.contains(solution)).collect();
     found.extend(more);
-    found.iter_mut().for_each(|solution| solution.label += " general");
+    found.iter_mut().for_each(|solution| solution.label += " generic");
     found
 }
 
@@ -51,7 +53,7 @@ fn describe(case: &Case, solution: &Solution) -> String {
     format!("[{}] {:?} {:?}", solution.label, case.shapes(), case.op).chars().take(330).collect()
 }
 
-/// The case as a module whose result is a row-major view, with its arguments.
+/// The case as a module whose results are row-major, with its arguments.
 fn module_of(case: &Case) -> Result<(Module, Vec<Tensor>)> {
     let (mut module, mut arguments, mut inputs) = (Module::new("main"), Vec::new(), Vec::new());
     for (tensor, is_literal) in &case.inputs {
@@ -63,8 +65,17 @@ fn module_of(case: &Case) -> Result<(Module, Vec<Tensor>)> {
         });
     }
     let result = module.add_op(case.op.clone(), &inputs)?;
-    let result = module.transpose(result, &module[result].shape.order())?;
-    module.add_return(&[result])?;
+    let mut results = Vec::new();
+    for index in 0..module[result].shape.members().len() {
+        // A member must be copied to be a result.
+        let member = module.add(GetTupleElem { index }, &[result])?;
+        let (body, order) = (Expr::identity(module.dtype_of(member)), (0..module.rank_of(member)).collect());
+        results.push(module.add(Pointwise { body, order }, &[member])?);
+    }
+    if results.is_empty() {
+        results.push(module.transpose(result, &module[result].shape.order())?);
+    }
+    module.add_return(&results)?;
     Ok((module, arguments))
 }
 
@@ -73,48 +84,64 @@ fn failures_of(
     case: &Case,
     is_wanted: impl Fn(&Solution) -> bool,
 ) -> Result<Vec<String>> {
-    let (device, (mut module, arguments)) = (backend.device, module_of(case)?);
-    let expected = migraphx_reference::run(&module, &arguments, &mut |_, _| Ok(()))?.remove(0);
-    weights::store_all(backend, &mut module)?;
-    let lowered = Lowered::new(backend, &module)?;
-    let arguments = arguments.iter().map(|argument| backend.upload(argument)).collect::<Result<Vec<_>>>()?;
+    let (program, (module, arguments)) = (&backend.program, module_of(case)?);
+    let device = program.gpu;
+    let expected = migraphx_reference::run(&module, &arguments, &mut |_, _| Ok(()))?;
+    let (lowering, lowered) = lower(backend, module)?;
+    let arguments =
+        arguments.iter().map(|argument| program.device.upload(argument)).collect::<Result<Vec<_>>>()?;
 
     // On a device that seems small, blocks take several tiles each even at these sizes.
-    let (problem, mut seen) = (lowered.tasks[0].problem.as_ref().unwrap(), HashSet::new());
+    let (problem, mut seen) = (lowered.nodes[0].value.problem.as_ref().unwrap(), HashSet::new());
     let small = Architecture { multiprocessors: 4, ..device.architecture().clone() };
     let mut chosen = [&small, device.architecture()]
         .map(|architecture| varied(solutions(problem, architecture, usize::MAX), &mut seen))
         .concat();
-    chosen.extend(general(problem, device.architecture()));
+    chosen.extend(generic(problem, device.architecture()));
     if library_for(problem).is_some_and(|(library, _)| device.has_library(library)) {
         chosen.extend(delegated(problem, device.architecture(), 0));
     }
     assert!(!chosen.is_empty(), "no kernel for {:?}", case.op);
     chosen.retain(is_wanted);
+    if chosen.is_empty() {
+        return Ok(Vec::new());
+    }
+    let copy_of =
+        |node: &Node| solutions(node.value.problem.as_ref().unwrap(), device.architecture(), 1).remove(0);
+    let copies = Vec::from_iter(lowered.nodes[1..].iter().map(copy_of));
     let mut kernels = Kernels::default();
-    kernels.build(backend, chosen.iter().flat_map(|solution| &solution.launches))?;
+    kernels.build(program, chosen.iter().chain(&copies).flat_map(|solution| &solution.launches))?;
 
-    let bytes = expected.shape().standard().bytes()?;
-    let poison = Tensor::from_slice(&[bytes + 2 * GUARD], &vec![0x7bu8; bytes + 2 * GUARD])?;
     let failure = |solution: &Solution| -> Result<Option<String>> {
-        let ready = match kernels.ready(backend, solution) {
-            Err(why) if why.kind() == ErrorKind::Unsupported && solution.library.is_some() => {
-                return Ok(or_skip(Err(why)));
+        let ready =
+            [solution].into_iter().chain(&copies).map(|solution| kernels.ready(program, solution).map(Some));
+        let ready = match ready.collect() {
+            // A library need not have an algorithm for every problem.
+            Err(why) if Error::kind(&why) == ErrorKind::Unsupported && solution.library.is_some() => {
+                return Ok(None);
             }
             ready => ready?,
         };
-        let (plan, guarded) =
-            (GpuPlan::new(backend, &module, &lowered, &[Some(ready)], 0)?, backend.upload(&poison)?);
-        plan.run(
-            &arguments,
-            &[guarded.view(expected.shape().standard(), GUARD)?],
-            &mut RunOptions::default(),
-        )?;
-        let whole = backend.download(&guarded)?;
-        if whole.bytes()?[..GUARD].iter().chain(&whole.bytes()?[GUARD + bytes..]).any(|&byte| byte != 0x7b) {
-            return Ok(Some("wrote outside its result".into()));
+        let plan = GpuPlan::specialised(&lowering, &lowered, &ready, lowering.memory.clone())?;
+        let (mut guarded, mut outputs) = (Vec::new(), Vec::new());
+        for result in &expected {
+            let bytes = result.shape().standard().bytes()? + 2 * GUARD;
+            let buffer = program.device.upload(&Tensor::from_slice(&[bytes], &vec![0x7bu8; bytes])?)?;
+            outputs.push(buffer.view(result.shape().standard(), GUARD)?);
+            guarded.push(buffer);
         }
-        Ok(mismatch(&whole.view(expected.shape().standard(), GUARD)?, &expected))
+        run_plan(backend, &plan, &arguments, &outputs)?;
+        for (buffer, result) in guarded.iter().zip(&expected) {
+            let whole = program.device.download(buffer)?;
+            let bytes = whole.bytes()?;
+            if bytes[..GUARD].iter().chain(&bytes[bytes.len() - GUARD..]).any(|&byte| byte != 0x7b) {
+                return Ok(Some("wrote outside its result".into()));
+            }
+            if let Some(why) = mismatch(&whole.view(result.shape().standard(), GUARD)?, result) {
+                return Ok(Some(why));
+            }
+        }
+        Ok(None)
     };
     let report = |solution| {
         Some(format!(
@@ -133,7 +160,7 @@ fn share() -> [usize; 2] {
 }
 
 fn agree_with_the_reference(cases: &[Case]) {
-    let Some(backend) = backend(false) else { return };
+    let backend = backend(false);
     let ([turn, period], templates) = (share(), std::sync::Mutex::new(HashSet::new()));
     let failures = parallel::map(&Vec::from_iter(cases.iter().enumerate()), |&(number, case)| {
         let is_wanted = |solution: &Solution| {
@@ -155,12 +182,10 @@ fn problem_of(case: &Case) -> Problem {
         Operand { constant: *constant, packed, ..operand(tensor.shape()) }
     };
     let inputs = case.inputs.iter().enumerate().map(input).collect();
-    Problem {
-        op: case.op.clone(),
-        inputs,
-        output: operand(&case.op.infer(&case.shapes()).unwrap()),
-        fast_math: true,
-    }
+    let result = case.op.infer(&case.shapes()).unwrap();
+    let (first, further) = result.members().split_first().unwrap_or((&result, &[]));
+    let further_outputs = further.iter().map(operand).collect();
+    Problem { further_outputs, ..Problem::new(case.op.clone(), inputs, operand(first), true) }
 }
 
 fn architectures() -> [Architecture; 2] {
@@ -174,7 +199,7 @@ fn architectures() -> [Architecture; 2] {
 
 /// Compiles (what it is, source, architecture), and accepts no warning: ptxas reports lost speed as one.
 fn compile_cleanly(jobs: &[(String, String, String)]) {
-    let Some(nvrtc) = or_skip(Nvrtc::get(13)) else { return };
+    let nvrtc = Nvrtc::get(13).unwrap();
     let complaints = parallel::map(jobs, |(what, source, architecture)| {
         let log =
             nvrtc.compile(source, architecture).map_or_else(|why| why.to_string(), |compiled| compiled.log);
@@ -199,7 +224,7 @@ fn compile(cases: &[Case]) {
             let first = all.first().unwrap_or_else(|| panic!("no kernel for {:?}", case.op)).clone();
             let mut chosen = varied(all, &mut seen);
             chosen.extend(Some(first).filter(|first| number % 2 == turn && !chosen.contains(first)));
-            let others = general(&problem_of(case), architecture).into_iter().chain(delegated(
+            let others = generic(&problem_of(case), architecture).into_iter().chain(delegated(
                 &problem_of(case),
                 architecture,
                 0,
@@ -210,45 +235,40 @@ fn compile(cases: &[Case]) {
                     solution
                         .launches
                         .iter()
-                        .map(|launch| (describe(case, solution), launch.source.clone(), architecture.name())),
+                        .map(|launch| (describe(case, solution), launch.text(), architecture.name())),
                 );
             }
         }
     }
+    let mut sources = HashSet::new();
+    jobs.retain(|(_, source, architecture)| sources.insert((source.clone(), architecture.clone())));
     compile_cleanly(&jobs);
 }
 
 macro_rules! classes {
-    ($($class:ident),+) => {$(
+    ($file:ident: $($class:ident),+) => {$(
         mod $class {
             #[test]
+            #[ignore = "needs NVRTC"]
             fn compile_for_sm_80_and_sm_90a() {
-                super::compile(&super::cases::$class());
+                super::compile(&super::$file::$class());
             }
 
             #[test]
+            #[ignore = "needs a GPU"]
             fn agree_with_the_reference() {
-                super::agree_with_the_reference(&super::cases::$class());
+                super::agree_with_the_reference(&super::$file::$class());
             }
         }
     )+};
 }
 
-classes!(
-    functions,
-    layouts,
-    reductions,
-    products,
-    convolutions,
-    windows,
-    attentions,
-    lines,
-    movements,
-    eight_bits,
-    four_bits
-);
+classes!(cases: functions, layouts, reductions, products, convolutions, windows, attentions, lines, movements);
+classes!(cases: eight_bits, four_bits);
+classes!(selection_cases: scatters, sorts, suppressions, samplings, recurrences);
 
 #[test]
+#[ignore = "needs NVRTC"]
 fn tuning_helpers_compile_for_sm_80_and_sm_90a() {
     let helpers = |architecture: Architecture| {
         [
@@ -257,7 +277,7 @@ fn tuning_helpers_compile_for_sm_80_and_sm_90a() {
             checks::noise(DType::F8E4M3Fn, &architecture),
             checks::difference(DType::I32, &architecture),
         ]
-        .map(|launch| ("a helper".to_owned(), launch.unwrap().source, architecture.name()))
+        .map(|launch| ("a helper".to_owned(), launch.unwrap().text(), architecture.name()))
     };
     compile_cleanly(&architectures().map(helpers).concat());
 }

@@ -1,14 +1,14 @@
 //! A device that runs no kernel, and counts what it is asked to do.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use migraphx_gpu_codegen::{Architecture, Dialect, Launch};
-use migraphx_ir::Result;
+use migraphx_ir::{Memory, Result};
 
-use crate::device::{Address, Call, Device, End, Handle, Resource};
+use crate::driver::{Address, Call, Card, Driver, Gpu, Handle, Resource, Rows};
 use crate::lock;
 
 #[derive(Clone, Default)]
@@ -17,6 +17,12 @@ pub struct Counts {
     pub timings: usize,
     pub allocations: usize,
     pub graphs: usize,
+    pub graph_updates: usize,
+    /// Kernels that were launched outside a graph.
+    pub launches: usize,
+    /// The times that the host waited for a stream.
+    pub waits: usize,
+    pub copied_bytes: usize,
     /// The nodes that the last graph's nodes wait for.
     pub order: Vec<Vec<usize>>,
     /// The handles that have not been given back, of any kind.
@@ -41,7 +47,7 @@ pub struct Mock {
     architecture: Architecture,
     identity: String,
     counts: Mutex<Counts>,
-    memory: Mutex<HashMap<Handle, Vec<u128>>>,
+    memory: Mutex<BTreeMap<Handle, (Vec<u128>, Memory)>>,
 }
 
 impl Mock {
@@ -69,6 +75,21 @@ impl Mock {
         }))
     }
 
+    /// A card that this stands for.
+    pub fn gpu(&'static self) -> Gpu {
+        Card::open(self)
+    }
+
+    fn allocate_as(&self, bytes: usize, kind: Memory) -> Result<Handle> {
+        let (mut memory, mut counts) = (vec![0u128; bytes.div_ceil(16)], lock(&self.counts));
+        counts.allocations += 1;
+        counts.live += 1;
+        counts.live_bytes += memory.len() * 16;
+        let handle = memory.as_mut_ptr() as Handle;
+        lock(&self.memory).insert(handle, (memory, kind));
+        Ok(handle)
+    }
+
     pub fn counts(&self) -> Counts {
         lock(&self.counts).clone()
     }
@@ -79,14 +100,11 @@ impl Mock {
     }
 }
 
-fn pointer(end: End) -> *mut u8 {
-    match end {
-        End::Host(pointer) => pointer,
-        End::Device(address) => address as *mut u8,
+impl Driver for &'static Mock {
+    fn number(&self) -> usize {
+        0
     }
-}
 
-impl Device for Mock {
     fn architecture(&self) -> &Architecture {
         &self.architecture
     }
@@ -101,20 +119,25 @@ impl Device for Mock {
     }
 
     fn load(&self, binary: &[u8], launch: &Launch) -> Result<(Handle, Handle)> {
-        assert_eq!(binary, launch.source.len().to_le_bytes(), "the binary is another kernel's");
+        assert_eq!(binary, launch.text().len().to_le_bytes(), "the binary is another kernel's");
         let kernels = &mut lock(&self.history).kernels;
         kernels.push(launch.name);
         Ok((self.handle(), kernels.len() - 1))
     }
 
     fn allocate(&self, bytes: usize) -> Result<Handle> {
-        let (mut memory, mut counts) = (vec![0u128; bytes.div_ceil(16)], lock(&self.counts));
-        counts.allocations += 1;
-        counts.live += 1;
-        counts.live_bytes += memory.len() * 16;
-        let handle = memory.as_mut_ptr() as Handle;
-        lock(&self.memory).insert(handle, memory);
-        Ok(handle)
+        self.allocate_as(bytes, Memory::Device(0))
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Handle> {
+        self.allocate_as(bytes, Memory::Pinned)
+    }
+
+    fn locate(&self, address: Address) -> Result<Memory> {
+        let (address, memory) = (address as Handle, lock(&self.memory));
+        let below = memory.range(..=address).next_back();
+        let found = below.filter(|(start, (words, _))| address < *start + words.len() * 16);
+        Ok(found.map_or(Memory::Host, |(_, (_, kind))| *kind))
     }
 
     fn create_stream(&self) -> Result<Handle> {
@@ -125,27 +148,43 @@ impl Device for Mock {
         Ok(self.handle())
     }
 
-    fn release(&self, resource: Resource, handle: Handle) {
+    unsafe fn release(&self, resource: Resource, handle: Handle) {
         let mut counts = lock(&self.counts);
         counts.live -= 1;
-        if let Resource::Memory = resource {
-            counts.live_bytes -= lock(&self.memory).remove(&handle).unwrap().len() * 16;
+        if let Resource::Memory | Resource::Pinned = resource {
+            counts.live_bytes -= lock(&self.memory).remove(&handle).unwrap().0.len() * 16;
         }
     }
 
-    unsafe fn copy(&self, to: End, from: End, bytes: usize, _: Handle) -> Result<()> {
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize, _: Handle) -> Result<()> {
         // SAFETY: this device's memory is the host's, and the caller vouches for both ends.
-        unsafe { pointer(to).copy_from(pointer(from), bytes) };
+        unsafe { (to as *mut u8).copy_from(from as *const u8, bytes) };
+        lock(&self.counts).copied_bytes += bytes;
         Ok(())
     }
 
-    fn fill(&self, to: Address, byte: u8, bytes: usize, _: Handle) -> Result<()> {
+    unsafe fn copy_rows(
+        &self,
+        to: Rows,
+        from: Rows,
+        bytes: usize,
+        count: usize,
+        stream: Handle,
+    ) -> Result<()> {
+        let row = |rows: Rows, number: usize| rows.start + (number * rows.pitch) as Address;
+        // SAFETY: the caller vouches for each row.
+        (0..count)
+            .try_for_each(|number| unsafe { self.copy(row(to, number), row(from, number), bytes, stream) })
+    }
+
+    unsafe fn memset(&self, to: Address, byte: u8, bytes: usize, _: Handle) -> Result<()> {
         // SAFETY: the back end fills only what it has allocated.
         unsafe { (to as *mut u8).write_bytes(byte, bytes) };
         Ok(())
     }
 
-    fn launch(&self, _: &Call, _: bool, _: Handle) -> Result<()> {
+    unsafe fn launch(&self, _: &Call, _: bool, _: Handle) -> Result<()> {
+        lock(&self.counts).launches += 1;
         Ok(())
     }
 
@@ -159,10 +198,11 @@ impl Device for Mock {
     }
 
     fn update_graph(&self, _: Handle, _: Handle, _: &Call) -> Result<()> {
+        lock(&self.counts).graph_updates += 1;
         Ok(())
     }
 
-    fn replay(&self, graph: Handle, _: Handle) -> Result<()> {
+    unsafe fn launch_graph(&self, graph: Handle, _: Handle) -> Result<()> {
         lock(&self.history).replayed = Some(graph);
         Ok(())
     }
@@ -171,32 +211,33 @@ impl Device for Mock {
         Ok(false)
     }
 
-    fn finish(&self, _: Handle) -> Result<()> {
+    fn stream_synchronize(&self, _: Handle) -> Result<()> {
+        lock(&self.counts).waits += 1;
         Ok(())
     }
 
-    fn finish_all(&self) -> Result<()> {
+    fn device_synchronize(&self) -> Result<()> {
         Ok(())
     }
 
-    fn record(&self, _: Handle, _: Handle) -> Result<()> {
+    fn event_record(&self, _: Handle, _: Handle) -> Result<()> {
         Ok(())
     }
 
-    fn follow(&self, _: Handle, _: Handle) -> Result<()> {
+    fn stream_wait_event(&self, _: Handle, _: Handle) -> Result<()> {
         Ok(())
     }
 
-    fn has_happened(&self, _: Handle) -> Result<bool> {
+    fn event_query(&self, _: Handle) -> Result<bool> {
         Ok(true)
     }
 
-    fn wait_for(&self, _: Handle) -> Result<()> {
+    fn event_synchronize(&self, _: Handle) -> Result<()> {
         Ok(())
     }
 
     /// Without a clock, each time is shorter than the one before, so whatever is timed last wins.
-    fn elapsed(&self, _: Handle, _: Handle) -> Result<Duration> {
+    fn event_elapsed(&self, _: Handle, _: Handle) -> Result<Duration> {
         let mut counts = lock(&self.counts);
         counts.timings += 1;
         let History { graphs, replayed, .. } = &mut *lock(&self.history);

@@ -1,54 +1,55 @@
-//! Tests that need NVRTC or a GPU. Without one they say so on standard error, and pass.
+//! Tests of the whole back end. Those that need NVRTC or a GPU are ignored unless asked for, and then fail without one.
 
 mod cases;
-mod clusters;
+mod control;
 mod execution;
 mod groups;
 mod kernels;
 mod mock;
+mod nvidia;
 mod processes;
 mod programs;
+mod selection_cases;
 mod sizes;
 mod tuning;
 
-use std::io::Write;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Arc;
 
-use migraphx_ir::{DType, Result, Scalar, Shape, Tensor};
-use migraphx_runtime::CompileOptions;
+use migraphx_ir::{Bindings, DType, Module, Result, Scalar, Shape, Tensor};
+use migraphx_runtime::{Backend, CompileOptions, Interrupt, Plan, Run};
 
+use crate::GpuBackend;
+use crate::compile::lowering::{Lowered, Lowering};
+use crate::driver::{Gpu, vendor};
 use crate::settings::Settings;
-use crate::{GpuBackend, vendor};
 
-/// A new folder that is removed when dropped.
-pub struct Folder(pub PathBuf);
-
-impl Folder {
-    pub fn new() -> Self {
-        static MADE: AtomicUsize = AtomicUsize::new(0);
-        let name = format!("migraphx-gpu-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
-        let path = std::env::temp_dir().join(name);
-        std::fs::create_dir_all(&path).unwrap();
-        Self(path)
-    }
+fn gpu() -> Gpu {
+    vendor::open(None).unwrap()
 }
 
-impl Drop for Folder {
-    fn drop(&mut self) {
-        std::fs::remove_dir_all(&self.0).unwrap();
-    }
-}
-
-/// What `needed` gives, or `None` after a line that the test harness does not capture.
-fn or_skip<T>(needed: Result<T>) -> Option<T> {
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    needed.inspect_err(|why| writeln!(std::io::stderr(), "SKIPPED {test}: {why}").unwrap()).ok()
-}
-
-fn backend(offload_copy: bool) -> Option<GpuBackend> {
+fn backend(offload_copy: bool) -> GpuBackend {
     let options = CompileOptions { offload_copy, ..CompileOptions::default() };
-    or_skip(vendor::open(None).and_then(|device| GpuBackend::on(device, &options, Settings::default())))
+    GpuBackend::on(gpu(), &options, Settings::default()).unwrap()
+}
+
+/// `segment`, which is optimised and has no symbols, with its weights stored.
+fn lower(backend: &GpuBackend, mut segment: Module) -> Result<(Lowering, Lowered)> {
+    backend.store_weights(&mut [&mut segment])?;
+    let lowering = Lowering::new(&backend.program, &Arc::new(segment))?;
+    let lowered = lowering.lower(&Bindings::new())?;
+    Ok((lowering, lowered))
+}
+
+/// Runs `plan` on device tensors, and waits.
+fn run_plan(backend: &GpuBackend, plan: &dyn Plan, inputs: &[Tensor], outputs: &[Tensor]) -> Result<()> {
+    let mut context = backend.begin_run(None)?;
+    let mut run = Run { context: &mut *context, observer: None, interrupt: &Interrupt::default() };
+    // SAFETY: the tests pass separate tensors of the plan's shapes.
+    unsafe { plan.run(&mut run, inputs, outputs) }.and_then(|()| context.synchronize()).and(context.end())
+}
+
+fn reference(module: &Module, inputs: &[Tensor]) -> Vec<Tensor> {
+    migraphx_reference::run(module, inputs, &mut |_, _| Ok(())).unwrap()
 }
 
 /// A tensor whose whole storage, gaps included, is `value` of numbers between -1 and 1.

@@ -6,10 +6,9 @@ use std::process::{Command, Stdio};
 
 use serde_json::json;
 
-use super::Folder;
-use crate::disk_cache::DiskCache;
-use crate::problem_cache;
-use crate::store::Key;
+use crate::cache::DiskCache;
+use crate::cache::Key;
+use crate::cache::problems;
 
 /// Set for a copy of this test that is to write: its name, then its folder.
 const WRITER: &str = "CACHE_TEST_WRITER";
@@ -30,8 +29,7 @@ fn write_until_killed(name: &str, folder: &Path) {
         for key in [entry.as_str(), "shared"] {
             compile_cache(folder).put(&Key::of(&[key]), key.repeat(9000).as_bytes());
         }
-        problem_cache::save(&folder.join("problems.json"), &[(problem(&entry), entry.clone())].into())
-            .unwrap();
+        problems::save(&folder.join("problems.json"), &[(problem(&entry), entry.clone())].into()).unwrap();
         println!("\n{STORED}{entry}");
     }
 }
@@ -41,12 +39,12 @@ fn killed_writers_lose_nothing_that_was_stored() {
     if let Some((name, folder)) = std::env::var(WRITER).unwrap_or_default().split_once(' ') {
         return write_until_killed(name, Path::new(folder));
     }
-    let (folder, mut stored) = (Folder::new(), Vec::new());
+    let (folder, mut stored) = (tempfile::tempdir().unwrap(), Vec::new());
     for round in 0..4 {
         let start = |name: &str| {
             let mut command = Command::new(std::env::current_exe().unwrap());
             command.args(["killed_writers_lose_nothing", "--nocapture"]).stdout(Stdio::piped());
-            command.env(WRITER, format!("{round}{name} {}", folder.0.display())).spawn().unwrap()
+            command.env(WRITER, format!("{round}{name} {}", folder.path().display())).spawn().unwrap()
         };
         for mut writer in ["a", "b"].map(start) {
             let lines = BufReader::new(writer.stdout.as_mut().unwrap()).lines();
@@ -54,9 +52,9 @@ fn killed_writers_lose_nothing_that_was_stored() {
             writer.kill().and_then(|()| writer.wait()).unwrap();
         }
     }
-    let choices = problem_cache::load(&folder.0.join("problems.json")).unwrap();
+    let choices = problems::load(&folder.path().join("problems.json")).unwrap();
     assert!(stored.len() == 40 && stored.iter().all(|entry| choices[&problem(entry)] == *entry));
     for key in stored.iter().map(String::as_str).chain(["shared"]) {
-        assert_eq!(compile_cache(&folder.0).get(&Key::of(&[key])), Some(key.repeat(9000).into()));
+        assert_eq!(compile_cache(folder.path()).get(&Key::of(&[key])), Some(key.repeat(9000).into()));
     }
 }

@@ -1,12 +1,13 @@
-//! Small whole programs, and compiling them.
+//! Small whole programs, compiling them, and capturing their runs as a caller would.
 
+use migraphx_gpu_codegen::Dialect;
 use migraphx_ir::op::{Body, Dot, GetTupleElem, If, Softmax};
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Module, Op, Result, Shape, Symbol, Tensor, Unary};
 use migraphx_runtime::{CompileOptions, Executable, RunOptions};
 
 use super::{random, random_with};
 use crate::GpuBackend;
-use crate::device::Gpu;
+use crate::driver::{Gpu, Handle, loading};
 use crate::settings::Settings;
 
 pub const WIDTH: usize = 128;
@@ -84,4 +85,65 @@ pub fn run(program: &Executable, count: usize) -> (Tensor, Tensor) {
     let (x, yes) = (random(&rows(count), 5), Tensor::scalar(DType::Bool, 1).unwrap());
     let result = program.run(&|name| Some(if name == "x" { &x } else { &yes }), &mut RunOptions::default());
     (x.clone(), result.unwrap().remove(0))
+}
+
+/// Calls a driver function that only callers of the library need. It takes up to five integers or pointers.
+pub fn driver_call(library: &str, name: &str, arguments: &[usize]) {
+    let [a, b, c, d, e] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    // SAFETY: the C calling convention ignores surplus integer arguments, and the tests pass live pointers.
+    let status = unsafe {
+        let driver = libloading::Library::new(library).unwrap();
+        driver.get::<unsafe extern "C" fn(usize, usize, usize, usize, usize) -> i32>(name.as_bytes()).unwrap()(
+            a, b, c, d, e,
+        )
+    };
+    assert_eq!(status, 0, "{name}");
+}
+
+/// A caller's stream, and the graph that it records.
+pub struct Capture {
+    gpu: Gpu,
+    pub stream: Handle,
+    executable: Handle,
+}
+
+impl Capture {
+    pub fn new(gpu: Gpu) -> Self {
+        let (mut capture, mut context, mut stream) = (Self { gpu, stream: 0, executable: 0 }, 0usize, 0usize);
+        if gpu.architecture().dialect == Dialect::Cuda {
+            capture.call(["cuDevicePrimaryCtxRetain", ""], &[&raw mut context as usize]);
+            capture.call(["cuCtxSetCurrent", ""], &[context]);
+        }
+        capture.call(["cuStreamCreate", "hipStreamCreateWithFlags"], &[&raw mut stream as usize, 1]);
+        capture.stream = stream;
+        capture
+    }
+
+    /// Calls the function that has these `names` in CUDA and in HIP.
+    fn call(&self, names: [&str; 2], arguments: &[usize]) {
+        let is_hip = self.gpu.architecture().dialect != Dialect::Cuda;
+        let drivers = if is_hip { &["libamdhip64.so.7", "libamdhip64.so.6"][..] } else { &["libcuda.so.1"] };
+        let library = drivers.iter().find(|name| loading::is_loaded(name)).unwrap();
+        driver_call(library, names[usize::from(is_hip)], arguments);
+    }
+
+    /// Records what `queue` puts on the stream.
+    pub fn record(&mut self, queue: impl FnOnce(Handle)) {
+        let (mut graph, mut executable) = (0usize, 0usize);
+        // Thread-local mode is as strict as the default on this thread, and leaves the other tests alone.
+        self.call(["cuStreamBeginCapture_v2", "hipStreamBeginCapture"], &[self.stream, 1]);
+        queue(self.stream);
+        self.call(["cuStreamEndCapture", "hipStreamEndCapture"], &[self.stream, &raw mut graph as usize]);
+        self.call(
+            ["cuGraphInstantiateWithFlags", "hipGraphInstantiate"],
+            &[&raw mut executable as usize, graph],
+        );
+        self.executable = executable;
+    }
+
+    /// Runs what was recorded, and waits.
+    pub fn launch(&self) {
+        self.call(["cuGraphLaunch", "hipGraphLaunch"], &[self.executable, self.stream]);
+        self.gpu.stream_synchronize(self.stream).unwrap();
+    }
 }

@@ -3,16 +3,15 @@
 use std::time::{Duration, Instant};
 
 use migraphx_ir::{Binary, Bindings, Builder, Module, Unary};
-use migraphx_runtime::{Backend, Executable, Plan};
+use migraphx_runtime::{Backend, Device, Executable};
 
 use super::mock::Mock;
 use super::programs::{block, compile, function, layers, rows, run, symbol};
-use super::{backend, mismatch};
-use crate::family::RECURRING;
-use crate::lowering::Lowered;
-use crate::plan::GpuPlan;
+use super::{backend, gpu, lower, mismatch, run_plan};
+use crate::plan::branches::branched_plan;
+use crate::planner::RECURRING;
 use crate::settings::Settings;
-use crate::{schedule, tuner};
+use crate::tuning::tuner;
 
 /// Runs `step` until it says so. The limit only turns a hang into a failure.
 fn repeat_until(mut step: impl FnMut() -> bool) {
@@ -26,12 +25,14 @@ fn repeat_until(mut step: impl FnMut() -> bool) {
 /// The kind of each kernel that a run with `count` rows uses.
 fn kinds(program: &Executable, count: usize) -> String {
     use migraphx_ir::{InsId, Result, Tensor};
-    use migraphx_runtime::{Observer, RunOptions, Stage};
+    use migraphx_runtime::{ObservedModule, Observer, RunOptions};
     struct Kinds(String);
     impl Observer for Kinds {
-        fn enter(&mut self, stage: &Stage) {
-            self.0 =
-                format!("{:?}", Vec::from_iter(stage.module.ids().filter_map(|id| stage.plan?.kernel(id))));
+        fn enter(&mut self, observed: &ObservedModule) {
+            self.0 = format!(
+                "{:?}",
+                Vec::from_iter(observed.module.ids().filter_map(|id| observed.plan?.kernel(id)))
+            );
         }
         fn wants_result(&self, _: InsId) -> bool {
             false
@@ -41,14 +42,16 @@ fn kinds(program: &Executable, count: usize) -> String {
         }
     }
     let (x, mut kinds) = (super::random(&rows(count), 1), Kinds(String::new()));
-    program.run(&|_| Some(&x), &mut RunOptions { stream: None, observer: Some(&mut kinds) }).unwrap();
+    program
+        .run(&|_| Some(&x), &mut RunOptions { observer: Some(&mut kinds), ..RunOptions::default() })
+        .unwrap();
     kinds.0
 }
 
 #[test]
 fn new_sizes_compile_nothing_and_memory_levels_off() {
     let device = Mock::new();
-    let program = compile(device, Settings::default(), block(symbol(1000, &[]))).unwrap();
+    let program = compile(device.gpu(), Settings::default(), block(symbol(1000, &[]))).unwrap();
     let (compiled, sizes) =
         (device.counts(), |range: std::ops::Range<usize>| range.map(|n| 1000 - n * 337 % 1000));
     sizes(0..200).for_each(|count| drop(run(&program, count)));
@@ -67,27 +70,28 @@ fn new_sizes_compile_nothing_and_memory_levels_off() {
 #[test]
 fn sizes_that_return_are_tuned_once_for_their_bucket() {
     let device = Mock::new();
-    let program = compile(device, Settings::default(), block(symbol(1000, &[]))).unwrap();
+    let program = compile(device.gpu(), Settings::default(), block(symbol(1000, &[]))).unwrap();
     // Tuning on the mock chooses the simplest kernel, which the heuristic does not.
     let is_tuned = |count| kinds(&program, count).contains("gpu::mma");
     assert!((1..RECURRING).all(|_| !is_tuned(200)) && device.counts().graphs == 0);
     repeat_until(|| is_tuned(200));
-    let trials = device.counts().graphs;
+    let graphs = device.counts().graphs;
     repeat_until(|| is_tuned(220));
-    assert_eq!(device.counts().graphs, trials);
+    assert_eq!(device.counts().graphs, graphs);
     repeat_until(|| is_tuned(400));
-    assert!(device.counts().graphs > trials);
+    assert!(device.counts().graphs > graphs);
 }
 
 #[test]
 fn optimal_sizes_are_tuned_when_compiling() {
-    let program = compile(Mock::new(), Settings::default(), block(symbol(1000, &[200, 512]))).unwrap();
+    let program = compile(Mock::new().gpu(), Settings::default(), block(symbol(1000, &[200, 512]))).unwrap();
     assert_eq!([200, 512, 201].map(|count| kinds(&program, count).contains("gpu::mma")), [true, true, false]);
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_size_is_right_before_and_after_it_has_a_plan_of_its_own() {
-    let Some(device) = backend(true).map(|backend| backend.device) else { return };
+    let device = gpu();
     let module = block(symbol(3000, &[512]));
     let program = compile(device, Settings::default(), module.clone()).unwrap();
     let check = |count: usize| {
@@ -122,7 +126,7 @@ fn forked() -> Module {
 fn independent_branches_wait_only_for_what_they_read() {
     let order = |single_chain: bool| {
         let device = Mock::new();
-        run(&compile(device, Settings { single_chain, ..Settings::default() }, forked()).unwrap(), 200);
+        run(&compile(device.gpu(), Settings { single_chain, ..Settings::default() }, forked()).unwrap(), 200);
         device.counts().order
     };
     assert_eq!(order(true), [vec![], vec![0], vec![1], vec![2], vec![3]]);
@@ -130,17 +134,17 @@ fn independent_branches_wait_only_for_what_they_read() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn branches_side_by_side_give_the_right_result() {
-    let (Some(backend), mut module) = (backend(true), forked()) else { return };
-    backend.prepare(&mut module).unwrap();
-    let lowered = Lowered::new(&backend, &module).unwrap();
-    let chosen = tuner::choose(&backend, &lowered.tasks, None).unwrap().solutions;
-    let plan = schedule::branched(|linger| GpuPlan::new(&backend, &module, &lowered, &chosen, linger))
-        .unwrap()
-        .unwrap();
+    let (backend, mut module) = (backend(false), forked());
+    backend.optimize(&mut module).unwrap();
+    let (lowering, lowered) = lower(&backend, module).unwrap();
+    let chosen = tuner::choose(&backend.program, &lowered.nodes, None).unwrap().solutions;
+    let (plan, device) =
+        (branched_plan(&lowering, &lowered, &chosen).unwrap().unwrap(), &backend.program.device);
     for seed in 0..20 {
-        let x = [super::random(&rows(200usize), seed)];
-        let expected = migraphx_reference::run(&forked(), &x, &mut |_, _| Ok(())).unwrap();
-        assert_eq!(mismatch(&plan.run(&x, &[], &mut Default::default()).unwrap()[0], &expected[0]), None);
+        let (x, y) = (super::random(&rows(200usize), seed), [device.allocate(&rows(200usize)).unwrap()]);
+        run_plan(&backend, &plan, &[device.upload(&x).unwrap()], &y).unwrap();
+        assert_eq!(mismatch(&device.download(&y[0]).unwrap(), &super::reference(&forked(), &[x])[0]), None);
     }
 }

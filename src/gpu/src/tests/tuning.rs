@@ -8,15 +8,17 @@ use std::time::Duration;
 use migraphx_formats::{Encoding, Graph};
 use migraphx_ir::{Binary, Builder, ErrorKind, Module, Result, progress};
 use migraphx_runtime::{Backend, CompileOptions, Executable};
+use tempfile::TempDir;
 
 use super::mock::{Clock, Mock};
 use super::programs::{backend_on, block, branching, compile, function, layers, rows, run};
-use super::{Folder, backend, mismatch};
-use crate::device::Gpu;
-use crate::disk_cache::DiskCache;
+use super::{gpu, mismatch};
+use crate::cache::DiskCache;
+use crate::cache::forget_recent;
+use crate::cache::problems;
+use crate::driver::Gpu;
 use crate::settings::Settings;
-use crate::store::forget_recent;
-use crate::{GpuBackend, Sampling, problem_cache};
+use crate::{GpuBackend, Sampling};
 
 const STOPPED: &str = "Run the MXR files to create a problem cache, then recompile with the cache.";
 
@@ -28,8 +30,8 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// Compiles with dumps on, and gives the files too.
-fn dump(device: Gpu, folder: &Folder, module: Module) -> (Result<Executable>, Vec<PathBuf>) {
-    let dumps = folder.0.join("new/dumps");
+fn dump(device: Gpu, folder: &TempDir, module: Module) -> (Result<Executable>, Vec<PathBuf>) {
+    let dumps = folder.path().join("new/dumps");
     (
         compile(device, Settings { dump_folder: Some(dumps.clone()), ..Settings::default() }, module),
         files(&dumps),
@@ -48,8 +50,8 @@ fn dumps_stop_the_compile_after_the_root_and_only_if_there_are_any() {
     for (in_root, in_branch, expected) in
         [(true, false, 10), (false, true, 10), (true, true, 20), (false, false, 0)]
     {
-        let (device, folder) = (Mock::new(), Folder::new());
-        let (compiled, files) = dump(device, &folder, branching(in_root, in_branch));
+        let (device, folder) = (Mock::new(), tempfile::tempdir().unwrap());
+        let (compiled, files) = dump(device.gpu(), &folder, branching(in_root, in_branch));
         assert_eq!((files.len(), device.counts().timings), (expected, 0));
         match compiled {
             Ok(program) => assert_eq!((expected, run(&program, 200).1.lens()), (0, &[200, 128][..])),
@@ -60,53 +62,58 @@ fn dumps_stop_the_compile_after_the_root_and_only_if_there_are_any() {
 
 #[test]
 fn a_compile_with_the_cache_from_dumps_tunes_and_dumps_nothing() {
-    let (device, folder) = (Mock::new(), Folder::new());
-    let (mut files, cache) = (dump(device, &folder, branching(true, true)).1, folder.0.join("cache.json"));
-    fs::write(folder.0.join("notes.mxr"), "not a program").unwrap();
-    files.push(folder.0.join("notes.mxr"));
-    assert!(tune(device, &files[20..], &cache).0.unwrap_err().to_string().contains("none of the 1 files"));
-    let (problems, failures) = tune(device, &files, &cache);
-    assert_eq!((problems.unwrap(), failures.len()), (4, 1), "{failures:?}");
+    let (device, folder) = (Mock::new(), tempfile::tempdir().unwrap());
+    let (mut files, cache) =
+        (dump(device.gpu(), &folder, branching(true, true)).1, folder.path().join("cache.json"));
+    fs::write(folder.path().join("notes.mxr"), "not a program").unwrap();
+    files.push(folder.path().join("notes.mxr"));
+    assert!(
+        tune(device.gpu(), &files[20..], &cache).0.unwrap_err().to_string().contains("none of the 1 files")
+    );
+    let (count, failures) = tune(device.gpu(), &files, &cache);
+    assert_eq!((count.unwrap(), failures.len()), (4, 1), "{failures:?}");
     // On the mock the last candidate wins, and that is the simplest.
-    assert_eq!(Vec::from_iter(problem_cache::load(&cache).unwrap().into_values()), ["mma 64x64"; 4]);
+    assert_eq!(Vec::from_iter(problems::load(&cache).unwrap().into_values()), ["mma 64x64"; 4]);
 
-    let (timings, dump_folder) = (device.counts().timings, Some(folder.0.join("again")));
+    let (timings, dump_folder) = (device.counts().timings, Some(folder.path().join("again")));
     let settings = Settings { problem_cache: Some(cache), dump_folder, ..Settings::default() };
-    compile(device, settings, branching(true, true)).unwrap();
+    compile(device.gpu(), settings, branching(true, true)).unwrap();
     assert_eq!(device.counts().timings, timings);
 }
 
 #[test]
 fn a_dump_loads_as_a_program_with_its_own_solution() {
-    let (device, folder) = (Mock::new(), Folder::new());
+    let (device, folder) = (Mock::new(), tempfile::tempdir().unwrap());
     let kind = |path: &PathBuf| {
         let saved = migraphx_formats::load(path, Encoding::MessagePack).unwrap();
-        let (Graph::Module(mut module, _), backend) = (saved.graph, backend_on(device, Settings::default()))
+        let (Graph::Module(mut module, _), backend) =
+            (saved.graph, backend_on(device.gpu(), Settings::default()))
         else {
             panic!()
         };
         backend.import_state(&saved.compilation.unwrap().state);
-        backend.prepare(&mut module).unwrap();
-        let plan = backend.plan(&module).unwrap();
+        backend.optimize(&mut module).unwrap();
+        let plan = backend.planner(&module.clone().into()).unwrap().plan(&Default::default()).unwrap();
         format!("{:?}", Vec::from_iter(module.ids().filter_map(|id| plan.kernel(id))))
     };
-    let files = dump(device, &folder, branching(true, false)).1;
+    let files = dump(device.gpu(), &folder, branching(true, false)).1;
     assert!(files[0].file_name().unwrap().to_str().unwrap().starts_with("fused_dot_0_"));
     assert_eq!([kind(&files[0]), kind(&files[9])], [r#"[Native("gpu::wgmma")]"#, r#"[Native("gpu::mma")]"#]);
     assert_eq!(device.counts().timings, 0);
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn the_round_trip_gives_a_right_program_on_a_gpu() {
-    let (Some(device), folder) = (backend(true).map(|backend| backend.device), Folder::new()) else { return };
+    let (device, folder) = (gpu(), tempfile::tempdir().unwrap());
     let ((stopped, files), cache) =
-        (dump(device, &folder, branching(true, true)), folder.0.join("cache.json"));
+        (dump(device, &folder, branching(true, true)), folder.path().join("cache.json"));
     assert!(stopped.err().unwrap().to_string().ends_with(STOPPED));
-    let (problems, failures) = tune(device, &files, &cache);
-    assert_eq!((problems.unwrap(), failures), (4, Vec::new()));
+    let (count, failures) = tune(device, &files, &cache);
+    assert_eq!((count.unwrap(), failures), (4, Vec::new()));
     let settings = Settings {
         problem_cache: Some(cache),
-        dump_folder: Some(folder.0.join("again")),
+        dump_folder: Some(folder.path().join("again")),
         ..Settings::default()
     };
     let (x, y) = run(&compile(device, settings, branching(true, true)).unwrap(), 200);
@@ -119,34 +126,35 @@ fn the_round_trip_gives_a_right_program_on_a_gpu() {
 /// How many kernels a compile of the block compiles, and whether it times any, as in a new process.
 fn cost(device: &'static Mock, settings: &Settings) -> (usize, bool) {
     let before = device.counts();
-    forget_recent(|| compile(device, settings.clone(), block(200usize)).unwrap());
+    forget_recent(|| compile(device.gpu(), settings.clone(), block(200usize)).unwrap());
     (device.counts().compiles - before.compiles, device.counts().timings > before.timings)
 }
 
 #[test]
 fn the_disk_cache_spares_compiling_and_tuning_until_it_is_damaged() {
-    let (device, folder) = (Mock::new(), Folder::new());
-    let settings = Settings { cache: Some(DiskCache::new(folder.0.clone(), 1 << 20)), ..Settings::default() };
+    let (device, folder) = (Mock::new(), tempfile::tempdir().unwrap());
+    let settings =
+        Settings { cache: Some(DiskCache::new(folder.path().to_owned(), 1 << 20)), ..Settings::default() };
     let cold = cost(device, &settings);
     assert!(cold.0 > 10 && cold.1);
     assert_eq!(cost(device, &settings), (0, false));
     assert_eq!(cost(Mock::new(), &settings), cold, "another model of device shares nothing");
     assert_eq!(cost(device, &Settings::default()), cold);
 
-    files(&folder.0.join("gpu-1")).iter().for_each(|file| fs::write(file, [0; 40]).unwrap());
+    files(&folder.path().join("gpu-1")).iter().for_each(|file| fs::write(file, [0; 40]).unwrap());
     assert_eq!(cost(device, &settings), cold);
     assert_eq!(cost(device, &settings), (0, false));
 }
 
 #[test]
 fn the_problem_cache_holds_what_was_timed_and_no_guess() {
-    let (device, folder) = (Mock::new(), Folder::new());
-    let file = folder.0.join("cache.json");
+    let (device, folder) = (Mock::new(), tempfile::tempdir().unwrap());
+    let file = folder.path().join("cache.json");
     let settings = Settings { problem_cache: Some(file.clone()), ..Settings::default() };
     assert_eq!(cost(device, &Settings { skip_benchmarking: true, ..settings.clone() }), (3, false));
     assert_eq!(fs::read_to_string(&file).unwrap(), "[]");
     assert!(cost(device, &settings).1);
-    assert_eq!((problem_cache::load(&file).unwrap().len(), cost(device, &settings)), (2, (3, false)));
+    assert_eq!((problems::load(&file).unwrap().len(), cost(device, &settings)), (2, (3, false)));
 }
 
 #[test]
@@ -158,25 +166,29 @@ fn problems_that_differ_only_in_constants_are_tuned_as_one_and_a_guess_stays_one
             })
         })
     };
-    let (device, folder) = (Mock::new(), Folder::new());
-    assert_eq!(dump(device, &folder, scaled_layers()).1.len(), 10);
+    let (device, folder) = (Mock::new(), tempfile::tempdir().unwrap());
+    assert_eq!(dump(device.gpu(), &folder, scaled_layers()).1.len(), 10);
 
     let guessing = Settings { skip_benchmarking: true, ..Settings::default() };
-    let state = compile(device, guessing, scaled_layers()).unwrap().backend().export_state().unwrap();
-    let file = folder.0.join("cache.json");
-    let backend = backend_on(device, Settings { problem_cache: Some(file.clone()), ..Settings::default() });
+    let state = compile(device.gpu(), guessing, scaled_layers()).unwrap().backend().export_state().unwrap();
+    let file = folder.path().join("cache.json");
+    let backend =
+        backend_on(device.gpu(), Settings { problem_cache: Some(file.clone()), ..Settings::default() });
     backend.import_state(&state);
     Executable::new(Box::new(backend), &mut scaled_layers()).unwrap();
-    assert_eq!((device.counts().timings, problem_cache::load(&file).unwrap().len()), (0, 0));
+    assert_eq!((device.counts().timings, problems::load(&file).unwrap().len()), (0, 0));
 }
 
 #[test]
 fn a_saved_state_spares_compiling_and_tuning_and_damage_only_costs_time() {
     let device = Mock::new();
-    let state =
-        compile(device, Settings::default(), block(200usize)).unwrap().backend().export_state().unwrap();
+    let state = compile(device.gpu(), Settings::default(), block(200usize))
+        .unwrap()
+        .backend()
+        .export_state()
+        .unwrap();
     let cost = |state: &[u8]| {
-        let (backend, before) = (backend_on(device, Settings::default()), device.counts());
+        let (backend, before) = (backend_on(device.gpu(), Settings::default()), device.counts());
         backend.import_state(state);
         forget_recent(|| Executable::new(Box::new(backend), &mut block(200usize)).unwrap());
         device.counts().compiles - before.compiles + device.counts().timings - before.timings
@@ -192,7 +204,7 @@ fn tuning_reports_progress_and_can_be_cancelled() {
     for last in ["kernels", "tuning"] {
         let (device, watcher) = (Mock::new(), Arc::new(move |stage: &str, _: usize, _: usize| stage != last));
         let cancelled =
-            progress::watched(Some(watcher), || compile(device, Settings::default(), block(200usize)));
+            progress::watched(Some(watcher), || compile(device.gpu(), Settings::default(), block(200usize)));
         assert_eq!((cancelled.err().unwrap().kind(), device.counts().live), (ErrorKind::Cancelled, 0));
     }
 }
@@ -208,14 +220,14 @@ fn clock<const ALONE: u64, const IN_PLAN: u64>(kernels: &[&str]) -> Duration {
 #[test]
 fn exhaustive_tuning_prefers_what_is_quickest_in_the_plan() {
     let chosen = |clock: Clock, exhaustive_tune: bool| {
-        let (device, folder) = (Mock::timed_by(Some(clock)), Folder::new());
-        let file = folder.0.join("cache.json");
+        let (device, folder) = (Mock::timed_by(Some(clock)), tempfile::tempdir().unwrap());
+        let file = folder.path().join("cache.json");
         let settings = Settings { problem_cache: Some(file.clone()), ..Settings::default() };
         let options = CompileOptions { exhaustive_tune, ..CompileOptions::default() };
-        let backend = GpuBackend::on(device, &options, settings).unwrap();
+        let backend = GpuBackend::on(device.gpu(), &options, settings).unwrap();
         Executable::new(Box::new(backend), &mut block(200usize)).unwrap();
         assert_eq!(device.counts().live_bytes, 0);
-        let labels = problem_cache::load(&file).unwrap().into_values();
+        let labels = problems::load(&file).unwrap().into_values();
         Vec::from_iter(labels.map(|label| label.split(' ').next().unwrap().to_owned()))
     };
     assert_eq!(chosen(clock::<9, 11>, true), ["mma"; 2]);

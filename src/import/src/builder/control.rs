@@ -12,8 +12,6 @@ use super::{GraphBuilder, Scoped};
 
 /// A loop of at most this many iterations is written out, which lets a target plan it whole.
 const UNROLLED_ITERATIONS: usize = 32;
-/// The same for a body that is known to be small. On a GPU, an iteration of a loop costs many times its kernels.
-pub(crate) const UNROLLED_CELLS: usize = 256;
 
 /// Values as the tensors that they are made of.
 fn take_apart(graph: &mut GraphBuilder, values: &[InsId], kinds: &[Kind]) -> Result<Vec<InsId>> {
@@ -230,17 +228,6 @@ pub(crate) fn scan<F: Frontend>(
     sequences: &[InsId],
     step: ScanStep<F>,
 ) -> Result<Vec<InsId>> {
-    scan_unrolling(UNROLLED_ITERATIONS, frontend, initial, sequences, step)
-}
-
-/// As [`scan`], written out for up to `most` rows.
-pub(crate) fn scan_unrolling<F: Frontend>(
-    most: usize,
-    frontend: &mut F,
-    initial: &[InsId],
-    sequences: &[InsId],
-    step: ScanStep<F>,
-) -> Result<Vec<InsId>> {
     let lengths: Vec<Option<Dim>> =
         sequences.iter().map(|&sequence| frontend.dims_of(sequence).first().cloned()).collect();
     let Some(Some(trips)) = lengths.first().cloned() else { bail!(Invalid, "there is nothing to scan") };
@@ -258,7 +245,9 @@ pub(crate) fn scan_unrolling<F: Frontend>(
         let rows = sequences.iter().map(row).collect::<Result<Vec<_>>>()?;
         step(frontend, carried, &rows)
     };
-    if let Some(count) = trips.as_usize().filter(|count| (1..=most).contains(count) && may_unroll) {
+    if let Some(count) =
+        trips.as_usize().filter(|count| (1..=UNROLLED_ITERATIONS).contains(count) && may_unroll)
+    {
         let (mut carried, mut stacks) = (initial.to_vec(), Vec::<Vec<InsId>>::new());
         for number in 0..count {
             let number = frontend.size_value(number, DType::I64)?;

@@ -1,10 +1,11 @@
 //! RNN, GRU and LSTM.
 
-use migraphx_ir::op::Reverse;
-use migraphx_ir::{Builder, DType, Dim, InsId, Result, Unary, bail, ensure};
+use migraphx_ir::op::{self, CellInput, GetTupleElem};
+use migraphx_ir::{
+    Builder, Class, DType, Dim, Expr, InsId, NodeId, Op, Result, Shape, Unary, bail, ensure, error,
+};
 
 use super::activation::Activation;
-use crate::builder::control::{UNROLLED_CELLS, scan_unrolling};
 use crate::builder::{GraphBuilder, Shorthand};
 
 /// The kind of a recurrent layer.
@@ -24,6 +25,14 @@ impl Cell {
             Self::Rnn => &[TANH],
             Self::Gru { .. } => &[SIGMOID, TANH],
             Self::Lstm { .. } => &[SIGMOID, TANH, TANH],
+        }
+    }
+
+    fn gates(self) -> usize {
+        match self {
+            Self::Rnn => 1,
+            Self::Gru { .. } => 3,
+            Self::Lstm { .. } => 4,
         }
     }
 }
@@ -59,199 +68,209 @@ pub struct Recurrent {
 /// The inputs in ONNX's order: X, W, R, and the optional B, sequence_lens, initial_h, initial_c and P.
 pub type RecurrentInputs = [Option<InsId>; 8];
 
-/// What one step reads besides the state: the input's share of each gate, and the direction's weights.
-struct Step<'a> {
-    gates: InsId,
-    recurrence: InsId,
-    /// The recurrence's bias for a GRU, the peepholes for an LSTM.
-    extra: Option<InsId>,
+/// The formulas of one unit for one direction, written on scalars.
+struct Unit<'a> {
+    graph: GraphBuilder,
+    /// The parameter for each of [`CellInput::ALL`].
+    parameters: Vec<InsId>,
     functions: &'a [Activation],
     clip: Option<f64>,
+    /// Whether there are further weights: the recurrence's bias for a GRU, the peepholes for an LSTM.
+    has_further: bool,
 }
 
-impl Step<'_> {
-    fn activate(&self, graph: &mut GraphBuilder, function: usize, mut x: InsId) -> Result<InsId> {
+impl<'a> Unit<'a> {
+    fn new(dtype: DType, functions: &'a [Activation], clip: Option<f64>, has_further: bool) -> Result<Self> {
+        let mut graph = GraphBuilder::default();
+        let parameters =
+            CellInput::ALL.iter().map(|_| graph.parameter(Shape::scalar(dtype))).collect::<Result<_>>()?;
+        Ok(Self { graph, parameters, functions, clip, has_further })
+    }
+
+    fn input(&self, input: CellInput) -> InsId {
+        self.parameters[CellInput::ALL.iter().take_while(|&&other| other != input).count()]
+    }
+
+    fn activate(&mut self, function: usize, mut x: InsId) -> Result<InsId> {
         if let Some(limit) = self.clip {
-            x = graph.clamp(x, -limit, limit)?;
+            x = self.graph.clamp(x, -limit, limit)?;
         }
-        self.functions[function].apply(graph, x)
+        self.functions[function].apply(&mut self.graph, x)
     }
 
-    fn summed_gates(&self, graph: &mut GraphBuilder, hidden: InsId) -> Result<InsId> {
-        let recalled = graph.matmul_transposed(hidden, self.recurrence)?;
-        graph.plus(recalled, self.gates)
+    fn sum(&mut self, gate: usize) -> Result<InsId> {
+        self.graph.plus(self.input(CellInput::Recalled(gate)), self.input(CellInput::Projected(gate)))
     }
 
-    fn gru(&self, graph: &mut GraphBuilder, hidden: InsId, linear_first: bool) -> Result<Vec<InsId>> {
-        let ([_, size], [update, reset, candidate]) =
-            (graph.dims(hidden, "the state")?, graph.chunk(self.gates, 1)?);
-        let recall = |graph: &mut GraphBuilder, x: InsId, gates: std::ops::Range<usize>| {
-            let rows = graph.slice(self.recurrence, 0, &size * gates.start, &size * gates.end)?;
-            let product = graph.matmul_transposed(x, rows)?;
-            let bias = self
-                .extra
-                .map(|bias| graph.slice(bias, 0, &size * gates.start, &size * gates.end))
-                .transpose()?;
-            bias.map_or(Ok(product), |bias| graph.plus(product, bias))
-        };
-
-        let recalled = recall(graph, hidden, 0..if linear_first { 3 } else { 2 })?;
-        let mut gate = |own: InsId, index: usize| {
-            let sum = graph
-                .slice(recalled, 1, &size * index, &size * (index + 1))
-                .and_then(|part| graph.plus(own, part))?;
-            self.activate(graph, 0, sum)
-        };
-        let (update, reset) = (gate(update, 0)?, gate(reset, 1)?);
-        let remembered = match linear_first {
-            true => graph.slice(recalled, 1, &size * 2, &size * 3).and_then(|part| graph.mul(part, reset))?,
-            false => graph.mul(hidden, reset).and_then(|kept| recall(graph, kept, 2..3))?,
-        };
-        let candidate = graph.plus(candidate, remembered).and_then(|sum| self.activate(graph, 1, sum))?;
-        let change = graph.sub(hidden, candidate)?;
-        Ok(vec![graph.affine(change, update, candidate)?])
-    }
-
-    fn lstm(
-        &self,
-        graph: &mut GraphBuilder,
-        hidden: InsId,
-        cell: InsId,
-        input_forget: bool,
-    ) -> Result<Vec<InsId>> {
-        let [input, output, forget, candidate] =
-            self.summed_gates(graph, hidden).and_then(|gates| graph.chunk(gates, 1))?;
-        let peepholes: Option<[InsId; 3]> =
-            self.extra.map(|peepholes| graph.chunk(peepholes, 0)).transpose()?;
-        let gate = |graph: &mut GraphBuilder, sum: InsId, index: usize, cell: InsId| {
-            let sum = peepholes.map_or(Ok(sum), |peepholes| graph.affine(cell, peepholes[index], sum))?;
-            self.activate(graph, 0, sum)
-        };
-        let input = gate(graph, input, 0, cell)?;
-        let forget = if input_forget { graph.sub(1.0, input)? } else { gate(graph, forget, 2, cell)? };
-        let added = self.activate(graph, 1, candidate).and_then(|candidate| graph.mul(candidate, input))?;
-        let cell = graph.affine(cell, forget, added)?;
-        let (output, shown) = (gate(graph, output, 1, cell)?, self.functions[2].apply(graph, cell)?);
-        Ok(vec![graph.mul(output, shown)?, cell])
-    }
-}
-
-/// Runs one direction over `x` [T, B, I]. Gives the last states, then every step's hidden state.
-fn run_direction(
-    graph: &mut GraphBuilder,
-    layer: &Recurrent,
-    inputs: &RecurrentInputs,
-    x: InsId,
-    direction: usize,
-    backwards: bool,
-    functions: &[Activation],
-) -> Result<Vec<InsId>> {
-    let Recurrent { cell, batch_first, clip, hidden_size, .. } = *layer;
-    let own = |graph: &mut GraphBuilder, index: usize, axis: usize| {
-        inputs[index].map(|all| graph.select(all, axis, direction)).transpose()
-    };
-    let (Some(weights), Some(recurrence)) = (own(graph, 1, 0)?, own(graph, 2, 0)?) else {
-        bail!(Invalid, "W and R are required")
-    };
-    let ([steps, batch, _], [_, size]) = (graph.dims(x, "X")?, graph.dims(recurrence, "a direction of R")?);
-    ensure!(size.may_equal(&hidden_size.map_or(size.clone(), Dim::from)), "hidden_size is not R's {size}");
-    let (mut gates, mut extra) = (graph.matmul_transposed(x, weights)?, own(graph, 7, 0)?);
-    if let Some(biases) = own(graph, 3, 0)? {
-        let [mut bias, recurrent] = graph.chunk(biases, 0)?;
-        match cell {
-            Cell::Gru { .. } => extra = Some(recurrent),
-            _ => bias = graph.plus(bias, recurrent)?,
+    /// The recurrence's share of a GRU's gate, with its bias.
+    fn recalled(&mut self, gate: usize) -> Result<InsId> {
+        let product = self.input(CellInput::Recalled(gate));
+        if self.has_further {
+            self.graph.plus(product, self.input(CellInput::Further(gate)))
+        } else {
+            Ok(product)
         }
-        gates = graph.plus(gates, bias)?;
     }
-    let mut state = |index: usize| match own(graph, index, usize::from(batch_first))? {
-        Some(given) => Ok(given),
-        None => graph.full(graph.dtype_of(x), &[batch.clone(), size.clone()], 0.0),
-    };
-    let initial = [5, 6]
-        .into_iter()
-        .take(if matches!(cell, Cell::Lstm { .. }) { 2 } else { 1 })
-        .map(&mut state)
-        .collect::<Result<Vec<_>>>()?;
-    let mut sequences = vec![gates];
-    if let Some(lengths) = inputs[4] {
-        let (time, lengths) = (graph.iota(DType::I64, &steps, 2)?, graph.cast(lengths, DType::I64)?);
-        sequences.push(graph.unsqueeze_trailing(lengths, 1).and_then(|lengths| graph.less(time, lengths))?);
+
+    fn gru_gate(&mut self, gate: usize) -> Result<InsId> {
+        let recalled = self.recalled(gate)?;
+        let sum = self.graph.plus(self.input(CellInput::Projected(gate)), recalled)?;
+        self.activate(0, sum)
     }
-    let ordered = |graph: &mut GraphBuilder, x: InsId| {
-        if backwards { graph.add(Reverse { axes: vec![0] }, &[x]) } else { Ok(x) }
-    };
-    let sequences =
-        sequences.into_iter().map(|sequence| ordered(graph, sequence)).collect::<Result<Vec<_>>>()?;
-    let (recurrence, extra) = (graph.scoped(recurrence), extra.map(|extra| graph.scoped(extra)));
-    let mut results =
-        scan_unrolling(UNROLLED_CELLS, graph, &initial, &sequences, &mut |graph, state, rows| {
-            let (recurrence, extra) =
-                (graph.reach(recurrence)?, extra.map(|extra| graph.reach(extra)).transpose()?);
-            let step = Step { gates: rows[0], recurrence, extra, functions, clip };
-            let next = match cell {
-                Cell::Rnn => {
-                    vec![step.summed_gates(graph, state[0]).and_then(|sum| step.activate(graph, 0, sum))?]
+
+    fn lstm_gate(&mut self, gate: usize) -> Result<InsId> {
+        let mut sum = self.sum(gate)?;
+        if self.has_further {
+            sum =
+                self.graph.affine(self.input(CellInput::Cell), self.input(CellInput::Further(gate)), sum)?;
+        }
+        self.activate(0, sum)
+    }
+
+    /// Adds this direction's expressions to `layer`. The gates are in ONNX's order.
+    fn add_to(mut self, layer: &mut op::Recurrent, cell: Cell) -> Result<()> {
+        let hidden = match cell {
+            Cell::Rnn => self.sum(0).and_then(|sum| self.activate(0, sum))?,
+            Cell::Gru { linear_before_reset } => {
+                let (update, reset, mut remembered) =
+                    (self.gru_gate(0)?, self.gru_gate(1)?, self.recalled(2)?);
+                let previous = self.input(CellInput::Hidden);
+                if linear_before_reset {
+                    remembered = self.graph.mul(remembered, reset)?;
+                } else {
+                    let kept = self.graph.mul(previous, reset)?;
+                    layer.reset.push(self.expression(kept)?);
                 }
-                Cell::Gru { linear_before_reset } => step.gru(graph, state[0], linear_before_reset)?,
-                Cell::Lstm { input_forget } => step.lstm(graph, state[0], state[1], input_forget)?,
-            };
-            // Past its length a sequence keeps its state and shows zeros.
-            let Some(&active) = rows.get(1) else { return Ok((next.clone(), vec![next[0]])) };
-            let shown = graph.where_(active, next[0], 0.0)?;
-            Ok((
-                next.iter()
-                    .zip(state)
-                    .map(|(&new, &old)| graph.where_(active, new, old))
-                    .collect::<Result<Vec<_>>>()?,
-                vec![shown],
-            ))
-        })?;
-    results[initial.len()] = ordered(graph, results[initial.len()])?;
-    Ok(results)
+                let sum = self.graph.plus(self.input(CellInput::Projected(2)), remembered)?;
+                let candidate = self.activate(1, sum)?;
+                let change = self.graph.sub(previous, candidate)?;
+                self.graph.affine(change, update, candidate)?
+            }
+            Cell::Lstm { input_forget } => {
+                let (input, state) = (self.lstm_gate(0)?, self.input(CellInput::Cell));
+                let forget = if input_forget { self.graph.sub(1.0, input)? } else { self.lstm_gate(2)? };
+                let candidate = self.sum(3).and_then(|sum| self.activate(1, sum))?;
+                let added = self.graph.mul(candidate, input)?;
+                let next = self.graph.affine(state, forget, added)?;
+                layer.cell.push(self.expression(next)?);
+                let (output, shown) = (self.lstm_gate(1)?, self.functions[2].apply(&mut self.graph, state)?);
+                self.graph.mul(output, shown)?
+            }
+        };
+        layer.hidden.push(self.expression(hidden)?);
+        Ok(())
+    }
+
+    fn expression(&self, result: InsId) -> Result<Expr> {
+        let mut failure = None;
+        let expr = Expr::build(|expr| {
+            self.inline(expr, result).unwrap_or_else(|why| {
+                failure = Some(why);
+                expr.constant(0, DType::Bool)
+            })
+        });
+        failure.map_or(Ok(expr), Err)
+    }
+
+    fn inline(&self, expr: &mut Expr, id: InsId) -> Result<NodeId> {
+        let module = self.graph.module();
+        let (instruction, dtype) = (&module[id], module.dtype_of(id));
+        let not_scalar = || error!(Internal, "{} is not a function of one element", instruction.op.name());
+        if let Some(index) = self.parameters.iter().position(|&parameter| parameter == id) {
+            return Ok(expr.input(index, dtype));
+        }
+        if let Op::Literal(literal) = &instruction.op {
+            return Ok(expr.constant(literal.uniform_value().ok_or_else(not_scalar)?, dtype));
+        }
+        let operands =
+            instruction.inputs.iter().map(|&input| self.inline(expr, input)).collect::<Result<Vec<_>>>()?;
+        if instruction.op.class() == Class::View {
+            return Ok(operands[0]);
+        }
+        let own = instruction.op.expr(&module.input_shapes(id)).ok_or_else(not_scalar)?;
+        Ok(expr.inline(&own, |_, index, _| operands[index]))
+    }
 }
 
 impl Recurrent {
     /// The hidden state of every step, then the last hidden state, and for an LSTM the last cell state.
     pub fn apply(&self, graph: &mut GraphBuilder, inputs: &RecurrentInputs) -> Result<Vec<InsId>> {
-        let [Some(mut x), Some(weights), ..] = *inputs else { bail!(Invalid, "X, W and R are required") };
-        let runs_backwards: &[bool] = match self.direction {
-            Direction::Forward => &[false],
-            Direction::Reverse => &[true],
-            Direction::Bidirectional => &[false, true],
+        let [Some(mut x), Some(weights), Some(recurrence), biases, lengths, hidden, cell, peepholes] =
+            *inputs
+        else {
+            bail!(Invalid, "X, W and R are required")
         };
-        let (directions, each) = (runs_backwards.len(), self.cell.default_activations().len());
-        let functions = if self.activations.len() == each {
-            self.activations.repeat(directions)
-        } else {
-            self.activations.clone()
+        let reverse = match self.direction {
+            Direction::Forward => vec![false],
+            Direction::Reverse => vec![true],
+            Direction::Bidirectional => vec![false, true],
         };
-        ensure!(functions.len() >= each * directions, "{} activations are too few", functions.len());
-        ensure!(
-            graph.dims_of(weights).first() == Some(&directions.into()),
-            "W must have {directions} directions"
-        );
         if self.batch_first {
             x = graph.transpose(x, &[1, 0, 2])?;
         }
-        let mut runs = Vec::new();
-        for (direction, &backwards) in runs_backwards.iter().enumerate() {
-            runs.push(run_direction(
-                graph,
-                self,
-                inputs,
-                x,
-                direction,
-                backwards,
-                &functions[direction * each..],
-            )?);
+        let ([steps, batch, _], [_, _, units]) = (graph.dims(x, "X")?, graph.dims(recurrence, "R")?);
+        let (dtype, directions, gates) =
+            (graph.dtype_of(x), Dim::from(reverse.len()), Dim::from(self.cell.gates()));
+        let [given_directions, rows, width] = graph.dims(weights, "W")?;
+        ensure!(given_directions == directions, "W must have {directions} directions");
+        ensure!(
+            units.may_equal(&self.hidden_size.map_or(units.clone(), Dim::from)),
+            "hidden_size is not R's {units}"
+        );
+        ensure!(rows.may_equal(&(&gates * &units)), "W has {rows} rows, not {gates} gates of {units} units");
+        let dims = |dims: &[&Dim]| Vec::from_iter(dims.iter().copied().cloned());
+
+        // The input's share of every step, direction and gate is one product.
+        let weights = graph.reshape(weights, &[&directions * &rows, width])?;
+        let (mut projected, mut further) = (graph.matmul_transposed(x, weights)?, peepholes);
+        if let Some(biases) = biases {
+            let [mut bias, recurrent] = graph.chunk(biases, 1)?;
+            match self.cell {
+                Cell::Gru { .. } => further = Some(recurrent),
+                _ => bias = graph.plus(bias, recurrent)?,
+            }
+            projected = graph.flatten(bias).and_then(|bias| graph.plus(projected, bias))?;
         }
-        let states = runs[0].len() - 1;
-        let of_all_runs = |index: usize| Vec::from_iter(runs.iter().map(|run| run[index]));
-        let steps = graph.stack(&of_all_runs(states), 1)?;
-        let mut outputs = vec![if self.batch_first { graph.move_axis(steps, 2, 0)? } else { steps }];
-        for index in 0..states {
-            outputs.push(graph.stack(&of_all_runs(index), usize::from(self.batch_first))?);
+
+        let each = self.cell.default_activations().len();
+        let functions = if self.activations.len() == each {
+            self.activations.repeat(reverse.len())
+        } else {
+            self.activations.clone()
+        };
+        ensure!(functions.len() >= each * reverse.len(), "{} activations are too few", functions.len());
+        let mut layer = op::Recurrent { reverse, ..op::Recurrent::default() };
+        for functions in functions.chunks(each).take(layer.reverse.len()) {
+            Unit::new(dtype.arithmetic(), functions, self.clip, further.is_some())?
+                .add_to(&mut layer, self.cell)?;
+        }
+
+        let mut states = Vec::new();
+        for given in [hidden, cell].into_iter().take(if layer.cell.is_empty() { 1 } else { 2 }) {
+            states.push(match given {
+                Some(given) if self.batch_first => graph.transpose(given, &[1, 0, 2])?,
+                Some(given) => given,
+                None => graph.full(dtype, &dims(&[&directions, &batch, &units]), 0.0)?,
+            });
+        }
+        let further_dims = dims(&[&directions, &Dim::from(3), &units]);
+        let operands = [
+            graph.reshape(projected, &dims(&[&steps, &batch, &directions, &gates, &units]))?,
+            graph.reshape(recurrence, &dims(&[&directions, &gates, &units, &units]))?,
+            match further {
+                Some(further) => graph.reshape(further, &further_dims)?,
+                None => graph.full(dtype, &further_dims, 0.0)?,
+            },
+            graph.stack(&states, 0)?,
+            lengths.map_or_else(|| graph.full(DType::I32, &[batch], f64::from(i32::MAX)), Ok)?,
+        ];
+        let results = graph.add(layer, &operands)?;
+        let [shown, last] = [0, 1].map(|index| graph.add(GetTupleElem { index }, &[results]));
+        let mut outputs =
+            vec![graph.transpose(shown?, if self.batch_first { &[1, 0, 2, 3] } else { &[0, 2, 1, 3] })?];
+        let last = if self.batch_first { graph.transpose(last?, &[0, 2, 1, 3])? } else { last? };
+        for index in 0..states.len() {
+            outputs.push(graph.select(last, 0, index)?);
         }
         Ok(outputs)
     }

@@ -133,10 +133,10 @@ impl Rule for Assert {
     }
 }
 
-/// Runs a stretch of instructions whose sizes are all known when it starts. Gives a tuple.
+/// Runs a segment: instructions whose sizes are all known when it starts. Gives a tuple.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
-    /// The stretch.
+    /// The segment.
     pub body: Body,
 }
 
@@ -201,6 +201,8 @@ impl Rule for If {
 /// The body takes the iteration's number, the condition, the carried values and the further inputs. It gives the
 /// condition, the carried values and its scan values. The results are the last carried values, then each scan
 /// value stacked along a new first axis that has one row for each iteration that ran.
+///
+/// The body of a *counted* loop gives no condition, so the inputs alone decide how often it runs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct While {
     /// One iteration.
@@ -213,6 +215,13 @@ pub struct While {
     pub binds: Vec<Symbol>,
 }
 
+impl While {
+    /// Whether the body's first result is a condition, which a counted loop lacks.
+    pub fn has_condition(&self) -> bool {
+        self.body.outputs().len() > self.results.len()
+    }
+}
+
 impl Rule for While {
     fn infer(&self, inputs: &[Shape]) -> Result<Shape> {
         let scalars = [Shape::scalar(DType::I64), Shape::scalar(DType::Bool)];
@@ -222,16 +231,17 @@ impl Rule for While {
         );
         self.body.accepts(inputs)?;
         let given = self.body.result_shapes();
+        let conditions = usize::from(self.has_condition());
         let fed_back: Vec<Shape> = self
             .body
             .parameters()
             .map(|(_, input)| input.shape.clone())
-            .skip(1)
-            .take(1 + self.carried)
+            .take(2 + self.carried)
+            .skip(2 - conditions)
             .collect();
         // The sizes of a carried value may change from one iteration to the next.
         let alike = |(a, b): (&Shape, &Shape)| a.dtype() == b.dtype() && a.rank() == b.rank();
-        let fits = given.len() == 1 + self.results.len()
+        let fits = given.len() == conditions + self.results.len()
             && given.len() >= fed_back.len()
             && given.iter().zip(&fed_back).all(alike);
         ensure!(fits, "{} gives {given:?}, which does not start with {fed_back:?}", self.body.name());

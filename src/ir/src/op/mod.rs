@@ -9,6 +9,7 @@ mod elementwise;
 mod fused;
 mod indexing;
 mod quantized;
+mod recurrent;
 mod reduce;
 mod rules;
 mod sampling;
@@ -24,6 +25,7 @@ pub use elementwise::*;
 pub use fused::*;
 pub use indexing::*;
 pub use quantized::*;
+pub use recurrent::*;
 pub use reduce::*;
 pub use rules::{broadcast_dims, resolve_axes, resolve_axis};
 pub use sampling::*;
@@ -188,7 +190,7 @@ all_operators! {
     Reshape, Concat, Pad, Reverse, Gather, GatherElements, GatherNd, DimensionValues, Iota,
     Reduce, Softmax, LogSoftmax, LayerNorm, ArgMax, ArgMin, PrefixScanSum,
     Dot, Convolution, Attention, Pooling, PoolingIndices, RoiAlign,
-    QuantDot, QuantConvolution, BlockDot,
+    QuantDot, QuantConvolution, BlockDot, Recurrent,
     Pointwise, FusedReduce, FusedDot, FusedConvolution,
     ScatterElements, ScatterNd, BitCast, RandomUniform, PrefixScan, TopK, NonZero, Unique, NonMaxSuppression, Determinant,
     Assert, BindSizes, Call, If, While, Custom, Unknown,
@@ -210,8 +212,10 @@ impl Op {
 
     /// Whether its attributes name element types, so that it cannot simply be given inputs of others.
     pub fn has_fixed_types(&self) -> bool {
-        matches!(self, Op::Cast(_) | Op::Convert(_) | Op::BitCast(_) | Op::NonMaxSuppression(_))
-            || self.class() == Class::Control
+        matches!(
+            self,
+            Op::Cast(_) | Op::Convert(_) | Op::BitCast(_) | Op::NonMaxSuppression(_) | Op::Recurrent(_)
+        ) || self.class() == Class::Control
             || self.attributes().iter().any(|(_, value)| matches!(value, Value::Expr(_)))
     }
 
@@ -235,6 +239,12 @@ impl Op {
             Op::Pointwise(op) => only_rounds(&op.body),
             _ => false,
         }
+    }
+
+    /// The input of which the result is a copy with some elements changed. Where nothing else needs that input, the
+    /// two may share their memory.
+    pub fn updated_input(&self) -> Option<usize> {
+        matches!(self, Op::ScatterElements(_) | Op::ScatterNd(_)).then_some(0)
     }
 
     /// Replaces the symbols in the attributes by their values.

@@ -1,0 +1,47 @@
+//! Work that runs beside the caller's, one job at a time in the process.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Once};
+use std::thread;
+use std::time::Duration;
+
+use migraphx_ir::progress;
+
+use super::parallel::STACK_BYTES;
+
+/// The process that is running a job, or 0. A forked child has its parent's number here, but not its thread.
+static BUSY: AtomicU32 = AtomicU32::new(0);
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+struct BusyGuard;
+
+impl Drop for BusyGuard {
+    fn drop(&mut self) {
+        BUSY.store(0, Ordering::SeqCst);
+    }
+}
+
+/// The compiler's globals are destroyed at exit, and must not be in use then.
+extern "C" fn stop() {
+    EXITING.store(true, Ordering::SeqCst);
+    while BUSY.load(Ordering::SeqCst) == std::process::id() {
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// Starts `job` unless another is running. Its reports of progress fail once it is no longer `wanted`.
+pub fn start(wanted: impl Fn() -> bool + Send + Sync + 'static, job: impl FnOnce() + Send + 'static) -> bool {
+    static REGISTERED: Once = Once::new();
+    // SAFETY: `stop` takes nothing and cannot unwind. It is run before this library is unloaded.
+    REGISTERED.call_once(|| _ = unsafe { libc::atexit(stop) });
+    if BUSY.swap(std::process::id(), Ordering::SeqCst) == std::process::id() {
+        return false;
+    }
+    let guard = BusyGuard;
+    let watcher = Arc::new(move |_: &str, _: usize, _: usize| wanted() && !EXITING.load(Ordering::SeqCst));
+    let watched = move || {
+        progress::watched(Some(watcher), job);
+        drop(guard);
+    };
+    !EXITING.load(Ordering::SeqCst) && thread::Builder::new().stack_size(STACK_BYTES).spawn(watched).is_ok()
+}

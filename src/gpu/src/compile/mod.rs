@@ -1,0 +1,9 @@
+//! From a segment to kernels that are loaded: its weights, its problems and their binaries.
+
+pub mod background;
+pub mod groups;
+pub mod kernels;
+pub mod lowering;
+pub mod parallel;
+pub mod progress;
+pub mod weights;

@@ -1,0 +1,59 @@
+//! Chooses between the vendors.
+
+use migraphx_ir::{Result, bail, error};
+
+use super::{Gpu, cuda, loading};
+
+struct Vendor {
+    name: &'static str,
+    /// The names of its driver's library.
+    libraries: &'static [&'static str],
+    /// Gives `None` if its driver is not installed.
+    open: fn(Option<usize>) -> Option<Result<Gpu>>,
+}
+
+const NVIDIA: Vendor = Vendor {
+    name: "nvidia",
+    libraries: &[cuda::DRIVER],
+    open: |number| cuda::is_installed().then(|| cuda::open(number)),
+};
+
+#[cfg(feature = "hip")]
+const AMD: Vendor = Vendor {
+    name: "amd",
+    libraries: &super::hip::RUNTIMES,
+    open: |number| super::hip::is_installed().then(|| super::hip::open(number)),
+};
+
+const VENDORS: &[Vendor] = &[
+    NVIDIA,
+    #[cfg(feature = "hip")]
+    AMD,
+];
+
+/// The device `number`, or the one that is current on this thread, of the first vendor that has it.
+pub fn open(number: Option<usize>) -> Result<Gpu> {
+    let mut vendors = Vec::from_iter(VENDORS);
+    if let Some(wanted) = migraphx_env::variable("GPU_VENDOR") {
+        let known = Vec::from_iter(VENDORS.iter().map(|vendor| vendor.name)).join(" or ");
+        vendors.retain(|vendor| vendor.name.eq_ignore_ascii_case(&wanted));
+        migraphx_ir::ensure!(!vendors.is_empty(), "MIGRAPHX_GPU_VENDOR is {wanted}, not {known}");
+    }
+    // A client that has loaded a driver will pass that vendor's pointers and streams.
+    vendors.sort_by_cached_key(|vendor| !vendor.libraries.iter().any(|name| loading::is_loaded(name)));
+    let mut failure: Option<migraphx_ir::Error> = None;
+    for outcome in vendors.iter().filter_map(|vendor| (vendor.open)(number)) {
+        failure = Some(match (outcome, failure) {
+            (Ok(device), _) => return Ok(device),
+            (Err(only), None) => only,
+            (Err(second), Some(first)) => error!(Device, "{first}; and {second}"),
+        });
+    }
+    failure.map_or(Ok(()), Err)?;
+    let libraries = Vec::from_iter(vendors.iter().flat_map(|vendor| vendor.libraries).copied()).join(", ");
+    let hint = if cfg!(feature = "hip") { "" } else { " (AMD GPUs need the crate's feature hip)" };
+    bail!(
+        Device,
+        "no GPU driver was found: none of {libraries} can be loaded{hint}. Use the cpu target instead"
+    )
+}
