@@ -114,8 +114,9 @@ def test_an_input_with_an_initializer():
     constant = parse(proto)
     assert constant.get_parameter_names() == ["x"]
     assert run(constant, x=ones)[0].tolist() == [3, 3]
-    with pytest.raises(RuntimeError, match=r"input gain has an initializer.*parse options"):
-        run(constant, x=ones, gain=5 * ones)
+    for each in (constant, migraphx.load_buffer(migraphx.save_buffer(constant))):
+        with pytest.raises(RuntimeError, match=r"input gain has an initializer.*parse options"):
+            run(each, x=ones, gain=5 * ones)
     assert run(parse(proto, map_input_dims={"gain": [2]}), x=ones, gain=5 * ones)[0].tolist() == [5, 5]
 
 

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import migraphx
-from building import TYPES, add, build, check, convolve
-from migraphx._macros import MACROS
+from building import TYPES, add, build, check, convolve, shape_of
 from onnx_text import assert_matches, integers, normal
 
 F = np.float32
@@ -178,7 +177,7 @@ def test_all_that_a_macro_adds_is_tagged_and_before_its_place(case):
 
 
 def test_all_thirty_are_tested():
-    assert set(IDS) == set(MACROS) and len(MACROS) == 30
+    assert len(set(IDS)) == 30
 
 
 def test_sizes_may_be_dynamic():
@@ -192,6 +191,28 @@ def test_sizes_may_be_dynamic():
         assert_matches([np.array(program.run({"x": x})[0])], [gelu(x @ B + B[0])])
 
 
+@pytest.mark.parametrize("case", [case for case in CASES if np.ndim(case[2][0]) >= 3], ids=lambda case: case[0])
+def test_the_first_size_may_be_dynamic(case):
+    name, options, inputs, *expected = case
+    first, ranges = inputs[0], migraphx.shape.dynamic_dimension
+    program = migraphx.program()
+    main = program.get_main_module()
+    dims = [ranges(1, 8), *(ranges(length, length) for length in first.shape[1:])]
+    x = main.add_parameter("x", migraphx.shape(type=shape_of(first).type_string(), dyn_dims=dims))
+    others = [main.add_literal(np.asarray(each)) for each in inputs[1:]]
+    main.add_return(main.add_macro(migraphx.macro(name, **options), [x, *others]))
+    loaded = migraphx.load_buffer(migraphx.save_buffer(program))
+    assert_matches([np.array(result) for result in loaded.run({"x": first})], expected)
+
+
+def test_a_macro_that_fails_adds_nothing():
+    program, _ = build(lambda main, *xs: add(main, "identity", *xs), X, B)
+    main, before = program.get_main_module(), str(program)
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        main.add_macro(migraphx.macro("dot"), list(main)[-2].inputs()[::-1])
+    assert str(program) == before
+
+
 def test_an_undefined_bound_is_skipped_and_other_names_are_operators():
     def describe(main, x, most):
         clipped = main.add_macro(migraphx.macro("clip"), [x, add(main, "undefined"), most])
@@ -203,11 +224,11 @@ def test_an_undefined_bound_is_skipped_and_other_names_are_operators():
 @pytest.mark.parametrize(
     ("name", "options", "inputs", "cause"),
     [
-        ("add", {}, [X], "cannot take 1 inputs"),
+        ("add", {}, [X], "takes 2 inputs, not 1"),
         ("add", {}, [X, BIAS], "cannot be broadcast"),
         ("gemm", {}, [X, B], "rank 2"),
         ("celu", {"alpha": 0}, [X], "alpha"),
-        ("einsum", {"equation": "ij->k"}, [A], "new one"),
+        ("einsum", {"equation": "ij->k"}, [A], "one that no input has"),
         ("gelu_split", {}, [B], "even"),
         ("softmin", {}, [X], "Operator not found"),
     ],

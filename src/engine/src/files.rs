@@ -3,10 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use migraphx_compat::{self as compat, SourceProgram, files};
 use migraphx_formats::{self as formats, Compilation, Encoding, Graph, Saved};
-use migraphx_import::named;
 use migraphx_ir::error;
-use migraphx_ir::listing::Listing;
 
 use crate::program::State;
 use crate::{CompileOptions, Program, Result, Target, Tensor};
@@ -77,26 +76,29 @@ impl Program {
         formats::write_buffer(&self.to_saved()?, format.encoding())
     }
 
-    /// The program in MIGraphX's operators, if it can be put that way. Unless `may_round`, its values stay exact.
-    pub(crate) fn portable_listing(&self, may_round: bool) -> Option<Arc<Listing>> {
-        match &self.listing {
-            _ if self.target().is_some_and(|target| target != Target::Ref) => None,
-            Some(listing) if listing.base.is_none() => Some(listing.clone()),
-            _ => {
-                let mut module = self.lowered().ok().filter(|_| self.nests.is_empty())?.clone();
-                migraphx_passes::spell_portably(&mut module, may_round).ok()?;
-                named::raise(&module).map(Arc::new)
-            }
+    /// Whether the program has operators that a target chose, which no builder call or file of MIGraphX's can name.
+    pub(crate) fn is_compiled_for_hardware(&self) -> bool {
+        self.target().is_some_and(|target| target != Target::Ref)
+    }
+
+    /// The program in operators that MIGraphX itself has, if it can be put that way with the same values.
+    pub(crate) fn portable_source(&self) -> Option<Arc<SourceProgram>> {
+        if let Some(source) = self.source().filter(|source| source.is_portable()) {
+            return Some(source.clone());
         }
+        if self.is_compiled_for_hardware() || !self.tuples().is_empty() {
+            return None;
+        }
+        compat::raise_exactly(self.lowered().ok()?).map(Arc::new)
     }
 
     fn to_saved(&self) -> Result<Saved> {
-        let graph = match self.portable_listing(false) {
-            Some(listing) => Graph::Listing(listing),
-            None => Graph::Module(self.lowered()?.clone(), self.nests.clone()),
+        let graph = match self.portable_source() {
+            Some(source) => Graph::Migraphx(files::write_modules(&source, self.target().is_some())),
+            None => Graph::Module(self.lowered()?.clone(), self.tuples()),
         };
         let mut compilation = None;
-        if let State::Compiled(target, options, executable) = &self.state {
+        if let State::Compiled { target, options, executable, .. } = &self.state {
             let mut options = options.clone();
             let options =
                 switches(&mut options).into_iter().filter(|(_, on)| **on).map(|(name, _)| name.into());
@@ -104,17 +106,24 @@ impl Program {
             compilation =
                 Some(Compilation { target: target.name().into(), options: options.collect(), state });
         }
-        Ok(Saved { graph, compilation, output_names: self.output_names.clone() })
+        Ok(Saved {
+            graph,
+            compilation,
+            output_names: self.output_names.clone(),
+            constant_inputs: self.constant_inputs.clone(),
+        })
     }
 
-    fn from_saved(Saved { graph, compilation, output_names }: Saved) -> Result<Self> {
-        let mut program = match graph {
-            Graph::Listing(mut listing) => {
-                named::check(Arc::make_mut(&mut listing))?;
-                Self::from_listing(listing, output_names)
+    fn from_saved(Saved { graph, compilation, output_names, constant_inputs }: Saved) -> Result<Self> {
+        let state = match graph {
+            Graph::Migraphx(modules) => {
+                let mut source = files::read_modules(&modules).map_err(|error| error.context("modules"))?;
+                compat::check(&mut source)?;
+                State::source(source.into())
             }
-            Graph::Module(module, nests) => Self { nests, ..Self::from_module(module, output_names) },
+            Graph::Module(module, tuples) => State::lowered(module, tuples),
         };
+        let mut program = Self { output_names, constant_inputs, ..Self::new(state) };
         if let Some(Compilation { target, options: chosen, state }) = compilation {
             let (target, mut options) = (Target::from_name(&target)?, CompileOptions::default());
             switches(&mut options)
@@ -124,7 +133,9 @@ impl Program {
             let backend = target.backend(&options)?;
             backend.import_state(&state);
             program.compile_on(backend, target, &options)?;
-            program.shown = program.listing.clone().map(Into::into).unwrap_or_default();
+            if let State::Compiled { view, source: Some(source), .. } = &mut program.state {
+                view.instructions = source.clone().into();
+            }
         }
         Ok(program)
     }
@@ -133,12 +144,12 @@ impl Program {
 impl Tensor {
     /// Saves a host tensor, or a tuple of them, in MIGraphX's format for arguments.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        formats::save_argument(&self.0, path.as_ref())
+        files::save_argument(&self.0, path.as_ref())
     }
 
     /// Loads what [`save`](Self::save) or MIGraphX saved.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        formats::load_argument(path.as_ref()).map(Self)
+        files::load_argument(path.as_ref()).map(Self)
     }
 
     /// The arrays of a NumPy `.npz` file with their names, or the one of a `.npy` file with an empty name. Members

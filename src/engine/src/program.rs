@@ -1,16 +1,17 @@
 //! Programs: inspecting, transforming and compiling.
 
 use std::fmt;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
-use migraphx_import::{Model, named};
-use migraphx_ir::listing::{Listing, Nest};
-use migraphx_ir::{Builder, DType, Module, Printer, ensure, progress};
+use migraphx_compat::{self as compat, ScalarShapes, SourceProgram};
+use migraphx_formats::TupleStructure;
+use migraphx_import::Model;
+use migraphx_ir::{Builder, DType, Module, Printer, bail, ensure, progress};
 use migraphx_runtime::{Backend, Executable};
 
 use crate::graph::Identity;
 use crate::target::pass_context;
-use crate::{Arguments, CompileOptions, Result, Shape, Target};
+use crate::{CompileOptions, Result, Shape, Target};
 
 /// A model, compiled or not. Any number of threads may run one at once.
 ///
@@ -18,13 +19,7 @@ use crate::{Arguments, CompileOptions, Result, Shape, Target};
 #[derive(Clone)]
 pub struct Program {
     pub(crate) state: State,
-    /// The instructions as they were built or loaded, in MIGraphX's operators, until a pass changes them.
-    pub(crate) listing: Option<Arc<Listing>>,
-    /// What printing and walking show. It is the listing, or is made from the module when first walked.
-    pub(crate) shown: OnceLock<Arc<Listing>>,
     pub(crate) identity: Identity,
-    /// How the module's tensors form results, if one of those is a tuple.
-    pub(crate) nests: Vec<Nest>,
     pub(crate) output_names: Vec<String>,
     /// The model's inputs that became constants, because they have an initializer.
     pub(crate) constant_inputs: Vec<String>,
@@ -32,76 +27,102 @@ pub struct Program {
     pub(crate) float_layers: Vec<String>,
 }
 
+/// How far a program has come. It only ever moves down this list, except that an edit makes it a source again.
 #[derive(Clone)]
 pub(crate) enum State {
-    /// Only the listing is there. It is lowered when a module is first needed.
-    Listed(OnceLock<Result<Module>>),
-    Source(Module),
-    Compiled(Target, CompileOptions, Arc<Executable>),
+    /// As it was built or loaded, in MIGraphX's operators. It is lowered when a module is first needed.
+    Source { source: Arc<SourceProgram>, lowered: OnceLock<Result<Module>> },
+    /// In the IR: imported, or changed by a pass.
+    Lowered { module: Module, view: View },
+    Compiled {
+        target: Target,
+        options: CompileOptions,
+        executable: Arc<Executable>,
+        view: View,
+        /// Only for `ref`, which changes nothing, so that the program can still be saved as it was given.
+        source: Option<Arc<SourceProgram>>,
+    },
+}
+
+/// How a module appears to the caller.
+#[derive(Clone, Default)]
+pub(crate) struct View {
+    /// How its tensors form results. Empty if none of those is a tuple.
+    pub tuples: Vec<TupleStructure>,
+    /// What walking the instructions shows. It is made from the module when first needed.
+    pub instructions: OnceLock<Arc<SourceProgram>>,
+}
+
+impl State {
+    pub fn source(source: Arc<SourceProgram>) -> Self {
+        Self::Source { source, lowered: OnceLock::new() }
+    }
+
+    pub fn lowered(module: Module, tuples: Vec<TupleStructure>) -> Self {
+        Self::Lowered { module, view: View { tuples, ..View::default() } }
+    }
 }
 
 impl Default for Program {
     /// A program with no instructions.
     fn default() -> Self {
-        Self::from_listing(Arc::default(), Vec::new())
+        Self::new(State::source(Arc::default()))
     }
 }
 
 impl Program {
-    pub(crate) fn from_module(module: Module, output_names: Vec<String>) -> Self {
-        let (shown, identity, nests, float_layers) = Default::default();
+    pub(crate) fn new(state: State) -> Self {
         Self {
-            state: State::Source(module),
-            listing: None,
-            shown,
-            identity,
-            nests,
-            output_names,
+            state,
+            identity: Identity::default(),
+            output_names: Vec::new(),
             constant_inputs: Vec::new(),
-            float_layers,
+            float_layers: Vec::new(),
         }
+    }
+
+    pub(crate) fn from_module(module: Module, output_names: Vec<String>) -> Self {
+        Self { output_names, ..Self::new(State::lowered(module, Vec::new())) }
     }
 
     pub(crate) fn from_model(Model { module, output_names, constant_inputs }: Model) -> Self {
         Self { constant_inputs, ..Self::from_module(module, output_names) }
     }
 
-    /// Refuses a value for an input that became a constant, since the run would not use it.
-    pub(crate) fn check_arguments(&self, arguments: &Arguments) -> Result<()> {
-        match self.constant_inputs.iter().find(|name| arguments.get(name).is_some()) {
-            Some(name) => migraphx_ir::bail!(
-                Invalid,
-                "input {name} has an initializer, so it is a constant of this program; to pass a value for it, give \
-                 its shape in the parse options"
-            ),
-            None => Ok(()),
+    /// The instructions as they were built or loaded, unless a pass has changed them.
+    pub(crate) fn source(&self) -> Option<&Arc<SourceProgram>> {
+        match &self.state {
+            State::Source { source, .. } => Some(source),
+            State::Lowered { .. } => None,
+            State::Compiled { source, .. } => source.as_ref(),
         }
     }
 
-    pub(crate) fn from_listing(listing: Arc<Listing>, output_names: Vec<String>) -> Self {
-        let mut program = Self::from_module(Module::new("main"), output_names);
-        program.set_listing(listing);
-        program
-    }
-
-    /// Makes the program, which is not compiled, what `listing` says.
-    pub(crate) fn set_listing(&mut self, listing: Arc<Listing>) {
-        let results = listing.outputs(0).into_iter().map(|output| Nest::of(&listing.entries[output].shape));
-        self.nests = results.collect();
-        if self.nests.iter().all(|nest| *nest == Nest::Tensor) {
-            self.nests.clear();
+    /// How the module's tensors form results. Empty if none of those is a tuple.
+    pub(crate) fn tuples(&self) -> Vec<TupleStructure> {
+        match &self.state {
+            State::Source { source, .. } => {
+                let outputs = source.outputs(0).into_iter();
+                let tuples: Vec<_> =
+                    outputs.map(|output| TupleStructure::of(&source.instructions[output].shape)).collect();
+                if tuples.iter().all(|result| *result == TupleStructure::Tensor) {
+                    Vec::new()
+                } else {
+                    tuples
+                }
+            }
+            State::Lowered { view, .. } | State::Compiled { view, .. } => view.tuples.clone(),
         }
-        (self.state, self.shown) = (State::Listed(OnceLock::new()), listing.clone().into());
-        self.listing = Some(listing);
     }
 
     /// The module's `results` as the program gives them.
     pub(crate) fn grouped<T>(&self, results: Vec<T>, tuple: fn(Vec<T>) -> T) -> Vec<T> {
-        if self.nests.is_empty() {
+        let tuples = self.tuples();
+        if tuples.is_empty() {
             return results;
         }
         let mut results = results.into_iter();
-        self.nests.iter().map_while(|nest| nest.group(&mut results, tuple)).collect()
+        tuples.iter().map_while(|structure| structure.group(&mut results, tuple)).collect()
     }
 
     /// The product of float parameters `a` (4 × 5) and `b` (5 × 3): the driver's `--test` program.
@@ -117,55 +138,52 @@ impl Program {
     /// The module. Fails for a program that was built or loaded with something that cannot be evaluated.
     pub(crate) fn lowered(&self) -> Result<&Module> {
         match &self.state {
-            State::Listed(module) => {
-                module.get_or_init(|| named::lower(self.shown())).as_ref().map_err(Clone::clone)
+            State::Source { source, lowered } => {
+                lowered.get_or_init(|| compat::lower(source)).as_ref().map_err(Clone::clone)
             }
-            State::Source(module) => Ok(module),
-            State::Compiled(.., executable) => Ok(executable.module()),
+            State::Lowered { module, .. } => Ok(module),
+            State::Compiled { executable, .. } => Ok(executable.module()),
         }
     }
 
-    /// The module; an empty one where [`lowered`](Self::lowered) fails, as any run then does.
-    pub(crate) fn module(&self) -> &Module {
-        static EMPTY: LazyLock<Module> = LazyLock::new(|| Module::new("main"));
-        self.lowered().unwrap_or(&EMPTY)
-    }
-
-    pub(crate) fn shown(&self) -> &Arc<Listing> {
-        self.shown.get_or_init(|| Listing::of(self.module()).into())
+    /// The instructions that printing and walking show.
+    pub(crate) fn shown(&self) -> &Arc<SourceProgram> {
+        let (module, view) = match &self.state {
+            State::Source { source, .. } => return source,
+            State::Lowered { module, view } => (module, view),
+            State::Compiled { executable, view, .. } => (executable.module(), view),
+        };
+        view.instructions.get_or_init(|| SourceProgram::of(module).into())
     }
 
     pub(crate) fn compiled(&self) -> Option<&Arc<Executable>> {
-        if let State::Compiled(.., executable) = &self.state { Some(executable) } else { None }
+        if let State::Compiled { executable, .. } = &self.state { Some(executable) } else { None }
     }
 
     /// Refuses a change that `action` names, if the program is compiled.
     pub(crate) fn check_uncompiled(&self, action: &str) -> Result<()> {
         self.target().map_or(Ok(()), |target| {
-            migraphx_ir::bail!(
-                Invalid,
-                "cannot {action}: the program is already compiled for {}",
-                target.name()
-            )
+            bail!(Invalid, "cannot {action}: the program is already compiled for {}", target.name())
         })
     }
 
     /// The module, for a change that `action` names and that must come before compiling.
-    pub(crate) fn source(&mut self, action: &str) -> Result<&mut Module> {
+    pub(crate) fn module_mut(&mut self, action: &str) -> Result<&mut Module> {
         self.check_uncompiled(action)?;
-        if let State::Listed(_) = self.state {
-            self.state = State::Source(self.lowered()?.clone());
+        if let State::Source { .. } = self.state {
+            self.state = State::lowered(self.lowered()?.clone(), self.tuples());
         }
-        (self.listing, self.shown, self.identity) = Default::default();
-        match &mut self.state {
-            State::Source(module) => Ok(module),
-            _ => migraphx_ir::bail!(Internal, "the program has no module to change"),
-        }
+        let State::Lowered { module, view } = &mut self.state else {
+            bail!(Internal, "the program has no module to change")
+        };
+        view.instructions.take();
+        self.identity = Identity::default();
+        Ok(module)
     }
 
     /// The target that the program is compiled for, if it is compiled.
     pub fn target(&self) -> Option<Target> {
-        if let State::Compiled(target, ..) = self.state { Some(target) } else { None }
+        if let State::Compiled { target, .. } = self.state { Some(target) } else { None }
     }
 
     /// Whether arguments and results are in device memory: the program is compiled for `gpu` without offload copy.
@@ -175,25 +193,36 @@ impl Program {
 
     /// The names and shapes of the parameters: any `main:#output_N` first, then the inputs as declared.
     pub fn parameters(&self) -> Vec<(String, Shape)> {
-        if let (State::Listed(_), Some(listing)) = (&self.state, &self.listing) {
-            let shape = |entry: usize| Shape(listing.entries[entry].shape.unlisted());
-            return listing.parameters(0).map(|(entry, name)| (name.to_owned(), shape(entry))).collect();
-        }
+        let module = match &self.state {
+            State::Source { source, .. } => {
+                let shape = |instruction: usize| Shape(source.instructions[instruction].shape.to_ir());
+                return source
+                    .parameters(0)
+                    .map(|(instruction, name)| (name.to_owned(), shape(instruction)))
+                    .collect();
+            }
+            State::Lowered { module, .. } => module,
+            State::Compiled { executable, .. } => executable.module(),
+        };
         let buffers = self.compiled().into_iter().flat_map(|executable| executable.output_parameters());
-        let inputs = self.module().parameters().map(|(_, input)| (input.name.as_str(), input.shape.clone()));
+        let inputs = module.parameters().map(|(_, input)| (input.name.as_str(), input.shape.clone()));
         buffers.chain(inputs).map(|(name, shape)| (name.to_owned(), Shape(shape))).collect()
     }
 
     /// The shapes of the results, which are dense and row-major.
     pub fn output_shapes(&self) -> Vec<Shape> {
-        let shapes = match (&self.state, &self.listing) {
-            (State::Listed(_), Some(listing)) => {
-                listing.outputs(0).into_iter().map(|entry| listing.entries[entry].shape.unlisted()).collect()
-            }
-            _ => {
-                let shapes = self.module().outputs().iter().map(|&id| self.module().shape_of(id));
-                self.grouped(shapes.collect(), migraphx_ir::Shape::tuple)
-            }
+        let of_module = |module: &Module| {
+            let shapes = module.outputs().iter().map(|&id| module.shape_of(id));
+            self.grouped(shapes.collect(), migraphx_ir::Shape::tuple)
+        };
+        let shapes = match &self.state {
+            State::Source { source, .. } => source
+                .outputs(0)
+                .into_iter()
+                .map(|instruction| source.instructions[instruction].shape.to_ir())
+                .collect(),
+            State::Lowered { module, .. } => of_module(module),
+            State::Compiled { executable, .. } => of_module(executable.module()),
         };
         shapes.iter().map(|shape| Shape(shape.standard())).collect()
     }
@@ -205,7 +234,7 @@ impl Program {
 
     /// Applies the simplifications that suit every target. Compiling does this by itself.
     pub fn optimize(&mut self) -> Result<()> {
-        migraphx_passes::simplify(self.source("optimize")?, &pass_context(None))
+        migraphx_passes::simplify(self.module_mut("optimize")?, &pass_context(None))
     }
 
     /// Compiles for `target`, once. After a failure the program still computes the same, and can be compiled.
@@ -233,17 +262,25 @@ impl Program {
         target: Target,
         options: &CompileOptions,
     ) -> Result<()> {
-        // `ref` changes nothing, so its program can still be saved as it was listed.
-        let listing = self.listing.take().filter(|_| target == Target::Ref);
-        let module = self.source("compile")?;
+        let source = self.source().filter(|_| target == Target::Ref).cloned();
+        let view = View { tuples: self.tuples(), ..View::default() };
+        let module = self.module_mut("compile")?;
         if migraphx_env::switch("TRACE_COMPILE") {
             migraphx_env::trace(&module);
         }
         match Executable::new(backend, module) {
-            Ok(executable) => self.state = State::Compiled(target, options.clone(), Arc::new(executable)),
+            Ok(executable) => {
+                self.state = State::Compiled {
+                    target,
+                    options: options.clone(),
+                    executable: Arc::new(executable),
+                    view,
+                    source,
+                }
+            }
             Err(error) => return module.restore_literals().and(Err(error)),
         }
-        self.listing = listing;
+
         if migraphx_env::switch("TRACE_FINALIZE") {
             let text = self.to_string();
             let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with("module: "));
@@ -261,9 +298,16 @@ impl Program {
 impl fmt::Display for Program {
     /// Each module's name, its instructions one to a line, and an empty line.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.shown.get() {
-            Some(listing) => f.write_str(&listing.text(self.operator_prefix())),
-            None => Printer::new(self.module(), self.operator_prefix()).fmt(f),
+        let prefix = self.operator_prefix();
+        // A module prints directly, which saves making the instructions that walking shows.
+        match &self.state {
+            State::Lowered { module, view } if view.instructions.get().is_none() => {
+                Printer::new(module, prefix).fmt(f)
+            }
+            State::Compiled { executable, view, .. } if view.instructions.get().is_none() => {
+                Printer::new(executable.module(), prefix).fmt(f)
+            }
+            _ => f.write_str(&self.shown().text(prefix)),
         }
     }
 }

@@ -11,7 +11,7 @@ impl Program {
     /// it, or a node if the model was parsed with debug symbols. What is fused into the same kernel stays in float too.
     pub fn keep_in_float(&mut self, layer: &str) -> Result<()> {
         ensure!(
-            passes::mark_layer(self.source("keep a layer in float")?, layer)?,
+            passes::mark_layer(self.module_mut("keep a layer in float")?, layer)?,
             "the program has no tensor or node named \"{layer}\" (names are kept only with debug symbols)"
         );
         self.float_layers.push(layer.to_owned());
@@ -24,7 +24,7 @@ impl Program {
         pass: impl FnOnce(&mut Module, Selection, &Context) -> Result<()>,
     ) -> Result<()> {
         let kept_layers = &self.float_layers.clone();
-        pass(self.source("quantize")?, Selection { operators, kept_layers }, &pass_context(None))
+        pass(self.module_mut("quantize")?, Selection { operators, kept_layers }, &pass_context(None))
     }
 
     /// Makes the float `operators` compute in half; all of them if the list is empty or holds `"all"`.

@@ -66,11 +66,19 @@ impl Program {
         }
     }
 
-    pub(crate) fn run_with(
-        &self,
-        arguments: &Arguments,
-        options: &mut runtime::RunOptions,
-    ) -> Result<Vec<Tensor>> {
+    /// Refuses a value for an input that became a constant, since the run would not use it.
+    fn check_arguments(&self, arguments: &Arguments) -> Result<()> {
+        match self.constant_inputs.iter().find(|name| arguments.get(name).is_some()) {
+            Some(name) => ir::bail!(
+                Invalid,
+                "input {name} has an initializer, so it is a constant of this program; to pass a value for it, give \
+                 its shape in the parse options"
+            ),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn run_with(&self, arguments: &Arguments, options: &mut runtime::RunOptions) -> Result<Vec<Tensor>> {
         self.check_arguments(arguments)?;
         let results = self.executable()?.run(&|name| arguments.get(name), options)?;
         Ok(self.grouped(results, ir::Tensor::tuple).into_iter().map(Tensor).collect())

@@ -9,7 +9,7 @@ use migraphx_ir::{Error, Result, error};
 
 const BUFFER_BYTES: usize = 1 << 16;
 
-pub(crate) fn unreadable(cause: io::Error) -> Error {
+pub fn unreadable(cause: io::Error) -> Error {
     match cause.kind() {
         io::ErrorKind::OutOfMemory => error!(OutOfMemory, "the file does not fit in memory"),
         _ => error!(Io, "cannot read it: {cause}"),

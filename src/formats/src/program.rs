@@ -2,13 +2,11 @@
 
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::Arc;
 
-use migraphx_ir::listing::{Listing, Nest};
 use migraphx_ir::{Module, Result, bail, ensure, error};
 
 use crate::own::{self, OLDEST_OWN_VERSION, OWN_VERSION};
-use crate::{Encoding, Tree, disk, listed, map};
+use crate::{Encoding, Tree, TupleStructure, disk, map};
 
 /// The newest of MIGraphX's versions, and the one of them that is written.
 const MIGRAPHX_VERSION: i64 = 8;
@@ -16,10 +14,10 @@ const OLDEST_VERSION: i64 = 7;
 
 /// The instructions of a saved program.
 pub enum Graph {
-    /// Those of versions 7 and 8. As loaded, operators are unchecked and have no shapes yet.
-    Listing(Arc<Listing>),
+    /// The modules of versions 7 and 8, in MIGraphX's operators, which the `compat` crate reads and writes.
+    Migraphx(Tree),
     /// Those of [`OWN_VERSION`], with how the module's tensors are grouped if a result is a tuple.
-    Module(Module, Vec<Nest>),
+    Module(Module, Vec<TupleStructure>),
 }
 
 /// What a saved program was compiled for.
@@ -41,22 +39,22 @@ pub struct Saved {
     pub compilation: Option<Compilation>,
     /// The names of its results, if they have any.
     pub output_names: Vec<String>,
+    /// The inputs of its model that became constants.
+    pub constant_inputs: Vec<String>,
 }
 
 /// Writes `saved` in the version that its graph needs.
 pub fn write(saved: &Saved, encoding: Encoding, out: &mut dyn Write) -> io::Result<()> {
     let compilation = saved.compilation.as_ref();
     let mut file = map! {
-        "version": if matches!(saved.graph, Graph::Listing(_)) { MIGRAPHX_VERSION } else { OWN_VERSION },
+        "version": if matches!(saved.graph, Graph::Migraphx(_)) { MIGRAPHX_VERSION } else { OWN_VERSION },
         "migraphx_version": "2.16.0",
         "targets": Tree::list(compilation.map(|compilation| map! {"name": &compilation.target})),
         "contexts": Tree::list(compilation.map(|_| Tree::Null)),
     };
     match &saved.graph {
-        Graph::Listing(listing) => {
-            file.add_unless_empty("modules", listed::write(listing, compilation.is_some()))
-        }
-        Graph::Module(module, nests) => {
+        Graph::Migraphx(modules) => file.add_unless_empty("modules", modules.clone()),
+        Graph::Module(module, tuples) => {
             file.add_unless_empty(
                 "options",
                 Tree::list(compilation.iter().flat_map(|compiled| &compiled.options)),
@@ -66,10 +64,11 @@ pub fn write(saved: &Saved, encoding: Encoding, out: &mut dyn Write) -> io::Resu
             {
                 file.add_unless_empty("target_state", Tree::from_bytes(state).map_err(io::Error::other)?);
             }
-            own::write(&mut file, module, nests).map_err(io::Error::other)?;
+            own::write(&mut file, module, tuples).map_err(io::Error::other)?;
         }
     }
     file.add_unless_empty("output_names", Tree::list(&saved.output_names));
+    file.add_unless_empty("constant_inputs", Tree::list(&saved.constant_inputs));
     encoding.encode(&file, out)
 }
 
@@ -116,11 +115,11 @@ fn read_tree(file: &Tree) -> Result<Saved> {
                      supply the ONNX model, or a program saved before compiling"
                 );
             }
-            Graph::Listing(file.field("modules", listed::read)?.into())
+            Graph::Migraphx(file.get("modules").clone())
         }
         version @ OLDEST_OWN_VERSION..=OWN_VERSION => {
-            let (module, nests) = own::read(file, version)?;
-            Graph::Module(module, nests)
+            let (module, tuples) = own::read(file, version)?;
+            Graph::Module(module, tuples)
         }
         version => bail!(
             Unsupported,
@@ -132,5 +131,10 @@ fn read_tree(file: &Tree) -> Result<Saved> {
     let options = file.each("options", Tree::string)?;
     let state = file.get("target_state").bytes()?.to_vec();
     let compilation = target.map(|target| Compilation { target, options, state });
-    Ok(Saved { graph, compilation, output_names: file.each("output_names", Tree::string)? })
+    Ok(Saved {
+        graph,
+        compilation,
+        output_names: file.each("output_names", Tree::string)?,
+        constant_inputs: file.each("constant_inputs", Tree::string)?,
+    })
 }

@@ -7,7 +7,7 @@
 
 pub mod builder;
 pub mod composite;
-pub mod named;
+
 pub mod onnx;
 mod protobuf;
 pub mod tensorflow;

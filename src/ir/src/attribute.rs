@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use crate::listing::{Listed, Operation};
-use crate::print::joined;
-use crate::{DType, Dim, Error, Expr, Result, Shape, error, format_g};
+use crate::text::joined;
+use crate::{DType, Dim, Error, Expr, Result, error, format_g};
 
 /// An attribute's value.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,10 +22,6 @@ pub enum Value {
     List(Vec<Value>),
     /// A size that depends on symbols.
     Dim(Dim),
-    /// A shape. Only a [`Listing`](crate::listing::Listing) has such attributes.
-    Shape(Shape),
-    /// An operator. Only a [`Listing`](crate::listing::Listing) has such attributes.
-    Operation(Operation),
     /// The body of a fused operator.
     Expr(Expr),
 }
@@ -41,8 +36,6 @@ impl fmt::Display for Value {
             Self::Word(_, word) => f.write_str(word),
             Self::List(values) => write!(f, "{{{}}}", joined(values, ", ")),
             Self::Dim(dim) => write!(f, "{dim}"),
-            Self::Shape(shape) => Listed(shape).fmt(f),
-            Self::Operation(operation) => operation.fmt(f),
             Self::Expr(expr) => write!(f, "{{{expr}}}"),
         }
     }

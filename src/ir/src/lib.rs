@@ -9,45 +9,37 @@
 //!
 //! This crate depends on no other crate of the workspace.
 
+#[macro_use]
+mod name_table;
+
 mod attribute;
 mod buffer;
-mod builder;
 mod dim;
 mod dtype;
 mod error;
 mod expr;
 mod layout;
-pub mod listing;
 mod literal;
 mod minifloat;
 mod module;
-pub mod op;
-mod print;
-mod printable;
 pub mod progress;
-mod provenance;
-mod rewriter;
 mod scalar;
 mod shape;
 mod tensor;
-mod users;
+mod text;
 
 pub use attribute::Value;
 pub use buffer::{Buffer, Memory};
-pub use builder::Builder;
 pub use dim::{Atom, Bindings, Dim, Symbol, fixed_dims};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
-pub use expr::{Expr, Node, NodeId};
+pub use expr::{Binary, Expr, Node, NodeId, Reduction, Unary};
 pub use layout::{Layout, Offsets, coalesce};
 pub use literal::{Literal, StoredLiteral};
-pub use module::{InsId, Instruction, Module};
-pub use op::{Binary, Class, Op, Reduction, Unary};
-pub use print::{Printer, format_g};
-pub use printable::printable;
-pub use provenance::Provenance;
-pub use rewriter::Rewriter;
+pub use module::op::{Class, Op};
+pub use module::print::Printer;
+pub use module::{Builder, InsId, Instruction, Module, Provenance, Rewriter, Users, op, print};
 pub use scalar::Scalar;
 pub use shape::{MAX_RANK, Shape};
 pub use tensor::Tensor;
-pub use users::Users;
+pub use text::{format_g, printable};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use crate::print::joined;
+use crate::text::joined;
 use crate::{Bindings, DType, Dim, Layout, Result, Symbol, ensure, error, fixed_dims};
 
 /// The most axes that a tensor may have.

@@ -10,8 +10,6 @@ from . import _library as c
 from . import _operators, _shape
 from ._access import GuardedProgram
 from ._argument import argument
-from ._expansion import Expansion
-from ._macros import MACROS
 
 
 class instruction_ref:
@@ -146,15 +144,14 @@ class module:
         debug_symbols: Iterable[str] = (),
     ) -> list[instruction_ref]:
         """Adds the macro's instructions in front of `ins`, each with all the symbols. Gives its results."""
-        name, options = c.expect(macro, _operators.macro).name(), macro.options()
-        inputs = [c.expect(each, instruction_ref) for each in args]
-        if name not in MACROS:
-            return [
-                self.insert_instruction(ins, _operators.op(name, **options), inputs, mod_args, debug_symbols)
-            ]
-        if list(mod_args):
-            raise RuntimeError(f"the macro {name} takes no modules")
-        return Expansion(self, ins, c.listed(debug_symbols), name, options).run(MACROS[name], inputs)
+        name = c.text(c.expect(macro, _operators.macro).name())
+        inputs = _list_to_c("instructions", args, instruction_ref)
+        modules = _list_to_c("modules", mod_args, module)
+        before = None if ins is None else c.expect(ins, instruction_ref)
+        arguments = (self, name, macro._as_json(), inputs, modules, before, *c.texts(debug_symbols))
+        with self._program.changing():
+            results = c.Handle("instructions", "ext_module_insert_macro", *arguments)
+        return _references(self._program, results)
 
     def __iter__(self) -> Iterator[instruction_ref]:
         with self._program.reading() as program:

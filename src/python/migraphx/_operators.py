@@ -102,3 +102,6 @@ class macro:
 
     def options(self) -> dict[str, Any]:
         return dict(self._options)
+
+    def _as_json(self) -> bytes:
+        return _to_json(self._options).encode()

@@ -23,7 +23,7 @@ pub(crate) fn concat(op: &Concat, inputs: &[Tensor], shape: &Shape) -> Result<Te
 }
 
 /// A row-major tensor with the lengths of `shape`. `source` maps each index to an offset in `x`, or to `fill`.
-fn pick(
+fn gather_or_fill(
     x: &Tensor,
     shape: &Shape,
     fill: Scalar,
@@ -50,9 +50,9 @@ pub(crate) fn advance(index: &mut [usize], lens: &[usize]) {
     }
 }
 
-/// [`pick`] where every element comes from `x`.
+/// [`gather_or_fill`] where every element comes from `x`.
 fn rearrange(x: &Tensor, shape: &Shape, mut source: impl FnMut(&[usize]) -> Result<usize>) -> Result<Tensor> {
-    pick(x, shape, Scalar::Int(0), |index| source(index).map(Some))
+    gather_or_fill(x, shape, Scalar::Int(0), |index| source(index).map(Some))
 }
 
 pub(crate) fn offset(index: &[usize], strides: &[usize]) -> usize {
@@ -83,7 +83,9 @@ pub(crate) fn pad(op: &Pad, x: &Tensor, shape: &Shape) -> Result<Tensor> {
         };
         Some((first + kept) as usize * x.layout().strides[axis])
     };
-    pick(x, shape, fill.into(), |index| Ok(index.iter().enumerate().map(|(axis, &at)| along(axis, at)).sum()))
+    gather_or_fill(x, shape, fill.into(), |index| {
+        Ok(index.iter().enumerate().map(|(axis, &at)| along(axis, at)).sum())
+    })
 }
 
 pub(crate) fn reverse(op: &Reverse, x: &Tensor) -> Result<Tensor> {

@@ -2,12 +2,13 @@
 
 use std::ffi::c_char;
 
-use migraphx::graph::{Addition, Step};
+use migraphx::graph::{Addition, Operation, Step};
 
-use crate::pointers::{borrow, text, texts};
+use crate::pointers::{borrow, give, not_null, text, texts};
 use crate::program::building::add;
 use crate::program::instruction::{
-    const_migraphx_instruction_t, migraphx_instruction_t, migraphx_instructions_t,
+    const_migraphx_instruction_t, migraphx_instruction, migraphx_instruction_t, migraphx_instructions,
+    migraphx_instructions_t,
 };
 use crate::program::module::{migraphx_module_t, migraphx_modules_t};
 use crate::program::operation::migraphx_operation_t;
@@ -44,6 +45,37 @@ pub unsafe extern "C" fn migraphx_ext_module_insert_instruction(
                 ..labelled(Step::Apply(op, args.within(program)?, modules), symbols, symbols_size)?
             })
         })
+    })
+}
+
+/// Adds the instructions that the macro `name` stands for, and gives its results. `options` is a JSON object, as
+/// for `migraphx_operation_create`. A name that is no macro's is an operator's. The rest is as for
+/// `migraphx_ext_module_insert_instruction`, and all that is added gets the debug symbols.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_module_insert_macro(
+    out: *mut migraphx_instructions_t,
+    module: migraphx_module_t,
+    name: *const c_char,
+    options: *const c_char,
+    args: migraphx_instructions_t,
+    module_refs: migraphx_modules_t,
+    before: const_migraphx_instruction_t,
+    symbols: *const *const c_char,
+    symbols_size: usize,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers, and a call that changes a program has sole use of it.
+    guard("migraphx_ext_module_insert_macro", || unsafe {
+        not_null(out, "out")?;
+        let (module, op) = (
+            borrow(module, "module")?,
+            Operation::unchecked(text(name, "name")?, text(options, "options")?)?,
+        );
+        let modules = borrow(module_refs, "module_refs")?.names_for(module)?;
+        let step = Step::Apply(op, borrow(args, "args")?.within(module.program())?, modules);
+        let before = before.as_ref().map(|place| place.within(module.program(), "before")).transpose()?;
+        let addition = Addition { before, ..labelled(step, symbols, symbols_size)? };
+        let results = module.program_mut().add_macro(&module.name, addition)?;
+        give(out, migraphx_instructions(results.into_iter().map(migraphx_instruction).collect()))
     })
 }
 

@@ -39,7 +39,8 @@ impl Program {
     /// branches and loops, whose sizes parsing cannot check, run.
     #[doc(hidden)]
     pub fn works_at_its_sizes(&self) -> bool {
-        let instructions = || self.module().iter().map(|(_, instruction)| instruction);
+        let Ok(module) = self.lowered() else { return false };
+        let instructions = || module.iter().map(|(_, instruction)| instruction);
         let is_empty_window = |instruction: &ir::Instruction| {
             matches!(instruction.op, Op::Convolution(_) | Op::QuantConvolution(_) | Op::Pooling(_))
                 && instruction.shape.elements().is(0)
@@ -56,7 +57,7 @@ impl Program {
     /// floats lie in `-1..1`, and integers span most of their type.
     pub fn generate_inputs(&self, options: &InputOptions) -> Result<Arguments> {
         let mut inputs = Arguments::new();
-        let module = self.module();
+        let module = self.lowered()?;
         for ((_, input), usage) in module.parameters().zip(usage::of_parameters(module)) {
             let Shape(shape) = options.shape_of(&input.name, Shape(input.shape.clone()));
             let tensor = match options.fills.get(&input.name) {

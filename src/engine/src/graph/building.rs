@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use migraphx_import::named;
-use migraphx_ir::listing::{self, Action, Entry, Listing, Section};
-use migraphx_ir::{self as ir, Dim, Symbol, Value, ensure, error};
+use migraphx_compat::{
+    self as compat, Operator, ScalarShapes, SourceInstruction, SourceModule, SourceProgram, Value,
+};
+use migraphx_ir::{self as ir, Dim, Symbol, ensure, error};
 
 use super::{Instruction, Operation};
+use crate::program::State;
 use crate::{DType, Dimension, Program, Result, Shape, Tensor};
 
 /// What a new instruction does.
@@ -64,72 +66,103 @@ impl Shape {
 }
 
 /// Adds the module `name`, unless it is there. Gives its index.
-fn module_named(listing: &mut Listing, name: &str) -> usize {
-    listing.modules.iter().position(|module| module.name == name).unwrap_or_else(|| {
-        listing.modules.push(Section { name: name.to_owned(), ..Section::default() });
-        listing.modules.len() - 1
+fn module_named(source: &mut SourceProgram, name: &str) -> usize {
+    source.modules.iter().position(|module| module.name == name).unwrap_or_else(|| {
+        source.modules.push(SourceModule { name: name.to_owned(), ..SourceModule::default() });
+        source.modules.len() - 1
     })
 }
 
 impl Program {
-    /// Lets `change` edit the listing, which it must leave as it was if it fails.
-    pub(super) fn edit<T>(&mut self, change: impl FnOnce(&mut Listing) -> Result<T>) -> Result<T> {
+    /// Lets `change` edit the source program, which it must leave as it was if it fails.
+    pub(super) fn edit<T>(&mut self, change: impl FnOnce(&mut SourceProgram) -> Result<T>) -> Result<T> {
         self.check_uncompiled("change the instructions")?;
         ensure!(
-            self.listing.is_some() || self.nests.is_empty(),
+            self.is_editable(),
             "cannot change the instructions: a result is a tuple, and passes have run"
         );
-        // With no other reference to it left, the listing is not copied.
-        let mut listing = self.shown().clone();
-        (self.listing, self.shown) = Default::default();
-        let outcome = change(Arc::make_mut(&mut listing));
-        self.set_listing(listing);
+        // With no other reference to it left, the source program is not copied.
+        let mut source = self.shown().clone();
+        self.state = State::source(Arc::default());
+        let outcome = change(Arc::make_mut(&mut source));
+        self.state = State::source(source);
         outcome
+    }
+
+    fn is_editable(&self) -> bool {
+        match &self.state {
+            State::Source { .. } => true,
+            State::Lowered { view, .. } => view.tuples.is_empty(),
+            State::Compiled { .. } => false,
+        }
     }
 
     /// Adds an empty module, unless there is one of that name.
     #[doc(hidden)]
     pub fn create_module(&mut self, name: &str) -> Result<()> {
-        self.edit(|listing| Ok(module_named(listing, name))).map(drop)
+        self.edit(|source| Ok(module_named(source, name))).map(drop)
+    }
+
+    /// The instruction that `step` describes, with `symbols`. Its shape is still to be inferred.
+    fn describe(&self, step: &Step, symbols: &[String]) -> Result<SourceInstruction> {
+        let unshaped = |operator: Operator, inputs: &[Instruction]| {
+            let inputs = inputs.iter().map(|&input| self.index_of(input)).collect::<Result<_>>()?;
+            Ok::<_, crate::Error>(SourceInstruction::new(operator, inputs, ir::Shape::tuple(Vec::new())))
+        };
+        let mut instruction = match step {
+            Step::Apply(operation, inputs, modules) => SourceInstruction {
+                modules: modules.iter().map(|name| self.module_index(name)).collect::<Result<_>>()?,
+                ..unshaped(Operator::Apply(operation.0.clone()), inputs)?
+            },
+            Step::Literal(Tensor(tensor)) => {
+                let copy = ir::Tensor::from_bytes(tensor.shape().to_migraphx(), tensor.bytes()?)?;
+                SourceInstruction::new(
+                    Operator::Literal(copy.into()),
+                    Vec::new(),
+                    tensor.shape().to_migraphx(),
+                )
+            }
+            Step::Parameter(name, shape) => {
+                SourceInstruction::new(Operator::Parameter(name.clone()), Vec::new(), shape.0.to_migraphx())
+            }
+            Step::Allocation(shape) => {
+                let attributes = [("shape", Value::Shape(shape.0.to_migraphx()))];
+                unshaped(Operator::Apply(compat::Operation::new("allocate", attributes)), &[])?
+            }
+            Step::Return(results) | Step::ReplaceReturn(results) => unshaped(Operator::Return, results)?,
+        };
+        instruction.provenance.symbols.extend(symbols.iter().map(|symbol| symbol.as_str().into()));
+        Ok(instruction)
+    }
+
+    /// As [`add`](Self::add), but the operator may name a macro. Gives the results.
+    #[doc(hidden)]
+    pub fn add_macro(
+        &mut self,
+        module: &str,
+        Addition { step, before, symbols }: Addition,
+    ) -> Result<Vec<Instruction>> {
+        self.check_uncompiled("add a macro")?;
+        let (module, instruction) = (self.module_index(module)?, self.describe(&step, &symbols)?);
+        let before = before.map(|place| self.index_of(place)).transpose()?;
+        let results = self.edit(|source| compat::add_macro(source, module, before, instruction))?;
+        Ok(results.into_iter().map(|result| self.instruction_at(result)).collect())
     }
 
     /// Checks `addition`, and adds it to `module`.
     #[doc(hidden)]
     pub fn add(&mut self, module: &str, Addition { step, before, symbols }: Addition) -> Result<Instruction> {
         self.check_uncompiled("add an instruction")?;
-        let (module, before) =
-            (self.module_index(module)?, before.map(|place| self.entry_of(place)).transpose()?);
-        let unshaped = |action: Action, inputs: &[Instruction]| {
-            let inputs = inputs.iter().map(|&input| self.entry_of(input)).collect::<Result<_>>()?;
-            Ok::<_, crate::Error>(Entry::new(action, inputs, ir::Shape::tuple(Vec::new())))
-        };
-        let mut entry = match &step {
-            Step::Apply(operation, inputs, modules) => Entry {
-                modules: modules.iter().map(|name| self.module_index(name)).collect::<Result<_>>()?,
-                ..unshaped(Action::Apply(operation.0.clone()), inputs)?
-            },
-            Step::Literal(Tensor(tensor)) => {
-                let copy = ir::Tensor::from_bytes(tensor.shape().listed(), tensor.bytes()?)?;
-                Entry::new(Action::Literal(copy.into()), Vec::new(), tensor.shape().listed())
-            }
-            Step::Parameter(name, shape) => {
-                Entry::new(Action::Parameter(name.clone()), Vec::new(), shape.0.listed())
-            }
-            Step::Allocation(shape) => {
-                let attributes = vec![("shape".to_owned(), Value::Shape(shape.0.listed()))];
-                unshaped(Action::Apply(listing::Operation { name: "allocate".into(), attributes }), &[])?
-            }
-            Step::Return(results) | Step::ReplaceReturn(results) => unshaped(Action::Return, results)?,
-        };
-        entry.provenance.symbols.extend(symbols.iter().map(|symbol| symbol.as_str().into()));
-        let entry = self.edit(|listing| match step {
-            Step::ReplaceReturn(_) => named::replace_return(listing, module, entry),
-            _ => named::add(listing, module, before, entry),
+        let (module, instruction) = (self.module_index(module)?, self.describe(&step, &symbols)?);
+        let before = before.map(|place| self.index_of(place)).transpose()?;
+        let instruction = self.edit(|source| match step {
+            Step::ReplaceReturn(_) => compat::replace_return(source, module, instruction),
+            _ => compat::add(source, module, before, instruction),
         })?;
         if module == 0 && matches!(step, Step::ReplaceReturn(_)) {
             self.output_names.clear();
         }
-        Ok(self.instruction_at(entry))
+        Ok(self.instruction_at(instruction))
     }
 
     /// Copies the module `name` of `other`, which reads and runs nothing outside itself, unless it has been copied.
@@ -138,7 +171,7 @@ impl Program {
         let (from, source) = (other.shown(), other.module_index(name)?);
         let own = &from.modules[source];
         if let Ok(known) = self.module_index(name) {
-            let lines = |listing: &Listing, module| listing.lines(module, &listing.labels(), "");
+            let lines = |source: &SourceProgram, module| source.lines(module, &source.labels(), "");
             ensure!(
                 lines(self.shown(), known) == lines(from, source),
                 "the program has another module named {name}"
@@ -146,22 +179,26 @@ impl Program {
             return Ok(());
         }
         let copies: HashMap<usize, usize> =
-            own.order.iter().copied().zip(self.shown().entries.len()..).collect();
-        let copy_of = |entries: &[usize]| {
-            entries.iter().map(|entry| copies.get(entry).copied()).collect::<Option<Vec<_>>>()
+            own.order.iter().copied().zip(self.shown().instructions.len()..).collect();
+        let copy_of = |instructions: &[usize]| {
+            instructions
+                .iter()
+                .map(|instruction| copies.get(instruction).copied())
+                .collect::<Option<Vec<_>>>()
         };
-        let copy = |&entry: &usize| {
-            let entry = Some(&from.entries[entry]).filter(|entry| entry.modules.is_empty())?;
-            Some(Entry { inputs: copy_of(&entry.inputs)?, ..entry.clone() })
+        let copy = |&instruction: &usize| {
+            let instruction =
+                Some(&from.instructions[instruction]).filter(|instruction| instruction.modules.is_empty())?;
+            Some(SourceInstruction { inputs: copy_of(&instruction.inputs)?, ..instruction.clone() })
         };
         let parts = own.order.iter().map(copy).collect::<Option<Vec<_>>>().zip(copy_of(&own.parameters));
-        let (entries, parameters) = parts.ok_or_else(|| {
+        let (instructions, parameters) = parts.ok_or_else(|| {
             error!(Unsupported, "module {name} belongs to no program, so it cannot run other modules")
         })?;
-        self.edit(|listing| {
-            let order = (listing.entries.len()..).take(entries.len()).collect();
-            listing.entries.extend(entries);
-            listing.modules.push(Section { name: name.to_owned(), order, parameters });
+        self.edit(|source| {
+            let order = (source.instructions.len()..).take(instructions.len()).collect();
+            source.instructions.extend(instructions);
+            source.modules.push(SourceModule { name: name.to_owned(), order, parameters });
             Ok(())
         })
     }
@@ -169,15 +206,17 @@ impl Program {
     /// Puts every module in depth-first order from its results. That changes only how the program is shown and saved.
     #[doc(hidden)]
     pub fn sort(&mut self) -> Result<()> {
-        if self.target().is_none() && (self.listing.is_some() || self.nests.is_empty()) {
-            return self.edit(|listing| {
-                listing.sort();
+        if self.is_editable() {
+            return self.edit(|source| {
+                source.sort();
                 Ok(())
             });
         }
-        let mut sorted = Listing::clone(self.shown());
+        let mut sorted = SourceProgram::clone(self.shown());
         sorted.sort();
-        self.shown = Arc::new(sorted).into();
+        if let State::Lowered { view, .. } | State::Compiled { view, .. } = &mut self.state {
+            view.instructions = Arc::new(sorted).into();
+        }
         Ok(())
     }
 }

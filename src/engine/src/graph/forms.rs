@@ -1,9 +1,11 @@
 //! The forms that a program is shown in.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use migraphx_compat::{self as compat, SourceProgram, export};
 use migraphx_formats as formats;
-use migraphx_ir::error;
+use migraphx_ir::bail;
 
 use crate::{Program, Result};
 
@@ -23,20 +25,27 @@ pub enum Form {
 }
 
 impl Program {
+    /// The program as instructions that builder calls can add.
+    fn buildable(&self) -> Result<Arc<SourceProgram>> {
+        if let Some(source) = self.source().filter(|source| source.base.is_none()) {
+            return Ok(source.clone());
+        }
+        let refusal = "the program cannot be written as source code";
+        if self.is_compiled_for_hardware() || !self.tuples().is_empty() {
+            bail!(Unsupported, "{refusal}: it is compiled, or passes have run and a result is a tuple");
+        }
+        compat::raise(self.lowered()?).map(Arc::new).map_err(|error| error.context(refusal))
+    }
+
     /// The program in `form`.
     #[doc(hidden)]
     pub fn render(&self, form: Form) -> Result<Vec<u8>> {
-        let buildable = || {
-            let reason = "it is compiled, or has operators or symbolic sizes that cannot be made by name";
-            self.portable_listing(true)
-                .ok_or_else(|| error!(Unsupported, "the program cannot be written as source code: {reason}"))
-        };
         Ok(match form {
             Form::Text => format!("{self}\n").into(),
-            Form::Graphviz { brief } => formats::graphviz(self.shown(), brief).into(),
-            Form::Netron => formats::netron(self.shown()),
-            Form::Python => formats::python(&*buildable()?)?.into(),
-            Form::Cpp => formats::cpp(&*buildable()?)?.into(),
+            Form::Graphviz { brief } => export::graphviz(self.shown(), brief).into(),
+            Form::Netron => export::netron(self.shown()),
+            Form::Python => export::python(&*self.buildable()?)?.into(),
+            Form::Cpp => export::cpp(&*self.buildable()?)?.into(),
         })
     }
 }

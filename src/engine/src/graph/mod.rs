@@ -11,9 +11,7 @@ mod walking;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use migraphx_formats as formats;
-use migraphx_import::named;
-use migraphx_ir::listing;
+use migraphx_compat::{self as compat, files};
 
 pub use building::{Addition, Step};
 pub use custom::{CustomOperator, Queue, register_custom_operator};
@@ -25,7 +23,7 @@ pub use walking::Inspected;
 
 use crate::Result;
 
-/// Sets one listing of instructions apart from all others. A clone is another.
+/// Sets one state of a program apart from all others. A clone is another.
 #[derive(Debug)]
 pub(crate) struct Identity(u64);
 
@@ -46,26 +44,32 @@ impl Clone for Identity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instruction {
     program: u64,
-    entry: usize,
+    instruction: usize,
 }
 
 impl Instruction {
     /// A number that no other instruction of its program has.
     pub fn id(self) -> usize {
-        self.entry
+        self.instruction
     }
 }
 
 /// An operator with all its attributes.
 #[derive(Clone, Debug)]
-pub struct Operation(listing::Operation);
+pub struct Operation(compat::Operation);
 
 impl Operation {
     /// The operator `name`, with the `attributes` of a relaxed JSON object in place of its defaults.
     pub fn new(name: &str, attributes: &str) -> Result<Self> {
-        let given = formats::parse_attributes(attributes)
+        let Self(given) = Self::unchecked(name, attributes)?;
+        compat::operation(name, &given.attributes).map(Self)
+    }
+
+    /// A name and the `attributes` of a relaxed JSON object, which are checked only when they are added as a macro.
+    pub fn unchecked(name: &str, attributes: &str) -> Result<Self> {
+        let attributes = files::parse_attributes(attributes)
             .map_err(|error| error.context(format_args!("attributes of {name}")))?;
-        named::operation(name, &given).map(Self)
+        Ok(Self(compat::Operation { name: name.to_owned(), attributes }))
     }
 
     /// The name.
@@ -75,11 +79,11 @@ impl Operation {
 
     /// The attributes as a JSON object.
     pub fn attributes(&self, indented: bool) -> Result<String> {
-        formats::attributes_as_json(&self.0.attributes, indented)
+        files::attributes_as_json(&self.0.attributes, indented)
     }
 }
 
 /// The built-in operators that can be made by name, sorted.
 pub fn operator_names() -> Vec<&'static str> {
-    named::operator_names()
+    compat::operator_names()
 }

@@ -7,6 +7,7 @@ use migraphx_ir::{Builder, Class, DType, InsId, Module, Op, ensure};
 
 pub use migraphx_passes::pass_names;
 
+use crate::program::State;
 use crate::{Program, Result};
 
 /// A copy of the instructions `kept` of `source`, in which `stand_in` may give any of them another value.
@@ -36,7 +37,9 @@ fn tail(source: &Module, size: usize) -> Result<Module> {
     for (id, instruction) in source.iter() {
         let is_constant =
             instruction.op.is_pure() && instruction.inputs.iter().all(|input| constants.contains(input));
-        constants.extend(is_constant.then_some(id));
+        if is_constant {
+            constants.insert(id);
+        }
     }
     let ids = Vec::from_iter(source.ids());
     let (mut kept, mut cut) = (HashSet::from_iter(ids.iter().rev().take(size).copied()), HashSet::new());
@@ -47,7 +50,8 @@ fn tail(source: &Module, size: usize) -> Result<Module> {
             || matches!(source[id].op.class(), Class::View | Class::Builtin);
         match kept.insert(id) {
             true if stays => pending.extend(&source[id].inputs),
-            is_new => cut.extend(is_new.then_some(id)),
+            true => drop(cut.insert(id)),
+            false => {}
         }
     }
     let mut names = (0..)
@@ -67,20 +71,20 @@ impl Program {
         let total = self.shown().modules[0].order.len();
         ensure!(count < total, "cannot trim {count} of the {total} instructions");
         self.output_names.clear();
-        if self.listing.is_some() {
-            self.edit(|listing| {
-                let main = &mut listing.modules[0];
+        if self.source().is_some() {
+            self.edit(|source| {
+                let main = &mut source.modules[0];
                 main.order.truncate(total - count);
                 main.parameters.retain(|parameter| main.order.contains(parameter));
                 Ok(())
             })?;
         } else {
-            let module = self.source("trim")?;
-            *module = rebuilt(module, &module.ids().take(total - count).collect(), |_, _| Ok(None))?;
-            self.nests.clear();
+            let module = self.module_mut("trim")?;
+            let trimmed = rebuilt(module, &module.ids().take(total - count).collect(), |_, _| Ok(None))?;
+            self.state = State::lowered(trimmed, Vec::new());
         }
         if size > 0 {
-            let module = self.source("trim")?;
+            let module = self.module_mut("trim")?;
             *module = tail(module, size)?;
         }
         Ok(())
@@ -89,7 +93,7 @@ impl Program {
     /// Makes the main module's literals parameters, named `literal:0` and so on.
     #[doc(hidden)]
     pub fn replace_literals(&mut self) -> Result<()> {
-        let (source, mut numbers) = (self.source("replace literals")?, 0..);
+        let (source, mut numbers) = (self.module_mut("replace literals")?, 0..);
         *source = rebuilt(source, &source.ids().collect(), |module, id| {
             let mut name = || format!("literal:{}", numbers.next().unwrap_or(0));
             source
@@ -104,7 +108,7 @@ impl Program {
     #[doc(hidden)]
     pub fn autocast_fp8(&mut self) -> Result<()> {
         let is_fp8 = |dtype: DType| dtype.is_float() && dtype.size() == 1;
-        let source = self.source("autocast")?;
+        let source = self.module_mut("autocast")?;
         *source = rebuilt(source, &source.ids().collect(), |module, id| match &source[id].op {
             Op::Parameter(Parameter { name, shape }) if is_fp8(shape.dtype()) => {
                 let wide = module.add_parameter(name, shape.with_dtype(DType::F32))?;
@@ -120,6 +124,10 @@ impl Program {
     /// Runs the pass that stands for MIGraphX's pass `name`.
     #[doc(hidden)]
     pub fn apply_pass(&mut self, name: &str) -> Result<()> {
-        migraphx_passes::apply_named(self.source("apply a pass")?, name, &crate::target::pass_context(None))
+        migraphx_passes::apply_named(
+            self.module_mut("apply a pass")?,
+            name,
+            &crate::target::pass_context(None),
+        )
     }
 }

@@ -36,9 +36,7 @@ impl Tolerance {
 
     /// The default for the narrowest type that `program` holds.
     pub fn for_program(program: &Program) -> Self {
-        let modules = program.module().with_bodies();
-        let shapes =
-            || modules.iter().flat_map(|module| module.iter()).map(|(_, instruction)| &instruction.shape);
+        let shapes = || program.shown().instructions.iter().map(|each| &each.shape);
         let holds = |types: &[DType]| shapes().any(|shape| types.contains(&shape.dtype()));
         let (rms, element) = match () {
             () if holds(&[DType::Fp4x2]) => (0.8, 0.4),

@@ -210,7 +210,7 @@ fn blame(layers: &mut BTreeMap<usize, Layer>, steps: &[Reads], tolerance: &Toler
 impl Program {
     /// Whether any instruction has a debug symbol.
     pub fn has_debug_symbols(&self) -> bool {
-        self.module().with_bodies().iter().any(|module| module.has_debug_symbols())
+        self.shown().instructions.iter().any(|each| !each.provenance.symbols.is_empty())
     }
 
     /// As [`verify`](Self::verify), and also compares every value that `candidate` computes with the one of this
@@ -230,7 +230,7 @@ impl Program {
             );
         }
         let mut ranks = HashMap::new();
-        for (depth, module) in self.module().with_bodies().into_iter().enumerate() {
+        for (depth, module) in self.lowered()?.with_bodies().into_iter().enumerate() {
             for name in module.ids().flat_map(|id| names_of(module, id, depth == 0)) {
                 let rank = ranks.len();
                 ranks.entry(name).or_insert(rank);

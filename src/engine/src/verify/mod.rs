@@ -37,7 +37,7 @@ impl Program {
     /// Makes the program compute in double, without quantization that it undoes at once: a more exact reference.
     #[doc(hidden)]
     pub fn widen_to_double(&mut self) -> Result<()> {
-        migraphx_passes::widen_to_double(self.source("widen")?, &crate::target::pass_context(None))
+        migraphx_passes::widen_to_double(self.module_mut("widen")?, &crate::target::pass_context(None))
     }
 
     fn check_is_reference(&self) -> Result<()> {

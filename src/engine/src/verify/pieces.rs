@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use migraphx_ir::listing::Action;
+use migraphx_compat::Operator;
 use migraphx_ir::{self as ir, Builder, Class, InsId, Module, Op};
 use migraphx_runtime::{ObservedModule, Observer};
 
@@ -91,22 +91,24 @@ impl Program {
     /// For each number of instructions that [`trim`](Self::trim) may drop, the one that is then last.
     #[doc(hidden)]
     pub fn trim_ends(&self) -> Vec<TrimEnd> {
-        let listing = self.shown();
-        let (order, entries) = (&listing.modules[0].order, &listing.entries);
+        let source = self.shown();
+        let (order, instructions) = (&source.modules[0].order, &source.instructions);
         // The longest path from a parameter; 0 for a constant.
-        let mut depths = vec![0usize; entries.len()];
-        for &entry in order {
-            let deepest = entries[entry].inputs.iter().map(|&input| depths[input]).max().unwrap_or(0);
-            let varies = deepest > 0 || matches!(entries[entry].action, Action::Parameter(_));
-            depths[entry] = if varies { deepest + 1 } else { 0 };
+        let mut depths = vec![0usize; instructions.len()];
+        for &instruction in order {
+            let deepest =
+                instructions[instruction].inputs.iter().map(|&input| depths[input]).max().unwrap_or(0);
+            let varies = deepest > 0 || matches!(instructions[instruction].operator, Operator::Parameter(_));
+            depths[instruction] = if varies { deepest + 1 } else { 0 };
         }
-        let deepest_input =
-            |&entry: &usize| entries[entry].inputs.iter().copied().max_by_key(|&input| depths[input]);
+        let deepest_input = |&instruction: &usize| {
+            instructions[instruction].inputs.iter().copied().max_by_key(|&input| depths[input])
+        };
         let chain: HashSet<usize> = std::iter::successors(order.back().copied(), deepest_input).collect();
-        let end = |entry: &usize| {
-            let computes =
-                matches!(entries[*entry].action, Action::Apply(_)) && !entries[*entry].shape.is_tuple();
-            TrimEnd { computes, is_on_main_chain: computes && chain.contains(entry) }
+        let end = |instruction: &usize| {
+            let computes = matches!(instructions[*instruction].operator, Operator::Apply(_))
+                && !instructions[*instruction].shape.is_tuple();
+            TrimEnd { computes, is_on_main_chain: computes && chain.contains(instruction) }
         };
         order.iter().rev().map(end).collect()
     }

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use super::relaxed_json::{INFINITY_KEY, strict_json};
 use super::tree::{MAX_DEPTH, Tree, push};
 
-pub(crate) fn decode(text: &str) -> Result<Tree> {
+pub fn decode(text: &str) -> Result<Tree> {
     let text = strict_json(text);
     let mut parser = serde_json::Deserializer::from_str(&text);
     // Its own limit is too low for subgraphs 32 deep. The visitor has ours.
@@ -140,7 +140,7 @@ impl Serialize for Json<'_> {
 }
 
 /// Writes `tree` on one line, or `indented` with one item to a line.
-pub(crate) fn encode(tree: &Tree, indented: bool, out: &mut dyn Write) -> io::Result<()> {
+pub fn encode(tree: &Tree, indented: bool, out: &mut dyn Write) -> io::Result<()> {
     if indented {
         let formatter = PrettyFormatter::with_indent(b"    ");
         Ok(Json(tree).serialize(&mut serde_json::Serializer::with_formatter(out, formatter))?)

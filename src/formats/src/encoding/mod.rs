@@ -1,7 +1,7 @@
 //! The two encodings of a saved file, and the tree of values that both hold.
 
-pub(crate) mod json;
-pub(crate) mod msgpack;
+pub mod json;
+pub mod msgpack;
 mod relaxed_json;
 mod tree;
 

@@ -14,7 +14,7 @@ use crate::disk::unreadable;
 
 const CHUNK_BYTES: usize = (1 << 32) - 2;
 
-pub(crate) fn decode(input: &mut dyn BufRead) -> Result<Tree> {
+pub fn decode(input: &mut dyn BufRead) -> Result<Tree> {
     let tree = value(input, 0)?;
     let extra = io::copy(input, &mut io::sink()).map_err(unreadable)?;
     ensure!(extra == 0, "the file is damaged: {extra} bytes follow its end");
@@ -92,7 +92,7 @@ fn joined(mut chunks: Vec<Tree>) -> Result<Tree> {
     Ok(Tree::Bytes(whole.into()))
 }
 
-pub(crate) fn encode(tree: &Tree, mut out: &mut dyn Write) -> io::Result<()> {
+pub fn encode(tree: &Tree, mut out: &mut dyn Write) -> io::Result<()> {
     let count = |len: usize| u32::try_from(len).map_err(io::Error::other);
     match tree {
         Tree::Null => write::write_nil(&mut out)?,

@@ -8,7 +8,7 @@ mod version_1001;
 
 use std::sync::Arc;
 
-use migraphx_ir::listing::Nest;
+use crate::tuples::TupleStructure;
 use migraphx_ir::op::Body;
 use migraphx_ir::{self as ir, Builder, InsId, Op, Provenance, Result, ensure, error};
 use serde::{Deserialize, Serialize};
@@ -44,17 +44,17 @@ struct Graph {
 struct ResultStructure(Option<Vec<ResultStructure>>);
 
 impl ResultStructure {
-    fn save(nest: &Nest) -> Self {
-        match nest {
-            Nest::Tensor => Self(None),
-            Nest::Tuple(members) => Self(Some(members.iter().map(Self::save).collect())),
+    fn save(structure: &TupleStructure) -> Self {
+        match structure {
+            TupleStructure::Tensor => Self(None),
+            TupleStructure::Tuple(members) => Self(Some(members.iter().map(Self::save).collect())),
         }
     }
 
-    fn load(self) -> Nest {
+    fn load(self) -> TupleStructure {
         match self.0 {
-            None => Nest::Tensor,
-            Some(members) => Nest::Tuple(members.into_iter().map(Self::load).collect()),
+            None => TupleStructure::Tensor,
+            Some(members) => TupleStructure::Tuple(members.into_iter().map(Self::load).collect()),
         }
     }
 }
@@ -158,7 +158,7 @@ fn nesting(module: &ir::Module) -> usize {
 }
 
 /// Adds the keys that hold `module` and the structure of its `results` to `file`.
-pub(crate) fn write(file: &mut Tree, module: &ir::Module, results: &[Nest]) -> Result<()> {
+pub(crate) fn write(file: &mut Tree, module: &ir::Module, results: &[TupleStructure]) -> Result<()> {
     let mut tables = SavedTables::default();
     let module = Module::of(module, &mut tables)?;
     let graph = Graph {
@@ -181,7 +181,7 @@ pub(crate) fn write(file: &mut Tree, module: &ir::Module, results: &[Nest]) -> R
 const GRAPH_KEYS: [&str; 4] = ["symbols", "bodies", "module", "results"];
 
 /// The checked module of `file`, which has this `version`, and the structure of its results.
-pub(crate) fn read(file: &Tree, version: i64) -> Result<(ir::Module, Vec<Nest>)> {
+pub(crate) fn read(file: &Tree, version: i64) -> Result<(ir::Module, Vec<TupleStructure>)> {
     let present = GRAPH_KEYS.into_iter().filter(|key| *file.get(key) != Tree::Null);
     let mut keys = serde_json::Value::from_iter(present.map(|key| (key, file.get(key).to_json())));
     if version == 1001 {

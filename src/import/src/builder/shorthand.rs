@@ -247,6 +247,21 @@ pub trait Shorthand: Frontend {
         self.equal(spread, positions)
     }
 
+    /// Two stacks of matrices, with all axes but the last two broadcast together.
+    fn broadcast_batches(&mut self, a: InsId, b: InsId) -> Result<[InsId; 2]> {
+        let (a_dims, b_dims) = (self.dims_of(a), self.dims_of(b));
+        let (Some((a_batch, a_matrix)), Some((b_batch, b_matrix))) =
+            (a_dims.split_last_chunk::<2>(), b_dims.split_last_chunk::<2>())
+        else {
+            migraphx_ir::bail!(Invalid, "needs inputs of rank 2 or more");
+        };
+        let batch = migraphx_ir::op::broadcast_dims(a_batch, b_batch)?;
+        Ok([
+            self.broadcast(a, &[&batch[..], a_matrix].concat())?,
+            self.broadcast(b, &[&batch[..], b_matrix].concat())?,
+        ])
+    }
+
     /// NumPy's `matmul`: vectors become matrices for the product, and batch axes are broadcast.
     fn matmul(&mut self, mut a: InsId, mut b: InsId) -> Result<InsId> {
         migraphx_ir::ensure!(
@@ -262,14 +277,7 @@ pub trait Shorthand: Frontend {
             b = self.unsqueeze(b, 1)?;
             added.push(-1);
         }
-        let (a_dims, b_dims) = (self.dims_of(a), self.dims_of(b));
-        let ((a_batch, a_matrix), (b_batch, b_matrix)) =
-            (a_dims.split_at(a_dims.len() - 2), b_dims.split_at(b_dims.len() - 2));
-        let batch = migraphx_ir::op::broadcast_dims(a_batch, b_batch)?;
-        let factors = [
-            self.broadcast(a, &[&batch, a_matrix].concat())?,
-            self.broadcast(b, &[&batch, b_matrix].concat())?,
-        ];
+        let factors = self.broadcast_batches(a, b)?;
         let product = self.add(migraphx_ir::op::Dot, &factors)?;
         if added.is_empty() {
             Ok(product)

@@ -13,7 +13,7 @@ mod tensor;
 mod tracing;
 
 /// The messages of `proto/onnx.proto`.
-mod proto {
+pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
 }
 
