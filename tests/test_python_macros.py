@@ -191,7 +191,9 @@ def test_sizes_may_be_dynamic():
         assert_matches([np.array(program.run({"x": x})[0])], [gelu(x @ B + B[0])])
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if np.ndim(case[2][0]) >= 3], ids=lambda case: case[0])
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if np.ndim(case[2][0]) >= 3], ids=lambda case: case[0]
+)
 def test_the_first_size_may_be_dynamic(case):
     name, options, inputs, *expected = case
     first, ranges = inputs[0], migraphx.shape.dynamic_dimension

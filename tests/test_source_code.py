@@ -48,7 +48,9 @@ def test_operators_that_migraphx_lacks(nodes, rows):
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
 def test_stored_cases(folder):
     feeds = {name: x for name, x in np.load(folder / "data.npz").items() if not name.startswith("out")}
-    program = parse(folder / "model.onnx", map_input_dims={name: x.shape for name, x in feeds.items() if x.ndim})
+    program = parse(
+        folder / "model.onnx", map_input_dims={name: x.shape for name, x in feeds.items() if x.ndim}
+    )
     if "generate_argument" in program.to_py():
         pytest.skip("the script generates its large weights")
     assert_rebuilds(program, feeds)

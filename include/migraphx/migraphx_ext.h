@@ -58,6 +58,20 @@ migraphx_status migraphx_ext_module_insert_instruction(migraphx_instruction_t *o
                                                        const char *const *symbols,
                                                        size_t symbols_size);
 
+// Adds the instructions that the macro `name` stands for, and gives its results. `options` is a JSON object, as
+// for `migraphx_operation_create`. A name that is no macro's is an operator's. The rest is as for
+// `migraphx_ext_module_insert_instruction`, and all that is added gets the debug symbols.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_module_insert_macro(migraphx_instructions_t *out,
+                                                 migraphx_module_t module,
+                                                 const char *name,
+                                                 const char *options,
+                                                 migraphx_instructions_t args,
+                                                 migraphx_modules_t module_refs,
+                                                 const_migraphx_instruction_t before,
+                                                 const char *const *symbols,
+                                                 size_t symbols_size);
+
 // Adds a copy of the host argument `values`, with debug symbols.
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_module_add_literal(migraphx_instruction_t *out,

@@ -235,11 +235,12 @@ fn bias_uint8(node: &mut Node) -> Expanded {
 fn rotary_embedding(node: &mut Node) -> Expanded {
     let [x, mut positions, cos, sin] = node.inputs()?;
     let ([batch, _, steps, _], count) = (node.dims(x, "x")?, node.shape_of(positions).elements());
-    if count == &batch * &steps {
-        positions = node.reshape(positions, &[batch, steps])?;
+    let is_matrix = matches!(node.dims_of(positions).as_slice(), [_, columns] if *columns == steps);
+    if is_matrix && !steps.is(1) || count == &batch * &steps {
+        positions = node.reshape(positions, &[count.div_floor(&steps), steps])?;
     } else {
         ensure!(
-            count.is(1) || count == batch,
+            count.is(1) || count.may_equal(&batch),
             "needs a position for each step, or one for each batch entry or for all"
         );
         let (first, step) =
