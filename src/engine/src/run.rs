@@ -78,7 +78,11 @@ impl Program {
         }
     }
 
-    pub(crate) fn run_with(&self, arguments: &Arguments, options: &mut runtime::RunOptions) -> Result<Vec<Tensor>> {
+    pub(crate) fn run_with(
+        &self,
+        arguments: &Arguments,
+        options: &mut runtime::RunOptions,
+    ) -> Result<Vec<Tensor>> {
         self.check_arguments(arguments)?;
         let results = self.executable()?.run(&|name| arguments.get(name), options)?;
         Ok(self.grouped(results, ir::Tensor::tuple).into_iter().map(Tensor).collect())

@@ -54,7 +54,8 @@ fn saved_program(problem: &Problem, label: &str) -> Result<Saved> {
     Ok(Saved {
         graph: Graph::Module(module, Vec::new()),
         compilation: Some(compilation),
-        output_names: Vec::new(), constant_inputs: Vec::new(),
+        output_names: Vec::new(),
+        constant_inputs: Vec::new(),
     })
 }
 

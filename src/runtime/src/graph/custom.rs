@@ -70,8 +70,9 @@ pub(crate) fn call(
     context.synchronize()?;
     let result = operator.compute(&RunQueue(RefCell::new(context)), &operator.shape(&shapes)?, &arguments)?;
     let expected = op.result.bind(bindings);
-    let fits =
-        result.dtype() == expected.dtype() && (result.shape().dims() == expected.dims() || [result.shape(), &expected].iter().all(|shape| shape.rank() < 2 && shape.elements().is(1)));
+    let fits = result.dtype() == expected.dtype()
+        && (result.shape().dims() == expected.dims()
+            || [result.shape(), &expected].iter().all(|shape| shape.rank() < 2 && shape.elements().is(1)));
     ensure!(fits, "{name} gave {{{}}}, not the {{{expected}}} that it declared", result.shape());
     ensure!(!result.as_ptr().is_null() || expected.elements().is(0), "{name} gave a NULL buffer");
 
