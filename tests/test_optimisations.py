@@ -19,7 +19,7 @@ OUTLIERS = {
 }
 TYPE_NAMES = {"float32": "float", "float16": "float16", "uint8": "uint8", "int8": "int8", "bool": "bool"}
 # The HIP stand-in takes seconds to compile each kernel.
-SEEDS = {"cpu": 24, "gpu": 3}
+SEEDS = {"cpu": 24, "gpu": 10}
 
 
 @pytest.fixture
