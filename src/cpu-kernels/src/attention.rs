@@ -99,6 +99,7 @@ impl Attention {
     }
 }
 
+/// An [`Attention`] with its division into tasks and the layout of its scratch.
 struct Planned {
     problem: Attention,
     cpus: Cpus,
@@ -500,9 +501,10 @@ impl SimdOp for Task<'_> {
                 }
                 let mut largest = [0.0; QUERY_BLOCK];
                 loop {
-                    match is_single {
-                        true => score_one(s, queries.row(0), k, [keys, depth], scores.row(0)),
-                        false => packed_keys.multiply(s, queries, [rows, depth, keys], scores),
+                    if is_single {
+                        score_one(s, queries.row(0), k, [keys, depth], scores.row(0))
+                    } else {
+                        packed_keys.multiply(s, queries, [rows, depth, keys], scores)
                     }
                     for (row, largest) in largest.iter_mut().enumerate().take(rows) {
                         *largest = self.adjust(s, scores.row(row), first + row, keys);

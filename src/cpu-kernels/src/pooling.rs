@@ -61,6 +61,7 @@ impl Pooling {
     }
 }
 
+/// A [`Pooling`] whose input and output are dense.
 struct DensePooling {
     cpus: Cpus,
     element: Element,
@@ -102,7 +103,9 @@ impl Line<'_> {
                     for (run, tap) in runs.iter_mut().zip(tap_runs) {
                         *run = std::array::from_fn(|i| run[i].max(tap[i]));
                     }
-                    rest.iter_mut().zip(tap_rest).for_each(|(value, &tap)| *value = tap.max(*value));
+                    for (value, &tap) in rest.iter_mut().zip(tap_rest) {
+                        *value = tap.max(*value);
+                    }
                 }
             }
         }
@@ -134,9 +137,12 @@ impl Line<'_> {
             }
         }
         if let PoolingMode::Average { counts_padding } = mode {
-            let counted = |axis: WindowAxis, output: usize| match counts_padding {
-                true => axis.taps_before(output, axis.pad_begin + axis.input + axis.pad_end),
-                false => axis.taps(output).len(),
+            let counted = |axis: WindowAxis, output: usize| {
+                if counts_padding {
+                    axis.taps_before(output, axis.pad_begin + axis.input + axis.pad_end)
+                } else {
+                    axis.taps(output).len()
+                }
             };
             let divisor = s.splat((counted(depth, z) * counted(height, y) * counted(width, x)).max(1) as f32);
             for total in &mut totals {

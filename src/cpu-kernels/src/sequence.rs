@@ -26,6 +26,7 @@ impl Place {
     }
 }
 
+/// One kernel of a [`Sequence`], with the places of its tensors.
 struct Call {
     kernel: Box<dyn Kernel>,
     inputs: Vec<Place>,

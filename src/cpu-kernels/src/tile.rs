@@ -143,9 +143,10 @@ impl CopyTile {
             self.columns == 1 || (self.to.column_stride != 1 && self.to.row_stride == 1 && self.rows > 1);
         let copy = if flip { self.transposed() } else { self };
         let joins = |tile: Tile| tile.row_stride == tile.column_stride * copy.columns;
-        match joins(copy.from) && joins(copy.to) {
-            true => CopyTile { rows: 1, columns: copy.rows * copy.columns, ..copy },
-            false => copy,
+        if joins(copy.from) && joins(copy.to) {
+            CopyTile { rows: 1, columns: copy.rows * copy.columns, ..copy }
+        } else {
+            copy
         }
     }
 

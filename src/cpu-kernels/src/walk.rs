@@ -20,7 +20,7 @@ impl Axis {
         Axis { len: 1, strides: vec![0; operands] }
     }
 
-    /// `axes` merged, in the order in which they nest in operand `leader`. Those it repeats along come first.
+    /// `axes` merged, in the order in which they nest in operand `leader`. The axes that it repeats along come first.
     pub(crate) fn sorted(
         axes: impl Iterator<Item = usize>,
         lens: &[usize],

@@ -53,9 +53,12 @@ pub fn widen_to_double(source: &mut Module, context: &Context) -> Result<()> {
             op => (op.clone(), op.has_fixed_types() || *op == Op::Return),
         };
         let operands = |module: &mut Module, keeps_types: bool| -> Result<Vec<InsId>> {
-            let operand = |input: &InsId| match keeps_types && source.dtype_of(*input).is_float() {
-                true => module.cast(copies[input], source.dtype_of(*input)),
-                false => Ok(copies[input]),
+            let operand = |input: &InsId| {
+                if keeps_types && source.dtype_of(*input).is_float() {
+                    module.cast(copies[input], source.dtype_of(*input))
+                } else {
+                    Ok(copies[input])
+                }
             };
             instruction.inputs.iter().map(operand).collect()
         };

@@ -1,4 +1,4 @@
-//! Cuts a matrix product into tasks, cache blocks and tiles.
+//! Divides a matrix product into tasks, cache blocks and tiles.
 //!
 //! A task owns a chunk of rows and a group of panels. It takes the sum in blocks, whose piece of a panel
 //! stays in the cache while every tile of rows passes over it. Between them the tiles prefetch the piece
@@ -153,6 +153,7 @@ impl Gemm {
     }
 }
 
+/// Some rows and some panels of one matrix, which one thread computes.
 struct Task<'a> {
     gemm: &'a Gemm,
     origins: &'a Origins,
@@ -279,9 +280,10 @@ impl Kernel for Gemm {
                 Some(_) => return,
             };
             let part = task % per_matrix;
-            let (chunk, group) = match self.splits_rows {
-                true => (part / self.groups, part % self.groups),
-                false => (part % self.chunks, part / self.chunks),
+            let (chunk, group) = if self.splits_rows {
+                (part / self.groups, part % self.groups)
+            } else {
+                (part % self.chunks, part / self.chunks)
             };
             let rows = share(m, self.chunks, chunk);
             let tiles = rows.len().div_ceil(TILE_ROWS);

@@ -12,7 +12,7 @@ use crate::tile::{CopyTile, Tile, clear_padding};
 use crate::walk::share;
 use crate::{Cpus, parallel_for};
 
-/// Up to this many rows, each unpacks the weights for itself in registers. More share a copy as floats.
+/// With up to this many rows, each row unpacks the weights in registers. With more, the rows share one unpacked copy.
 const FEW_ROWS: usize = 2;
 /// The weights of a panel that are held as floats at once.
 const COPIED_FLOATS: usize = 6 << 10;
@@ -192,9 +192,10 @@ impl SimdOp for Panel<'_> {
             if *m <= FEW_ROWS {
                 for row in 0..*m {
                     for first in (0..columns).step_by(2 * S::LANES) {
-                        match columns - first > S::LANES {
-                            true => self.multiply_row::<S, 2>(s, row, first, columns),
-                            false => self.multiply_row::<S, 1>(s, row, first, columns),
+                        if columns - first > S::LANES {
+                            self.multiply_row::<S, 2>(s, row, first, columns)
+                        } else {
+                            self.multiply_row::<S, 1>(s, row, first, columns)
                         }
                     }
                 }

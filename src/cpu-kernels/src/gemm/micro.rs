@@ -74,6 +74,7 @@ impl Strip<'_> {
     }
 }
 
+/// How far a strip has been computed, and how far the next weights have been prefetched.
 struct Progress<'a> {
     strip: &'a Strip<'a>,
     row: usize,
@@ -82,7 +83,7 @@ struct Progress<'a> {
     upcoming_step: usize,
 }
 
-/// The next so many tiles of a strip.
+/// Computes this many tiles of a strip, from where its progress stands.
 struct Tiles<'a, 'b, const ROWS: usize, const VECTORS: usize>(&'a mut Progress<'b>, usize);
 
 type Sums<S, const ROWS: usize, const VECTORS: usize> =

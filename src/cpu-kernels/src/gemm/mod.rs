@@ -129,7 +129,9 @@ impl MatrixProduct {
             }
         };
         let (b_place, packing) = int8.packed(&mut sequence);
-        b_strides.iter_mut().for_each(|stride| *stride *= packing.matrix_bytes());
+        for stride in &mut b_strides {
+            *stride *= packing.matrix_bytes();
+        }
         let (a_place, a) =
             self.contiguous_rows(&mut sequence, packing.left_element(self.a.element), packing.depth);
         let left = LeftRows::of_matrix(self.lens[rows], packing.depth, a.strides[rows]);
@@ -150,7 +152,11 @@ impl MatrixProduct {
         let batch = self.lens.iter().zip(&factor.strides).take(self.lens.len() - 2);
         let batch: Vec<usize> = batch.map(|(&len, &stride)| if stride == 0 { 1 } else { len }).collect();
         let mut strides = Operand::dense(factor.element, &[&batch[..], &padded].concat()).strides;
-        strides.iter_mut().zip(&batch).filter(|(_, len)| **len == 1).for_each(|(stride, _)| *stride = 0);
+        for (stride, &len) in strides.iter_mut().zip(&batch) {
+            if len == 1 {
+                *stride = 0;
+            }
+        }
         ([&batch[..], &matrix].concat(), strides)
     }
 

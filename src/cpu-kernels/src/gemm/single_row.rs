@@ -1,6 +1,6 @@
 //! One row times packed weights, which is all that a decoder does for a token.
 //!
-//! Memory sets the pace. It is quickest with several panels read side by side, and no prefetching.
+//! Memory bandwidth limits its speed, which is highest with several panels read side by side and no prefetching.
 
 use super::Packing;
 use crate::element::Element;
@@ -32,6 +32,7 @@ impl SingleRow {
     }
 }
 
+/// Some columns of the result, which one thread computes.
 struct Task<'a, const HALVES: bool> {
     kernel: &'a SingleRow,
     origins: &'a Origins,
@@ -62,9 +63,10 @@ impl<const HALVES: bool> SimdOp for Task<'_, HALVES> {
                     for k in block..(block + BLOCK_TERMS).min(panel / width) {
                         let factor = s.splat(*origins[0].cast::<f32>().add(k));
                         for (sum, start) in partial_sums.iter_mut().zip(starts) {
-                            let weights = match HALVES {
-                                true => s.load_half(start.cast::<u16>().add(k * width)),
-                                false => s.load(start.cast::<f32>().add(k * width)),
+                            let weights = if HALVES {
+                                s.load_half(start.cast::<u16>().add(k * width))
+                            } else {
+                                s.load(start.cast::<f32>().add(k * width))
                             };
                             *sum = s.mul_add(factor, weights, *sum);
                         }

@@ -62,7 +62,9 @@ static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
 pub fn parallel_for(threads: usize, tasks: usize, body: &Body<'_>) {
     let threads = threads.min(tasks).min(MAX_THREADS);
     if threads <= 1 || !Pool::global().try_run(threads, tasks, body) {
-        (0..tasks).for_each(|task| body(task, 0));
+        for task in 0..tasks {
+            body(task, 0);
+        }
     }
 }
 
@@ -168,12 +170,18 @@ impl Pool {
         loop {
             if is_new(self.state.load(Relaxed), last_job) {
                 let state = self.state.fetch_add(1, Acquire);
-                // SAFETY: the job was open when this worker joined, so the cell stays as it is until it leaves.
-                let job = is_new(state, last_job).then(|| unsafe { *self.job.get() });
-                let job = job.inspect(|_| last_job = state / NEXT_JOB).filter(|job| thread < job.threads);
-                job.inspect(|&job| self.work(job, thread));
+                let mut has_worked = false;
+                if is_new(state, last_job) {
+                    last_job = state / NEXT_JOB;
+                    // SAFETY: the job was open when this worker joined, so the cell stays as it is until it leaves.
+                    let job = unsafe { *self.job.get() };
+                    if thread < job.threads {
+                        self.work(job, thread);
+                        has_worked = true;
+                    }
+                }
                 self.state.fetch_sub(1, Release);
-                if job.is_some() {
+                if has_worked {
                     last_worked = Instant::now();
                     continue;
                 }

@@ -43,7 +43,9 @@ impl Gather {
                         match data.column_stride {
                             1 => to.copy_from_nonoverlapping(from, columns),
                             stride => {
-                                (0..columns).for_each(|column| *to.add(column) = *from.add(column * stride))
+                                for column in 0..columns {
+                                    *to.add(column) = *from.add(column * stride);
+                                }
                             }
                         }
                     }

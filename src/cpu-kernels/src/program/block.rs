@@ -61,9 +61,10 @@ impl Block<'_> {
     pub(super) fn joined(&self) -> (usize, usize) {
         let len = self.len.next_multiple_of(MAX_LANES);
         let joins = |lanes: &&Lanes| lanes.line_stride == if lanes.mask == VARIES { len } else { 0 };
-        match self.to.mask == VARIES && joins(&self.to) && self.operands.iter().all(joins) {
-            true => (1, self.lines * len),
-            false => (self.lines, len),
+        if self.to.mask == VARIES && joins(&self.to) && self.operands.iter().all(joins) {
+            (1, self.lines * len)
+        } else {
+            (self.lines, len)
         }
     }
 }

@@ -209,7 +209,7 @@ impl ProgramBuilder {
         self.push(Opcode::Select, &[condition, yes, no], self.element(yes))
     }
 
-    /// Floats round to nearest even; integers wrap; floats become integers by cutting the fraction and
+    /// Floats round to nearest even; integers wrap; floats become integers by truncating and
     /// saturating, NaN giving 0; anything but zero is true.
     pub fn cast(&mut self, a: Value, to: Element) -> Option<Value> {
         use Element::*;

@@ -21,13 +21,14 @@ enum Operator {
 enum Link {
     ToFloat,
     /// `ToFloat`, times one operand of the walk, plus another. Both are the same in every row.
-    Restore {
+    ScaleAndBias {
         scale: usize,
         bias: usize,
     },
     Round,
-    Raise(f32),
-    Lower(f32),
+    NanToZero,
+    Max(f32),
+    Min(f32),
     WithConstant(Operator, f32),
     /// With an operand of the walk that has contiguous rows, or one value for each row.
     With(Operator, usize),
@@ -39,11 +40,12 @@ enum Link {
     },
 }
 
+/// The leading steps of an epilogue that have a [`Link`], each applied in one pass over a block of sums.
 pub(super) struct Chain {
     links: Vec<Link>,
     /// The type of the chain's result. Bytes are rounded and saturated as they are stored.
     pub element: Element,
-    /// Bytes are first raised to the one number, and multiplied by the other.
+    /// A lower bound and then a factor, which are applied to bytes as they are stored.
     low_and_factor: [f32; 2],
     /// What follows, with that result as its input 0. Without it, the chain writes the output.
     pub rest: Option<Program>,
@@ -64,12 +66,15 @@ fn operand(step: &Step, walk: &Walk, strides: &[usize]) -> Option<usize> {
 
 /// The link that adds step `index`, if that is dequantized bytes.
 fn dequantized(steps: &[Step], mut index: usize, walk: &Walk) -> Option<Link> {
-    let [scale, zero] = [(BinaryOp::Mul, 1.0), (BinaryOp::Sub, 0.0)].map(|(op, neutral)| {
-        let Step { opcode, operands, .. } = &steps[index];
-        let constant = matches!(opcode, Opcode::Binary(found) if *found == op)
-            .then(|| float_constant(&steps[operands[1]]));
-        constant.flatten().inspect(|_| index = operands[0]).unwrap_or(neutral)
-    });
+    // Steps back over `op` with a constant, if that is what comes next, and gives the constant.
+    let mut constant_of = |op: BinaryOp| {
+        let Step { opcode: Opcode::Binary(found), operands, .. } = &steps[index] else { return None };
+        let constant = float_constant(&steps[operands[1]]).filter(|_| *found == op)?;
+        index = operands[0];
+        Some(constant)
+    };
+    let scale = constant_of(BinaryOp::Mul).unwrap_or(1.0);
+    let zero = constant_of(BinaryOp::Sub).unwrap_or(0.0);
     let (Opcode::Cast, F32) = (&steps[index].opcode, steps[index].element) else { return None };
     let bytes = Some(&steps[steps[index].operands[0]]).filter(|bytes| bytes.element.is_byte())?;
     Some(Link::AddDequantized { operand: operand(bytes, walk, &[1])?, zero, scale })
@@ -93,8 +98,8 @@ fn link(steps: &[Step], value: usize, user: usize, walk: &Walk) -> Option<Link> 
         (BinaryOp::Mul, F32) => Operator::Mul,
         (BinaryOp::Div, F32) if is_first => Operator::Div,
         (BinaryOp::Sub, F32) if is_first => return Some(Link::WithConstant(Operator::Add, -constant?)),
-        (BinaryOp::Max, F32) => return constant.map(Link::Raise),
-        (BinaryOp::Min, F32) => return constant.map(Link::Lower),
+        (BinaryOp::Max, F32) => return constant.map(Link::Max),
+        (BinaryOp::Min, F32) => return constant.map(Link::Min),
         _ => return None,
     };
     (constant.map(|constant| Link::WithConstant(operator, constant)))
@@ -102,11 +107,12 @@ fn link(steps: &[Step], value: usize, user: usize, walk: &Walk) -> Option<Link> 
         .or_else(|| dequantized(steps, other_index, walk).filter(|_| operator == Operator::Add))
 }
 
-/// Whether these links leave whole numbers, for which rounding and cutting the fraction agree.
+/// Whether these links leave whole numbers, for which rounding and truncating agree.
 fn is_whole(links: &[Link]) -> bool {
     match links.split_last() {
         Some((Link::Round | Link::ToFloat, _)) => true,
-        Some((Link::WithConstant(Operator::Add, x) | Link::Raise(x) | Link::Lower(x), earlier)) => {
+        Some((Link::NanToZero, earlier)) => is_whole(earlier),
+        Some((Link::WithConstant(Operator::Add, x) | Link::Max(x) | Link::Min(x), earlier)) => {
             x.fract() == 0.0 && is_whole(earlier)
         }
         _ => false,
@@ -133,12 +139,14 @@ impl Chain {
                     links.pop_if(|link| *link == Link::Round);
                     return Chain::of(links, step.element, None, walk);
                 }
-                // A model that quantizes here only to restore at once. NaN, which no byte holds, is kept.
-                let restores =
+                // The model quantizes here only to dequantize at once, so the bytes need never be made.
+                let dequantizes =
                     |&next: &usize| matches!(steps[next].opcode, Opcode::Cast) && steps[next].element == F32;
-                let Some(next) = only(&|step| step.operands.contains(&user)).filter(restores) else { break };
+                let Some(next) = only(&|step| step.operands.contains(&user)).filter(dequantizes) else {
+                    break;
+                };
                 let low = if step.element == U8 { 0.0 } else { -128.0 };
-                links.extend([Link::Raise(low), Link::Lower(low + 255.0)]);
+                links.extend([Link::NanToZero, Link::Max(low), Link::Min(low + 255.0)]);
                 value = next;
                 continue;
             }
@@ -162,13 +170,13 @@ impl Chain {
             && is_row(scale)
             && is_row(bias)
         {
-            links.splice(at..at + 3, [Link::Restore { scale, bias }]);
+            links.splice(at..at + 3, [Link::ScaleAndBias { scale, bias }]);
         }
         let mut low_and_factor = [f32::NEG_INFINITY, 1.0];
         if let (true, Some(&Link::WithConstant(Operator::Mul, factor))) = (element.is_byte(), links.last()) {
             (low_and_factor[1], _) = (factor, links.pop());
         }
-        if let (true, Some(&Link::Raise(low))) = (element.is_byte(), links.last()) {
+        if let (true, Some(&Link::Max(low))) = (element.is_byte(), links.last()) {
             (low_and_factor[0], _) = (low, links.pop());
         }
         Chain { links, element, low_and_factor, rest }
@@ -220,7 +228,7 @@ impl Application<'_> {
             for &link in &chain.links {
                 match link {
                     Link::ToFloat => each!(|x, _row, _at| s.integers_to_floats(x)),
-                    Link::Restore { scale, bias } => {
+                    Link::ScaleAndBias { scale, bias } => {
                         let (scale, bias) = (tile(scale).row::<f32>(0), tile(bias).row::<f32>(0));
                         each!(|x, _row, at| {
                             let scaled =
@@ -229,8 +237,9 @@ impl Application<'_> {
                         });
                     }
                     Link::Round => each!(|x, _row, _at| s.round(x)),
-                    Link::Raise(low) => each!(|x, _row, _at| s.max(s.splat(low), x)),
-                    Link::Lower(high) => each!(|x, _row, _at| s.min(s.splat(high), x)),
+                    Link::NanToZero => each!(|x, _row, _at| s.select(s.equal(x, x), x, s.zero())),
+                    Link::Max(low) => each!(|x, _row, _at| s.max(s.splat(low), x)),
+                    Link::Min(high) => each!(|x, _row, _at| s.min(s.splat(high), x)),
                     Link::WithConstant(operator, constant) => {
                         operate!(operator, |_row, _at| s.splat(constant))
                     }

@@ -11,6 +11,7 @@ use crate::walk::{Origins, Region, Walk};
 /// The rows that the rest of a program runs on at once.
 const REST_ROWS: usize = 16;
 
+/// Turns blocks of 32-bit sums into the output of an integer product.
 pub(super) struct IntegerEpilogue {
     isa: Isa,
     /// The two factors, the epilogue's inputs and the output. Of the factors it gives only where each matrix starts.

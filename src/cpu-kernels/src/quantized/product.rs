@@ -1,4 +1,4 @@
-//! Cuts an integer product into tasks. The whole of a sum is taken at once, since bytes are small.
+//! Divides an integer product into tasks. The whole of a sum is taken at once, since bytes are small.
 
 use super::Int8Packing;
 use super::epilogue::IntegerEpilogue;
@@ -15,10 +15,10 @@ const CHUNK_ROWS: usize = 60;
 const SUM_BYTES: usize = CHUNK_ROWS * GROUP * size_of::<i32>();
 /// Chunks start at multiples of this, so that few tiles are short.
 const ROW_UNIT: usize = 4;
-/// Weights that a task takes for its own start not to count.
+/// A task reads at least this many bytes of weights, so that the cost of starting it does not matter.
 const TASK_WEIGHTS: usize = 32 << 10;
 
-/// A stack of products, over a walk such as a [`IntegerEpilogue`] has.
+/// A stack of products, over a walk such as an [`IntegerEpilogue`] has.
 pub(crate) struct IntegerGemm {
     cpus: Cpus,
     left: LeftRows,

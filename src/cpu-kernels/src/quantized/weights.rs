@@ -82,7 +82,7 @@ impl Int8Layout {
         }
     }
 
-    /// Whether any 255 times the weights of each [quad](Method::Quads) fit 16 bits.
+    /// Whether each four terms that [`Method::Quads`] adds in 16 bits fit there, whatever the left factor holds.
     ///
     /// # Safety
     /// `source` is valid for this layout.

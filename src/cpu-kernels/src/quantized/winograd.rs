@@ -42,7 +42,9 @@ pub(super) fn transformed_filters(packed: &PackedInt8, channels: usize, filters:
         let mut totals = [0i32; 2];
         for channel in 0..channels {
             let taps: [i16; 9] = std::array::from_fn(|tap| packed.weight(tap, channel, filter).into());
-            taps.iter().for_each(|&tap| totals[usize::from(tap < 0)] += i32::from(tap.abs()));
+            for tap in taps {
+                totals[usize::from(tap < 0)] += i32::from(tap.abs());
+            }
             let rows = FILTER_POINTS
                 .map(|down| [0, 1, 2].map(|x| (0..3).map(|y| down[y] * taps[3 * y + x]).sum::<i16>()));
             let within =

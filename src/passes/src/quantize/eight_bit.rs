@@ -81,6 +81,7 @@ struct Factor {
     means: Option<Vec<f64>>,
 }
 
+/// Rewrites the products of one module, and quantizes each tensor once for all the products that read it.
 struct Quantizer<'a> {
     scheme: EightBits,
     dtype: DType,

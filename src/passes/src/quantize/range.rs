@@ -35,9 +35,10 @@ fn clamps(op: &Op) -> bool {
     matches!(op, Op::Binary(Binary::Max | Binary::Min) | Op::Clip(_))
 }
 
+/// What is known so far, as the instructions are visited in order.
 struct Analysis<'m> {
     module: &'m Module,
-    /// The magnitudes that the narrow type holds to about nine bits or its full precision.
+    /// The range of magnitudes that the narrow type holds. Below it, half has fewer than nine significant bits.
     least: f64,
     greatest: f64,
     magnitudes: HashMap<InsId, Option<Magnitudes>>,

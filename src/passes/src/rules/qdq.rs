@@ -47,9 +47,10 @@ fn quantized_behind(rw: &mut Rewriter, id: InsId, depth: usize) -> Option<Quanti
             let inner =
                 quantized_behind(rw, first, depth).filter(|x| x.zero_point.is_none() && x.scale.is_none())?;
             let zero = compact(rw, zero).filter(|_| is_widened_bytes(rw, zero) || is_zero(rw, zero))?;
-            match rw.dtype_of(inner.values).is_float() {
-                true => is_zero(rw, zero).then_some(inner),
-                false => Some(Quantized { zero_point: Some(rw.cast(zero, DType::I32).ok()?), ..inner }),
+            if rw.dtype_of(inner.values).is_float() {
+                is_zero(rw, zero).then_some(inner)
+            } else {
+                Some(Quantized { zero_point: Some(rw.cast(zero, DType::I32).ok()?), ..inner })
             }
         }
         Op::Binary(Binary::Mul) if dtype.is_float() => {

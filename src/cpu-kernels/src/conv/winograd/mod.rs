@@ -94,9 +94,10 @@ impl Winograd {
         let group_panels = (64 / panel_width).max(1);
         let groups = outputs.div_ceil(group_panels * panel_width);
         let shares_chunks = tiles < cpus.threads * CHUNK_TILES && groups >= cpus.threads;
-        let chunks = match shares_chunks {
-            true => tiles.div_ceil(3 * CHUNK_TILES),
-            false => (tiles / CHUNK_TILES).max(1).next_multiple_of(cpus.threads).min(tiles),
+        let chunks = if shares_chunks {
+            tiles.div_ceil(3 * CHUNK_TILES)
+        } else {
+            (tiles / CHUNK_TILES).max(1).next_multiple_of(cpus.threads).min(tiles)
         };
         let epilogue = Epilogue::new(epilogue, &walk);
         Some(Winograd {
@@ -435,9 +436,9 @@ impl Winograd {
                 return parallel_for(threads, self.chunks, &|index, thread| {
                     let chunk = &chunk_at(index, thread);
                     dispatch(isa, TransformInputs::<POINTS>(chunk, chunk.tiles.clone()));
-                    (0..groups).for_each(|group| {
-                        dispatch(isa, FinishGroup::<POINTS> { chunk, group, scratch: scratch_of(thread) })
-                    });
+                    for group in 0..groups {
+                        dispatch(isa, FinishGroup::<POINTS> { chunk, group, scratch: scratch_of(thread) });
+                    }
                 });
             }
             for index in 0..self.chunks {

@@ -67,7 +67,7 @@ pub(super) struct Strip<'a> {
     pub is_signed: bool,
     /// Where each row starts, in elements from `left`.
     pub rows: &'a [usize],
-    /// Each is whole steps long.
+    /// The length of each is a multiple of the method's depth.
     pub segments: &'a [Segment],
     pub right: *const u8,
     pub panels: usize,
@@ -170,10 +170,10 @@ impl Strip<'_> {
     /// The pointers are valid for the sizes, there is a row, and the right factor is packed for `method`.
     pub(super) unsafe fn compute(&self, method: Method) {
         let each_panel = |tallest: usize, compute: unsafe fn(usize, &Run)| {
-            (0..self.panels).for_each(|panel| {
+            for panel in 0..self.panels {
                 // SAFETY: the caller's guarantees, and a `Method` exists only where the host has its instructions.
-                self.each_run(panel, tallest, |height, run| unsafe { compute(height, run) })
-            });
+                self.each_run(panel, tallest, |height, run| unsafe { compute(height, run) });
+            }
         };
         match method {
             Method::Portable => each_panel(2, portable),

@@ -253,9 +253,10 @@ pub(super) unsafe fn words<const WIDE: bool>(height: usize, run: &Run) {
 pub(super) unsafe fn quads(height: usize, run: &Run) {
     // SAFETY: the caller's guarantees.
     unsafe {
-        match run.strip.is_signed {
-            true => by_height!(height in 1 2 3 4, run_quads[true], run),
-            false => by_height!(height in 1 2 3 4, run_quads[false], run),
+        if run.strip.is_signed {
+            by_height!(height in 1 2 3 4, run_quads[true], run)
+        } else {
+            by_height!(height in 1 2 3 4, run_quads[false], run)
         }
     }
 }
@@ -263,9 +264,10 @@ pub(super) unsafe fn quads(height: usize, run: &Run) {
 pub(super) unsafe fn vnni(height: usize, run: &Run) {
     // SAFETY: the caller's guarantees.
     unsafe {
-        match run.strip.is_signed {
-            true => by_height!(height in 1 2 3 4 5 6, run_vnni[true], run),
-            false => by_height!(height in 1 2 3 4 5 6, run_vnni[false], run),
+        if run.strip.is_signed {
+            by_height!(height in 1 2 3 4 5 6, run_vnni[true], run)
+        } else {
+            by_height!(height in 1 2 3 4 5 6, run_vnni[false], run)
         }
     }
 }
