@@ -38,7 +38,7 @@ mod window;
 pub use attention::Attention;
 pub use conv::{Convolution, Filters, PackedFilters, TransformBudget};
 pub use element::{Element, Operand};
-pub use gemm::{FourBitProduct, MatrixProduct, PackedWeights, Packing, Right};
+pub use gemm::{Direction, FourBitProduct, MatrixProduct, PackedWeights, Packing, Recurrent, Right};
 pub use host::cpus::{Cpus, MAX_THREADS, THREADS_VARIABLE};
 pub use host::isa::{ISA_VARIABLE, Isa};
 pub use host::memory::{OutOfMemory, Pages, WeightHeap};

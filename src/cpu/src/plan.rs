@@ -82,7 +82,7 @@ impl CpuPlan {
         let (ref widening, mut lowered) = cache.lower(cpus, module);
         let memory = planner.plan(|id| {
             let scratch = lowered[id.index()].as_ref().map_or(0, |lowered| lowered.kernel.scratch_bytes());
-            Footprint::of(module, id, scratch.div_ceil(widening.stretch()))
+            Footprint::of(module, id, scratch.div_ceil(widening.scale()))
         })?;
         let mut plan = Self {
             steps: Vec::new(),
@@ -92,7 +92,7 @@ impl CpuPlan {
                 updated_inputs: planner.updated_inputs().to_vec(),
                 ..PlanShapes::of(module)
             },
-            arena_bytes: memory.arena_bytes().saturating_mul(widening.stretch()),
+            arena_bytes: memory.arena_bytes().saturating_mul(widening.scale()),
             arenas,
             constants: Vec::new(),
         };
@@ -112,7 +112,7 @@ impl CpuPlan {
             }
             let (output, workspace) = (
                 plan.address(module, &memory, widening, cache, id)?,
-                memory.workspace(id) * widening.stretch(),
+                memory.workspace(id) * widening.scale(),
             );
             plan.positions[id.index()] = Some(plan.steps.len());
             plan.steps.push(Step {

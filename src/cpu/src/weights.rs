@@ -1,7 +1,7 @@
 //! Swaps the weights of products and convolutions for their packed forms, so that each is held once.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use migraphx_cpu_kernels::{
     Cpus, FilterShape, Int8Layout, Operand, OutOfMemory, PackedFilters, PackedInt8, PackedWeights, Packing,
@@ -10,11 +10,14 @@ use migraphx_cpu_kernels::{
 use migraphx_ir::{
     Class, DType, Error, InsId, Layout, Module, Op, Result, Shape, StoredLiteral, Tensor, error,
 };
+use once_cell::race::OnceBox;
 
 use crate::expression::stored_element;
 
 /// Winograd-transformed filters may take this much, plus an eighth of the weights.
 const TRANSFORM_BYTES: usize = 32 << 20;
+/// From this size on, a matrix is freed piece by piece as it is packed.
+const RELEASED_FROM: usize = 32 << 20;
 
 pub(crate) fn out_of_memory(refusal: OutOfMemory) -> Error {
     error!(OutOfMemory, "{refusal}")
@@ -25,6 +28,8 @@ pub(crate) fn out_of_memory(refusal: OutOfMemory) -> Error {
 pub(crate) enum Role {
     /// As the right factor of a product, the same in the whole batch.
     Matrix(Layout),
+    /// As the weights of a recurrent layer: `[matrices, rows, columns]`.
+    Matrices(Layout),
     /// As the filters of a convolution with this many groups.
     Filters(Layout, usize),
 }
@@ -45,6 +50,17 @@ impl Role {
                     (0..batch).all(|axis| shape.dims()[axis].is(1) || shape.strides()[axis].is(0));
                 is_shared.then_some(Role::Matrix(layout))?
             }
+            Op::Recurrent(_) => {
+                let Layout { lens, strides } = shape.layout().ok()?;
+                let &[directions, gates, units, _] = lens.as_slice() else { return None };
+                if directions > 1 && strides[0] != gates * strides[1] {
+                    return None;
+                }
+                Role::Matrices(Layout {
+                    lens: vec![directions * gates, units, units],
+                    strides: vec![strides[1], strides[3], strides[2]],
+                })
+            }
             Op::FusedConvolution(fused) => {
                 Role::Filters(shape.layout().ok()?.clone(), fused.convolution.group)
             }
@@ -57,7 +73,7 @@ impl Role {
     }
 
     pub(crate) fn layout(&self) -> &Layout {
-        let (Role::Matrix(layout) | Role::Filters(layout, _)) = self;
+        let (Role::Matrix(layout) | Role::Matrices(layout) | Role::Filters(layout, _)) = self;
         layout
     }
 }
@@ -93,7 +109,8 @@ pub(crate) struct PackedLiteral {
     pub packed: Packed,
     cpus: Cpus,
     shape: Shape,
-    plain: OnceLock<Tensor>,
+    /// The cell takes no lock, which a forked child could find held by a thread that it lacks.
+    plain: OnceBox<Tensor>,
 }
 
 impl PackedLiteral {
@@ -107,10 +124,7 @@ impl PackedLiteral {
 
     /// The literal as it was, kept from now on for the uses that cannot read the packed form.
     pub(crate) fn plain(&self) -> Result<&Tensor> {
-        match self.plain.get() {
-            Some(tensor) => Ok(tensor),
-            None => self.fetch().map(|tensor| self.plain.get_or_init(|| tensor)),
-        }
+        self.plain.get_or_try_init(|| self.fetch().map(Box::new))
     }
 }
 
@@ -120,6 +134,9 @@ impl StoredLiteral for PackedLiteral {
         // SAFETY: the role's layout reaches exactly the memory that the literal's shape does, and the tensor is new.
         unsafe {
             match &self.packed {
+                Packed::Matrix(matrices) if strides.len() == 3 => {
+                    matrices.unpack(self.cpus, tensor.as_ptr(), strides)
+                }
                 Packed::Matrix(matrix) => {
                     matrix.unpack(self.cpus, tensor.as_ptr(), &[0, strides[0], strides[1]])
                 }
@@ -173,14 +190,14 @@ pub(crate) fn pack(cpus: Cpus, fast_math: bool, segments: &mut [&mut Module]) ->
         if !holds_the_same(&tensor) {
             continue;
         }
-        let packed = pack_one(cpus, &mut heap, &budget, &tensor, &role)?;
-        for &(at, sharer) in &sharers[&tensor.as_ptr().addr()] {
-            if host_tensor(segments[at], sharer).is_some_and(holds_the_same) {
-                let (role, packed, shape) =
-                    (role.clone(), packed.clone(), segments[at][sharer].shape.clone());
-                let literal = PackedLiteral { role, packed, cpus, shape, plain: OnceLock::new() };
-                segments[at].store_literal(sharer, Arc::new(literal))?;
-            }
+        let mut places = sharers[&tensor.as_ptr().addr()].clone();
+        places.retain(|&(at, sharer)| host_tensor(segments[at], sharer).is_some_and(holds_the_same));
+        let is_last_use = tensor.sharers() == places.len() + 1;
+        let packed = pack_one(cpus, &mut heap, &budget, &tensor, &role, is_last_use)?;
+        for (at, sharer) in places {
+            let (role, packed, shape) = (role.clone(), packed.clone(), segments[at][sharer].shape.clone());
+            let literal = PackedLiteral { role, packed, cpus, shape, plain: OnceBox::new() };
+            segments[at].store_literal(sharer, Arc::new(literal))?;
         }
     }
     Ok(())
@@ -190,28 +207,42 @@ fn host_tensor(module: &Module, id: InsId) -> Option<&Tensor> {
     module.as_literal(id)?.host()
 }
 
-/// `role` must reach only memory of `tensor`.
+/// `role` must reach only memory of `tensor`. With `is_last_use`, nothing reads its buffer afterwards.
 fn pack_one(
     cpus: Cpus,
     heap: &mut WeightHeap,
     budget: &Arc<TransformBudget>,
     tensor: &Tensor,
     role: &Role,
+    is_last_use: bool,
 ) -> Result<Packed> {
     let element = stored_element(tensor.dtype())
         .ok_or_else(|| error!(Internal, "{} cannot be packed", tensor.dtype()))?;
     let (Layout { lens, strides }, source) = (role.layout(), tensor.as_ptr());
-    // SAFETY: the layout lies inside the tensor, which has this element type.
+    let is_released = is_last_use && tensor.shape().is_packed() && tensor.shape().bytes()? >= RELEASED_FROM;
+    // SAFETY: the layout lies inside the tensor, which has this element type. Only what has been packed is discarded.
     let packed = unsafe {
         match role {
             _ if tensor.dtype() == DType::I8 => {
                 let layout = match role {
-                    Role::Matrix(_) => Int8Layout::of_matrices(lens, strides),
+                    Role::Matrix(_) | Role::Matrices(_) => Int8Layout::of_matrices(lens, strides),
                     Role::Filters(layout, groups) => {
                         Int8Layout::of_filters(&filter_shape(layout, *groups), strides)
                     }
                 };
                 PackedInt8::new(cpus, heap, layout, source).map(Arc::new).map(Packed::Int8)
+            }
+            Role::Matrix(_) if is_released && !lens.contains(&1) => {
+                let packing = Packing::of_matrix(cpus.isa, element, lens[0], lens[1]);
+                PackedWeights::new_releasing(cpus, packing, source, [strides[0], strides[1]], |bytes| {
+                    tensor.discard(bytes)
+                })
+                .map(Arc::new)
+                .map(Packed::Matrix)
+            }
+            Role::Matrices(_) => {
+                let packing = Packing::of_matrices(cpus.isa, element, lens[0], lens[1], lens[2]);
+                PackedWeights::new(cpus, heap, packing, source, strides).map(Arc::new).map(Packed::Matrix)
             }
             Role::Matrix(_) => {
                 let packing = Packing::of_matrix(cpus.isa, element, lens[0], lens[1]);

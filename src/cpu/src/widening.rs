@@ -98,9 +98,9 @@ impl Widening {
         }
     }
 
-    /// Memory is planned for the declared types. Stretching the whole arena by this factor makes room for
+    /// Memory is planned for the declared types. Scaling the whole arena by this factor makes room for
     /// the widened values without letting any two overlap.
-    pub(crate) fn stretch(&self) -> usize {
+    pub(crate) fn scale(&self) -> usize {
         if self.is_empty() { 1 } else { 2 }
     }
 
@@ -108,6 +108,6 @@ impl Widening {
     pub(crate) fn locate(&self, module: &Module, memory: &MemoryPlan, id: InsId) -> (Place, usize) {
         let (location, start) = (memory.location(id), memory.location(owner(module, id)).offset);
         let within = (location.offset - start) * if self.contains(id) { 2 } else { 1 };
-        (location.place, start * self.stretch() + within)
+        (location.place, start * self.scale() + within)
     }
 }

@@ -40,7 +40,7 @@ pub struct Buffer {
 
 enum Owner {
     Heap(alloc::Layout),
-    Mapping { _pages: MmapMut },
+    Mapping(MmapMut),
     Other { _keep_alive: Option<Box<dyn Any + Send + Sync>> },
 }
 
@@ -58,7 +58,7 @@ impl Buffer {
             // Huge pages make filling weights several times quicker. A refusal changes nothing else.
             #[cfg(target_os = "linux")]
             let _ = pages.advise(memmap2::Advice::HugePage);
-            (pages.as_mut_ptr(), Owner::Mapping { _pages: pages })
+            (pages.as_mut_ptr(), Owner::Mapping(pages))
         } else {
             let layout = alloc::Layout::from_size_align(len.max(1), ALIGNMENT).map_err(|_| refusal())?;
             // SAFETY: the layout's size is not zero.
@@ -102,6 +102,20 @@ impl Buffer {
     /// Where the bytes are.
     pub fn memory(&self) -> Memory {
         self.memory
+    }
+
+    /// Gives the whole pages among the first `len` bytes back to the system, if the buffer mapped them itself.
+    ///
+    /// # Safety
+    /// Nothing reads or writes those bytes again.
+    pub(crate) unsafe fn discard(&self, len: usize) {
+        // A multiple of every page size.
+        const GRANULE: usize = 2 << 20;
+        if let Owner::Mapping(pages) = &self.owner {
+            let len = len.min(self.len) / GRANULE * GRANULE;
+            // SAFETY: the caller has done with these bytes. If the system refuses, they are only freed later.
+            let _ = unsafe { pages.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, 0, len) };
+        }
     }
 
     /// Whether this buffer allocated its own memory.

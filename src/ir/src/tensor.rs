@@ -188,6 +188,25 @@ impl Tensor {
         Ok(unsafe { std::slice::from_raw_parts_mut(self.as_ptr(), len) })
     }
 
+    /// How many tensors, this one included, share its buffer.
+    pub fn sharers(&self) -> usize {
+        match &self.data {
+            Data::Array { buffer, .. } => Arc::strong_count(buffer),
+            Data::Tuple(members) => Arc::strong_count(members),
+        }
+    }
+
+    /// Frees, where it can, the memory of the first `bytes` of the storage, for a tensor that is being converted.
+    ///
+    /// # Safety
+    /// Nothing reads or writes its buffer up to there again, through any of its [sharers](Self::sharers).
+    pub unsafe fn discard(&self, bytes: usize) {
+        if let Data::Array { buffer, offset } = &self.data {
+            // SAFETY: the caller's promise.
+            unsafe { buffer.discard(offset + bytes) };
+        }
+    }
+
     /// The storage as `T`, to be indexed through the strides.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         ensure!(self.dtype() == T::DTYPE, "expected {}, not {}", T::DTYPE, self.dtype());

@@ -4,6 +4,7 @@ mod blocked;
 mod four_bit;
 mod micro;
 mod packing;
+mod recurrent;
 mod single_row;
 
 pub(crate) use blocked::{Gemm, Panels};
@@ -11,6 +12,7 @@ pub use four_bit::FourBitProduct;
 pub(crate) use micro::{Strip, TILE_ROWS};
 pub(crate) use packing::panel_width;
 pub use packing::{PackedWeights, Packing};
+pub use recurrent::{Direction, Recurrent};
 
 use std::sync::Arc;
 

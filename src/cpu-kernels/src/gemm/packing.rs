@@ -6,6 +6,7 @@ use crate::host::memory::{Block, OutOfMemory, WeightHeap};
 use crate::kernel::Kernel;
 use crate::sequence::{Place, Sequence};
 use crate::simd::geometry;
+use crate::walk::share;
 use crate::{Cpus, Pointwise};
 
 /// The columns in a panel: as few panels as the registers allow, of nearly equal width.
@@ -29,7 +30,12 @@ pub struct Packing {
 impl Packing {
     /// The layout for one matrix.
     pub fn of_matrix(isa: Isa, element: Element, rows: usize, columns: usize) -> Packing {
-        Packing { element, matrices: 1, row_lens: vec![rows], columns, width: panel_width(isa, columns) }
+        Packing::of_matrices(isa, element, 1, rows, columns)
+    }
+
+    /// The layout for several matrices of one size.
+    pub fn of_matrices(isa: Isa, element: Element, matrices: usize, rows: usize, columns: usize) -> Packing {
+        Packing { element, matrices, row_lens: vec![rows], columns, width: panel_width(isa, columns) }
     }
 
     pub(crate) fn panel_elements(&self) -> usize {
@@ -110,6 +116,50 @@ impl PackedWeights {
             // SAFETY: the part lies inside both tensors.
             unsafe { copy(Pointwise::copy(cpus, &part.lens, &part.plain, &part.packed), from, to) };
         }
+        Ok(PackedWeights { packing, data })
+    }
+
+    /// Packs one dense matrix a slab at a time, so that the source and its packed form are never both held whole.
+    ///
+    /// After each slab, `release` is told how many of the source's leading bytes are no longer needed.
+    ///
+    /// # Safety
+    /// `source` is valid for the packing's matrix with these row and column `strides`, and holds its element type.
+    pub unsafe fn new_releasing(
+        cpus: Cpus,
+        packing: Packing,
+        source: *const u8,
+        strides: [usize; 2],
+        release: impl Fn(usize),
+    ) -> Result<PackedWeights, OutOfMemory> {
+        const SLABS: usize = 32;
+        // A slab of rows has a piece in every panel, and would make all of their huge pages resident at once.
+        let data = Block::on_small_pages(packing.bytes())?;
+        let plain = Operand { element: packing.element, strides: vec![0, strides[0], strides[1]] };
+        let parts = Vec::from_iter(packing.parts(&plain));
+        // The axes of a part are the matrix, the panels, the rows and the columns in a panel.
+        let axis = if strides[0] > strides[1] { 2 } else { 1 };
+        for slab in 0..SLABS {
+            let is_last = slab + 1 == SLABS;
+            let range = share(parts[0].lens[axis], SLABS, slab);
+            for (index, part) in parts.iter().enumerate() {
+                // The panel that is not whole ends the source's columns, so by columns it comes last.
+                let range = if axis == 1 && index == 1 { 0..usize::from(is_last) } else { range.clone() };
+                let mut lens = part.lens.clone();
+                lens[axis] = range.len();
+                let start = |side: &Operand| range.start * side.strides[axis] * side.element.size();
+                let from = source.wrapping_add(part.plain_offset + start(&part.plain));
+                let to = data.as_ptr().wrapping_add(part.packed_offset + start(&part.packed));
+                if !range.is_empty() {
+                    // SAFETY: the slab lies inside both tensors, past what has been released.
+                    unsafe { copy(Pointwise::copy(cpus, &lens, &part.plain, &part.packed), from, to) };
+                }
+            }
+            if !is_last {
+                release(range.end * parts[0].plain.strides[axis] * packing.element.size());
+            }
+        }
+        data.move_to_huge_pages();
         Ok(PackedWeights { packing, data })
     }
 

@@ -58,6 +58,20 @@ pub(crate) struct Block {
 }
 
 impl Block {
+    /// A block of its own, whose memory becomes resident a small page at a time.
+    pub(crate) fn on_small_pages(bytes: usize) -> Result<Block, OutOfMemory> {
+        let pages = Pages::new(bytes)?;
+        #[cfg(target_os = "linux")]
+        let _ = pages.mapping.advise(memmap2::Advice::NoHugePage);
+        Ok(Block { pages: Arc::new(pages), offset: 0 })
+    }
+
+    /// Lets the system move a filled block to huge pages, in the background.
+    pub(crate) fn move_to_huge_pages(&self) {
+        #[cfg(target_os = "linux")]
+        let _ = self.pages.mapping.advise(memmap2::Advice::HugePage);
+    }
+
     pub(crate) fn as_ptr(&self) -> *mut u8 {
         self.pages.as_ptr().wrapping_add(self.offset)
     }

@@ -1,15 +1,16 @@
-//! Matrix products, convolutions and attention.
+//! Matrix products, convolutions, recurrent layers and attention.
 
 use std::sync::Arc;
 
 use migraphx_cpu_kernels::{
-    Attention, Convolution, Filters, FourBitProduct, Kernel, MAX_INPUTS, MatrixProduct, Operand, Program,
-    Right,
+    Attention, Convolution, Direction, Element, Filters, FourBitProduct, Kernel, MAX_INPUTS, MatrixProduct,
+    Operand, Program, Recurrent, Right,
 };
 use migraphx_ir::{DType, Expr, Shape, op};
 use migraphx_runtime::{Gemm, Matrices};
 
 use super::{Lowered, Site, channels_last, kernel_window};
+use crate::expression::translate;
 use crate::weights::{Packed, PackedLiteral, Role, filter_shape};
 
 impl Site<'_> {
@@ -86,6 +87,41 @@ impl Site<'_> {
             output: channels_last(&self.output),
         };
         Some(self.with_factor(convolution.plan(self.cpus)))
+    }
+
+    pub(super) fn recurrent(&self, layer: &op::Recurrent) -> Option<Lowered> {
+        let &[steps, batch, _, gates, units] = self.layout(0)?.lens.as_slice() else { return None };
+        let [projected, weights, further, initial, lengths] =
+            <[Operand; 5]>::try_from(self.inputs.clone()).ok()?;
+        if !projected.element.widens_to_f32() || !matches!(lengths.element, Element::I32 | Element::I64) {
+            return None;
+        }
+        let mut directions = Vec::new();
+        for (index, &reverse) in layer.reverse.iter().enumerate() {
+            let optional =
+                |exprs: &[Expr]| exprs.get(index).map_or(Some(None), |expr| translate(expr).map(Some));
+            let (reset, cell) = (optional(&layer.reset)?, optional(&layer.cell)?);
+            directions.push(Direction { reverse, reset, cell, hidden: translate(&layer.hidden[index])? });
+        }
+        let weights = match self.packed_factor().map(|literal| literal.packed.clone()) {
+            Some(Packed::Matrix(matrices)) => Right::Packed(matrices.packing().clone()),
+            _ => Right::Strided(weights),
+        };
+        let last_offset = self.member_offset(1)?;
+        let layer = Recurrent {
+            steps,
+            batch,
+            gates,
+            units,
+            directions,
+            projected,
+            weights,
+            further,
+            initial,
+            lengths,
+            last_offset,
+        };
+        Some(self.with_factor(layer.plan(self.cpus)))
     }
 
     pub(super) fn attention(&self, attention: &op::Attention) -> Option<Lowered> {

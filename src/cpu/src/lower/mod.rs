@@ -66,6 +66,7 @@ pub(crate) fn lower(cpus: Cpus, module: &Module, widening: &Widening, id: InsId)
         Op::FusedConvolution(fused) => site.convolution(fused),
         Op::BlockDot(op) => site.four_bit_product(op),
         Op::Attention(attention) => site.attention(attention),
+        Op::Recurrent(layer) => site.recurrent(layer),
         Op::Pooling(pooling) => site.pooling(pooling),
         Op::Gather(gather) => site.gather(gather),
         Op::GatherElements(gather) => site.gather_elements(gather),

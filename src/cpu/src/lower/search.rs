@@ -16,7 +16,7 @@ impl Site<'_> {
     }
 
     /// How many bytes into the result, which is a tuple, a member starts.
-    fn member_offset(&self, member: usize) -> Option<usize> {
+    pub(super) fn member_offset(&self, member: usize) -> Option<usize> {
         self.module[self.id].shape.member_offset(member).ok()
     }
 

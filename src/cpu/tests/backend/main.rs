@@ -5,6 +5,7 @@ mod movement;
 mod networks;
 mod outliers;
 mod quantized;
+mod recurrent;
 mod running;
 mod selection;
 mod support;
