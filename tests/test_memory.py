@@ -1,5 +1,6 @@
 """`cpu` holds each weight once, from parsing or loading to running."""
 
+import copy
 import subprocess
 
 import numpy as np
@@ -52,5 +53,5 @@ def test_the_peak_is_little_more_than_the_weights(child, tmp_path, weights, grap
 def test_compiling_a_copy_leaves_the_weights_of_the_original(weights):
     original = parse(model(f"(float[1,{len(weights)}] x) => (y) {{ y = MatMul(x, w) }}", w=weights))
     feeds = {"x": np.ones((1, len(weights)), np.float32)}
-    for program in (original.clone(), original):
+    for program in (copy.copy(original), original):
         assert_matches(outputs(compiled(program, "cpu"), feeds), [np.float32([weights.sum(0, np.float64)])])
