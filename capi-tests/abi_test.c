@@ -276,12 +276,17 @@ migraphx_status migraphx_ext_onnx_options_set_dim_param(migraphx_onnx_options_t,
 migraphx_status migraphx_ext_onnx_options_set_print_program_on_error(migraphx_onnx_options_t, bool);
 migraphx_status migraphx_ext_onnx_options_set_skip_unknown_operators(migraphx_onnx_options_t, bool);
 migraphx_status migraphx_ext_operation_get_attributes(migraphx_ext_strings_t *, const_migraphx_operation_t);
+migraphx_status migraphx_ext_program_get_dimension_names(migraphx_ext_strings_t *, const_migraphx_program_t,
+    const char *);
 migraphx_status migraphx_ext_program_get_instructions(migraphx_instructions_t *, const_migraphx_program_t,
     const char *);
+migraphx_status migraphx_ext_program_get_metadata(migraphx_ext_strings_t *, const_migraphx_program_t);
 migraphx_status migraphx_ext_program_get_module_text(migraphx_ext_strings_t *, const_migraphx_program_t, const char *);
 migraphx_status migraphx_ext_program_get_named_output_shapes(migraphx_program_parameter_shapes_t *,
     const_migraphx_program_t);
 migraphx_status migraphx_ext_program_get_target(migraphx_ext_strings_t *, const_migraphx_program_t);
+migraphx_status migraphx_ext_program_parameters_get(migraphx_argument_t *, const_migraphx_program_parameters_t,
+    const char *);
 migraphx_status migraphx_ext_program_render(migraphx_ext_strings_t *, const_migraphx_program_t, const char *);
 migraphx_status migraphx_ext_program_run(migraphx_arguments_t *, migraphx_program_t, migraphx_program_parameters_t,
     migraphx_ext_run_options_t);
@@ -297,6 +302,21 @@ migraphx_status migraphx_ext_run_options_set_stream(migraphx_ext_run_options_t, 
 migraphx_status migraphx_ext_run_options_set_trace_callback(migraphx_ext_run_options_t, migraphx_trace_callback_t,
     void *);
 migraphx_status migraphx_ext_save_buffer(migraphx_ext_strings_t *, const_migraphx_program_t, migraphx_file_options_t);
+migraphx_status migraphx_ext_session_destroy(migraphx_ext_session_t);
+migraphx_status migraphx_ext_session_get_inputs(migraphx_program_parameter_shapes_t *, migraphx_ext_session_t);
+migraphx_status migraphx_ext_session_get_outputs(migraphx_program_parameter_shapes_t *, migraphx_ext_session_t);
+migraphx_status migraphx_ext_session_get_program(migraphx_program_t *, migraphx_ext_session_t);
+migraphx_status migraphx_ext_session_open(migraphx_ext_session_t *, const char *, migraphx_ext_session_options_t);
+migraphx_status migraphx_ext_session_open_buffer(migraphx_ext_session_t *, const void *, size_t,
+    migraphx_ext_session_options_t);
+migraphx_status migraphx_ext_session_options_create(migraphx_ext_session_options_t *);
+migraphx_status migraphx_ext_session_options_destroy(migraphx_ext_session_options_t);
+migraphx_status migraphx_ext_session_options_set_device(migraphx_ext_session_options_t, size_t);
+migraphx_status migraphx_ext_session_options_set_precision(migraphx_ext_session_options_t, const char *);
+migraphx_status migraphx_ext_session_options_set_target(migraphx_ext_session_options_t, const char *);
+migraphx_status migraphx_ext_session_options_set_threads(migraphx_ext_session_options_t, size_t);
+migraphx_status migraphx_ext_session_run(migraphx_program_parameters_t *, migraphx_ext_session_t,
+    const_migraphx_program_parameters_t);
 migraphx_status migraphx_ext_set_log_callback(migraphx_ext_log_callback_t, void *);
 migraphx_status migraphx_ext_set_log_level(int);
 migraphx_status migraphx_ext_shape_get_members(migraphx_shapes_t *, const_migraphx_shape_t);

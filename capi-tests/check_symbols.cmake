@@ -1,5 +1,5 @@
 # The library under PREFIX has the right soname and exports exactly what its headers declare,
-# and abi_test.c and null_test.c leave none of those functions out.
+# and abi_test.c, null_test.c and the C++ wrapper of the additions leave none of those functions out.
 
 cmake_minimum_required(VERSION 3.25)
 
@@ -54,3 +54,13 @@ foreach(handle IN LISTS handles)
 endforeach()
 list(REMOVE_ITEM declared ${tested})
 require_none("${declared}" "Not in null_test.c")
+
+file(GLOB wrappers "${PREFIX}/include/migraphx/*/*.hpp")
+set(unwrapped ${exported})
+list(FILTER unwrapped INCLUDE REGEX "^migraphx_ext_")
+foreach(wrapper IN LISTS wrappers)
+  file(READ "${wrapper}" text)
+  string(REGEX MATCHALL "migraphx_ext_[a-z0-9_]+" wrapped "${text}")
+  list(REMOVE_ITEM unwrapped ${wrapped} "")
+endforeach()
+require_none("${unwrapped}" "Not in the C++ wrapper")

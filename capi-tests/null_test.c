@@ -239,6 +239,34 @@ static void verifying(void) {
     OK(migraphx_ext_verification_destroy(NULL));
 }
 
+static void sessions(void) {
+    migraphx_ext_session_options_t options;
+    migraphx_ext_session_t session;
+    migraphx_program_parameter_shapes_t listed;
+    migraphx_program_parameters_t results, inputs = KEEP(program_parameters, affine_inputs(values, 3));
+    migraphx_program_t program;
+    migraphx_argument_t y;
+    migraphx_ext_strings_t text;
+    static char bytes[4096];
+    size_t size = read_all(fopen(AFFINE, "rb"), bytes, sizeof bytes);
+    MAKES(ext_session_options, options, NULLS_1(migraphx_ext_session_options_create, &options));
+    NULLS_2(migraphx_ext_session_options_set_target, options, "ref");
+    NULLS_2(migraphx_ext_session_options_set_precision, options, "fp32");
+    NULLS_1_THEN(migraphx_ext_session_options_set_device, options, 0);
+    NULLS_1_THEN(migraphx_ext_session_options_set_threads, options, 1);
+    MAKES(ext_session, session, NULLS_2_THEN(migraphx_ext_session_open, &session, AFFINE, options));
+    MAKES(ext_session, session, NULLS_2_THEN(migraphx_ext_session_open_buffer, &session, bytes, size, options));
+    MAKES(program, program, NULLS_2(migraphx_ext_session_get_program, &program, session));
+    MAKES(program_parameter_shapes, listed, NULLS_2(migraphx_ext_session_get_inputs, &listed, session));
+    MAKES(program_parameter_shapes, listed, NULLS_2(migraphx_ext_session_get_outputs, &listed, session));
+    MAKES(program_parameters, results, NULLS_3(migraphx_ext_session_run, &results, session, inputs));
+    MAKES(argument, y, NULLS_3(migraphx_ext_program_parameters_get, &y, results, "y"));
+    MAKES(ext_strings, text, NULLS_3(migraphx_ext_program_get_dimension_names, &text, program, "x"));
+    MAKES(ext_strings, text, NULLS_2(migraphx_ext_program_get_metadata, &text, program));
+    OK(migraphx_ext_session_options_destroy(NULL));
+    OK(migraphx_ext_session_destroy(NULL));
+}
+
 static void running(void) {
     migraphx_program_t program = KEEP(program, parse_affine(onnx_options()));
     migraphx_target_t target;
@@ -415,6 +443,7 @@ int main(void) {
     quantizing();
     tracing();
     verifying();
+    sessions();
     running();
     return 0;
 }

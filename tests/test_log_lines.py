@@ -20,9 +20,11 @@ def writes_to_stderr(start):
     return writes
 
 
-def test_the_library_writes_whole_lines(child, tmp_path):
+def test_the_library_writes_whole_lines(child, tmp_path, monkeypatch):
     onnx.save(model("(float[2, 2] x) => (y) { y = Det(x) }"), tmp_path / "slow.onnx")
     script = 'migraphx.parse_onnx("slow.onnx").compile(migraphx.get_target("cpu"))'
+    assert writes_to_stderr(partial(child, script)) == []
+    monkeypatch.setenv("MIGRAPHX_LOG_LEVEL", "3")
     writes = writes_to_stderr(partial(child, script))
     assert writes[0] == "migraphx [INFO] No fast kernel, so the reference evaluates: determinant (1)\n"
 

@@ -10,6 +10,12 @@
 // The choices for `migraphx_ext_program_run`. Any number of runs may use them at once.
 typedef struct migraphx_ext_run_options migraphx_ext_run_options;
 
+// A model that is ready to run on host memory, at any size that it leaves open. Any number of threads may run one.
+typedef struct migraphx_ext_session migraphx_ext_session;
+
+// How to open a session.
+typedef struct migraphx_ext_session_options migraphx_ext_session_options;
+
 // A list of strings, which the caller owns. A function that gives one string gives a list of one.
 typedef struct migraphx_ext_strings migraphx_ext_strings;
 
@@ -25,6 +31,10 @@ typedef void (*migraphx_ext_log_callback_t)(int level, const char *message, void
 typedef bool (*migraphx_ext_progress_callback_t)(const char *stage, size_t done, size_t total, void *data);
 
 typedef migraphx_ext_strings *migraphx_ext_strings_t;
+
+typedef migraphx_ext_session_options *migraphx_ext_session_options_t;
+
+typedef migraphx_ext_session *migraphx_ext_session_t;
 
 typedef migraphx_ext_run_options *migraphx_ext_run_options_t;
 
@@ -121,7 +131,7 @@ migraphx_status migraphx_ext_set_log_callback(migraphx_ext_log_callback_t callba
                                               void *data);
 
 // Logs only levels up to `level`, from 0 to 5; 0 also silences failed calls. This overrides
-// `MIGRAPHX_LOG_LEVEL`, which is 3 by default.
+// `MIGRAPHX_LOG_LEVEL`. By default a callback gets levels up to 3, and standard error up to 2.
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_set_log_level(int level);
 
 // NULL removes the callback.
@@ -185,6 +195,18 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_program_takes_device_memory(bool *out,
                                                          const_migraphx_program_t program);
 
+// The name of each dimension of the input or output `name`. It is empty for one that the model fixes or does not name.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_program_get_dimension_names(migraphx_ext_strings_t *out,
+                                                         const_migraphx_program_t program,
+                                                         const char *name);
+
+// The notes of the ONNX model that the program was parsed from: its producer's name, its graph's name, its domain, its
+// description, its graph's description and its version; then a key and a value for each of its own entries.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_program_get_metadata(migraphx_ext_strings_t *out,
+                                                  const_migraphx_program_t program);
+
 // Makes later quantizing leave a layer in float. It is named by its node or its output tensor, so the model
 // must have been parsed with debug symbols.
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_keep_in_float(migraphx_program_t prog, const char *layer);
@@ -194,6 +216,71 @@ MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_quantize_int4_weights(migraphx_pr
 
 // Makes the fp8 parameters and results floats, which the program converts itself.
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_autocast_fp8(migraphx_program_t prog);
+
+// The GPU if there is one and else "cpu", in the model's own precision.
+MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_session_options_create(migraphx_ext_session_options_t *out);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_session_options_destroy(migraphx_ext_session_options_t options);
+
+// "ref", "cpu" or "gpu".
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_session_options_set_target(migraphx_ext_session_options_t options,
+                                                        const char *name);
+
+// "fp32", "fp16", "bf16", or "int8" with scales that each run finds. Inputs and results keep their types.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_session_options_set_precision(migraphx_ext_session_options_t options,
+                                                           const char *name);
+
+// The number of the GPU. Unless a target is set, this chooses "gpu".
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_session_options_set_device(migraphx_ext_session_options_t options,
+                                                        size_t device);
+
+// As `migraphx_ext_compile_options_set_threads`.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_session_options_set_threads(migraphx_ext_session_options_t options,
+                                                         size_t threads);
+
+// Reads and compiles a saved program if `name` ends in .mxr or .json, a TensorFlow graph if in .pb, and else an ONNX
+// model. NULL `options` are the defaults. The caller owns the session.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_session_open(migraphx_ext_session_t *out,
+                                          const char *name,
+                                          migraphx_ext_session_options_t options);
+
+// As `migraphx_ext_session_open`, from the bytes of an ONNX model or of a program saved in MessagePack.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_session_open_buffer(migraphx_ext_session_t *out,
+                                                 const void *data,
+                                                 size_t size,
+                                                 migraphx_ext_session_options_t options);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_session_destroy(migraphx_ext_session_t session);
+
+// The compiled program, which shares the session's weights. The caller owns it.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_session_get_program(migraphx_program_t *out,
+                                                 migraphx_ext_session_t session);
+
+// The names and shapes of the inputs, as declared. The caller owns the map.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_session_get_inputs(migraphx_program_parameter_shapes_t *out,
+                                                migraphx_ext_session_t session);
+
+// The names and shapes of the results, in order. If the model names none, they are "output_0" and so on. The caller
+// owns the map.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_session_get_outputs(migraphx_program_parameter_shapes_t *out,
+                                                 migraphx_ext_session_t session);
+
+// Gives the results by name, for `migraphx_ext_program_parameters_get`. The `inputs` are in host memory, with any
+// strides; a name that is not an input is an error. The caller owns the map.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_session_run(migraphx_program_parameters_t *out,
+                                         migraphx_ext_session_t session,
+                                         const_migraphx_program_parameters_t inputs);
 
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_strings_destroy(migraphx_ext_strings_t strings);
 
@@ -285,6 +372,12 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_argument_to_doubles(double *out,
                                                  const_migraphx_argument_t argument,
                                                  size_t size);
+
+// The argument called `name`, which shares its buffer with the map's. The caller owns it.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_program_parameters_get(migraphx_argument_t *out,
+                                                    const_migraphx_program_parameters_t program_parameters,
+                                                    const char *name);
 
 // Runs `source`, which is not compiled, as on "ref", and `candidate`, which was compiled from a copy of it, once
 // each on the host arguments `params`, and compares every layer. Both need debug symbols. A negative

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use migraphx::graph::pass_names;
-use migraphx::{Dimension, FileFormat, OnnxOptions, Program, Shape, TfOptions, printable};
+use migraphx::{
+    Dimension, FileFormat, OnnxOptions, Program, Shape, TfOptions, nearest_name, printable, suggestion,
+};
 
 use crate::failure::{Failure, Result, usage};
 use crate::values::{dimension, dimensions, named, size};
@@ -77,7 +79,11 @@ fn read_onnx(mut options: OnnxOptions, compile: Option<&flags::Compile>, file: &
         parsed = Ok(program);
     }
     let program = parsed?;
-    warn_of_unknown_inputs(&program, options.input_dims.keys());
+    // The library has warned of the near misses.
+    let parameters = program.parameters();
+    let is_far =
+        |name: &&String| nearest_name(name, parameters.iter().map(|(known, _)| known.as_str())).is_none();
+    warn_of_unknown_inputs(&program, options.input_dims.keys().filter(is_far));
     Ok(program)
 }
 
@@ -145,7 +151,8 @@ fn take_sizes_from_arrays(options: &mut OnnxOptions, words: &[PathBuf], file: &P
 pub fn warn_of_unknown_inputs<'a>(program: &Program, names: impl Iterator<Item = &'a String>) {
     let parameters = program.parameters();
     for name in names.filter(|&name| parameters.iter().all(|(known, _)| known != name)) {
-        log::warn!("The program has no input named {}", printable(name));
+        let advice = suggestion(name, parameters.iter().map(|(known, _)| known.as_str()));
+        log::warn!("The program has no input named {}{advice}", printable(name));
     }
 }
 

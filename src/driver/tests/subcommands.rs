@@ -131,6 +131,7 @@ fn params_follow_the_dimension_flags() {
     for (flags, shape) in cases {
         let printed = driver(0, &[&["params", AFFINE], *flags].concat());
         assert_eq!(printed.out, format!("x: {shape}\noffset: float_type, {{1}}, {{0}}\n"));
+        assert!(printed.log.contains("The dimensions of x are called batch, _"));
     }
 }
 

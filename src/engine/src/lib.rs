@@ -30,6 +30,7 @@ mod program;
 mod quantize;
 mod reference_target;
 mod run;
+mod session;
 mod shape;
 mod target;
 mod tensor;
@@ -41,11 +42,15 @@ pub use files::FileFormat;
 pub use generate::InputOptions;
 pub use import::{OnnxOptions, TfOptions, onnx_operators, tf_operators};
 #[doc(hidden)]
+pub use import::{nearest_name, suggestion};
+pub use migraphx_import::Metadata;
+#[doc(hidden)]
 pub use migraphx_ir::printable;
 pub use migraphx_ir::{DType, Element, Error, ErrorKind, Layout, Result, format_g};
 pub use migraphx_runtime::Cancellation;
 pub use program::Program;
 pub use run::{Arguments, RunOptions};
+pub use session::{Precision, Session, SessionOptions};
 pub use shape::{Dimension, Shape};
 pub use target::{CompileOptions, Target};
 pub use tensor::Tensor;

@@ -46,6 +46,9 @@ pub type Sink = Arc<dyn Fn(Level, &str) + Send + Sync>;
 
 static SINK: ArcSwapOption<Sink> = ArcSwapOption::const_empty();
 
+/// Until a level is chosen, standard error hears only of what is wrong. A sink also gets information.
+static IS_LEVEL_CHOSEN: AtomicBool = AtomicBool::new(false);
+
 struct Logger;
 
 impl Log for Logger {
@@ -61,6 +64,7 @@ impl Log for Logger {
         let message = record.args();
         match SINK.load_full() {
             Some(sink) => sink(level, &message.to_string()),
+            None if level > Level::Warn && !IS_LEVEL_CHOSEN.load(Ordering::Relaxed) => {}
             // An error names its own source.
             None if level == Level::Error => migraphx_env::write_line(std::io::stderr(), message),
             None => migraphx_env::write_line(
@@ -73,7 +77,7 @@ impl Log for Logger {
     fn flush(&self) {}
 }
 
-/// Installs the logger at the level of `MIGRAPHX_LOG_LEVEL`, or at [`Level::Info`]. Later calls do nothing.
+/// Installs the logger at the level of `MIGRAPHX_LOG_LEVEL`, if that is set. Later calls do nothing.
 pub fn install() {
     // A `Once` would leave a child waiting if it were forked while another thread is in here.
     static IS_DONE: AtomicBool = AtomicBool::new(false);
@@ -81,6 +85,7 @@ pub fn install() {
         return;
     }
     let chosen = variable("LOG_LEVEL").and_then(|text| Level::from_number(text.parse().ok()?));
+    IS_LEVEL_CHOSEN.fetch_or(chosen.is_some(), Ordering::Relaxed);
     if log::set_logger(&Logger).is_ok() {
         log::set_max_level(chosen.unwrap_or(Level::Info).filter());
     }
@@ -90,6 +95,7 @@ pub fn install() {
 /// Sets the level, overriding `MIGRAPHX_LOG_LEVEL`.
 pub fn set_level(level: Level) {
     install();
+    IS_LEVEL_CHOSEN.store(true, Ordering::Relaxed);
     log::set_max_level(level.filter());
 }
 

@@ -23,6 +23,7 @@ pub struct Program {
     pub(crate) output_names: Vec<String>,
     /// The model's inputs that became constants, because they have an initializer.
     pub(crate) constant_inputs: Vec<String>,
+    pub(crate) description: Arc<migraphx_import::Description>,
     /// The layers that quantizing leaves alone.
     pub(crate) float_layers: Vec<String>,
 }
@@ -77,6 +78,7 @@ impl Program {
             identity: Identity::default(),
             output_names: Vec::new(),
             constant_inputs: Vec::new(),
+            description: Arc::default(),
             float_layers: Vec::new(),
         }
     }
@@ -85,8 +87,8 @@ impl Program {
         Self { output_names, ..Self::new(State::lowered(module, Vec::new())) }
     }
 
-    pub(crate) fn from_model(Model { module, output_names, constant_inputs }: Model) -> Self {
-        Self { constant_inputs, ..Self::from_module(module, output_names) }
+    pub(crate) fn from_model(Model { module, output_names, constant_inputs, description }: Model) -> Self {
+        Self { constant_inputs, description: description.into(), ..Self::from_module(module, output_names) }
     }
 
     /// The instructions as they were built or loaded, unless a pass has changed them.

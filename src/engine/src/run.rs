@@ -28,6 +28,14 @@ impl Arguments {
         self.0.insert(name.into(), tensor.0);
     }
 
+    /// The tensor bound to `name`. Fails if there is none.
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        self.get(name).cloned().map(Tensor).ok_or_else(|| {
+            let known = Vec::from_iter(self.0.keys().map(String::as_str));
+            ir::error!(Invalid, "there is no tensor named {name}, only {}", known.join(", "))
+        })
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<&ir::Tensor> {
         self.0.get(name)
     }
@@ -84,7 +92,8 @@ impl Program {
         options: &mut runtime::RunOptions,
     ) -> Result<Vec<Tensor>> {
         self.check_arguments(arguments)?;
-        let results = self.executable()?.run(&|name| arguments.get(name), options)?;
+        let results = self.executable()?.run(&|name| arguments.get(name), options);
+        let results = results.map_err(|error| self.with_advice(error, |name| arguments.get(name)))?;
         Ok(self.grouped(results, ir::Tensor::tuple).into_iter().map(Tensor).collect())
     }
 

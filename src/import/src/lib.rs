@@ -12,6 +12,7 @@ pub mod onnx;
 mod protobuf;
 pub mod tensorflow;
 
+pub use onnx::description::{DeclaredDim, Description, Metadata};
 pub use protobuf::Source;
 
 /// A model that has been read.
@@ -22,4 +23,6 @@ pub struct Model {
     pub output_names: Vec<String>,
     /// The inputs that the model gives a default, which became a constant.
     pub constant_inputs: Vec<String>,
+    /// What else it declares.
+    pub description: Description,
 }

@@ -1,8 +1,7 @@
 """MIGraphX's Python interface, over the C interface of libmigraphx_c alone.
 
-p = migraphx.parse_onnx("model.onnx")
-p.compile(migraphx.get_target("cpu"))
-scores = numpy.array(p.run({"input": image})[0])
+session = migraphx.InferenceSession("model.onnx")
+[scores] = session.run(None, {"input": image})
 """
 
 from ._argument import argument, argument_from_pointer, create_argument, fill_argument, generate_argument
@@ -30,12 +29,14 @@ from ._quantize import (
     quantize_int4_weights,
     quantize_int8,
 )
+from ._session import InferenceSession
 from ._shape import shape
 from ._verify import verification, verify
 
 __version__: str = _version()
 
 __all__ = [
+    "InferenceSession",
     "allocate_gpu",
     "argument",
     "argument_from_pointer",

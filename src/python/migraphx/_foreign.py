@@ -179,7 +179,7 @@ def numpy_view(layout: shape, address: int, owner: object) -> Any:
     if kind.name == "tuple_type":
         raise TypeError("a tuple is not an array; get_sub_objects() gives its members")
     interface = array_interface(layout, address)
-    if (layout.lens(), layout.strides()) == ([1], [0]):
+    if layout._has_rank_0():
         interface.update(shape=(), strides=())
     if not layout.elements():
         array = numpy.empty(layout.lens() or [0], interface["typestr"])
@@ -187,7 +187,20 @@ def numpy_view(layout: shape, address: int, owner: object) -> Any:
         array = numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
     else:
         raise BufferError("the argument's buffer is NULL")
+    return array.view(_numpy_type(layout)) if kind.format == "z" else array
+
+
+def _numpy_type(layout: shape) -> Any:
     for name, spelling, _ in _NARROW_FLOATS:
-        if kind.name == f"{name}_type":
-            return array.view(getattr(importlib.import_module("ml_dtypes"), spelling))
+        if layout.type_string() == f"{name}_type":
+            return getattr(importlib.import_module("ml_dtypes"), spelling)
+    return layout._type.format
+
+
+def numpy_array(values: object, layout: shape) -> Any:
+    """A number, or lists of numbers, as an array of the type of `layout`. Only floats are rounded."""
+    numpy = importlib.import_module("numpy")
+    array = numpy.array(values, _numpy_type(layout))
+    if not layout._type.is_float and not numpy.array_equal(array, values):
+        raise TypeError(f"the values do not fit the type {layout.type_string()}")
     return array

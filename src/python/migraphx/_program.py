@@ -56,6 +56,15 @@ class trace_info(NamedTuple):
         )
 
 
+def named_shapes(function: str, owner: c.Handle) -> dict[str, shape]:
+    table = c.Handle("program_parameter_shapes", function, owner)
+    names = (c_char_p * c.get(c_size_t, "program_parameter_shapes_size", table))()
+    c.call("program_parameter_shapes_names", names, table)
+    return {
+        name.decode(): shape._from_c(c.borrow("program_parameter_shapes_get", table, name)) for name in names
+    }
+
+
 class program:
     """A model, compiled or not. Any number of threads may run one at once. It can be copied and pickled."""
 
@@ -70,13 +79,7 @@ class program:
 
     def _named_shapes(self, function: str) -> dict[str, shape]:
         with self._guard.reading() as handle:
-            table = c.Handle("program_parameter_shapes", function, handle)
-        names = (c_char_p * c.get(c_size_t, "program_parameter_shapes_size", table))()
-        c.call("program_parameter_shapes_names", names, table)
-        return {
-            name.decode(): shape._from_c(c.borrow("program_parameter_shapes_get", table, name))
-            for name in names
-        }
+            return named_shapes(function, handle)
 
     def get_parameter_shapes(self) -> dict[str, shape]:
         return self._named_shapes("program_get_parameter_shapes")
@@ -92,6 +95,13 @@ class program:
     def get_output_names(self) -> list[str]:
         """The names that the model gives its results; none if it gives none."""
         return list(self._named_shapes("ext_program_get_named_output_shapes"))
+
+    def get_dimension_names(self, name: str) -> list[str]:
+        """What the model calls each dimension of an input or an output; "" for one that it fixes or does
+        not name.
+        """
+        with self._guard.reading() as handle:
+            return c.get_strings("ext_program_get_dimension_names", handle, c.text(name))
 
     def is_compiled(self) -> bool:
         with self._guard.reading() as handle:

@@ -255,6 +255,10 @@ class shape:
     def scalar(self) -> bool:
         return set(self._strides) == {0}
 
+    def _has_rank_0(self) -> bool:
+        """The C interface gives a scalar one axis, of stride 0."""
+        return (self._lens, self._strides) == ([1], [0])
+
     def _key(self) -> tuple[object, ...]:
         return self._type, self._lens, self._strides, self._ranges, self._members
 

@@ -34,7 +34,7 @@ pub unsafe extern "C" fn migraphx_ext_set_log_callback(
 }
 
 /// Logs only levels up to `level`, from 0 to 5; 0 also silences failed calls. This overrides
-/// `MIGRAPHX_LOG_LEVEL`, which is 3 by default.
+/// `MIGRAPHX_LOG_LEVEL`. By default a callback gets levels up to 3, and standard error up to 2.
 #[unsafe(no_mangle)]
 pub extern "C" fn migraphx_ext_set_log_level(level: c_int) -> migraphx_status {
     guard("migraphx_ext_set_log_level", || {

@@ -6,6 +6,7 @@ mod logging;
 mod options;
 mod program;
 mod quantize;
+mod session;
 mod strings;
 mod trace;
 mod values;

@@ -2,8 +2,8 @@
 
 use std::ffi::{c_char, c_void};
 
-use migraphx::Program;
 use migraphx::graph::Form;
+use migraphx::{Metadata, Program};
 
 use super::strings::{migraphx_ext_strings, migraphx_ext_strings_t};
 use crate::files::migraphx_file_options_t;
@@ -88,5 +88,52 @@ pub unsafe extern "C" fn migraphx_ext_program_takes_device_memory(
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_ext_program_takes_device_memory", || unsafe {
         put(out, borrow(program, "program")?.program.takes_device_memory())
+    })
+}
+
+/// The name of each dimension of the input or output `name`. It is empty for one that the model fixes or does not name.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_program_get_dimension_names(
+    out: *mut migraphx_ext_strings_t,
+    program: const_migraphx_program_t,
+    name: *const c_char,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_ext_program_get_dimension_names", || unsafe {
+        give(
+            out,
+            migraphx_ext_strings::of(
+                borrow(program, "program")?.program.dimension_names(text(name, "name")?),
+            ),
+        )
+    })
+}
+
+/// The notes of the ONNX model that the program was parsed from: its producer's name, its graph's name, its domain, its
+/// description, its graph's description and its version; then a key and a value for each of its own entries.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_program_get_metadata(
+    out: *mut migraphx_ext_strings_t,
+    program: const_migraphx_program_t,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_ext_program_get_metadata", || unsafe {
+        let Metadata {
+            producer_name,
+            graph_name,
+            domain,
+            description,
+            graph_description,
+            version,
+            custom,
+            ..
+        } = borrow(program, "program")?.program.metadata().clone();
+        let fields = [producer_name, graph_name, domain, description, graph_description, version.to_string()];
+        give(
+            out,
+            migraphx_ext_strings::of(
+                fields.into_iter().chain(custom.into_iter().flat_map(<[String; 2]>::from)),
+            ),
+        )
     })
 }

@@ -1,11 +1,14 @@
 //! The parts of dimensions, shapes and arguments that `migraphx.h` does not show.
 
+use std::ffi::c_char;
+
 use migraphx::Tensor;
 
-use crate::pointers::{array, borrow, give, not_null, put};
+use crate::pointers::{array, borrow, give, not_null, put, text};
 use crate::status::{bad_parameter, guard, migraphx_status};
 use crate::values::argument::{const_migraphx_argument_t, migraphx_argument_t, migraphx_arguments_t};
 use crate::values::dimension::const_migraphx_dynamic_dimension_t;
+use crate::values::parameters::const_migraphx_program_parameters_t;
 use crate::values::shape::{const_migraphx_shape_t, migraphx_shapes_t, put_array};
 
 /// Both bounds are included. `SIZE_MAX` is no bound.
@@ -94,5 +97,19 @@ pub unsafe extern "C" fn migraphx_ext_argument_to_doubles(
             ));
         }
         values.into_iter().enumerate().try_for_each(|(index, value)| put(out.wrapping_add(index), value))
+    })
+}
+
+/// The argument called `name`, which shares its buffer with the map's. The caller owns it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_program_parameters_get(
+    out: *mut migraphx_argument_t,
+    program_parameters: const_migraphx_program_parameters_t,
+    name: *const c_char,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_ext_program_parameters_get", || unsafe {
+        let found = borrow(program_parameters, "program_parameters")?.0.tensor(text(name, "name")?)?;
+        give(out, found.into())
     })
 }

@@ -40,8 +40,17 @@ pub fn run(subcommand: &Subcommand) -> Result {
 }
 
 fn params(flags: &flags::Load) -> Result {
-    let parameters = loading::load(flags)?.parameters();
-    parameters.iter().try_for_each(|(name, shape)| print_line(printable(&format!("{name}: {shape}"))))
+    let program = loading::load(flags)?;
+    for (name, shape) in program.parameters() {
+        print_line(printable(&format!("{name}: {shape}")))?;
+        // Scripts read the lines above, whose form is MIGraphX's, so the names go to the log.
+        let names = program.dimension_names(&name);
+        if names.iter().any(|name| !name.is_empty()) {
+            let shown = Vec::from_iter(names.iter().map(|name| if name.is_empty() { "_" } else { name }));
+            log::info!("{}", printable(&format!("The dimensions of {name} are called {}", shown.join(", "))));
+        }
+    }
+    Ok(())
 }
 
 /// Loads and compiles the program. Gives whether it was compiled here, and not saved that way.

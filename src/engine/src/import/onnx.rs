@@ -59,7 +59,7 @@ pub fn onnx_operators() -> Vec<&'static str> {
 impl Program {
     /// Reads the ONNX model at `path`. The program owns its weights: the files may then change or go.
     pub fn parse_onnx(path: impl AsRef<Path>, options: &OnnxOptions) -> Result<Self> {
-        onnx::parse(Source::File(path.as_ref()), &options.for_importer()).map(Self::from_model)
+        Self::from_onnx(Source::File(path.as_ref()), options)
     }
 
     /// The [`parameters`](Self::parameters) that the ONNX model at `path` would have. Its nodes are not read.
@@ -71,6 +71,12 @@ impl Program {
 
     /// Reads the ONNX model in `bytes`.
     pub fn parse_onnx_buffer(bytes: &[u8], options: &OnnxOptions) -> Result<Self> {
-        onnx::parse(Source::Buffer(bytes), &options.for_importer()).map(Self::from_model)
+        Self::from_onnx(Source::Buffer(bytes), options)
+    }
+
+    fn from_onnx(source: Source, options: &OnnxOptions) -> Result<Self> {
+        let program = Self::from_model(onnx::parse(source, &options.for_importer())?);
+        program.warn_of_misspelt_names(options.named_dims.keys(), options.input_dims.keys());
+        Ok(program)
     }
 }

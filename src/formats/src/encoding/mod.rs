@@ -25,6 +25,11 @@ pub enum Encoding {
 }
 
 impl Encoding {
+    /// Whether a file opens with a MessagePack map, as a saved program does and a model never.
+    pub fn starts_message_pack(opening: &[u8]) -> bool {
+        matches!(opening, [0x81..=0x8f | 0xde, ..])
+    }
+
     /// Writes `tree`.
     pub fn encode(self, tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
         match self {
@@ -40,7 +45,7 @@ impl Encoding {
         match opening {
             [] => bail!(Invalid, "the file is empty"),
             [0x08, ..] => bail!(Invalid, "this is not a saved program; it looks like an ONNX model"),
-            [0x81..=0x8f | 0xde, ..] => {
+            _ if Self::starts_message_pack(opening) => {
                 ensure!(
                     self == Self::MessagePack,
                     "the file is not JSON; it looks like MessagePack, the format \"msgpack\""

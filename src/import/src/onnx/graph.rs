@@ -50,7 +50,12 @@ pub(super) fn import(model: &ModelProto, storage: &Storage, options: &Options) -
         output_symbols(graph).into_iter().for_each(|symbol| module.add_debug_symbol(returned, symbol));
     }
     let constant_inputs = constant_inputs.iter().map(|input| input.name().to_owned()).collect();
-    Ok(Model { module, output_names, constant_inputs })
+    Ok(Model {
+        module,
+        output_names,
+        constant_inputs,
+        description: super::description::describe(model, graph),
+    })
 }
 
 /// The debug symbols of the return of `graph`. Padding makes their sorted order that of the outputs.

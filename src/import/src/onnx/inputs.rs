@@ -80,8 +80,7 @@ impl<'a> InputShapes<'a> {
         if range.min == range.max {
             return range.min.into();
         }
-        // Exporters write "?" or "None" for dimensions that have nothing to do with each other.
-        let is_shared = !["", "?", "None", "-1"].contains(&shared_name)
+        let is_shared = !super::description::NO_NAMES.contains(&shared_name)
             && self.symbols.entry(shared_name.to_owned()).or_insert_with(|| range.clone()) == range;
         let bound = |size: usize| i64::try_from(size).unwrap_or(i64::MAX);
         Dim::from(Symbol {

@@ -1,5 +1,6 @@
 //! ONNX.
 
+pub(crate) mod description;
 mod external_data;
 mod functions;
 mod graph;

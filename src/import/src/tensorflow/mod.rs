@@ -187,5 +187,5 @@ fn import(graph: &GraphDef, data: &InlineData, options: &Options) -> Result<Mode
     let results = output_names.iter().map(result).collect::<Outputs>()?;
     let mut module = builder.into_module();
     module.add_return(&results)?;
-    Ok(Model { module, output_names, constant_inputs: Vec::new() })
+    Ok(Model { module, output_names, constant_inputs: Vec::new(), description: Default::default() })
 }

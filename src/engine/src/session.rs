@@ -1,0 +1,198 @@
+//! The short way to run a model: open it, and pass tensors by name.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use migraphx_ir::{self as ir, bail, ensure, error};
+
+use crate::graph::Device;
+use crate::import::suggestion;
+use crate::{
+    Arguments, CompileOptions, Dimension, FileFormat, OnnxOptions, Program, Result, Shape, Target, Tensor,
+    TfOptions,
+};
+
+/// What a session computes in. Its inputs and results keep the model's types.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// `fp32`: the model as it is.
+    #[default]
+    Float,
+    /// `fp16`
+    Half,
+    /// `bf16`
+    BFloat16,
+    /// `int8` products, with scales that each run finds from its own values.
+    Int8,
+}
+
+impl Precision {
+    /// The precision called `fp32`, `fp16`, `bf16` or `int8`.
+    pub fn from_name(name: &str) -> Result<Self> {
+        match name {
+            "fp32" => Ok(Self::Float),
+            "fp16" => Ok(Self::Half),
+            "bf16" => Ok(Self::BFloat16),
+            "int8" => Ok(Self::Int8),
+            _ => Err(error!(
+                Invalid,
+                "Unknown precision \"{name}\"; the precisions are fp32, fp16, bf16 and int8"
+            )),
+        }
+    }
+}
+
+/// How to open a [`Session`]. The default suits any model.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SessionOptions {
+    /// Where the model runs. By default that is the GPU if there is one, and else `cpu`.
+    pub target: Option<Target>,
+    /// The number of the GPU. By default it is this thread's current one.
+    pub device: Option<usize>,
+    /// What it computes in.
+    pub precision: Precision,
+    /// How many threads `cpu` uses. By default `MIGRAPHX_CPU_THREADS`, or one for each core.
+    pub threads: Option<usize>,
+}
+
+impl SessionOptions {
+    fn target(&self) -> Target {
+        if let Some(target) = self.target.or(self.device.map(|_| Target::Gpu)) {
+            return target;
+        }
+        let Err(why) = Device::current() else { return Target::Gpu };
+        // A machine with no GPU is ordinary. One whose GPU cannot be used is not.
+        let level = if why.to_string().contains("no GPU") { log::Level::Info } else { log::Level::Warn };
+        log::log!(level, "The session runs on cpu: {why}");
+        Target::Cpu
+    }
+}
+
+/// A model that is ready to run on host tensors, at any size that it leaves open. Any number of threads may run it.
+#[derive(Clone, Debug)]
+pub struct Session {
+    program: Program,
+    inputs: BTreeMap<String, ir::Shape>,
+    output_names: Vec<String>,
+}
+
+fn with_open_dimensions() -> OnnxOptions {
+    // Debug symbols let an error in a run name its node.
+    OnnxOptions {
+        default_dim: Some(Dimension::range(0, usize::MAX)),
+        debug_symbols: true,
+        ..OnnxOptions::default()
+    }
+}
+
+impl Session {
+    /// Opens a saved program if `path` ends in `.mxr` or `.json`, a TensorFlow graph if in `.pb`, and else an ONNX model.
+    pub fn open(path: impl AsRef<Path>, options: &SessionOptions) -> Result<Self> {
+        let path = path.as_ref();
+        let program = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("mxr") => Program::load(path, FileFormat::MessagePack),
+            Some("json") => Program::load(path, FileFormat::Json),
+            Some("pb") => Program::parse_tf(path, &TfOptions { nhwc: false, ..TfOptions::default() }),
+            _ => Program::parse_onnx(path, &with_open_dimensions()),
+        };
+        Self::new(program?, options)
+    }
+
+    /// Opens the ONNX model, or the program saved in MessagePack, in `bytes`.
+    pub fn open_buffer(bytes: &[u8], options: &SessionOptions) -> Result<Self> {
+        let program = match migraphx_formats::Encoding::starts_message_pack(bytes) {
+            true => Program::load_buffer(bytes, FileFormat::MessagePack),
+            false => Program::parse_onnx_buffer(bytes, &with_open_dimensions()),
+        };
+        Self::new(program?, options)
+    }
+
+    /// The session of `program`. One that is compiled already keeps its target and precision.
+    pub fn new(mut program: Program, options: &SessionOptions) -> Result<Self> {
+        match program.target() {
+            Some(target) => ensure!(
+                options.target.is_none_or(|asked| asked == target) && options.precision == Precision::Float,
+                "the program is compiled for {}, so no other target or precision can be chosen",
+                target.name()
+            ),
+            None => compile(&mut program, options)?,
+        }
+        let inputs =
+            program.module().parameters().map(|(_, input)| (input.name.clone(), input.shape.clone()));
+        let count = program.output_shapes().len();
+        let output_names = match program.output_names() {
+            names if names.len() == count => names.to_vec(),
+            _ => (0..count).map(|index| format!("output_{index}")).collect(),
+        };
+        Ok(Self { inputs: inputs.collect(), output_names, program })
+    }
+
+    /// The compiled program, which can be saved, timed, and asked for its metadata and the names of its dimensions.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// The names and shapes of the inputs, as declared.
+    pub fn inputs(&self) -> Vec<(String, Shape)> {
+        self.program.parameters().into_iter().filter(|(name, _)| self.inputs.contains_key(name)).collect()
+    }
+
+    /// The names and shapes of the results, in order. If the model names none, they are `output_0` and so on.
+    pub fn outputs(&self) -> Vec<(String, Shape)> {
+        self.output_names.iter().cloned().zip(self.program.output_shapes()).collect()
+    }
+
+    /// The results by name, for host `inputs` of any strides. A name that is not an input is an error.
+    pub fn run(&self, inputs: &Arguments) -> Result<Arguments> {
+        self.program.check_arguments(inputs)?;
+        let mut arguments = Arguments::new();
+        for (name, tensor) in &inputs.0 {
+            let Some(shape) = self.inputs.get(name) else {
+                let known = Vec::from_iter(self.inputs.keys().map(String::as_str));
+                let advice = suggestion(name, known.iter().copied());
+                bail!(Invalid, "the model has no input named {name}, only {}{advice}", known.join(", "));
+            };
+            arguments.insert(name, Tensor(laid_out_for(shape, tensor)?));
+        }
+        if self.program.takes_device_memory() {
+            arguments = self.program.place_arguments(&arguments)?;
+        }
+        let results = self.program.run(&arguments)?;
+        let mut outputs = Arguments::new();
+        for (name, result) in self.output_names.iter().zip(&results) {
+            outputs.insert(name, self.program.fetch_result(result)?);
+        }
+        Ok(outputs)
+    }
+}
+
+fn compile(program: &mut Program, options: &SessionOptions) -> Result<()> {
+    let target = options.target();
+    match options.precision {
+        Precision::Float => {}
+        Precision::Half => program.quantize_fp16(&[])?,
+        Precision::BFloat16 => program.quantize_bf16(&[])?,
+        Precision::Int8 => program.quantize_int8(target, &[], &[])?,
+    }
+    let SessionOptions { threads, device, .. } = *options;
+    program
+        .compile(target, &CompileOptions { offload_copy: true, threads, device, ..CompileOptions::default() })
+}
+
+/// `tensor` with the strides of a parameter of `shape`. If it does not fit in other ways, the run says so.
+fn laid_out_for(shape: &ir::Shape, tensor: &ir::Tensor) -> Result<ir::Tensor> {
+    // Nothing is read through a null pointer, which the run reports too.
+    if tensor.shape().is_tuple() || tensor.as_ptr().is_null() {
+        return Ok(tensor.clone());
+    }
+    match shape.layout() {
+        Ok(layout)
+            if !layout.is_standard() && layout.lens == tensor.lens() && shape.dtype() == tensor.dtype() =>
+        {
+            tensor.with_layout_of(shape)
+        }
+        _ => tensor.to_standard(),
+    }
+}
