@@ -26,6 +26,7 @@ CALLBACK(migraphx_experimental_custom_op_output_alias, migraphx_status, size_t *
     migraphx_shapes_t);
 CALLBACK(migraphx_experimental_custom_op_runs_on_offload_target, migraphx_status, bool *, void *, char *, size_t);
 CALLBACK(migraphx_ext_log_callback_t, void, int, const char *, void *);
+CALLBACK(migraphx_ext_poll_callback_t, bool, void *);
 CALLBACK(migraphx_ext_progress_callback_t, bool, const char *, size_t, size_t, void *);
 CALLBACK(migraphx_trace_callback_t, migraphx_status, migraphx_trace_info_t, void *);
 
@@ -285,6 +286,7 @@ migraphx_status migraphx_ext_program_get_module_text(migraphx_ext_strings_t *, c
 migraphx_status migraphx_ext_program_get_named_output_shapes(migraphx_program_parameter_shapes_t *,
     const_migraphx_program_t);
 migraphx_status migraphx_ext_program_get_target(migraphx_ext_strings_t *, const_migraphx_program_t);
+migraphx_status migraphx_ext_program_gpu_sync(const_migraphx_program_t);
 migraphx_status migraphx_ext_program_parameters_get(migraphx_argument_t *, const_migraphx_program_parameters_t,
     const char *);
 migraphx_status migraphx_ext_program_render(migraphx_ext_strings_t *, const_migraphx_program_t, const char *);
@@ -296,9 +298,13 @@ migraphx_status migraphx_ext_program_verify(migraphx_ext_verification_t *, const
 migraphx_status migraphx_ext_quantize_int4_weights(migraphx_program_t);
 migraphx_status migraphx_ext_run_options_add_operator(migraphx_ext_run_options_t, const char *);
 migraphx_status migraphx_ext_run_options_add_symbol(migraphx_ext_run_options_t, const char *);
+migraphx_status migraphx_ext_run_options_cancel(migraphx_ext_run_options_t);
 migraphx_status migraphx_ext_run_options_create(migraphx_ext_run_options_t *);
 migraphx_status migraphx_ext_run_options_destroy(migraphx_ext_run_options_t);
+migraphx_status migraphx_ext_run_options_set_poll_callback(migraphx_ext_run_options_t, migraphx_ext_poll_callback_t,
+    void *);
 migraphx_status migraphx_ext_run_options_set_stream(migraphx_ext_run_options_t, void *);
+migraphx_status migraphx_ext_run_options_set_timeout(migraphx_ext_run_options_t, double);
 migraphx_status migraphx_ext_run_options_set_trace_callback(migraphx_ext_run_options_t, migraphx_trace_callback_t,
     void *);
 migraphx_status migraphx_ext_save_buffer(migraphx_ext_strings_t *, const_migraphx_program_t, migraphx_file_options_t);
@@ -316,7 +322,7 @@ migraphx_status migraphx_ext_session_options_set_precision(migraphx_ext_session_
 migraphx_status migraphx_ext_session_options_set_target(migraphx_ext_session_options_t, const char *);
 migraphx_status migraphx_ext_session_options_set_threads(migraphx_ext_session_options_t, size_t);
 migraphx_status migraphx_ext_session_run(migraphx_program_parameters_t *, migraphx_ext_session_t,
-    const_migraphx_program_parameters_t);
+    const_migraphx_program_parameters_t, migraphx_ext_run_options_t);
 migraphx_status migraphx_ext_set_log_callback(migraphx_ext_log_callback_t, void *);
 migraphx_status migraphx_ext_set_log_level(int);
 migraphx_status migraphx_ext_shape_get_members(migraphx_shapes_t *, const_migraphx_shape_t);

@@ -222,6 +222,9 @@ static void tracing(void) {
     NULLS_2(migraphx_ext_run_options_add_operator, options, "add");
     NULLS_2(migraphx_ext_run_options_add_symbol, options, "shift");
     MAKES(arguments, results, NULLS_4(migraphx_ext_program_run, &results, program, parameters, options));
+    NULLS_1_THEN(migraphx_ext_run_options_set_timeout, options, 1);
+    NULLS_1_THEN(migraphx_ext_run_options_set_poll_callback, options, NULL, NULL);
+    NULLS_1(migraphx_ext_run_options_cancel, options);
     OK(migraphx_ext_run_options_destroy(NULL));
 }
 
@@ -259,7 +262,8 @@ static void sessions(void) {
     MAKES(program, program, NULLS_2(migraphx_ext_session_get_program, &program, session));
     MAKES(program_parameter_shapes, listed, NULLS_2(migraphx_ext_session_get_inputs, &listed, session));
     MAKES(program_parameter_shapes, listed, NULLS_2(migraphx_ext_session_get_outputs, &listed, session));
-    MAKES(program_parameters, results, NULLS_3(migraphx_ext_session_run, &results, session, inputs));
+    MAKES(program_parameters, results, NULLS_3_THEN(migraphx_ext_session_run, &results, session, inputs, NULL));
+    NULLS_1(migraphx_ext_program_gpu_sync, program);
     MAKES(argument, y, NULLS_3(migraphx_ext_program_parameters_get, &y, results, "y"));
     MAKES(ext_strings, text, NULLS_3(migraphx_ext_program_get_dimension_names, &text, program, "x"));
     MAKES(ext_strings, text, NULLS_2(migraphx_ext_program_get_metadata, &text, program));

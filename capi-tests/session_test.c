@@ -3,7 +3,7 @@
 
 static bool y_is(migraphx_ext_session_t session, float *x, size_t count, const float *y, size_t y_count) {
     migraphx_program_parameters_t inputs = KEEP(program_parameters, affine_inputs(x, count));
-    NEW(program_parameters, results, migraphx_ext_session_run(&results, session, inputs));
+    NEW(program_parameters, results, migraphx_ext_session_run(&results, session, inputs, NULL));
     NEW(argument, found, migraphx_ext_program_parameters_get(&found, results, "y"));
     return holds(found, y, y_count);
 }
@@ -28,7 +28,7 @@ static void takes_any_open_size(void) {
 
     migraphx_program_parameters_t misspelt = KEEP(program_parameters, affine_inputs(FLOATS(1, 2, 3))), results;
     OK(migraphx_program_parameters_add(misspelt, "ofset", floats(FLOATS(1))));
-    FAILS(migraphx_ext_session_run(&results, session, misspelt), "no input named ofset");
+    FAILS(migraphx_ext_session_run(&results, session, misspelt, NULL), "no input named ofset");
 }
 
 static void obeys_its_options(void) {

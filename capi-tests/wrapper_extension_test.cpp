@@ -101,6 +101,18 @@ static void tracing() {
     CHECK(throws([&] { ext::run(program, {}, options); }, "Parameter not found"));
 }
 
+static void cancelling() {
+    const ext::session endless(MODELS "/doubling.onnx");
+    const migraphx::program_parameters zero{{"x", migraphx::argument({float_type, {1}})}};
+    ext::run_options timed, polled, cancelled;
+    timed.set_timeout(std::chrono::milliseconds(20));
+    CHECK(throws([&] { endless.run(zero, timed); }, "passed its deadline"));
+    polled.set_poll_callback([]() -> bool { throw stop{}; });
+    CHECK(throws_stop([&] { endless.run(zero, polled); }));
+    cancelled.cancel();
+    CHECK(throws([&] { ext::run(endless.get_program(), zero, cancelled); }, "was cancelled"));
+}
+
 static void building_and_walking() {
     migraphx::program program;
     const auto main = program.get_main_module();
@@ -127,5 +139,6 @@ int main() {
     describing_and_storing();
     compiling();
     tracing();
+    cancelling();
     building_and_walking();
 }

@@ -158,4 +158,4 @@ def test_a_misspelt_name_in_the_options_gets_a_suggestion(driver, capfd):
     ]
     done = driver("run", ENCODER, "--cpu", "--fill0", "idz", "--input-dim", "@Ids", 1, 2)
     assert done.stderr.count("did you mean ids?") == 2
-    assert "ids: int64_type, {1, 1}, {1, 1} # batch, tokens\n" in driver("params", ENCODER).stdout
+    assert "The dimensions of ids are called batch, tokens\n" in driver("params", ENCODER).stderr

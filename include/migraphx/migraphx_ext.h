@@ -32,11 +32,14 @@ typedef bool (*migraphx_ext_progress_callback_t)(const char *stage, size_t done,
 
 typedef migraphx_ext_strings *migraphx_ext_strings_t;
 
+typedef migraphx_ext_run_options *migraphx_ext_run_options_t;
+
+// Gives whether the run should stop. It is called on the thread that started the run.
+typedef bool (*migraphx_ext_poll_callback_t)(void *data);
+
 typedef migraphx_ext_session_options *migraphx_ext_session_options_t;
 
 typedef migraphx_ext_session *migraphx_ext_session_t;
-
-typedef migraphx_ext_run_options *migraphx_ext_run_options_t;
 
 typedef migraphx_ext_verification *migraphx_ext_verification_t;
 
@@ -123,6 +126,10 @@ migraphx_status migraphx_ext_argument_from_gpu(migraphx_argument_t *out,
 
 // Waits for all the work on the device, on any stream.
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_gpu_sync(void);
+
+// As `migraphx_ext_gpu_sync`, on the device that the program is compiled for. On a host target it does nothing.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_program_gpu_sync(const_migraphx_program_t program);
 
 // Sends the log, and the message of every failed call, to `callback` in place of standard error. NULL
 // restores that. A call that another thread has begun may still reach the former callback.
@@ -217,6 +224,67 @@ MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_quantize_int4_weights(migraphx_pr
 // Makes the fp8 parameters and results floats, which the program converts itself.
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_autocast_fp8(migraphx_program_t prog);
 
+// No stream, no callback, no filter and no time limit.
+MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_run_options_create(migraphx_ext_run_options_t *out);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_run_options_destroy(migraphx_ext_run_options_t options);
+
+// Makes the run queue its work as `migraphx_program_run_async` does. NULL is the default stream.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_run_options_set_stream(migraphx_ext_run_options_t options,
+                                                    void *stream);
+
+// Makes the run report as `migraphx_program_run_trace` does. It then waits for its stream before each report.
+// A NULL `callback` turns that off.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_run_options_set_trace_callback(migraphx_ext_run_options_t options,
+                                                            migraphx_trace_callback_t callback,
+                                                            void *data);
+
+// Adds the instructions of the operator `name`, such as "convolution", to those that are reported; also those of
+// fused kernels that hold it. With no operator and no symbol added, all are. Only reported results are copied.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_run_options_add_operator(migraphx_ext_run_options_t options,
+                                                      const char *name);
+
+// Adds the instructions that have the debug symbol `symbol` to those that are reported.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_run_options_add_symbol(migraphx_ext_run_options_t options,
+                                                    const char *symbol);
+
+// Makes every run that uses these options fail, now and later. Any thread may call it while they run. A run stops
+// between kernels on the host, and on a GPU between loop iterations and wherever it waits. The program can be run again.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_run_options_cancel(migraphx_ext_run_options_t options);
+
+// Cancels each run once it has taken `seconds`. Infinity is no limit.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_run_options_set_timeout(migraphx_ext_run_options_t options,
+                                                     double seconds);
+
+// Asks `callback` every tenth of a second, and cancels the run if it gives true. NULL turns that off.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_run_options_set_poll_callback(migraphx_ext_run_options_t options,
+                                                           migraphx_ext_poll_callback_t callback,
+                                                           void *data);
+
+// `migraphx_program_run`, with what `options` add.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_program_run(migraphx_arguments_t *out,
+                                         migraphx_program_t program,
+                                         migraphx_program_parameters_t params,
+                                         migraphx_ext_run_options_t options);
+
+// The instruction's debug symbols, sorted.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_trace_info_get_symbols(migraphx_ext_strings_t *out,
+                                                    const_migraphx_trace_info_t trace_info);
+
+// The name of the module in which the instruction's index counts.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_trace_info_get_module(migraphx_ext_strings_t *out,
+                                                   const_migraphx_trace_info_t trace_info);
+
 // The GPU if there is one and else "cpu", in the model's own precision.
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_session_options_create(migraphx_ext_session_options_t *out);
 
@@ -276,11 +344,13 @@ migraphx_status migraphx_ext_session_get_outputs(migraphx_program_parameter_shap
                                                  migraphx_ext_session_t session);
 
 // Gives the results by name, for `migraphx_ext_program_parameters_get`. The `inputs` are in host memory, with any
-// strides; a name that is not an input is an error. The caller owns the map.
+// strides; a name that is not an input is an error. `options` may be NULL; of them, only what cancels a run counts.
+// The caller owns the map.
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_session_run(migraphx_program_parameters_t *out,
                                          migraphx_ext_session_t session,
-                                         const_migraphx_program_parameters_t inputs);
+                                         const_migraphx_program_parameters_t inputs,
+                                         migraphx_ext_run_options_t options);
 
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_strings_destroy(migraphx_ext_strings_t strings);
 
@@ -292,51 +362,6 @@ migraphx_status migraphx_ext_strings_get(const char **out,
                                          size_t *out_size,
                                          migraphx_ext_strings_t strings,
                                          size_t idx);
-
-// No stream, no callback and no filter.
-MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_run_options_create(migraphx_ext_run_options_t *out);
-
-MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_run_options_destroy(migraphx_ext_run_options_t options);
-
-// Makes the run queue its work as `migraphx_program_run_async` does. NULL is the default stream.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_ext_run_options_set_stream(migraphx_ext_run_options_t options,
-                                                    void *stream);
-
-// Makes the run report as `migraphx_program_run_trace` does. It then waits for its stream before each report.
-// A NULL `callback` turns that off.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_ext_run_options_set_trace_callback(migraphx_ext_run_options_t options,
-                                                            migraphx_trace_callback_t callback,
-                                                            void *data);
-
-// Adds the instructions of the operator `name`, such as "convolution", to those that are reported; also those of
-// fused kernels that hold it. With no operator and no symbol added, all are. Only reported results are copied.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_ext_run_options_add_operator(migraphx_ext_run_options_t options,
-                                                      const char *name);
-
-// Adds the instructions that have the debug symbol `symbol` to those that are reported.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_ext_run_options_add_symbol(migraphx_ext_run_options_t options,
-                                                    const char *symbol);
-
-// `migraphx_program_run`, with what `options` add.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_ext_program_run(migraphx_arguments_t *out,
-                                         migraphx_program_t program,
-                                         migraphx_program_parameters_t params,
-                                         migraphx_ext_run_options_t options);
-
-// The instruction's debug symbols, sorted.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_ext_trace_info_get_symbols(migraphx_ext_strings_t *out,
-                                                    const_migraphx_trace_info_t trace_info);
-
-// The name of the module in which the instruction's index counts.
-MIGRAPHX_C_EXPORT
-migraphx_status migraphx_ext_trace_info_get_module(migraphx_ext_strings_t *out,
-                                                   const_migraphx_trace_info_t trace_info);
 
 // Both bounds are included. `SIZE_MAX` is no bound.
 MIGRAPHX_C_EXPORT

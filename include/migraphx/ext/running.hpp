@@ -40,11 +40,29 @@ public:
         call(migraphx_ext_run_options_add_symbol, get_handle_ptr(), name.c_str());
     }
 
+    // Makes every run with these options fail, now and later. Any thread may call it.
+    void cancel() const { call(migraphx_ext_run_options_cancel, get_handle_ptr()); }
+
+    void set_timeout(std::chrono::duration<double> limit) {
+        call(migraphx_ext_run_options_set_timeout, get_handle_ptr(), limit.count());
+    }
+
+    // It is asked every tenth of a second whether the run should stop. What it throws comes out of the run.
+    void set_poll_callback(std::function<bool()> callback) {
+        const migraphx_ext_poll_callback_t relay = [](void* data) {
+            return detail::catching(true, [&] { return static_cast<callbacks*>(data)->poll(); });
+        };
+        m_callbacks->poll = std::move(callback);
+        call(migraphx_ext_run_options_set_poll_callback, get_handle_ptr(), m_callbacks->poll ? relay : nullptr,
+             m_callbacks.get());
+    }
+
     migraphx_ext_run_options_t get_handle_ptr() const { return m_handle.get(); }
 
 private:
     struct callbacks {
         std::function<void(const trace_info&)> trace;
+        std::function<bool()> poll;
     };
 
     std::shared_ptr<callbacks> m_callbacks = std::make_shared<callbacks>();

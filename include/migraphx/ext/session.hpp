@@ -59,9 +59,13 @@ public:
     }
 
     // The results by name.
-    std::map<std::string, argument> run(const program_parameters& inputs) const {
-        const program_parameters found(
-            make<migraphx_program_parameters>(migraphx_ext_session_run, m_handle.get(), inputs.get_handle_ptr()), own{});
+    std::map<std::string, argument> run(const program_parameters& inputs, const run_options& options = {}) const {
+        const auto found = detail::rethrowing([&] {
+            return program_parameters(make<migraphx_program_parameters>(migraphx_ext_session_run, m_handle.get(),
+                                                                        inputs.get_handle_ptr(),
+                                                                        options.get_handle_ptr()),
+                                      own{});
+        });
         std::map<std::string, argument> results;
         for (const char* name : m_outputs.names()) results.emplace(name, ext::get(found, name));
         return results;

@@ -58,6 +58,7 @@ inline argument from_gpu(const argument& value) {
 }
 
 inline void gpu_sync() { call(migraphx_ext_gpu_sync); }
+inline void gpu_sync(const program& model) { call(migraphx_ext_program_gpu_sync, model.get_handle_ptr()); }
 
 }  // namespace ext
 }  // namespace migraphx

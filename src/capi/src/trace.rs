@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
 
-use migraphx::{Error, ErrorKind, Tensor, TraceEvent, TraceFilter};
+use migraphx::{Error, ErrorKind, RunOptions, Tensor, TraceEvent, TraceFilter};
 
 use crate::pointers::{assign, borrow, destroy, enum_value, give, not_null, put, to_c_string};
 use crate::program::migraphx_program_t;
@@ -105,7 +105,18 @@ pub unsafe extern "C" fn migraphx_program_run_trace(
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_program_run_trace", || unsafe {
         not_null(out, "out")?;
-        give(out, traced_run(program, params, None, &TraceFilter::default(), (callback, data))?.into())
+        give(
+            out,
+            traced_run(
+                program,
+                params,
+                None,
+                &TraceFilter::default(),
+                &RunOptions::default(),
+                (callback, data),
+            )?
+            .into(),
+        )
     })
 }
 
@@ -116,6 +127,7 @@ pub(crate) unsafe fn traced_run(
     params: migraphx_program_parameters_t,
     stream: Option<*mut c_void>,
     filter: &TraceFilter,
+    options: &RunOptions,
     (callback, data): (migraphx_trace_callback_t, *mut c_void),
 ) -> Result<Vec<Tensor>> {
     // Copies, because the callback may change or destroy the handles.
@@ -139,7 +151,7 @@ pub(crate) unsafe fn traced_run(
         reported.as_ref().map(drop).map_err(|_| Error::new(ErrorKind::Cancelled, "the trace was stopped"))
     };
     // SAFETY: the caller's promise.
-    let results = unsafe { program.run_trace_on(&arguments, stream, filter, relay) };
+    let results = unsafe { program.run_trace_with_options(&arguments, stream, filter, options, relay) };
     reported?;
     Ok(results?)
 }

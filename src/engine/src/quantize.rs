@@ -93,9 +93,7 @@ fn to_eight_bits(
         let mut probe = Program::from_module(probe, Vec::new());
         probe.compile(target, &CompileOptions::default())?;
         // The caller may still be writing samples in device memory, on a stream that we do not know.
-        if let Some(device) = probe.compiled().and_then(|compiled| compiled.backend().device()) {
-            device.synchronize()?;
-        }
+        probe.synchronize_device()?;
         for (index, inputs) in &complete {
             measure(&probe, inputs, &mut calibration).map_err(in_sample(*index))?;
         }

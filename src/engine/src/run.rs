@@ -156,6 +156,11 @@ impl Program {
         self.compiled().map_or(Ok(()), |compiled| compiled.backend().synchronize())
     }
 
+    /// Waits for all the work on the program's GPU, on any stream. On a host target it does nothing.
+    pub fn synchronize_device(&self) -> Result<()> {
+        self.compiled().and_then(|compiled| compiled.backend().device()).map_or(Ok(()), Device::synchronize)
+    }
+
     /// The device that the program's arguments and results are on, unless they are on the host.
     fn argument_device(&self) -> Option<&dyn Device> {
         let backend = self.compiled()?.backend();

@@ -8,8 +8,8 @@ use migraphx_ir::{self as ir, bail, ensure, error};
 use crate::graph::Device;
 use crate::import::suggestion;
 use crate::{
-    Arguments, CompileOptions, Dimension, FileFormat, OnnxOptions, Program, Result, Shape, Target, Tensor,
-    TfOptions,
+    Arguments, CompileOptions, Dimension, FileFormat, OnnxOptions, Program, Result, RunOptions, Shape,
+    Target, Tensor, TfOptions,
 };
 
 /// What a session computes in. Its inputs and results keep the model's types.
@@ -146,6 +146,11 @@ impl Session {
 
     /// The results by name, for host `inputs` of any strides. A name that is not an input is an error.
     pub fn run(&self, inputs: &Arguments) -> Result<Arguments> {
+        self.run_with_options(inputs, &RunOptions::default())
+    }
+
+    /// As [`run`](Self::run), but it fails as [`Cancelled`](crate::ErrorKind::Cancelled) when `options` say so.
+    pub fn run_with_options(&self, inputs: &Arguments, options: &RunOptions) -> Result<Arguments> {
         self.program.check_arguments(inputs)?;
         let mut arguments = Arguments::new();
         for (name, tensor) in &inputs.0 {
@@ -159,7 +164,7 @@ impl Session {
         if self.program.takes_device_memory() {
             arguments = self.program.place_arguments(&arguments)?;
         }
-        let results = self.program.run(&arguments)?;
+        let results = self.program.run_with_options(&arguments, options)?;
         let mut outputs = Arguments::new();
         for (name, result) in self.output_names.iter().zip(&results) {
             outputs.insert(name, self.program.fetch_result(result)?);

@@ -29,6 +29,7 @@ from ._quantize import (
     quantize_int4_weights,
     quantize_int8,
 )
+from ._running import run_options
 from ._session import InferenceSession
 from ._shape import shape
 from ._verify import verification, verify
@@ -64,6 +65,7 @@ __all__ = [
     "quantize_fp16",
     "quantize_int4_weights",
     "quantize_int8",
+    "run_options",
     "save",
     "save_buffer",
     "shape",

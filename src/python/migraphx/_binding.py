@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _library as c
 from ._argument import argument
-from ._gpu import from_gpu, gpu_sync
+from ._gpu import from_gpu
 
 
 class binding:
@@ -40,10 +40,10 @@ class binding:
         # For each of them, the one that reaches furthest among those that start no later. Inputs may overlap.
         self._furthest = list(accumulate(self._borrowed, _further))
 
-    def _wait_for_writers(self) -> None:
+    def _wait_for_writers(self, program: c.Handle) -> None:
         """Another library's array may still be written on that library's stream."""
         if self._on_gpu and any(value._owner is not None for value in self._borrowed):
-            gpu_sync()
+            c.call("ext_program_gpu_sync", program)
 
     def _results(self, found: c.Handle) -> list[argument]:
         results = [argument._sharing(each, self._on_gpu) for each in c.elements("arguments", found)]

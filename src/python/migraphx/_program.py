@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Iterable, Mapping
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, NamedTuple
@@ -12,9 +11,9 @@ from ._access import GuardedProgram
 from ._argument import argument
 from ._binding import binding
 from ._module import module
+from ._running import Callback, Watch, run, run_options
 from ._shape import shape
 
-_TraceCallback = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)
 _UNKNOWN_ERROR = 4
 
 Inputs = Mapping[str, Any] | binding
@@ -125,7 +124,10 @@ class program:
         c.call("ext_compile_options_set_threads", options, c_size_t(c.size(threads)))
         if device is not None:
             c.call("ext_compile_options_set_device", options, c_size_t(c.size(device)))
-        with self._guard.changing() as handle:
+        # The callback lets signal handlers run, so that Ctrl-C works.
+        progress = Callback(c_bool, lambda _stage: True, False)
+        c.call("ext_compile_options_set_progress_callback", options, progress, None)
+        with self._guard.changing() as handle, progress:
             c.call("program_compile", handle, target_handle(t), options)
 
     def finalize(self, t: target | str) -> None:
@@ -151,25 +153,25 @@ class program:
             )
         return bound
 
-    def _run(self, function: str, params: Inputs, *arguments: Any, wait: bool = True) -> list[argument]:
-        with self._guard.reading() as handle:
-            on_gpu = c.get(c_bool, "ext_program_takes_device_memory", handle)
-            bound = params if isinstance(params, binding) else binding(params, on_gpu)
-            if bound._on_gpu != on_gpu:
-                raise RuntimeError("the inputs were bound for a program that takes another kind of memory")
-            if wait:
-                bound._wait_for_writers()
-            return bound._results(c.Handle("arguments", function, handle, bound._handle, *arguments))
+    def _bound(self, handle: c.Handle, params: Inputs) -> binding:
+        on_gpu = c.get(c_bool, "ext_program_takes_device_memory", handle)
+        bound = params if isinstance(params, binding) else binding(params, on_gpu)
+        if bound._on_gpu != on_gpu:
+            raise RuntimeError("the inputs were bound for a program that takes another kind of memory")
+        return bound
 
-    def run(self, params: Inputs, /) -> list[argument]:
+    def run(self, params: Inputs, /, *, options: run_options | None = None) -> list[argument]:
         """The values are arguments or arrays, and are not copied. An uncompiled program runs as on "ref"."""
-        return self._run("program_run", params)
+        with self._guard.reading() as handle:
+            bound = self._bound(handle, params)
+            bound._wait_for_writers(handle)
+            return bound._results(run("arguments", "ext_program_run", options, handle, bound._handle))
 
     def run_async(self, params: Inputs, stream: int, stream_name: str, /) -> list[argument]:
         """Queues the run on an "ihipStream_t" or a "CUstream_st". Keep `params` until it is done."""
-        return self._run(
-            "program_run_async", params, c_void_p(c.size(stream)), c.text(stream_name), wait=False
-        )
+        with self._guard.reading() as handle:
+            bound, queue = self._bound(handle, params), (c_void_p(c.size(stream)), c.text(stream_name))
+            return bound._results(c.Handle("arguments", "program_run_async", handle, bound._handle, *queue))
 
     def run_trace(
         self,
@@ -178,32 +180,26 @@ class program:
         *,
         operators: Iterable[str] = (),
         debug_symbols: Iterable[str] = (),
+        options: run_options | None = None,
     ) -> list[argument]:
         """Calls `callback` after each instruction, or only those with one of these operators or symbols.
 
         What it raises stops the run, and is raised here.
         """
-        raised: list[BaseException] = []
 
-        def report(info: int, _data: int) -> int:
-            try:
-                callback(trace_info._from_c(c_void_p(info)))
-            except BaseException as error:
-                raised.append(error)
-                return _UNKNOWN_ERROR
+        def report(info: int) -> int:
+            callback(trace_info._from_c(c_void_p(info)))
             return 0
 
-        options, c_report = c.create("ext_run_options"), _TraceCallback(report)
-        c.call("ext_run_options_set_trace_callback", options, c_report, None)
+        watch, reporter = Watch(options), Callback(c_int, report, _UNKNOWN_ERROR)
+        c.call("ext_run_options_set_trace_callback", watch.handle, reporter, None)
         for kind, names in (("operator", operators), ("symbol", debug_symbols)):
             for name in c.listed(names):
-                c.call(f"ext_run_options_add_{kind}", options, c.text(name))
-        try:
-            return self._run("ext_program_run", params, options)
-        except RuntimeError:
-            if raised:
-                raise raised.pop() from None
-            raise
+                c.call(f"ext_run_options_add_{kind}", watch.handle, c.text(name))
+        with self._guard.reading() as handle, reporter:
+            bound = self._bound(handle, params)
+            bound._wait_for_writers(handle)
+            return bound._results(watch.call("arguments", "ext_program_run", handle, bound._handle))
 
     def sort(self) -> program:
         with self._guard.changing() as handle:

@@ -11,6 +11,7 @@ from ._argument import argument
 from ._binding import binding
 from ._foreign import numpy_array
 from ._program import named_shapes, program
+from ._running import run
 from ._shape import shape
 
 _CPU_PROVIDER = "CPUExecutionProvider"
@@ -128,7 +129,8 @@ class InferenceSession:
     ) -> list[Any]:
         """The named results, or with None all, as NumPy arrays.
 
-        An input is an array of its type with any strides, or a number or lists of numbers.
+        An input is an array of its type with any strides, or a number or lists of numbers. `run_options` are
+        ours or ONNX Runtime's.
         """
         names = c.listed(() if output_names is None else output_names) or self._outputs
         feeds = dict(input_feed)
@@ -137,7 +139,7 @@ class InferenceSession:
                 # The library reports a name that is unknown.
                 feeds[name] = numpy_array(value, self._inputs.get(name, shape()))
         bound = binding(feeds)
-        found = c.Handle("program_parameters", "ext_session_run", self._handle, bound._handle)
+        found = run("program_parameters", "ext_session_run", run_options, self._handle, bound._handle)
         results = [argument._made_by("ext_program_parameters_get", found, c.text(name)) for name in names]
         bound._keep_inputs_of(results)
         # A result that is an input as well is copied, so that writing to one does not change the other.

@@ -3,6 +3,7 @@
 use migraphx::graph::Device;
 
 use crate::pointers::{borrow, give, not_null};
+use crate::program::const_migraphx_program_t;
 use crate::status::{guard, migraphx_status};
 use crate::values::argument::{const_migraphx_argument_t, migraphx_argument_t};
 
@@ -41,4 +42,13 @@ pub unsafe extern "C" fn migraphx_ext_argument_from_gpu(
 #[unsafe(no_mangle)]
 pub extern "C" fn migraphx_ext_gpu_sync() -> migraphx_status {
     guard("migraphx_ext_gpu_sync", || Ok(Device::current()?.synchronize()?))
+}
+
+/// As `migraphx_ext_gpu_sync`, on the device that the program is compiled for. On a host target it does nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_program_gpu_sync(program: const_migraphx_program_t) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_ext_program_gpu_sync", || unsafe {
+        Ok(borrow(program, "program")?.program.synchronize_device()?)
+    })
 }

@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use migraphx::{Precision, Session, SessionOptions, Target};
 
+use super::running::migraphx_ext_run_options_t;
 use crate::pointers::{array, borrow, borrow_mut, destroy, give, not_null, path, text};
 use crate::program::migraphx_program_t;
 use crate::status::{guard, migraphx_status};
@@ -172,17 +173,21 @@ pub unsafe extern "C" fn migraphx_ext_session_get_outputs(
 }
 
 /// Gives the results by name, for `migraphx_ext_program_parameters_get`. The `inputs` are in host memory, with any
-/// strides; a name that is not an input is an error. The caller owns the map.
+/// strides; a name that is not an input is an error. `options` may be NULL; of them, only what cancels a run counts.
+/// The caller owns the map.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn migraphx_ext_session_run(
     out: *mut migraphx_program_parameters_t,
     session: migraphx_ext_session_t,
     inputs: const_migraphx_program_parameters_t,
+    options: migraphx_ext_run_options_t,
 ) -> migraphx_status {
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_ext_session_run", || unsafe {
         not_null(out, "out")?;
-        let results = borrow(session, "session")?.0.run(&borrow(inputs, "inputs")?.0)?;
+        let limits = options.as_ref().map(|options| options.starting_now()).unwrap_or_default();
+        let results =
+            borrow(session, "session")?.0.run_with_options(&borrow(inputs, "inputs")?.0, &limits)?;
         give(out, migraphx_program_parameters(results))
     })
 }
