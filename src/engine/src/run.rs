@@ -75,7 +75,7 @@ impl Program {
     }
 
     /// Refuses a value for an input that became a constant, since the run would not use it.
-    fn check_arguments(&self, arguments: &Arguments) -> Result<()> {
+    pub(crate) fn check_arguments(&self, arguments: &Arguments) -> Result<()> {
         match self.constant_inputs.iter().find(|name| arguments.get(name).is_some()) {
             Some(name) => ir::bail!(
                 Invalid,

@@ -119,8 +119,7 @@ impl Session {
             ),
             None => compile(&mut program, options)?,
         }
-        let inputs =
-            program.module().parameters().map(|(_, input)| (input.name.clone(), input.shape.clone()));
+        let inputs = program.declared_inputs().map(|input| (input.name.clone(), input.shape.clone()));
         let count = program.output_shapes().len();
         let output_names = match program.output_names() {
             names if names.len() == count => names.to_vec(),

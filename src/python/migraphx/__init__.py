@@ -4,8 +4,9 @@ session = migraphx.InferenceSession("model.onnx")
 [scores] = session.run(None, {"input": image})
 """
 
-from ._argument import argument, argument_from_pointer, create_argument, fill_argument, generate_argument
-from ._binding import binding
+from ._data.argument import argument, argument_from_pointer, create_argument, fill_argument, generate_argument
+from ._data.binding import binding
+from ._data.gpu import allocate_gpu, from_gpu, gpu_sync, to_gpu
 from ._files import (
     get_onnx_operators,
     load,
@@ -16,7 +17,6 @@ from ._files import (
     save,
     save_buffer,
 )
-from ._gpu import allocate_gpu, from_gpu, gpu_sync, to_gpu
 from ._library import version as _version
 from ._module import instruction_ref, module
 from ._operators import macro, op

@@ -9,7 +9,7 @@ from typing import Any
 from . import _library as c
 from . import _operators, _shape
 from ._access import GuardedProgram
-from ._argument import argument
+from ._data.argument import argument
 
 
 class instruction_ref:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from . import _library as c
 from ._access import GuardedProgram
-from ._argument import argument
-from ._binding import binding
+from ._data.argument import argument
+from ._data.binding import binding
 from ._module import module
 from ._running import Callback, Watch, run, run_options
 from ._shape import shape

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _library as c
-from ._binding import binding
+from ._data.binding import binding
 from ._program import program, target, target_handle
 
 

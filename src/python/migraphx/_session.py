@@ -7,9 +7,9 @@ from ctypes import c_size_t
 from typing import Any, NamedTuple
 
 from . import _library as c
-from ._argument import argument
-from ._binding import binding
-from ._foreign import numpy_array
+from ._data.argument import argument
+from ._data.binding import binding
+from ._data.foreign import numpy_array
 from ._program import named_shapes, program
 from ._running import run
 from ._shape import shape

@@ -8,7 +8,7 @@ from ctypes import c_double
 from typing import Any
 
 from . import _library as c
-from ._binding import binding
+from ._data.binding import binding
 from ._program import program
 
 _NUMBERS = {"min", "max", "error", "max_difference", "growth"}

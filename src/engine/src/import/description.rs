@@ -21,6 +21,11 @@ pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> S
 }
 
 impl Program {
+    /// A program that cannot be evaluated has none.
+    pub(crate) fn declared_inputs(&self) -> impl Iterator<Item = &ir::op::Parameter> {
+        self.lowered().into_iter().flat_map(|module| module.parameters()).map(|(_, input)| input)
+    }
+
     /// The notes of the ONNX model that the program was parsed from. Any other program has none.
     pub fn metadata(&self) -> &Metadata {
         &self.description.metadata
@@ -35,7 +40,7 @@ impl Program {
             };
             return dims.iter().map(name_of).collect();
         }
-        let Some((_, input)) = self.module().parameters().find(|(_, input)| input.name == name) else {
+        let Some(input) = self.declared_inputs().find(|input| input.name == name) else {
             return Vec::new();
         };
         // Symbols that the model did not name are called after their input and axis, or after their range.
@@ -52,7 +57,7 @@ impl Program {
         sized_dims: impl Iterator<Item = &'a String>,
         sized_inputs: impl Iterator<Item = &'a String>,
     ) {
-        let inputs = Vec::from_iter(self.module().parameters().map(|(_, input)| input.name.as_str()));
+        let inputs = Vec::from_iter(self.declared_inputs().map(|input| input.name.as_str()));
         let declared = inputs.iter().filter_map(|&name| self.description.dims.get(name)).flatten();
         let dims = declared
             .filter_map(|dim| if let DeclaredDim::Open(name) = dim { Some(name.as_str()) } else { None });
@@ -81,8 +86,7 @@ impl Program {
         if error.kind() != ErrorKind::Invalid {
             return error;
         }
-        let mut inputs = self.module().parameters().map(|(_, input)| input);
-        match inputs.find_map(|input| self.advice(input, argument(&input.name)?)) {
+        match self.declared_inputs().find_map(|input| self.advice(input, argument(&input.name)?)) {
             Some(advice) => Error::new(ErrorKind::Invalid, format!("{error}. {advice}")),
             None => error,
         }

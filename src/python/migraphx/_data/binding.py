@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
 
-from . import _library as c
-from ._argument import argument
-from ._gpu import from_gpu
+from .. import _library as c
+from .argument import argument
+from .gpu import from_gpu
 
 
 class binding:

@@ -11,9 +11,9 @@ from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uin
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from . import _library as c
-from ._buffers import address_of, python_function
-from ._shape import element_type, shape
+from .. import _library as c
+from .._shape import element_type, shape
+from .buffers import address_of, python_function
 
 _NATIVE_ORDERS = "@=|" + ("<" if sys.byteorder == "little" else ">!")
 # ml_dtypes's names, and DLPack's codes, of the floats that have no buffer format.

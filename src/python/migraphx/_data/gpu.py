@@ -5,9 +5,9 @@ from __future__ import annotations
 from ctypes import c_bool
 from typing import Any
 
-from . import _library as c
-from ._argument import argument, zeros
-from ._shape import shape
+from .. import _library as c
+from .._shape import shape
+from .argument import argument, zeros
 
 
 def to_gpu(arg: Any, host: bool = False) -> argument:

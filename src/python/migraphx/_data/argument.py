@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from ctypes import c_bool, c_double, c_size_t, c_void_p
 from typing import Any
 
-from . import _library as c
-from ._buffers import Exporter, view_of
-from ._foreign import array_interface, locate, numpy_view
-from ._shape import shape
+from .. import _library as c
+from .._shape import shape
+from .buffers import Exporter, view_of
+from .foreign import array_interface, locate, numpy_view
 
 _NO_AXES = shape(lens=[])
 

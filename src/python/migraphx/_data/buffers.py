@@ -7,7 +7,7 @@ import sys
 from ctypes import POINTER, byref, c_char_p, c_int, c_ssize_t, c_uint, c_void_p, py_object
 from typing import TYPE_CHECKING, Any
 
-from ._shape import TYPES, shape
+from .._shape import TYPES, shape
 
 _READ_ONLY_WITH_STRIDES = 0x11C
 # A view points at its format, so these must last.

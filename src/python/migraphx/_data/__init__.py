@@ -1,0 +1,1 @@
+"""Arguments, and the ways in which other libraries' arrays become them."""
