@@ -13,6 +13,7 @@ COMMANDS = {
     "scaling": "cpu.scaling",
     "dynamic": "cpu.dynamic",
     "quantization": "cpu.quantization",
+    "precision": "cpu.precision",
     "gpu": "gpu.networks",
     "gpu-zoo": "gpu.zoo",
     "gpu-sizes": "gpu.sizes",

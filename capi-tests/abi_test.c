@@ -272,6 +272,9 @@ migraphx_status migraphx_ext_module_add_return(migraphx_instruction_t *, migraph
 migraphx_status migraphx_ext_module_insert_instruction(migraphx_instruction_t *, migraphx_module_t,
     migraphx_operation_t, migraphx_instructions_t, migraphx_modules_t, const_migraphx_instruction_t,
     const char *const *, size_t);
+migraphx_status migraphx_ext_module_insert_macro(migraphx_instructions_t *, migraphx_module_t, const char *,
+    const char *, migraphx_instructions_t, migraphx_modules_t, const_migraphx_instruction_t, const char *const *,
+    size_t);
 migraphx_status migraphx_ext_onnx_options_set_dim_param(migraphx_onnx_options_t, const char *,
     const_migraphx_dynamic_dimension_t);
 migraphx_status migraphx_ext_onnx_options_set_print_program_on_error(migraphx_onnx_options_t, bool);
@@ -295,6 +298,9 @@ migraphx_status migraphx_ext_program_run(migraphx_arguments_t *, migraphx_progra
 migraphx_status migraphx_ext_program_takes_device_memory(bool *, const_migraphx_program_t);
 migraphx_status migraphx_ext_program_verify(migraphx_ext_verification_t *, const_migraphx_program_t,
     const_migraphx_program_t, migraphx_program_parameters_t, double);
+migraphx_status migraphx_ext_quantize_auto(migraphx_ext_strings_t *, migraphx_program_t, const_migraphx_target_t,
+    const const_migraphx_program_parameters_t *, size_t, double, const char *const *, size_t,
+    migraphx_ext_progress_callback_t, void *);
 migraphx_status migraphx_ext_quantize_int4_weights(migraphx_program_t);
 migraphx_status migraphx_ext_run_options_add_operator(migraphx_ext_run_options_t, const char *);
 migraphx_status migraphx_ext_run_options_add_symbol(migraphx_ext_run_options_t, const char *);

@@ -188,6 +188,14 @@ static void quantizing(void) {
     NULLS_2(migraphx_ext_keep_in_float, program, "z");
     NULLS_1(migraphx_ext_quantize_int4_weights, program);
     NULLS_1(migraphx_ext_autocast_fp8, program);
+    /* The valid call is in quantize_test.c. */
+    migraphx_ext_strings_t report;
+    const_migraphx_program_parameters_t samples[] = {sample, NULL};
+    BAD_PARAM(migraphx_ext_quantize_auto(NULL, program, target, samples, 1, 1, NULL, 0, NULL, NULL));
+    BAD_PARAM(migraphx_ext_quantize_auto(&report, NULL, target, samples, 1, 1, NULL, 0, NULL, NULL));
+    BAD_PARAM(migraphx_ext_quantize_auto(&report, program, NULL, samples, 1, 1, NULL, 0, NULL, NULL));
+    BAD_PARAM(migraphx_ext_quantize_auto(&report, program, target, samples, 2, 1, NULL, 0, NULL, NULL));
+    BAD_PARAM(migraphx_ext_quantize_auto(&report, program, target, samples, 1, 1, NULL, 1, NULL, NULL));
     CHECK_HANDLE(quantize_int8_options, int8);
     CHECK_HANDLE(quantize_fp8_options, fp8);
 }

@@ -115,7 +115,29 @@ static void fp8_parameters_become_floats(void) {
     CHECK(holds(result(program, only("x", floats(FLOATS(1.01f, -3))), 0), FLOATS(-1, 3)));
 }
 
+static bool count_steps(const char *stage, size_t done, size_t total, void *steps) {
+    ++*(int *)steps;
+    return strcmp(stage, "fp16") == 0 && done <= total;
+}
+
+static void the_search_obeys_its_bound(void) {
+    migraphx_onnx_options_t options = onnx_options();
+    OK(migraphx_onnx_options_set_use_debug_symbols(options, true));
+    migraphx_program_t program = parse_affine(options);
+    NEW(target, target, migraphx_target_create(&target, "cpu"));
+    static float x[] = {2049, 1, 1};
+    const_migraphx_program_parameters_t sample = KEEP(program_parameters, affine_inputs(x, 3)), samples[] = {sample, sample};
+    const char *half = "fp16";
+    int steps = 0;
+    migraphx_ext_strings_t report;
+    FAILS(migraphx_ext_quantize_auto(&report, program, target, samples, 2, 1e-6, &half, 1, NULL, NULL), "the least was");
+    OK(migraphx_ext_quantize_auto(&report, program, target, samples, 2, 0.01, &half, 1, count_steps, &steps));
+    CHECK(strstr(string_at(KEEP(ext_strings, report), 0), "\"chosen\":1") && strstr(string_at(report, 1), "<svg"));
+    CHECK(steps > 0 && first_maps(program, 2049, 2048));
+}
+
 int main(void) {
+    the_search_obeys_its_bound();
     samples_set_the_range_of_eight_bits();
     four_bits_lose_the_small_weight();
     a_kept_layer_does_not_round();

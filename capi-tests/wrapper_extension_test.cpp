@@ -85,6 +85,12 @@ static void compiling() {
     CHECK(has(contents("wrapper_extension.html"), "<html") && remove("wrapper_extension.html") == 0);
 }
 
+static void choosing_a_precision() {
+    const auto program = parse_with_symbols();
+    const auto report = ext::quantize_auto(program, "cpu", {affine_inputs(), affine_inputs()}, 0.01, {"bf16"});
+    CHECK(has(report.json, "bf16") && has(report.html, "<svg") && has(ext::render(program), "bf16"));
+}
+
 static void tracing() {
     const auto program = parse_with_symbols();
     program.compile("ref");
@@ -138,6 +144,7 @@ int main() {
     sessions();
     describing_and_storing();
     compiling();
+    choosing_a_precision();
     tracing();
     cancelling();
     building_and_walking();

@@ -214,15 +214,32 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_program_get_metadata(migraphx_ext_strings_t *out,
                                                   const_migraphx_program_t program);
 
-// Makes later quantizing leave a layer in float. It is named by its node or its output tensor, so the model
-// must have been parsed with debug symbols.
-MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_keep_in_float(migraphx_program_t prog, const char *layer);
+// Makes later quantizing leave a layer in float. It is named by its node, its output tensor, its operator or a pattern
+// of nodes with `*` and `?`, so the model must have been parsed with debug symbols.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_keep_in_float(migraphx_program_t prog,
+                                           const char *layer);
 
 // Stores the constant right factor of each matrix product in four bits.
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_quantize_int4_weights(migraphx_program_t prog);
 
 // Makes the fp8 parameters and results floats, which the program converts itself.
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_autocast_fp8(migraphx_program_t prog);
+
+// Lowers a program with debug symbols to the quickest mix of precisions on `target` whose error on the host `samples` is
+// at most `max_error`. With no `precisions` it tries all: "fp32", "fp16", "bf16", "int8" and "fp8". `progress` may be
+// NULL. The caller owns the result: the report as JSON, in the form that docs/quantization.md gives, and as a web page.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_quantize_auto(migraphx_ext_strings_t *out,
+                                           migraphx_program_t prog,
+                                           const_migraphx_target_t target,
+                                           const const_migraphx_program_parameters_t *samples,
+                                           size_t samples_size,
+                                           double max_error,
+                                           const char *const *precisions,
+                                           size_t precisions_size,
+                                           migraphx_ext_progress_callback_t progress,
+                                           void *data);
 
 // No stream, no callback, no filter and no time limit.
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_run_options_create(migraphx_ext_run_options_t *out);
@@ -296,7 +313,7 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_session_options_set_target(migraphx_ext_session_options_t options,
                                                         const char *name);
 
-// "fp32", "fp16", "bf16", or "int8" with scales that each run finds. Inputs and results keep their types.
+// "fp32", "fp16", "bf16", or "int8" or "fp8" with scales that each run finds. Inputs and results keep their types.
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_session_options_set_precision(migraphx_ext_session_options_t options,
                                                            const char *name);

@@ -2,6 +2,7 @@
 #ifndef MIGRAPHX_GUARD_EXT_PROGRAM_HPP
 #define MIGRAPHX_GUARD_EXT_PROGRAM_HPP
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -10,6 +11,18 @@
 
 namespace migraphx {
 namespace ext {
+
+// It gets a stage, the steps that are done and the number of all. The work is cancelled if it gives false or throws.
+using progress_callback = std::function<bool(const char*, size_t, size_t)>;
+
+namespace detail {
+
+inline bool relay_progress(const char* stage, size_t done, size_t total, void* data) {
+    const auto& callback = *static_cast<progress_callback*>(data);
+    return catching(false, [&] { return !callback || callback(stage, done, total); });
+}
+
+}  // namespace detail
 
 inline void set_dim_param(onnx_options& options, const std::string& name, const dynamic_dimension& range) {
     call(migraphx_ext_onnx_options_set_dim_param, options.get_handle_ptr(), name.c_str(), range.get_handle_ptr());
@@ -33,6 +46,23 @@ inline void quantize_int4_weights(const program& model) {
 
 inline void autocast_fp8(const program& model) { call(migraphx_ext_autocast_fp8, model.get_handle_ptr()); }
 
+struct precision_report {
+    std::string json, html;
+};
+
+inline precision_report quantize_auto(const program& model, const target& where,
+                                      const std::vector<program_parameters>& samples, double max_error = 0.05,
+                                      const std::vector<std::string>& precisions = {}, progress_callback progress = {}) {
+    std::vector<const_migraphx_program_parameters_t> handles;
+    for (const auto& sample : samples) handles.push_back(sample.get_handle_ptr());
+    const auto names = detail::c_strings(precisions);
+    const auto forms = detail::rethrowing([&] {
+        return detail::strings(migraphx_ext_quantize_auto, model.get_handle_ptr(), where.get_handle_ptr(), handles.data(),
+                               handles.size(), max_error, names.data(), names.size(), detail::relay_progress, &progress);
+    });
+    return {forms[0], forms[1]};
+}
+
 inline void set_threads(compile_options& options, size_t threads) {
     call(migraphx_ext_compile_options_set_threads, options.get_handle_ptr(), threads);
 }
@@ -41,16 +71,13 @@ inline void set_device(compile_options& options, size_t device) {
     call(migraphx_ext_compile_options_set_device, options.get_handle_ptr(), device);
 }
 
-// Compiles, and calls progress(stage, done, total) on the way. Compiling is cancelled if that gives false or throws.
-template <class F>
-void compile(const program& model, const target& where, const compile_options& options, F progress) {
-    const migraphx_ext_progress_callback_t relay = [](const char* stage, size_t done, size_t total, void* data) {
-        return detail::catching<bool>(false, [&] { return (*static_cast<F*>(data))(stage, done, total); });
-    };
+inline void compile(const program& model, const target& where, const compile_options& options,
+                    progress_callback progress) {
     // A copy, so that the caller's options do not keep a pointer to `progress`.
     const compile_options reporting;
     options.assign_to_handle(reporting.get_handle_ptr());
-    call(migraphx_ext_compile_options_set_progress_callback, reporting.get_handle_ptr(), relay, &progress);
+    call(migraphx_ext_compile_options_set_progress_callback, reporting.get_handle_ptr(), detail::relay_progress,
+         &progress);
     detail::rethrowing([&] { model.compile(where, reporting); });
 }
 

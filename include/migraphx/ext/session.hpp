@@ -20,7 +20,7 @@ public:
         call(migraphx_ext_session_options_set_target, get_handle_ptr(), name.c_str());
     }
 
-    // "fp32", "fp16", "bf16" or "int8".
+    // "fp32", "fp16", "bf16", "int8" or "fp8".
     void set_precision(const std::string& name) {
         call(migraphx_ext_session_options_set_precision, get_handle_ptr(), name.c_str());
     }

@@ -38,7 +38,7 @@ pub fn quantize(flags: &flags::Compile, program: &mut Program) -> Result {
     Ok(())
 }
 
-fn chosen_target(flags: &flags::TargetFlags) -> Option<Target> {
+pub fn chosen_target(flags: &flags::TargetFlags) -> Option<Target> {
     flags::first_given([(flags.reference, Target::Ref), (flags.cpu, Target::Cpu), (flags.gpu, Target::Gpu)])
 }
 
@@ -51,7 +51,8 @@ pub fn compile(flags: &flags::TargetFlags, program: &mut Program) -> Result {
 
     log::info!("Compiling ...");
     let started = Instant::now();
-    let compiled = program.compile_watched(chosen.unwrap_or(Target::Gpu), &options, progress::watcher());
+    let compiled =
+        program.compile_watched(chosen.unwrap_or(Target::Gpu), &options, progress::watcher("Compiling"));
     compiled.map_err(|error| match (chosen, error.kind()) {
         (None, ErrorKind::Device) => {
             Failure::Failed(format!("{error} (the default target is gpu; try --cpu)"))
@@ -102,7 +103,7 @@ fn completed(flags: &flags::Compile, program: &Program, given: Vec<(String, Tens
 ///
 /// Generated values say nothing of the real ones' range. So if any input would be generated there are no samples, and
 /// each run finds its own scales.
-fn calibration_samples(flags: &flags::Compile, program: &Program) -> Result<Vec<Arguments>> {
+pub fn calibration_samples(flags: &flags::Compile, program: &Program) -> Result<Vec<Arguments>> {
     let mut arrays = BTreeMap::<String, Vec<Tensor>>::new();
     for (name, array) in given_arrays(flags, program)? {
         arrays.entry(name).or_default().push(array);

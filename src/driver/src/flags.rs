@@ -70,6 +70,8 @@ pub enum Subcommand {
     Perf(Perf),
     /// Compare a target with ref
     Verify(Verify),
+    /// Find the quickest mix of precisions within a bound on the error, and compile it
+    Quantize(QuantizeAuto),
     /// Time a folder of GPU benchmark dumps, and write a problem cache
     Tune(Tune),
     /// Run once with ranges for a profiler
@@ -226,6 +228,8 @@ pub struct Compile {
     pub quantize: Quantize,
     #[command(flatten)]
     pub inputs: Inputs,
+    #[arg(skip)]
+    pub needs_debug_symbols: bool,
 }
 
 #[derive(Args)]
@@ -269,7 +273,7 @@ pub struct Quantize {
     /// Store the weights of matrix products in four bits
     #[arg(long)]
     pub int4_weights: bool,
-    /// Do not quantize these layers, named by node or by output tensor
+    /// Do not quantize these layers, named by node, output tensor, operator, or a pattern with * and ?
     #[arg(long, value_name = "LAYER", num_args = 1.., allow_negative_numbers = true)]
     pub keep_float: Vec<String>,
 }
@@ -289,6 +293,18 @@ pub struct Inputs {
     /// Fill these inputs with 1 rather than generated values
     #[arg(long, value_name = "NAME", num_args = 1.., allow_negative_numbers = true)]
     pub fill1: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct QuantizeAuto {
+    /// The bound on each result's relative error (default 0.05)
+    #[arg(long, value_name = "BOUND", value_parser = tolerance)]
+    pub max_error: Option<f64>,
+    /// Write a web page that plots error against time
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    #[command(flatten)]
+    pub compile: Compile,
 }
 
 #[derive(Args)]

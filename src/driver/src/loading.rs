@@ -66,7 +66,7 @@ fn read_file(flags: &flags::Load, compile: Option<&flags::Compile>, file: &Path)
 
 fn read_onnx(mut options: OnnxOptions, compile: Option<&flags::Compile>, file: &Path) -> Result<Program> {
     if let Some(flags) = compile {
-        options.debug_symbols |= !flags.quantize.keep_float.is_empty();
+        options.debug_symbols |= flags.needs_debug_symbols || !flags.quantize.keep_float.is_empty();
         if !flags.inputs.arrays.is_empty() {
             take_sizes_from_arrays(&mut options, &flags.inputs.arrays, file)?;
         }

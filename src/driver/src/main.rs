@@ -41,13 +41,13 @@ fn main() -> ExitCode {
 
 fn dispatch() -> Result {
     let parsed = flags::command().try_get_matches().and_then(|found| CommandLine::from_arg_matches(&found));
-    let line = match parsed {
+    let mut line = match parsed {
         Ok(line) => line,
         Err(help) if !help.use_stderr() => return print_bytes(help.to_string().as_bytes()),
         Err(mistake) => return Err(mistake.into()),
     };
     let version = format!("MIGraphX Version: {INTERFACE_VERSION}");
-    let subcommand = match &line.subcommand {
+    let subcommand = match &mut line.subcommand {
         // A shell reads this whenever it starts, and should show no log.
         Some(subcommand @ Subcommand::Completions { .. }) => return subcommands::run(subcommand),
         Some(subcommand) => subcommand,

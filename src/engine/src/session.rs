@@ -3,45 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use migraphx_ir::{self as ir, bail, ensure, error};
+use migraphx_ir::{self as ir, bail, ensure};
 
 use crate::graph::Device;
 use crate::import::suggestion;
 use crate::{
-    Arguments, CompileOptions, Dimension, FileFormat, OnnxOptions, Program, Result, RunOptions, Shape,
-    Target, Tensor, TfOptions,
+    Arguments, CompileOptions, Dimension, FileFormat, OnnxOptions, Precision, Program, Result, RunOptions,
+    Shape, Target, Tensor, TfOptions,
 };
-
-/// What a session computes in. Its inputs and results keep the model's types.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Precision {
-    /// `fp32`: the model as it is.
-    #[default]
-    Float,
-    /// `fp16`
-    Half,
-    /// `bf16`
-    BFloat16,
-    /// `int8` products, with scales that each run finds from its own values.
-    Int8,
-}
-
-impl Precision {
-    /// The precision called `fp32`, `fp16`, `bf16` or `int8`.
-    pub fn from_name(name: &str) -> Result<Self> {
-        match name {
-            "fp32" => Ok(Self::Float),
-            "fp16" => Ok(Self::Half),
-            "bf16" => Ok(Self::BFloat16),
-            "int8" => Ok(Self::Int8),
-            _ => Err(error!(
-                Invalid,
-                "Unknown precision \"{name}\"; the precisions are fp32, fp16, bf16 and int8"
-            )),
-        }
-    }
-}
 
 /// How to open a [`Session`]. The default suits any model.
 #[derive(Clone, Debug, Default)]
@@ -51,7 +20,7 @@ pub struct SessionOptions {
     pub target: Option<Target>,
     /// The number of the GPU. By default it is this thread's current one.
     pub device: Option<usize>,
-    /// What it computes in.
+    /// What it computes in. With eight bits, each run finds its own scales.
     pub precision: Precision,
     /// How many threads `cpu` uses. By default `MIGRAPHX_CPU_THREADS`, or one for each core.
     pub threads: Option<usize>,
@@ -179,6 +148,7 @@ fn compile(program: &mut Program, options: &SessionOptions) -> Result<()> {
         Precision::Half => program.quantize_fp16(&[])?,
         Precision::BFloat16 => program.quantize_bf16(&[])?,
         Precision::Int8 => program.quantize_int8(target, &[], &[])?,
+        Precision::Fp8 => program.quantize_fp8(target, &[])?,
     }
     let SessionOptions { threads, device, .. } = *options;
     program

@@ -23,6 +23,8 @@ from ._operators import macro, op
 from ._program import get_target, program, target, trace_info
 from ._quantize import (
     autocast_fp8,
+    precision_report,
+    quantize_auto,
     quantize_bf16,
     quantize_fp8,
     quantize_fp16,
@@ -59,7 +61,9 @@ __all__ = [
     "parse_onnx",
     "parse_onnx_buffer",
     "parse_tf",
+    "precision_report",
     "program",
+    "quantize_auto",
     "quantize_bf16",
     "quantize_fp8",
     "quantize_fp16",

@@ -1,16 +1,19 @@
 """Lowering a program's precision, in place and before it is compiled.
 
-`keep_float` names layers to leave as they are, by their debug symbols.
+`keep_float` names layers to leave as they are, by debug symbol, by operator, or by a pattern with * and ?.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import json
+from collections.abc import Callable, Iterable, Mapping
+from ctypes import c_bool, c_char_p, c_double
+from typing import Any, NamedTuple
 
 from . import _library as c
 from ._data.binding import binding
 from ._program import program, target, target_handle
+from ._running import Callback
 
 
 def _apply(function: str, prog: program, keep_float: Iterable[str], *arguments: c.Handle) -> None:
@@ -75,6 +78,48 @@ def quantize_fp8(
     keep_float: Iterable[str] = (),
 ) -> None:
     _calibrated("fp8", prog, t, calibration, (), keep_float)
+
+
+class precision_report(NamedTuple):
+    """What `quantize_auto` tried."""
+
+    #: A row for each program that was measured, float first: precision, kept, error and milliseconds.
+    trials: list[dict[str, Any]]
+    #: The row of the one that the program has become.
+    chosen: dict[str, Any]
+    #: A self-contained page that plots error against time.
+    html: str
+
+
+def quantize_auto(
+    prog: program,
+    t: target | str,
+    samples: Iterable[Mapping[str, Any]],
+    max_error: float = 0.05,
+    *,
+    precisions: Iterable[str] = (),
+    keep_float: Iterable[str] = (),
+    progress: Callable[[str], object] | None = None,
+) -> precision_report:
+    """Lowers a program with debug symbols to the quickest mix of precisions whose relative error on
+    `samples` is at most `max_error`. `progress` is told at each step which precision is being tried.
+    """
+
+    def report(stage: int) -> bool:
+        if progress is not None:
+            progress((c_char_p(stage).value or b"").decode())
+        return True
+
+    bound, reporter = [binding(sample) for sample in samples], Callback(c_bool, report, False)
+    inputs, names = c.pointers(sample._handle for sample in bound), c.texts(precisions)
+    arguments = (target_handle(t), *inputs, c_double(max_error), *names, reporter, None)
+    with c.expect(prog, program)._guard.changing() as handle, reporter:
+        for layer in c.listed(keep_float):
+            c.call("ext_keep_in_float", handle, c.text(layer))
+        text, html = c.get_strings("ext_quantize_auto", handle, *arguments)
+    found = json.loads(text)
+    trials = [row | {key: float(row[key]) for key in ("error", "milliseconds")} for row in found["trials"]]
+    return precision_report(trials, trials[found["chosen"]], html)
 
 
 def quantize_int4_weights(prog: program, *, keep_float: Iterable[str] = ()) -> None:

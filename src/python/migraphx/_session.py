@@ -66,8 +66,8 @@ class InferenceSession:
     ) -> None:
         """Opens an ONNX model or a saved program, from a file or from `bytes`.
 
-        It runs on the GPU if there is one, and else on "cpu". `precision` is "fp32", "fp16", "bf16" or
-        "int8". Of ONNX Runtime's arguments, the count of threads is taken, and the first provider if it is
+        It runs on the GPU if there is one, and else on "cpu". `precision` is "fp32", "fp16", "bf16", "int8"
+        or "fp8". Of ONNX Runtime's arguments, the count of threads is taken, and the first provider if it is
         the CPU or has a device.
         """
         if providers:

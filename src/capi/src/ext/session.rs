@@ -50,7 +50,7 @@ pub unsafe extern "C" fn migraphx_ext_session_options_set_target(
     })
 }
 
-/// "fp32", "fp16", "bf16", or "int8" with scales that each run finds. Inputs and results keep their types.
+/// "fp32", "fp16", "bf16", or "int8" or "fp8" with scales that each run finds. Inputs and results keep their types.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn migraphx_ext_session_options_set_precision(
     options: migraphx_ext_session_options_t,

@@ -1,6 +1,7 @@
 //! The subcommands. Those with long reports have modules of their own.
 
 mod perf;
+mod quantize;
 mod roctx;
 mod tune;
 mod verify;
@@ -16,7 +17,7 @@ use crate::flags::{self, Subcommand};
 use crate::output::{milliseconds, print_bytes, print_line};
 use crate::{arrays, compiling, loading, writing};
 
-pub fn run(subcommand: &Subcommand) -> Result {
+pub fn run(subcommand: &mut Subcommand) -> Result {
     match subcommand {
         Subcommand::Read(flags) => writing::write(&flags.write, &loading::load(flags)?),
         Subcommand::Params(flags) => params(flags),
@@ -25,6 +26,7 @@ pub fn run(subcommand: &Subcommand) -> Result {
         Subcommand::Time(flags) => time(flags),
         Subcommand::Perf(flags) => profile(flags),
         Subcommand::Verify(flags) => verify::run(flags),
+        Subcommand::Quantize(flags) => quantize::run(flags),
         Subcommand::Tune(flags) => tune::run(flags),
         Subcommand::Roctx(flags) => run_with_ranges(flags),
         Subcommand::Op { name: Some(name), list } if !list.list => attributes(name),

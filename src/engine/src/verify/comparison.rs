@@ -91,7 +91,7 @@ pub struct Difference {
     /// The root mean square difference over the largest finite magnitude in either. It is not finite where one
     /// side alone has a NaN or an infinity, or the shapes differ.
     pub error: f64,
-    /// The largest difference.
+    /// The largest difference; NaN if either side has a NaN.
     pub max_difference: f64,
     /// The row-major index, expected value and actual value of the first element beyond its bound.
     pub first_mismatch: Option<(usize, f64, f64)>,
@@ -113,7 +113,9 @@ impl Difference {
         for (at, (&wanted, &got)) in expected.iter().zip(actual).enumerate() {
             let difference = if wanted == got { 0.0 } else { (wanted - got).abs() };
             squares += (difference / scale) * (difference / scale);
-            max_difference = if difference > max_difference { difference } else { max_difference };
+            if difference > max_difference || difference.is_nan() {
+                max_difference = difference;
+            }
             let is_within =
                 difference == 0.0 || difference < tolerance.absolute + tolerance.relative * wanted.abs();
             if !is_within && first_mismatch.is_none() {

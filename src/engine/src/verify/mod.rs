@@ -48,7 +48,11 @@ impl Program {
     }
 
     /// The results for the host `inputs`, on the host and with tuples taken apart.
-    fn host_results(&self, inputs: &Arguments, observer: Option<&mut dyn Observer>) -> Result<Vec<Tensor>> {
+    pub(crate) fn host_results(
+        &self,
+        inputs: &Arguments,
+        observer: Option<&mut dyn Observer>,
+    ) -> Result<Vec<Tensor>> {
         let observer = observer.map(|observer| observer as &mut dyn Observer);
         let mut plain = Vec::new();
         for result in self

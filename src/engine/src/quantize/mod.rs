@@ -1,20 +1,45 @@
 //! Lowering a program's precision, before it is compiled.
 
+mod report;
+mod search;
+
+use std::collections::BTreeSet;
+
 use migraphx_ir::{self as ir, DType, Module, ensure};
 use migraphx_passes::{self as passes, Calibration, Context, EightBits, Selection};
+use wildmatch::WildMatch;
 
+pub use self::report::{PrecisionReport, Trial};
+pub use self::search::PrecisionOptions;
+use crate::import::suggestion;
 use crate::target::pass_context;
 use crate::{Arguments, CompileOptions, Program, Result, Target, Tensor};
 
 impl Program {
     /// Makes later quantizing leave `layer` in float. It names a tensor of the model, and so the node that makes
     /// it, or a node if the model was parsed with debug symbols. What is fused into the same kernel stays in float too.
+    ///
+    /// A `layer` that is neither may be an operator, such as `softmax`, or a pattern of nodes with `*` and `?`.
     pub fn keep_in_float(&mut self, layer: &str) -> Result<()> {
+        let module = self.module_mut("keep a layer in float")?;
+        if passes::mark_layer(module, layer)? {
+            self.float_layers.push(layer.to_owned());
+            return Ok(());
+        }
+        let (modules, pattern) = (module.with_bodies(), WildMatch::new(layer));
+        let instructions =
+            modules.iter().flat_map(|module| module.iter()).map(|(_, instruction)| instruction);
+        let named =
+            instructions.flat_map(|each| each.provenance.symbols.iter().map(|node| (&each.op, &**node)));
+        let named = Vec::from_iter(named);
+        let fitting = named.iter().filter(|(op, node)| op.name() == layer || pattern.matches(node));
+        let nodes = BTreeSet::from_iter(fitting.map(|(_, node)| node.to_string()));
         ensure!(
-            passes::mark_layer(self.module_mut("keep a layer in float")?, layer)?,
-            "the program has no tensor or node named \"{layer}\" (names are kept only with debug symbols)"
+            !nodes.is_empty(),
+            "the program has no tensor or node named \"{layer}\" (names are kept only with debug symbols){}",
+            suggestion(layer, named.iter().map(|&(_, node)| node))
         );
-        self.float_layers.push(layer.to_owned());
+        self.float_layers.extend(nodes);
         Ok(())
     }
 
@@ -52,9 +77,8 @@ impl Program {
             let is_known = ["dot", "convolution", "all"].contains(name);
             ensure!(is_known, "int8 applies to the operators dot and convolution, not to \"{name}\"");
         }
-        let scheme = if target == Target::Cpu { EightBits::Int8WithHeadroom } else { EightBits::Int8 };
         self.quantize(operators, |module, selection, context| {
-            to_eight_bits(module, scheme, selection, target, samples, context)
+            to_eight_bits(module, int8_for(target), selection, target, samples, context)
         })
     }
 
@@ -71,6 +95,10 @@ impl Program {
     }
 }
 
+fn int8_for(target: Target) -> EightBits {
+    if target == Target::Cpu { EightBits::Int8WithHeadroom } else { EightBits::Int8 }
+}
+
 fn to_eight_bits(
     module: &mut Module,
     scheme: EightBits,
@@ -79,6 +107,18 @@ fn to_eight_bits(
     samples: &[Arguments],
     context: &Context,
 ) -> Result<()> {
+    let calibration = calibrated(module, selection, target, samples, context)?;
+    passes::quantize_products(module, scheme, selection, &calibration, context)
+}
+
+/// Simplifies `module`, and measures the factors of its products on the `samples`.
+fn calibrated(
+    module: &mut Module,
+    selection: Selection,
+    target: Target,
+    samples: &[Arguments],
+    context: &Context,
+) -> Result<Calibration> {
     let in_sample =
         |index: usize| move |error: ir::Error| error.context(format_args!("calibration sample {index}"));
     let mut complete = Vec::new();
@@ -98,7 +138,7 @@ fn to_eight_bits(
             measure(&probe, inputs, &mut calibration).map_err(in_sample(*index))?;
         }
     }
-    passes::quantize_products(module, scheme, selection, &calibration, context)
+    Ok(calibration)
 }
 
 fn measure(probe: &Program, inputs: &Arguments, calibration: &mut Calibration) -> Result<()> {
