@@ -307,6 +307,7 @@ migraphx_status migraphx_ext_run_options_add_symbol(migraphx_ext_run_options_t, 
 migraphx_status migraphx_ext_run_options_cancel(migraphx_ext_run_options_t);
 migraphx_status migraphx_ext_run_options_create(migraphx_ext_run_options_t *);
 migraphx_status migraphx_ext_run_options_destroy(migraphx_ext_run_options_t);
+migraphx_status migraphx_ext_run_options_set_any_strides(migraphx_ext_run_options_t, bool);
 migraphx_status migraphx_ext_run_options_set_poll_callback(migraphx_ext_run_options_t, migraphx_ext_poll_callback_t,
     void *);
 migraphx_status migraphx_ext_run_options_set_stream(migraphx_ext_run_options_t, void *);

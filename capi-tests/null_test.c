@@ -232,6 +232,7 @@ static void tracing(void) {
     MAKES(arguments, results, NULLS_4(migraphx_ext_program_run, &results, program, parameters, options));
     NULLS_1_THEN(migraphx_ext_run_options_set_timeout, options, 1);
     NULLS_1_THEN(migraphx_ext_run_options_set_poll_callback, options, NULL, NULL);
+    NULLS_1_THEN(migraphx_ext_run_options_set_any_strides, options, true);
     NULLS_1(migraphx_ext_run_options_cancel, options);
     OK(migraphx_ext_run_options_destroy(NULL));
 }

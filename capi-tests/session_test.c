@@ -48,7 +48,23 @@ static void obeys_its_options(void) {
     CHECK(migraphx_ext_session_open(&session, AFFINE, options) == migraphx_status_unknown_error);
 }
 
+static void a_program_takes_other_strides_only_when_asked(void) {
+    migraphx_program_t program = KEEP(program, parse_affine(onnx_options()));
+    migraphx_program_parameters_t inputs = KEEP(program_parameters, affine_inputs(FLOATS(0, 0, 0)));
+    float spread[] = {1, 0, 2, 0, 3};
+    migraphx_shape_t every_other;
+    OK(migraphx_shape_create_with_strides(&every_other, migraphx_shape_float_type, SIZES(1, 3), SIZES(6, 2)));
+    add_input(inputs, "x", every_other, spread);
+    NEW(ext_run_options, options, migraphx_ext_run_options_create(&options));
+    migraphx_arguments_t results;
+    FAILS(migraphx_ext_program_run(&results, program, inputs, options), "Incorrect shape");
+    OK(migraphx_ext_run_options_set_any_strides(options, true));
+    OK(migraphx_ext_program_run(&results, program, inputs, options));
+    CHECK(result_is(KEEP(arguments, results), 0, FLOATS(1.5f, 4.5f, -8.5f)));
+}
+
 int main(void) {
+    a_program_takes_other_strides_only_when_asked();
     takes_any_open_size();
     obeys_its_options();
     return 0;

@@ -13,7 +13,7 @@ import pytest
 
 import migraphx
 from building import TYPES, add, arrays, build, shape_of
-from onnx_text import assert_matches, model, normal, peer_outputs
+from onnx_text import assert_matches, model, normal, parse, peer_outputs
 
 MODELS = Path(__file__).parent.parent / "capi-tests" / "models"
 AFFINE, Dimension = MODELS / "affine.onnx", migraphx.shape.dynamic_dimension
@@ -350,3 +350,21 @@ def test_threads_share_a_program():
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda scale: np.array(program.run({"x": X * scale})[0]), range(40))
     assert_matches(list(results), [np.tanh(X * scale @ W / 8) for scale in range(40)])
+
+
+@pytest.mark.parametrize("rows", [3, (1, 4)])
+def test_arrays_of_any_strides(target, rows):
+    weights = np.arange(8, dtype=np.float32).reshape(4, 2)
+    proto = model("(float[n, 4] x) => (y) { y = MatMul(x, w) }", w=weights)
+    source, candidate = (parse(proto, dim_params={"n": rows}, use_debug_symbols=True) for _ in range(2))
+    candidate.compile(target)
+    values = np.arange(24, dtype=np.float32)
+    for x in (values[:12].reshape(4, 3).T, values[::2].reshape(3, 4), np.broadcast_to(values[:4], (3, 4))):
+        np.testing.assert_array_equal(candidate.run({"x": x})[0], x @ weights)
+        assert migraphx.verify(source, candidate, {"x": x})
+    transposed = values[:12].reshape(4, 3).T
+    bound = candidate.bind({"x": transposed})
+    transposed += 1
+    np.testing.assert_array_equal(candidate.run(bound)[0], transposed @ weights)
+    migraphx.quantize_int8(source, target, [{"x": transposed}])
+    np.testing.assert_allclose(source.run({"x": transposed})[0], transposed @ weights, rtol=0.03)

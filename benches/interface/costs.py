@@ -39,10 +39,14 @@ def call_overhead(folder: Path) -> None:
         ["cc", "-O2", f"-I{include}", source, library, f"-Wl,-rpath,{library.parent}"], cwd=folder, check=True
     )
     from_c = float(subprocess.check_output([folder / "a.out", folder / "relu.mxr"]))
-    ours, theirs = (
-        1e6 * median_seconds(run, 2000) for run in (lambda: program.run(feeds), lambda: peer.run(None, feeds))
+    session = migraphx.InferenceSession(relu, target="cpu")
+    checked_error("session", session.run(None, feeds), peer.run(None, feeds))
+    runs = (lambda: program.run(feeds), lambda: session.run(None, feeds), lambda: peer.run(None, feeds))
+    ours, in_session, theirs = (1e6 * median_seconds(run, 2000) for run in runs)
+    print(
+        f"One operator, µs a run: C {from_c:.2f}; Python {ours:.1f}, and {in_session:.1f} in a session; "
+        f"ONNX Runtime from Python {theirs:.1f}"
     )
-    print(f"One operator, µs a run: C {from_c:.2f}; Python {ours:.1f}; ONNX Runtime from Python {theirs:.1f}")
 
 
 def saved_bert(models: Path, folder: Path) -> None:

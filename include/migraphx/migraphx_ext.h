@@ -269,6 +269,11 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_run_options_add_symbol(migraphx_ext_run_options_t options,
                                                     const char *symbol);
 
+// On, a host argument with other strides than its parameter's is copied, rather than refused.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_run_options_set_any_strides(migraphx_ext_run_options_t options,
+                                                         bool value);
+
 // Makes every run that uses these options fail, now and later. Any thread may call it while they run. A run stops
 // between kernels on the host, and on a GPU between loop iterations and wherever it waits. The program can be run again.
 MIGRAPHX_C_EXPORT

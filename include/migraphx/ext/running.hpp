@@ -40,6 +40,8 @@ public:
         call(migraphx_ext_run_options_add_symbol, get_handle_ptr(), name.c_str());
     }
 
+    void set_any_strides(bool value = true) { call(migraphx_ext_run_options_set_any_strides, get_handle_ptr(), value); }
+
     // Makes every run with these options fail, now and later. Any thread may call it.
     void cancel() const { call(migraphx_ext_run_options_cancel, get_handle_ptr()); }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use migraphx_ir as ir;
-use migraphx_runtime::{self as runtime, Cancellation, Device, Executable, Interrupt, Stream};
+use migraphx_runtime::{self as runtime, Cancellation, Device, Executable, Interrupt, Observer, Stream};
 
 use crate::reference_target::ReferenceBackend;
 use crate::trace::EvalPrinter;
@@ -41,9 +41,9 @@ impl Arguments {
     }
 }
 
-/// What may end a run early. Start from the default, which is nothing, and set fields.
+/// The options of a run. Start from the default and set fields.
 ///
-/// A run looks at these between kernels on the host, and on a GPU between loop iterations and wherever it waits.
+/// A run looks for a reason to stop between kernels on the host, and on a GPU between loop iterations and wherever it waits.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct RunOptions {
@@ -53,13 +53,8 @@ pub struct RunOptions {
     pub deadline: Option<Instant>,
     /// The run fails once this gives true. It is called often, on the thread that started the run.
     pub poll: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
-}
-
-impl RunOptions {
-    pub(crate) fn on<'a>(&self, stream: Option<Stream>) -> runtime::RunOptions<'a> {
-        let Self { cancellation, deadline, poll } = self.clone();
-        runtime::RunOptions { stream, observer: None, interrupt: Interrupt { cancellation, deadline, poll } }
-    }
+    /// Whether a host argument with other strides than its parameter's is copied, rather than refused.
+    pub any_strides: bool,
 }
 
 impl Program {
@@ -101,19 +96,48 @@ impl Program {
     pub(crate) fn run_for_caller(
         &self,
         arguments: &Arguments,
-        mut options: runtime::RunOptions,
+        stream: Option<*mut c_void>,
+        observer: Option<&mut dyn Observer>,
+        options: &RunOptions,
     ) -> Result<Vec<Tensor>> {
-        match &mut EvalPrinter::requested(self.operator_prefix()) {
-            Some(printer) => {
-                self.run_with(arguments, &mut runtime::RunOptions { observer: Some(printer), ..options })
+        let RunOptions { cancellation, deadline, poll, any_strides } = options.clone();
+        let arguments = if any_strides { &self.with_parameter_strides(arguments)? } else { arguments };
+        let mut printer = EvalPrinter::requested(self.operator_prefix());
+        let observer = match &mut printer {
+            Some(printer) => Some(printer as &mut dyn Observer),
+            None => observer.map(|observer| observer as &mut dyn Observer),
+        };
+        let interrupt = Interrupt { cancellation, deadline, poll };
+        self.run_with(arguments, &mut runtime::RunOptions { stream: stream.map(Stream), observer, interrupt })
+    }
+
+    /// `arguments`, with a copy in place of each host tensor that only has the wrong strides. A run reports other faults.
+    fn with_parameter_strides<'a>(&self, arguments: &'a Arguments) -> Result<Cow<'a, Arguments>> {
+        let mut fitted = Cow::Borrowed(arguments);
+        for ir::op::Parameter { name, shape } in self.declared_inputs() {
+            let Some(tensor) = arguments.get(name).filter(|tensor| tensor.shape() != shape) else { continue };
+            let Ok(given) = tensor.shape().layout() else { continue };
+            let fixed =
+                shape.layout().ok().filter(|wanted| !wanted.is_standard() && wanted.lens == given.lens);
+            if (fixed.is_none() && given.is_standard())
+                || tensor.dtype() != shape.dtype()
+                || tensor.as_ptr().is_null()
+            {
+                continue;
             }
-            None => self.run_with(arguments, &mut options),
+            let memory =
+                self.device().map_or(Ok(tensor.memory()), |device| device.locate(tensor.as_ptr()))?;
+            if memory.is_readable() {
+                let copy = if fixed.is_some() { tensor.with_layout_of(shape) } else { tensor.to_standard() };
+                fitted.to_mut().insert(name, Tensor(copy?));
+            }
         }
+        Ok(fitted)
     }
 
     /// Runs, and returns when the results are ready. A program that is not compiled runs as on `ref`.
     pub fn run(&self, arguments: &Arguments) -> Result<Vec<Tensor>> {
-        self.run_for_caller(arguments, runtime::RunOptions::default())
+        self.run_with_options(arguments, &RunOptions::default())
     }
 
     /// Queues the run on `stream` and does not wait. Host targets ignore the stream and finish first.
@@ -129,7 +153,7 @@ impl Program {
     /// As [`run`](Self::run), but it fails as [`Cancelled`](crate::ErrorKind::Cancelled) when `options` say so. The
     /// program can be run again afterwards.
     pub fn run_with_options(&self, arguments: &Arguments, options: &RunOptions) -> Result<Vec<Tensor>> {
-        self.run_for_caller(arguments, options.on(None))
+        self.run_for_caller(arguments, None, None, options)
     }
 
     /// As [`run_async`](Self::run_async). `options` can stop the queueing, but not the work that has been queued.
@@ -142,7 +166,7 @@ impl Program {
         stream: *mut c_void,
         options: &RunOptions,
     ) -> Result<Vec<Tensor>> {
-        self.run_for_caller(arguments, options.on(Some(Stream(stream))))
+        self.run_for_caller(arguments, Some(stream), None, options)
     }
 
     /// The stream that [`run`](Self::run) uses; null on a host target.
@@ -158,20 +182,24 @@ impl Program {
 
     /// Waits for all the work on the program's GPU, on any stream. On a host target it does nothing.
     pub fn synchronize_device(&self) -> Result<()> {
-        self.compiled().and_then(|compiled| compiled.backend().device()).map_or(Ok(()), Device::synchronize)
+        self.device().map_or(Ok(()), Device::synchronize)
+    }
+
+    fn device(&self) -> Option<&dyn Device> {
+        self.compiled()?.backend().device()
     }
 
     /// The device that the program's arguments and results are on, unless they are on the host.
     fn argument_device(&self) -> Option<&dyn Device> {
-        let backend = self.compiled()?.backend();
-        backend.device().filter(|_| backend.takes_device_memory())
+        self.device().filter(|_| self.takes_device_memory())
     }
 
-    /// The host `inputs` as this program takes them: on its device, with buffers for its results, if it is
-    /// compiled for `gpu` without offload copy, and otherwise as they are.
+    /// The host `inputs` as this program takes them: with its parameters' strides, and on its device, with buffers for its
+    /// results, if it is compiled for `gpu` without offload copy.
     pub fn place_arguments(&self, inputs: &Arguments) -> Result<Arguments> {
+        let inputs = self.with_parameter_strides(inputs)?;
         let Some((compiled, device)) = self.compiled().zip(self.argument_device()) else {
-            return Ok(inputs.clone());
+            return Ok(inputs.into_owned());
         };
         let mut placed = Arguments::new();
         for (name, tensor) in &inputs.0 {

@@ -1,15 +1,15 @@
 //! The short way to run a model: open it, and pass tensors by name.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use migraphx_ir::{self as ir, bail, ensure};
+use migraphx_ir::{bail, ensure};
 
 use crate::graph::Device;
 use crate::import::suggestion;
 use crate::{
     Arguments, CompileOptions, Dimension, FileFormat, OnnxOptions, Precision, Program, Result, RunOptions,
-    Shape, Target, Tensor, TfOptions,
+    Shape, Target, TfOptions,
 };
 
 /// How to open a [`Session`]. The default suits any model.
@@ -43,7 +43,7 @@ impl SessionOptions {
 #[derive(Clone, Debug)]
 pub struct Session {
     program: Program,
-    inputs: BTreeMap<String, ir::Shape>,
+    inputs: BTreeSet<String>,
     output_names: Vec<String>,
 }
 
@@ -88,7 +88,7 @@ impl Session {
             ),
             None => compile(&mut program, options)?,
         }
-        let inputs = program.declared_inputs().map(|input| (input.name.clone(), input.shape.clone()));
+        let inputs = program.declared_inputs().map(|input| input.name.clone());
         let count = program.output_shapes().len();
         let output_names = match program.output_names() {
             names if names.len() == count => names.to_vec(),
@@ -104,7 +104,7 @@ impl Session {
 
     /// The names and shapes of the inputs, as declared.
     pub fn inputs(&self) -> Vec<(String, Shape)> {
-        self.program.parameters().into_iter().filter(|(name, _)| self.inputs.contains_key(name)).collect()
+        self.program.parameters().into_iter().filter(|(name, _)| self.inputs.contains(name)).collect()
     }
 
     /// The names and shapes of the results, in order. If the model names none, they are `output_0` and so on.
@@ -120,19 +120,12 @@ impl Session {
     /// As [`run`](Self::run), but it fails as [`Cancelled`](crate::ErrorKind::Cancelled) when `options` say so.
     pub fn run_with_options(&self, inputs: &Arguments, options: &RunOptions) -> Result<Arguments> {
         self.program.check_arguments(inputs)?;
-        let mut arguments = Arguments::new();
-        for (name, tensor) in &inputs.0 {
-            let Some(shape) = self.inputs.get(name) else {
-                let known = Vec::from_iter(self.inputs.keys().map(String::as_str));
-                let advice = suggestion(name, known.iter().copied());
-                bail!(Invalid, "the model has no input named {name}, only {}{advice}", known.join(", "));
-            };
-            arguments.insert(name, Tensor(laid_out_for(shape, tensor)?));
+        if let Some(name) = inputs.0.keys().find(|&name| !self.inputs.contains(name)) {
+            let known = Vec::from_iter(self.inputs.iter().map(String::as_str));
+            let advice = suggestion(name, known.iter().copied());
+            bail!(Invalid, "the model has no input named {name}, only {}{advice}", known.join(", "));
         }
-        if self.program.takes_device_memory() {
-            arguments = self.program.place_arguments(&arguments)?;
-        }
-        let results = self.program.run_with_options(&arguments, options)?;
+        let results = self.program.run_with_options(&self.program.place_arguments(inputs)?, options)?;
         let mut outputs = Arguments::new();
         for (name, result) in self.output_names.iter().zip(&results) {
             outputs.insert(name, self.program.fetch_result(result)?);
@@ -153,20 +146,4 @@ fn compile(program: &mut Program, options: &SessionOptions) -> Result<()> {
     let SessionOptions { threads, device, .. } = *options;
     program
         .compile(target, &CompileOptions { offload_copy: true, threads, device, ..CompileOptions::default() })
-}
-
-/// `tensor` with the strides of a parameter of `shape`. If it does not fit in other ways, the run says so.
-fn laid_out_for(shape: &ir::Shape, tensor: &ir::Tensor) -> Result<ir::Tensor> {
-    // Nothing is read through a null pointer, which the run reports too.
-    if tensor.shape().is_tuple() || tensor.as_ptr().is_null() {
-        return Ok(tensor.clone());
-    }
-    match shape.layout() {
-        Ok(layout)
-            if !layout.is_standard() && layout.lens == tensor.lens() && shape.dtype() == tensor.dtype() =>
-        {
-            tensor.with_layout_of(shape)
-        }
-        _ => tensor.to_standard(),
-    }
 }

@@ -161,7 +161,7 @@ class program:
         return bound
 
     def run(self, params: Inputs, /, *, options: run_options | None = None) -> list[argument]:
-        """The values are arguments or arrays, and are not copied. An uncompiled program runs as on "ref"."""
+        """The values are arguments or arrays, of any strides. An uncompiled program runs as on "ref"."""
         with self._guard.reading() as handle:
             bound = self._bound(handle, params)
             bound._wait_for_writers(handle)

@@ -63,11 +63,17 @@ class Callback:
             raise self.raised[0] from None
 
 
+def _c_options() -> c.Handle:
+    options = c.create("ext_run_options")
+    c.call("ext_run_options_set_any_strides", options, c_bool(True))
+    return options
+
+
 class Watch:
     """C run options that obey `given`, and let signal handlers run."""
 
     def __init__(self, given: Any = None) -> None:
-        self.handle = c.create("ext_run_options")
+        self.handle = _c_options()
         self.poll = Callback(c_bool, lambda _data: getattr(given, "terminate", False), True)
         c.call("ext_run_options_set_poll_callback", self.handle, self.poll, None)
         if getattr(given, "timeout", None) is not None:
@@ -82,7 +88,7 @@ class Watch:
 
 # Making a watch takes longer than a small run, so they are used again. A run takes its own out of the list.
 _idle: list[Watch] = []
-_UNWATCHED = c.create("ext_run_options")
+_UNWATCHED = _c_options()
 
 
 def run(kind: str, function: str, options: Any, *arguments: Any) -> c.Handle:

@@ -32,14 +32,16 @@ pub struct migraphx_ext_run_options {
     timeout: Option<Duration>,
     poll: migraphx_ext_poll_callback_t,
     poll_data: *mut c_void,
+    any_strides: bool,
 }
 pub type migraphx_ext_run_options_t = *mut migraphx_ext_run_options;
 
 impl migraphx_ext_run_options {
-    /// What may stop a run that starts now.
+    /// The engine's options for a run that starts now.
     pub(super) fn starting_now(&self) -> RunOptions {
         let started = Instant::now();
         let mut options = RunOptions::default();
+        options.any_strides = self.any_strides;
         options.cancellation = Some(self.cancellation.clone());
         options.deadline = self.timeout.and_then(|timeout| started.checked_add(timeout));
         if let Some(callback) = self.poll {
@@ -129,6 +131,18 @@ pub unsafe extern "C" fn migraphx_ext_run_options_add_symbol(
     guard("migraphx_ext_run_options_add_symbol", || unsafe {
         borrow_mut(options, "options")?.filter.symbols.push(text(symbol, "symbol")?.into());
         Ok(())
+    })
+}
+
+/// On, a host argument with other strides than its parameter's is copied, rather than refused.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_run_options_set_any_strides(
+    options: migraphx_ext_run_options_t,
+    value: bool,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_ext_run_options_set_any_strides", || unsafe {
+        borrow_mut(options, "options").map(|options| options.any_strides = value)
     })
 }
 

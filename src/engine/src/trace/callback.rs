@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use migraphx_ir::{self as ir, Class, InsId, Instruction, Module};
-use migraphx_runtime::{self as runtime, ObservedModule, Observer, Stream};
+use migraphx_runtime::{ObservedModule, Observer};
 
 use super::{PerModule, is_empty};
 use crate::{Arguments, Program, Result, RunOptions, Tensor};
@@ -138,9 +138,6 @@ impl Program {
     ) -> Result<Vec<Tensor>> {
         let prefix = self.operator_prefix();
         let mut tracer = Tracer { prefix, filter, modules: PerModule::default(), callback: &mut callback };
-        self.run_for_caller(
-            arguments,
-            runtime::RunOptions { observer: Some(&mut tracer), ..options.on(stream.map(Stream)) },
-        )
+        self.run_for_caller(arguments, stream, Some(&mut tracer), options)
     }
 }
