@@ -1,4 +1,4 @@
-"""Small networks with named nodes, for the tests of debug symbols and verification."""
+"""Small networks with named nodes, for the tests that need more than one operator."""
 
 import numpy as np
 
@@ -73,6 +73,44 @@ def transformer(layers=3, width=32):
             second{n} = Add(down{n}, middle{n})
             x{n + 1} = LayerNormalization(second{n}, ones)""")
     graph = f"(float[1,12,{width}] x0, float[12] bias) => (x{layers}) {{ {' '.join(lines)} }}"
+    return named(model(graph, **weights))
+
+
+def decoder(width=32):
+    """An embedding, and a layer with rotary positions, a cache and a gated feed-forward network."""
+    weights = {
+        name: normal(width, width, seed=k) / 6 for k, name in enumerate(["qw", "kw", "vw", "ow", "gw", "uw"])
+    }
+    angles = normal(1, 3, width // 8)
+    weights |= {"words": normal(40, width), "head": normal(width, 40), "ones": np.ones(width, np.float32)}
+    graph = f"""(int64[1,3] tokens, float[1,4,4,{width // 4}] keys, float[1,4,4,{width // 4}] values)
+        => (logits, new_keys, new_values) <float[1,3,{width}] a> {{
+        x = Gather(words, tokens) n = RMSNormalization(x, ones)
+        q = MatMul(n, qw) k = MatMul(n, kw) v = MatMul(n, vw)
+        rq = RotaryEmbedding<num_heads=4>(q, cos, sin) rk = RotaryEmbedding<num_heads=4>(k, cos, sin)
+        a, new_keys, new_values = com.microsoft.MultiHeadAttention<num_heads=4, unidirectional=1>(
+            rq, rk, v, , , , keys, values)
+        o = MatMul(a, ow) h = Add(x, o) m = RMSNormalization(h, ones)
+        g = MatMul(m, gw) u = MatMul(m, uw) s = Sigmoid(g) silu = Mul(g, s) f = Mul(silu, u)
+        z = Add(h, f) logits = MatMul(z, head)
+    }}"""
+    return named(model(graph, 23, cos=np.cos(angles), sin=np.sin(angles), **weights))
+
+
+def recurrent():
+    """An LSTM in both directions, a GRU and a linear layer."""
+    weights = {
+        "w": normal(2, 32, 6),
+        "r": normal(2, 32, 8) / 3,
+        "b": normal(2, 64),
+        "rows": np.array([5, 2, 16]),
+    }
+    weights |= {"gw": normal(1, 48, 16) / 4, "gr": normal(1, 48, 16, seed=1) / 4, "head": normal(16, 3)}
+    graph = """(float[5,2,6] x) => (y) {
+        both = LSTM<hidden_size=8, direction="bidirectional">(x, w, r, b)
+        paired = Transpose<perm=[0,2,1,3]>(both) steps = Reshape(paired, rows)
+        states = GRU<hidden_size=16>(steps, gw, gr) y = MatMul(states, head)
+    }"""
     return named(model(graph, **weights))
 
 

@@ -182,6 +182,36 @@ PEER_CASES = {
         )
         for kind in (0, 1)
     },
+    "dynamic_matmul": one_node(
+        "float[2,3,9] a",
+        "com.microsoft.DynamicQuantizeMatMul(a, w, sw, zw, b)",
+        w=bytes_of(9, 4) // 2,
+        sw=normal(4),
+        zw=bytes_of(4) // 2,
+        b=normal(4),
+    ),
+    "quantized_embeddings": one_node(
+        "",
+        "com.microsoft.QEmbedLayerNormalization(i, s, words, places, segments, g, b, m, "
+        "a, c, a, c, a, y0, z0, y0, z0, y0)",
+        "y, lengths",
+        **EMBEDDINGS
+        | {name: bytes_of(*EMBEDDINGS[name].shape) for name in ["words", "places", "segments", "g", "b"]},
+        a=np.float32(0.01),
+        c=np.float32(0.03),
+        y0=np.uint8(120),
+        z0=np.uint8(90),
+    ),
+    "nhwc_max_pool": one_node(
+        "uint8[2,6,7,3] x", "com.microsoft.NhwcMaxPool<kernel_shape=[2,3], strides=[2,1]>(x)"
+    ),
+    "beams_in_one_buffer": one_node(
+        "float[4,1,16] q, float[4,1,16] k, float[4,1,16] v, float[4,2,6,8] pk, float[4,2,6,8] pv",
+        'com.microsoft.MultiHeadAttention<num_heads=2>(q, k, v, "", "", "", pk, pv, used, beams)',
+        "y, nk, nv",
+        used=np.int32([3]),
+        beams=integers(0, 2, 2, 2, 6, dtype=np.int32),
+    ),
     "integer_to_float": one_node(
         "uint8[3,9] a, uint8[9,4] w",
         "com.microsoft.MatMulIntegerToFloat(a, w, sa, sw, za, zw, b)",
@@ -276,6 +306,24 @@ NUMPY_CASES = {
         one_node("float[2,3,3,16] x", "com.microsoft.GroupNorm<groups=4, activation=1>(x, g, b)", **NORM),
         group_norm_with_swish,
     ),
+    "skip_group_norm": (
+        one_node(
+            "float[2,3,3,16] x, float[2,16] s",
+            "com.microsoft.SkipGroupNorm<groups=4, activation=1>(x, g, b, s, g)",
+            **NORM,
+        ),
+        lambda x, s: group_norm_with_swish(x + s[:, None, None] + NORM["g"]),
+    ),
+    "scale": (one_node("float[3] x", "Scale<scale=3.0>(x)"), lambda x: 3 * x),
+    "scaled_tanh": (
+        one_node("float[3] x", "ScaledTanh<alpha=2.0, beta=0.5>(x)"),
+        lambda x: 2 * np.tanh(x / 2),
+    ),
+    "parametric_softplus": (
+        one_node("float[3] x", "ParametricSoftplus<alpha=2.0, beta=0.5>(x)"),
+        lambda x: 2 * np.log1p(np.exp(x / 2)),
+    ),
+    "crop": (one_node(IMAGE, "Crop<border=[2,1,0,0], scale=[3,4]>(x)"), lambda x: x[..., 1:4, 2:6]),
     "image_scaler": (
         one_node("float[1,2,3,3] x", "ImageScaler<scale=0.5, bias=[1.0, -2.0]>(x)"),
         lambda x: x * 0.5 + np.array([1, -2])[:, None, None],

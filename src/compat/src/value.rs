@@ -41,7 +41,7 @@ impl Value {
     }
 
     /// No operator of the IR takes a shape or an operator, so those become text, for an error to show.
-    fn to_ir(&self) -> ir::Value {
+    pub(crate) fn to_ir(&self) -> ir::Value {
         match self {
             Self::Null => ir::Value::Null,
             Self::Int(value) => ir::Value::Int(*value),

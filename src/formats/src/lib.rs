@@ -20,6 +20,6 @@ pub use download::refuse_failed_download;
 pub use encoding::{Encoding, Tree, json, msgpack, strict_json, text_of};
 pub use hash::string_hash;
 pub use numpy::{NumpyMember, is_numpy, numeric_arrays, read_numpy, save_numpy};
-pub use own::OWN_VERSION;
+pub use own::{OWN_VERSION, expression_from_json, expression_to_json};
 pub use program::{Compilation, Graph, Saved, load, read, write, write_buffer};
 pub use tuples::TupleStructure;

@@ -62,7 +62,7 @@ def parse_onnx(
     `shape.dynamic_dimension` or a (min, max) pair.
 
     A Loop runs to its end, unless `max_loop_iterations` is to stand for a missing trip count, or
-    `limit_max_iterations` to cap one that is not a constant.
+    `limit_max_iterations` to cap any.
     """
     sizes = default_dim_value, default_dyn_dim_value, map_input_dims, map_dyn_input_dims
     switches = skip_unknown_operators, print_program_on_error, use_debug_symbols

@@ -32,6 +32,20 @@ fn gather(node: &mut Node) -> Outcome {
     one(node.add_op(node.op()?, &[data, indices]))
 }
 
+/// As in PyTorch, the updates may be larger than the indices, whose sizes decide how many are used.
+fn scatter(node: &mut Node) -> Outcome {
+    let [data, mut indices, mut updates] = node.inputs()?;
+    if node.dtype_of(indices).is_float() {
+        indices = node.cast(indices, DType::I64)?;
+    }
+    for (axis, (used, len)) in node.dims_of(indices).into_iter().zip(node.dims_of(updates)).enumerate() {
+        if used != len {
+            updates = node.slice(updates, axis, 0, used)?;
+        }
+    }
+    one(node.add_op(node.op()?, &[data, indices, updates]))
+}
+
 /// `x` with zeros after each axis, up to `dims`.
 fn padded_to(node: &mut Node, x: InsId, dims: &[Dim]) -> Result<InsId> {
     let ends = dims.iter().zip(node.dims_of(x)).map(|(wanted, len)| wanted - len);
@@ -225,6 +239,7 @@ const ROI_ALIGN: &[(&str, Kind)] = &[
 pub(super) const ROWS: &[Row] = &[
     shared("where", select, AsBuilt),
     shared("gather", gather, AsBuilt),
+    shared("scatter_none scatter_add scatter_mul scatter_min scatter_max", scatter, AsBuilt),
     row("fixed_pad", &[], fixed_pad, AsBuilt),
     row("onehot", &[("axis", Int(-1)), ("depth", OptionalInt)], one_hot, Standard),
     row("unique", &[("axis", OptionalInt), ("sorted", Flag(true))], unique, Standard),

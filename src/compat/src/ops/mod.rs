@@ -133,7 +133,6 @@ const DIRECT: &[Row] = &[
          tan tanh log2 recip rsqrt nearbyint not elu leaky_relu isnan isinf contiguous layout \
          add sub mul div pow max min sqdiff prelu mod fmod equal greater less logical_and logical_or logical_xor \
          bitwise_and clip transpose step squeeze concat pad reverse nonzero \
-         scatter_none scatter_add scatter_mul scatter_min scatter_max \
          scatternd_none scatternd_add scatternd_mul scatternd_min scatternd_max \
          argmax argmin prefix_scan_sum softmax logsoftmax dot convolution pooling",
         |node| node.direct(),

@@ -185,8 +185,7 @@ impl<'a> Raiser<'a> {
             }
             position += 1;
         });
-        let (mut operation, mut inputs) = (Operation::from(&op), inputs.to_vec());
-        operation.name.insert_str(0, extension::PREFIX);
+        let (mut operation, mut inputs) = (extension::spelt(&op)?, inputs.to_vec());
         if !open.is_empty() {
             operation.attributes.push((extension::OPEN_SIZES.into(), Value::ints(open)));
             let sizes = sizes.iter().map(|size| self.size(size)).collect::<Result<Vec<_>>>()?;

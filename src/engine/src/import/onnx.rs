@@ -29,7 +29,7 @@ pub struct OnnxOptions {
     pub log_program_on_error: bool,
     /// The trip count of a Loop that has none. By default only its condition ends it.
     pub default_loop_iterations: Option<i64>,
-    /// The most iterations of a Loop whose trip count is not a constant. By default there is no limit.
+    /// The most iterations of any Loop. By default there is no limit.
     pub loop_iteration_limit: Option<i64>,
 }
 

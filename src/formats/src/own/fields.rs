@@ -30,6 +30,7 @@ pub(super) struct SavedTables {
 }
 
 /// A file's symbols, weights and bodies.
+#[derive(Default)]
 pub(super) struct LoadedTables {
     pub symbols: Vec<ir::Symbol>,
     pub buffers: Vec<Tensor>,

@@ -13,7 +13,7 @@ use migraphx_ir::op::Body;
 use migraphx_ir::{self as ir, Builder, InsId, Op, Provenance, Result, ensure, error};
 use serde::{Deserialize, Serialize};
 
-use self::fields::{Field, LoadedTables, SavedTables, Symbol, item};
+use self::fields::{Expression, Field, LoadedTables, SavedTables, Symbol, item};
 use self::operators::Operator;
 use crate::{Tree, map};
 
@@ -23,6 +23,18 @@ pub(crate) const OLDEST_OWN_VERSION: i64 = 1001;
 
 /// Subgraphs nest 32 deep, and compiling wraps parts of each in a body of their own.
 const MAX_NESTING: usize = 80;
+
+/// `expr` in JSON, as a file holds it.
+pub fn expression_to_json(expr: &ir::Expr) -> Result<String> {
+    let saved = Expression::save(expr, &mut SavedTables::default())?;
+    serde_json::to_string(&saved).map_err(|error| error!(Invalid, "{error}"))
+}
+
+/// The expression that [`expression_to_json`] wrote.
+pub fn expression_from_json(text: &str) -> Result<ir::Expr> {
+    let saved: Expression = serde_json::from_str(text).map_err(|error| error!(Invalid, "{error}"))?;
+    saved.load(&LoadedTables::default())
+}
 
 /// The keys of a file that hold its instructions. `buffers`, which holds the weights, stands beside them.
 #[derive(Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use migraphx_ir::op::{Body, GetTupleElem, If, While};
-use migraphx_ir::{Builder, DType, Dim, InsId, Result, Shape, Symbol, bail, ensure};
+use migraphx_ir::{Builder, DType, Dim, Error, InsId, Result, Shape, Symbol, bail, ensure};
 
 use super::aggregate::Kind;
 use super::frontend::Frontend;
@@ -73,22 +73,54 @@ fn ensure_alike(a: &Shape, b: &Shape) -> Result<()> {
     Ok(())
 }
 
-/// The values that `build(frontend, true)` gives if the one element of `condition` is true, else those of
-/// `build(frontend, false)`. A constant condition builds only its own branch, in place.
-pub fn branch<F: Frontend>(
+/// Builds the branch for a true or a false condition, and gives its results.
+pub type Branch<'b, F> = &'b mut dyn FnMut(&mut F, bool) -> Result<Vec<InsId>>;
+
+/// Why two branches do not make an `if`.
+pub(crate) enum Mismatch {
+    /// The branch for this value of the condition cannot be built.
+    Fails(bool, Error),
+    /// The results of the branches have these ranks, which differ.
+    Ranks([Vec<usize>; 2]),
+}
+
+/// The results of the branch that the one element of `condition` selects. A constant condition builds only its own
+/// branch, in place.
+pub fn branch<F: Frontend>(frontend: &mut F, condition: InsId, build: Branch<F>) -> Result<Vec<InsId>> {
+    match try_branch(frontend, condition, build)? {
+        Ok(results) => Ok(results),
+        Err(Mismatch::Fails(_, error)) => Err(error),
+        Err(Mismatch::Ranks([first, second])) => {
+            bail!(
+                Unsupported,
+                "a value's rank must not depend on the run, but the ranks are {first:?} or {second:?}"
+            )
+        }
+    }
+}
+
+/// As [`branch`], but after a [`Mismatch`] the builder can go on.
+pub(crate) fn try_branch<F: Frontend>(
     frontend: &mut F,
     condition: InsId,
-    build: &mut dyn FnMut(&mut F, bool) -> Result<Vec<InsId>>,
-) -> Result<Vec<InsId>> {
+    build: Branch<F>,
+) -> Result<Result<Vec<InsId>, Mismatch>> {
     if let Some(value) = frontend.constant_scalar(condition)? {
-        return build(frontend, value.to_f64() != 0.0);
+        return build(frontend, value.to_f64() != 0.0).map(Ok);
     }
+    let depth = frontend.graph().depth();
     let mut kinds: Option<Vec<Kind>> = None;
     let (mut inputs, mut branches) = (vec![condition], Vec::new());
     while branches.len() < 2 {
         let is_first = branches.is_empty();
         frontend.graph().begin_body(if is_first { "then" } else { "else" })?;
-        let values = build(frontend, is_first)?;
+        let values = match build(frontend, is_first) {
+            Ok(values) => values,
+            Err(error) => {
+                frontend.graph().abandon_bodies(depth);
+                return Ok(Err(Mismatch::Fails(is_first, error)));
+            }
+        };
         let graph = frontend.graph();
         let before = kinds.unwrap_or_else(|| values.iter().map(|&value| graph.kind_of(value)).collect());
         let after = joined_kinds(graph, &values, &before)?;
@@ -103,6 +135,10 @@ pub fn branch<F: Frontend>(
         }
         kinds = Some(after);
     }
+    let ranks = [0, 1].map(|index| Vec::from_iter(branches[index].result_shapes().iter().map(Shape::rank)));
+    if ranks[0] != ranks[1] {
+        return Ok(Err(Mismatch::Ranks(ranks)));
+    }
     let (graph, local) = (frontend.graph(), local_symbols(&branches));
     let (mut results, mut binds) = (Vec::new(), Vec::new());
     for (a, b) in branches[0].result_shapes().iter().zip(branches[1].result_shapes()) {
@@ -114,7 +150,7 @@ pub fn branch<F: Frontend>(
     }
     let tuple =
         graph.add(If { branches: [branches[0].clone(), branches[1].clone()], results, binds }, &inputs)?;
-    members(graph, tuple, &kinds.unwrap_or_default())
+    members(graph, tuple, &kinds.unwrap_or_default()).map(Ok)
 }
 
 /// What one iteration gives.
@@ -196,7 +232,8 @@ pub fn repeat<F: Frontend>(
         let rows = match known_trips.filter(|_| next.condition.is_none()) {
             Some(trips) => trips,
             None if given.len() > 1 + shapes.len() => {
-                any_of(graph, &[&Dim::ZERO, &i64::MAX.into()], &mut binds)
+                let limit = graph.known_sizes(trips)?.map_or(i64::MAX.into(), |limit| limit[0].clone());
+                any_of(graph, &[&Dim::ZERO, &limit], &mut binds)
             }
             None => Dim::ZERO,
         };

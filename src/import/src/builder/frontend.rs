@@ -13,14 +13,19 @@ pub trait Frontend: Builder {
     /// Fails with `message` and the `shown` values unless `condition` is positive: now if that is certain, and
     /// otherwise in a run.
     fn require(&mut self, condition: Dim, message: &str, shown: &[Dim]) -> Result<()> {
+        // For the inputs' own sizes the shape rules run again, which keeps the program one segment.
+        if condition.bounds().1 > 0 && !is_from_data(&condition) {
+            return Ok(());
+        }
+        self.assume(condition, message, shown)
+    }
+
+    /// As [`require`](Self::require), for a condition that no shape rule would check.
+    fn assume(&mut self, condition: Dim, message: &str, shown: &[Dim]) -> Result<()> {
         let (least, greatest) = condition.bounds();
         let mut check = Assert { condition, message: message.to_owned(), shown: shown.to_vec() };
-        if greatest <= 0 {
+        if least > 0 || greatest <= 0 {
             return check.check(&Bindings::new());
-        }
-        // The shape rules run again on the inputs' true sizes, with no step on the host.
-        if least > 0 || !is_from_data(&check.condition) {
-            return Ok(());
         }
         if let Some(place) = &self.graph().place {
             check.message = format!("{place}: {message}");

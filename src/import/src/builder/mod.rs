@@ -10,7 +10,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use migraphx_ir::op::{BindSizes, Body, DimensionValues, Reshape};
-use migraphx_ir::{Builder, Class, DType, Dim, InsId, Module, Op, Result, Symbol, Tensor, bail, ensure};
+use migraphx_ir::{
+    Builder, Class, DType, Dim, InsId, Instruction, Module, Op, Result, Symbol, Tensor, bail, ensure,
+};
 
 use self::aggregate::Aggregate;
 pub use self::frontend::Frontend;
@@ -168,6 +170,18 @@ impl GraphBuilder {
         Ok((Body(Arc::new(frame.module)), frame.captured))
     }
 
+    /// How many bodies are open.
+    pub fn depth(&self) -> usize {
+        self.enclosing.len()
+    }
+
+    /// Drops the bodies that were opened since [`depth`](Self::depth) was `depth`.
+    pub fn abandon_bodies(&mut self, depth: usize) {
+        if let Some(outer) = self.enclosing.drain(depth..).next() {
+            self.current = outer;
+        }
+    }
+
     /// `id`, in a form that bodies opened later can [`reach`](Self::reach).
     pub fn scoped(&self, id: InsId) -> Scoped {
         Scoped { depth: self.enclosing.len(), id }
@@ -306,7 +320,12 @@ impl GraphBuilder {
             };
             return Ok(sizes.iter().map(clamp).collect());
         }
-        let Some(count) = self.shape_of(id).elements().as_usize().filter(|&count| count <= MAX_SIZES) else {
+        let elements = self.shape_of(id).elements();
+        if is_from_data(&elements) {
+            let fixed = self.with_count(id, self.likely_count(id))?;
+            return self.read_sizes(fixed, min, max);
+        }
+        let Some(count) = elements.as_usize().filter(|&count| count <= MAX_SIZES) else {
             bail!(
                 Unsupported,
                 "the number of sizes or axes in a tensor of {:?} must be fixed",
@@ -321,6 +340,24 @@ impl GraphBuilder {
         }
         self.current.read_sizes.insert(key, sizes.clone());
         Ok(sizes)
+    }
+
+    /// How many sizes `id` holds, if each piece of it whose length the data decides is one size. Exporters take a
+    /// size out of a tensor with a slice from `i` to `i + 1`.
+    fn likely_count(&self, id: InsId) -> usize {
+        let count = |id: InsId| self.shape_of(id).elements().as_usize().unwrap_or(1);
+        match &self.module()[id] {
+            Instruction { op: Op::Concat(_), inputs, .. } => inputs.iter().map(|&piece| count(piece)).sum(),
+            _ => 1,
+        }
+    }
+
+    /// The list `id`, of a length that only the run decides, as one of `count` elements. The run checks that.
+    pub fn with_count(&mut self, id: InsId, count: usize) -> Result<InsId> {
+        let elements = self.shape_of(id).elements();
+        let message = format!("the number of sizes in a list must be {count}");
+        self.assume(elements.is_equal(&count.into()), &message, std::slice::from_ref(&elements))?;
+        self.add(Reshape { dims: vec![count.into()] }, &[id])
     }
 
     /// `size`, or a symbol for it if it is long or the data decides it in an involved way. Otherwise expressions

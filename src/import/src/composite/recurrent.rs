@@ -46,6 +46,15 @@ pub enum Direction {
 }
 
 impl Direction {
+    /// For each direction that the layer runs in, whether it starts at the end.
+    pub fn runs_backwards(self) -> &'static [bool] {
+        match self {
+            Self::Forward => &[false],
+            Self::Reverse => &[true],
+            Self::Bidirectional => &[false, true],
+        }
+    }
+
     /// The names that models give the directions.
     pub const NAMES: &[(&str, Self)] =
         &[("forward", Self::Forward), ("reverse", Self::Reverse), ("bidirectional", Self::Bidirectional)];
@@ -200,11 +209,7 @@ impl Recurrent {
         else {
             bail!(Invalid, "X, W and R are required")
         };
-        let reverse = match self.direction {
-            Direction::Forward => vec![false],
-            Direction::Reverse => vec![true],
-            Direction::Bidirectional => vec![false, true],
-        };
+        let reverse = self.direction.runs_backwards().to_vec();
         if self.batch_first {
             x = graph.transpose(x, &[1, 0, 2])?;
         }

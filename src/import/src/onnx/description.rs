@@ -48,7 +48,7 @@ pub(super) const NO_NAMES: [&str; 4] = ["", "?", "None", "-1"];
 fn declared_dims(value: &ValueInfoProto) -> Option<(String, Vec<DeclaredDim>)> {
     let dims = &value.r#type.as_ref()?.tensor_type.as_ref()?.shape.as_ref()?.dim;
     let dims = dims.iter().map(|dim| match dim.dim_value {
-        Some(0..) => DeclaredDim::Fixed,
+        Some(1..) => DeclaredDim::Fixed,
         _ if NO_NAMES.contains(&dim.dim_param()) => DeclaredDim::Open(String::new()),
         _ => DeclaredDim::Open(dim.dim_param().to_owned()),
     });

@@ -4,32 +4,59 @@ use std::sync::Arc;
 
 use migraphx_ir::{Builder, InsId, Result, bail, ensure, error};
 
-use super::functions::instantiate;
+use super::functions::{Functions, instantiate};
 use super::importer::{Importer, MAX_NODES, Scope};
-use super::inputs::{InputShapes, split_inputs};
+use super::inputs::Inputs;
 use super::node::Node;
 use super::order::{execution_order, label};
-use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto};
+use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto};
+use super::shared_dims::SharedDims;
 use super::tensor::{Nibble, Storage};
-use super::{Options, ops, schema, tensor, tracing};
+use super::{Options, ops, ranks, schema, tensor, tracing};
 use crate::Model;
 
 pub(super) fn import(model: &ModelProto, storage: &Storage, options: &Options) -> Result<Model> {
     let Some(graph) = &model.graph else { bail!(Invalid, "the model has no graph") };
     ensure!(!graph.output.is_empty(), "the graph has no outputs");
-    let mut importer = Importer::new(&model.functions, &model.opset_import, storage, options);
     if !options.skip_unknown_operators {
-        importer.functions.check_operators(&graph.node)?;
+        Functions::new(&model.functions).check_operators(&graph.node)?;
     }
-    importer.add_initializers(graph)?;
-    let (parameters, constant_inputs) = split_inputs(graph, options);
-    importer.add_parameters(&parameters)?;
-    let outputs = importer.add_body(&graph.node, graph.output.iter().map(|output| output.name()));
-    if outputs.is_err() && options.log_program_on_error {
-        log::error!("{}", importer.graph.module());
+    let inputs = Inputs::new(graph, options)?;
+    inputs.check_ranks()?;
+    let mut shared = inputs.shared_dims();
+    loop {
+        let outcome = ranks::search(|choices| {
+            let mut importer = Importer::new(&model.functions, &model.opset_import, storage, options);
+            importer.ranks = choices.clone();
+            let outputs = importer.add_main_graph(graph, &inputs, &shared);
+            *choices = std::mem::take(&mut importer.ranks);
+            match outputs {
+                Ok(outputs) => Ok((importer, outputs)),
+                Err(error) => Err((error, Box::new(importer.graph.into_module()))),
+            }
+        });
+        // Each round that makes more dimensions one symbol imports the model again.
+        match outcome {
+            Ok((importer, _)) if !shared.is_complete() && shared.join_compared(importer.graph.module()) => {}
+            Ok((importer, outputs)) => return finish(importer, model, graph, &outputs, inputs.constants),
+            Err(_) if !shared.is_complete() => shared.join_all(),
+            Err((error, module)) => {
+                if options.log_program_on_error {
+                    log::error!("{module}");
+                }
+                return Err(error);
+            }
+        }
     }
-    let outputs = outputs?;
+}
 
+fn finish(
+    importer: Importer,
+    model: &ModelProto,
+    graph: &GraphProto,
+    outputs: &[InsId],
+    constant_inputs: Vec<String>,
+) -> Result<Model> {
     let output_names: Vec<String> = graph.output.iter().map(|output| output.name().to_owned()).collect();
     if let Some(position) = outputs.iter().position(|&output| importer.graph.aggregate(output).is_some()) {
         bail!(
@@ -45,11 +72,12 @@ pub(super) fn import(model: &ModelProto, storage: &Storage, options: &Options) -
         );
     }
     let mut module = importer.graph.into_module();
-    let returned = module.add_return(&outputs)?;
-    if options.debug_symbols {
-        output_symbols(graph).into_iter().for_each(|symbol| module.add_debug_symbol(returned, symbol));
+    let returned = module.add_return(outputs)?;
+    if importer.options.debug_symbols {
+        for symbol in output_symbols(graph) {
+            module.add_debug_symbol(returned, symbol);
+        }
     }
-    let constant_inputs = constant_inputs.iter().map(|input| input.name().to_owned()).collect();
     Ok(Model {
         module,
         output_names,
@@ -109,13 +137,25 @@ impl<'m> Importer<'m> {
         Ok(())
     }
 
-    fn add_parameters(&mut self, inputs: &[&ValueInfoProto]) -> Result<()> {
-        let mut shapes = InputShapes::new(self.options);
-        for input in inputs {
-            let parameter = shapes.add_parameter(self.graph.module_mut(), input)?;
-            self.define(input.name(), parameter);
+    fn add_main_graph(
+        &mut self,
+        graph: &GraphProto,
+        inputs: &Inputs,
+        shared: &SharedDims,
+    ) -> Result<Vec<InsId>> {
+        self.add_initializers(graph)?;
+        for input in &inputs.parameters {
+            let parameter = input.add_to(self.graph.module_mut(), shared)?;
+            self.define(input.name, parameter);
         }
-        Ok(())
+        let outputs = self.add_body(&graph.node, graph.output.iter().map(|output| output.name()))?;
+        for (declared, &output) in graph.output.iter().zip(&outputs) {
+            let shape =
+                declared.r#type.as_ref().and_then(|r#type| r#type.tensor_type.as_ref()?.shape.as_ref());
+            self.ranks.wrong_ranks +=
+                usize::from(shape.is_some_and(|shape| shape.dim.len() != self.graph.rank_of(output)));
+        }
+        Ok(outputs)
     }
 
     fn add_body<'n>(
@@ -125,12 +165,15 @@ impl<'m> Importer<'m> {
     ) -> Result<Vec<InsId>> {
         let left = self.nodes_left.checked_sub(nodes.len());
         self.nodes_left = left.ok_or_else(|| error!(Invalid, "the graph has more than {MAX_NODES} nodes"))?;
-        for node in execution_order(nodes)?.into_iter().map(|index| &nodes[index]) {
+        for (done, node) in execution_order(nodes)?.into_iter().map(|index| &nodes[index]).enumerate() {
             let place = format!("{} node {}", node.op_type(), label(node));
             let enclosing = self.graph.place.replace(place.clone());
             let outcome = self.add_node(node);
             self.graph.place = enclosing;
-            outcome.map_err(|error| error.context(place))?;
+            if let Err(error) = outcome {
+                self.ranks.nodes_lost += nodes.len() - done;
+                return Err(error.context(place));
+            }
         }
         outputs.map(|name| self.value(name).map_err(|error| error.context("graph output"))).collect()
     }

@@ -7,6 +7,7 @@ use migraphx_ir::{InsId, Result, ensure, error};
 use super::Options;
 use super::functions::Functions;
 use super::proto::{FunctionProto, OperatorSetIdProto};
+use super::ranks::RankChoices;
 use super::schema::{self, is_default_domain};
 use super::tensor::{Nibble, Storage};
 use crate::builder::{GraphBuilder, MAX_DEPTH, Scoped};
@@ -36,6 +37,7 @@ pub(super) struct Importer<'m> {
     /// The operator sets of the model, and then of each function being expanded.
     pub opsets: Vec<&'m [OperatorSetIdProto]>,
     pub nodes_left: usize,
+    pub ranks: RankChoices,
     /// How many values of each name there have been: scopes may repeat a name.
     pub name_uses: HashMap<String, usize>,
 }
@@ -56,6 +58,7 @@ impl<'m> Importer<'m> {
             scopes,
             opsets,
             nodes_left: MAX_NODES,
+            ranks: RankChoices::default(),
             name_uses: HashMap::new(),
         }
     }

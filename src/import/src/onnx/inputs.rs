@@ -2,92 +2,112 @@
 
 use std::collections::{HashMap, HashSet};
 
-use migraphx_ir::{Dim, InsId, Module, Result, Shape, Symbol, bail, ensure};
+use migraphx_ir::{DType, Dim, InsId, Module, Result, Shape, Symbol, bail, ensure};
 
-use super::proto::{GraphProto, ValueInfoProto};
+use super::description::NO_NAMES;
+use super::proto::{GraphProto, ValueInfoProto, tensor_shape_proto};
+use super::shared_dims::SharedDims;
 use super::{Options, Range, tensor};
 
-/// The inputs that become parameters, and those that are constants: they have an initializer, and no shape in
-/// `options`.
-pub(super) fn split_inputs<'g>(
-    graph: &'g GraphProto,
-    options: &Options,
-) -> (Vec<&'g ValueInfoProto>, Vec<&'g ValueInfoProto>) {
-    let sparse = graph.sparse_initializer.iter().filter_map(|tensor| tensor.values.as_ref());
-    let initialized: HashSet<&str> =
-        graph.initializer.iter().chain(sparse).map(|tensor| tensor.name()).collect();
-    graph.input.iter().partition(|input| {
-        !initialized.contains(input.name()) || options.input_dims.contains_key(input.name())
-    })
+/// An input that becomes a parameter.
+pub(super) struct Input<'g> {
+    pub name: &'g str,
+    dtype: DType,
+    /// The range of each axis, with the name that the model gives it. `None` if nothing says what the rank is.
+    dims: Option<Vec<(Range, &'g str)>>,
 }
 
-/// A module with the parameters that `graph` would have, and nothing else.
-pub(super) fn parameters_of(graph: &GraphProto, options: &Options) -> Result<Module> {
-    let (mut module, mut shapes) = (Module::new("main"), InputShapes::new(options));
-    for input in split_inputs(graph, options).0 {
-        shapes.add_parameter(&mut module, input)?;
-    }
-    Ok(module)
+/// The inputs of a graph.
+pub(super) struct Inputs<'g> {
+    pub parameters: Vec<Input<'g>>,
+    /// Those that have an initializer, and no shape in the options.
+    pub constants: Vec<String>,
 }
 
-/// Makes input shapes, so that dimensions of one name and range are one symbol.
-pub(super) struct InputShapes<'a> {
-    options: &'a Options,
-    symbols: HashMap<String, Range>,
-}
-
-impl<'a> InputShapes<'a> {
-    pub fn new(options: &'a Options) -> Self {
-        Self { options, symbols: HashMap::new() }
-    }
-
-    pub fn add_parameter(&mut self, module: &mut Module, input: &ValueInfoProto) -> Result<InsId> {
-        let parameter = self.shape_of(input).and_then(|shape| module.add_parameter(input.name(), shape));
-        parameter.map_err(|error| error.context(format_args!("input \"{}\"", input.name())))
-    }
-
-    fn shape_of(&mut self, input: &ValueInfoProto) -> Result<Shape> {
+impl<'g> Input<'g> {
+    fn new(input: &'g ValueInfoProto, options: &Options) -> Result<Self> {
         let Some(declared) = input.r#type.as_ref().and_then(|r#type| r#type.tensor_type.as_ref()) else {
             bail!(Unsupported, "only tensors can be inputs, not sequences, maps or optionals");
         };
-        let dims = declared.shape.as_ref().map_or(&[][..], |shape| &shape.dim);
+        let stated = declared.shape.as_ref().map(|shape| shape.dim.as_slice());
         let fixed = |size: usize| Range { min: size, max: size, optimals: Vec::new() };
-        let ranges = self.options.input_dims.get(input.name()).cloned().unwrap_or_else(|| {
-            let range = |dim: &super::proto::tensor_shape_proto::Dimension| {
-                let stated = dim.dim_value.and_then(|size| usize::try_from(size).ok()).map(fixed);
-                let chosen =
-                    || self.options.named_dims.get(dim.dim_param()).or(self.options.default_dim.as_ref());
-                stated.or_else(|| chosen().cloned()).unwrap_or(fixed(1))
-            };
-            dims.iter().map(range).collect()
+        let range = |dim: &tensor_shape_proto::Dimension| {
+            // Exporters write 0 or -1 for a dimension that they leave open.
+            let size = dim.dim_value.filter(|&size| size > 0).map(|size| fixed(size as usize));
+            let chosen = options.named_dims.get(dim.dim_param()).or(options.default_dim.as_ref());
+            size.or(chosen.cloned()).unwrap_or(fixed(1))
+        };
+        let given = options.input_dims.get(input.name()).cloned();
+        let dims = given.or_else(|| stated.map(|dims| dims.iter().map(range).collect())).map(|ranges| {
+            let names = stated.filter(|dims| dims.len() == ranges.len());
+            let name = |axis: usize| names.map_or("", |dims| dims[axis].dim_param());
+            Vec::from_iter(ranges.into_iter().enumerate().map(|(axis, range)| (range, name(axis))))
         });
-        let mut sizes = Vec::new();
-        for (axis, range) in ranges.iter().enumerate() {
-            ensure!(
-                range.min <= range.max,
-                "dimension {axis} has the empty range {}..{}",
-                range.min,
-                range.max
-            );
-            let name =
-                dims.get(axis).filter(|_| dims.len() == ranges.len()).map_or("", |dim| dim.dim_param());
-            sizes.push(self.dim(name, format!("{}:{axis}", input.name()), range));
+        for (axis, (Range { min, max, .. }, _)) in dims.iter().flatten().enumerate() {
+            ensure!(min <= max, "dimension {axis} has the empty range {min}..{max}");
         }
-        Ok(Shape::new(tensor::element_type(declared.elem_type().into())?, sizes))
+        Ok(Self { name: input.name(), dtype: tensor::element_type(declared.elem_type().into())?, dims })
     }
 
-    fn dim(&mut self, shared_name: &str, own_name: String, range: &Range) -> Dim {
-        if range.min == range.max {
-            return range.min.into();
+    /// Adds the parameter to `module`. One of unknown rank is a scalar.
+    pub fn add_to(&self, module: &mut Module, shared: &SharedDims) -> Result<InsId> {
+        let size = |(axis, (range, _)): (usize, &(Range, &str))| {
+            if range.min == range.max {
+                return range.min.into();
+            }
+            let name = shared.symbol_of(self.name, axis).unwrap_or_else(|| format!("{}:{axis}", self.name));
+            let [min, max] = [range.min, range.max].map(|size| i64::try_from(size).unwrap_or(i64::MAX));
+            Dim::from(Symbol { name: name.into(), min, max, optimals: range.optimals.as_slice().into() })
+        };
+        let shape = Shape::new(self.dtype, self.dims.iter().flatten().enumerate().map(size));
+        module
+            .add_parameter(self.name, shape)
+            .map_err(|error| error.context(format_args!("input \"{}\"", self.name)))
+    }
+}
+
+impl<'g> Inputs<'g> {
+    pub fn new(graph: &'g GraphProto, options: &Options) -> Result<Self> {
+        let sparse = graph.sparse_initializer.iter().filter_map(|tensor| tensor.values.as_ref());
+        let initialized: HashSet<&str> =
+            graph.initializer.iter().chain(sparse).map(|tensor| tensor.name()).collect();
+        let mut inputs = Self { parameters: Vec::new(), constants: Vec::new() };
+        for input in &graph.input {
+            let name = input.name();
+            if initialized.contains(name) && !options.input_dims.contains_key(name) {
+                inputs.constants.push(name.to_owned());
+            } else {
+                inputs.parameters.push(
+                    Input::new(input, options)
+                        .map_err(|error| error.context(format_args!("input \"{name}\"")))?,
+                );
+            }
         }
-        let is_shared = !super::description::NO_NAMES.contains(&shared_name)
-            && self.symbols.entry(shared_name.to_owned()).or_insert_with(|| range.clone()) == range;
-        let bound = |size: usize| i64::try_from(size).unwrap_or(i64::MAX);
-        Dim::from(Symbol {
-            name: if is_shared { shared_name.into() } else { own_name.into() },
-            min: bound(range.min),
-            max: bound(range.max),
-            optimals: range.optimals.as_slice().into(),
-        })
+        Ok(inputs)
+    }
+
+    /// Refuses an input whose rank nothing gives.
+    pub fn check_ranks(&self) -> Result<()> {
+        match self.parameters.iter().find(|input| input.dims.is_none()) {
+            Some(Input { name, .. }) => bail!(
+                Invalid,
+                "input \"{name}\" has no shape in the model; give its sizes in the parse options, which is the driver's --input-dim"
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// The open dimensions that have a name and the range of the first one of that name.
+    pub fn shared_dims(&self) -> SharedDims {
+        let (mut ranges, mut dims) = (HashMap::new(), Vec::new());
+        for input in &self.parameters {
+            for (axis, (range, name)) in input.dims.iter().flatten().enumerate() {
+                let is_named = range.min != range.max && !NO_NAMES.contains(name);
+                if is_named && *ranges.entry(name).or_insert(range) == range {
+                    dims.push((name.to_string(), input.name.to_owned(), axis));
+                }
+            }
+        }
+        SharedDims::new(dims)
     }
 }

@@ -9,7 +9,9 @@ mod inputs;
 mod node;
 mod ops;
 mod order;
+mod ranks;
 mod schema;
+mod shared_dims;
 mod tensor;
 mod tracing;
 
@@ -59,7 +61,7 @@ pub struct Options {
     pub log_program_on_error: bool,
     /// The trip count of a Loop that has none.
     pub default_loop_iterations: Option<i64>,
-    /// The most iterations of a Loop whose trip count is not a constant.
+    /// The most iterations of any Loop.
     pub loop_iteration_limit: Option<i64>,
 }
 
@@ -79,7 +81,12 @@ pub fn parse(source: Source, options: &Options) -> Result<Model> {
 pub fn parse_inputs(source: Source, options: &Options) -> Result<Module> {
     source.import(Weights::Skip, |model: &proto::ModelProto, _| {
         let Some(graph) = &model.graph else { bail!(Invalid, "the model has no graph") };
-        inputs::parameters_of(graph, options)
+        let (inputs, mut module) = (inputs::Inputs::new(graph, options)?, Module::new("main"));
+        let shared = inputs.shared_dims();
+        for input in &inputs.parameters {
+            input.add_to(&mut module, &shared)?;
+        }
+        Ok(module)
     })
 }
 

@@ -20,7 +20,7 @@ const STRINGS: (i32, &str) = (8, "a list of strings");
 pub(super) struct Node<'a, 'm> {
     pub importer: &'a mut Importer<'m>,
     pub proto: &'a NodeProto,
-    inputs: Vec<Option<InsId>>,
+    pub inputs: Vec<Option<InsId>>,
     /// The version of the node's operator set.
     pub opset: i64,
 }

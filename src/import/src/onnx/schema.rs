@@ -23,7 +23,7 @@ const STANDARD: &[Row] = &[
     ("Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Cos Cosh Det Erf Exp Expm1 Floor GlobalAveragePool \
       GlobalMaxPool HardSwish Identity IsNaN Log Log1p Mish Neg NonZero Not OptionalGetElement OptionalHasElement \
       Reciprocal Relu Round SequenceLength Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt Tan Tanh \
-      DynamicQuantizeLinear", 1, ""),
+      DynamicQuantizeLinear MemcpyFromHost MemcpyToHost", 1, ""),
     ("BitwiseAnd BitwiseOr BitwiseXor Expand GreaterOrEqual LessOrEqual MatMul PRelu SequenceAt SequenceErase", 2, ""),
     ("SequenceInsert Tile Where", 3, ""),
     ("Max Mean Min SequenceConstruct Sum", ANY, ""),
@@ -54,12 +54,14 @@ const STANDARD: &[Row] = &[
     ("Conv", 3, "auto_pad dilations group kernel_shape pads strides"),
     ("ConvInteger", 4, "auto_pad dilations group kernel_shape pads strides"),
     ("ConvTranspose", 3, "auto_pad dilations group kernel_shape output_padding output_shape pads strides"),
+    ("Crop", 1, "border scale"),
     ("CumProd CumSum", 2, "exclusive reverse"),
     ("DeformConv", 5, "dilations group kernel_shape offset_group pads strides"),
     ("DepthToSpace SpaceToDepth", 1, "blocksize mode"),
     ("DequantizeLinear", 3, "axis block_size output_dtype"),
     ("DFT", 3, "axis inverse onesided"),
     ("Dropout", 3, "is_test ratio seed"),
+    ("DynamicSlice", 4, ""),
     ("Einsum", ANY, "equation"),
     ("EyeLike", 1, "dtype k"),
     ("Flatten Hardmax LogCumSumExp LogSoftmax Softmax", 1, "axis"),
@@ -67,6 +69,7 @@ const STANDARD: &[Row] = &[
     ("GeGLU", 2, "approximate"),
     ("Gelu", 1, "approximate"),
     ("Gemm", 3, "alpha beta broadcast transA transB"),
+    ("GivenTensorFill", 1, "extra_shape input_as_shape shape values"),
     ("GlobalLpPool", 1, "p"),
     ("GridSample", 2, "align_corners mode padding_mode"),
     ("GroupedMatMul", 4, "transB"),
@@ -74,7 +77,7 @@ const STANDARD: &[Row] = &[
     ("GRU", 6, "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset \
                 output_sequence"),
     ("HammingWindow", 1, "alpha beta output_datatype periodic"),
-    ("HardSigmoid", 1, "alpha beta"),
+    ("Affine HardSigmoid ParametricSoftplus ScaledTanh", 1, "alpha beta"),
     ("If", 1, "else_branch then_branch"),
     ("ImageScaler", 1, "bias scale"),
     ("InstanceNormalization", 3, "epsilon"),
@@ -119,6 +122,7 @@ const STANDARD: &[Row] = &[
     ("RNN", 6, "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence"),
     ("RoiAlign", 3, "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"),
     ("RotaryEmbedding", 4, "interleaved num_heads rotary_embedding_dim"),
+    ("Scale", 1, "scale"),
     ("Scan", ANY, "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes \
                    scan_output_directions"),
     ("ScatterElements", 3, "axis reduction"),
@@ -150,10 +154,15 @@ const MICROSOFT: &[Row] = &[
     ("BiasAdd", 3, ""),
     ("Attention", 7, "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes \
                       rotary_embedding_dim scale unidirectional"),
+    ("DequantizeLinear QuantizeLinear", 3, "axis"),
+    ("DynamicQuantizeLSTM", 12, "activation_alpha activation_beta activations clip direction hidden_size input_forget"),
+    ("DynamicQuantizeMatMul", 5, ""),
     ("EmbedLayerNormalization", 9, "epsilon mask_index_type"),
     ("FusedConv", 4, "activation activation_params auto_pad dilations group kernel_shape pads strides"),
     ("FusedGemm", 3, "activation activation_alpha activation_beta activation_gamma alpha beta transA transB"),
     ("FusedMatMul", 2, "alpha transA transB transBatchA transBatchB"),
+    ("GatherBlockQuantized", 4, "bits block_size gather_axis quantize_axis"),
+    ("GemmFastGelu", 3, ""),
     ("GroupNorm", 3, "activation channels_last epsilon groups"),
     ("GroupQueryAttention", 17, "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads \
                                  local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output \
@@ -161,19 +170,30 @@ const MICROSOFT: &[Row] = &[
     ("MatMulBnb4", 3, "K N block_size quant_type training_mode transB"),
     ("MatMulIntegerToFloat", 7, ""),
     ("MatMulNBits", 6, "K N accuracy_level bits block_size weight_prepacked"),
+    ("MoE", 8, "activation_alpha activation_beta activation_type k normalize_routing_weights swiglu_fusion \
+                swiglu_limit swiglu_limit_after_activation use_sparse_mixer"),
     ("MultiHeadAttention", 10, "mask_filter_value num_heads scale unidirectional"),
     ("NhwcConv", 3, "auto_pad dilations group kernel_shape pads strides"),
+    ("NhwcMaxPool", 1, "auto_pad ceil_mode dilations kernel_shape pads strides"),
+    ("QAttention", 9, "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional"),
+    ("QEmbedLayerNormalization", 18, "epsilon"),
     ("QGemm", 9, "alpha transA transB"),
     ("QLinearAdd QLinearMul", 8, ""),
     ("QLinearAveragePool", 5, "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"),
     ("QLinearConcat", ANY, "axis"),
+    ("QLinearConv", 9, "auto_pad channels_last dilations group kernel_shape pads strides"),
     ("QLinearGlobalAveragePool", 5, "channels_last"),
     ("QLinearLeakyRelu", 5, "alpha"),
     ("QLinearSigmoid", 5, ""),
     ("QLinearSoftmax", 5, "axis opset"),
     ("QLinearWhere", 9, ""),
+    ("QMoE", 21, "accuracy_level activation_alpha activation_beta activation_type block_size expert_weight_bits \
+                  fc1_expert_weight_bits fc2_expert_weight_bits fc3_expert_weight_bits k normalize_routing_weights \
+                  quant_type swiglu_fusion swiglu_limit swiglu_limit_after_activation use_sparse_mixer \
+                  weights_prepacked"),
     ("QuickGelu", 1, "alpha"),
     ("RotaryEmbedding", 4, "interleaved is_packed_batching num_heads rotary_embedding_dim scale"),
+    ("SkipGroupNorm", 5, "activation channels_last epsilon groups"),
     ("SkipLayerNormalization", 5, "epsilon"),
     ("SkipSimplifiedLayerNormalization", 4, "epsilon"),
 ];

@@ -1,18 +1,41 @@
 //! If, Loop and Scan.
 
 use migraphx_ir::op::{Reverse, resolve_axis};
-use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};
+use migraphx_ir::{Builder, DType, Dim, ErrorKind, InsId, Result, bail, ensure};
 
 use super::{Node, Outputs, Table};
-use crate::builder::control::{Iteration, branch, repeat, scan};
+use crate::builder::control::{Iteration, Mismatch, repeat, scan, try_branch};
 use crate::builder::{Frontend, Shorthand};
 use crate::onnx::proto::{GraphProto, ValueInfoProto};
 
 fn choose(node: &mut Node) -> Outputs {
-    branch(node, node.input(0)?, &mut |node, taken| {
+    let condition = node.input(0)?;
+    let mut build = |node: &mut Node, taken: bool| {
         let graph = node.subgraph(if taken { "then_branch" } else { "else_branch" })?;
         node.importer.add_subgraph(graph, &[])
-    })
+    };
+    // Where only one branch can be kept, it is built in place, and a run that needs the other fails.
+    let (kept, why) = match try_branch(node, condition, &mut build)? {
+        Ok(results) => return Ok(results),
+        Err(Mismatch::Fails(failed, error)) if error.kind() == ErrorKind::Invalid => {
+            (!failed, format!("the run takes a branch that does not fit the sizes: {error}"))
+        }
+        Err(Mismatch::Fails(_, error)) => return Err(error),
+        Err(Mismatch::Ranks([first, second])) => {
+            let kept = node.importer.ranks.choose(node.proto, 0);
+            let (assumed, other) = if kept { (first, second) } else { (second, first) };
+            (
+                kept,
+                format!(
+                    "the run takes the branch whose results have ranks {other:?}, but the model was read for {assumed:?}"
+                ),
+            )
+        }
+    };
+    let flag = node.cast(condition, DType::Bool)?;
+    let is_true = node.count(flag, &Dim::ONE)?;
+    node.assume(if kept { is_true } else { Dim::ONE - is_true }, &why, &[])?;
+    build(node, kept)
 }
 
 /// Whether the body's condition output is its condition input, or the constant true.
@@ -24,9 +47,7 @@ fn keeps_condition(node: &mut Node, given: InsId, received: InsId) -> Result<boo
 fn trip_count(node: &mut Node) -> Result<Option<InsId>> {
     let options = node.importer.options;
     match (node.optional_input(0), options.loop_iteration_limit) {
-        (Some(given), Some(limit)) if !node.graph().is_constant(given) => {
-            node.with_constant(migraphx_ir::Binary::Min, given, limit).map(Some)
-        }
+        (Some(given), Some(limit)) => node.with_constant(migraphx_ir::Binary::Min, given, limit).map(Some),
         (Some(given), _) => Ok(Some(given)),
         (None, limit) => {
             let count = options.default_loop_iterations.into_iter().chain(limit).min();

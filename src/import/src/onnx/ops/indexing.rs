@@ -32,9 +32,21 @@ fn split(node: &mut Node) -> Outputs {
     composite::split(node.graph(), x, axis, &sizes)
 }
 
-fn slice(node: &mut Node) -> Outputs {
+pub(super) fn slice(node: &mut Node) -> Outputs {
     let mut x = node.input(0)?;
     let dims = node.dims_of(x);
+    // The lists have one length, so any whose length is fixed gives that of the others.
+    let lists: Vec<usize> = (1..5).filter(|&index| node.optional_input(index).is_some()).collect();
+    let length_of =
+        |node: &Node, index: usize| node.shape_of(node.optional_input(index)?).elements().as_usize();
+    if let Some(count) = lists.iter().find_map(|&index| length_of(node, index)) {
+        for index in lists {
+            if length_of(node, index).is_none() {
+                let list = node.input(index)?;
+                node.inputs[index] = Some(node.graph().with_count(list, count)?);
+            }
+        }
+    }
     let (starts, ends) = (node.required_sizes("starts", 1)?, node.required_sizes("ends", 2)?);
     let axes = node.sizes_from("axes", 3)?;
     let axes = Axes::or_leading(node.graph(), axes, starts.len(), dims.len())?;

@@ -69,7 +69,16 @@ const DOMAINS: &[(&str, &[Table])] = &[
     (DEFAULT_DOMAIN, STANDARD),
     ("ai.onnx.ml", &[features::CLASSICAL]),
     ("com.amd.quark", &[contrib::microscaling::TABLE]),
-    ("com.microsoft", &[contrib::attention::TABLE, contrib::fused::TABLE, contrib::quantized::TABLE]),
+    (
+        "com.microsoft",
+        &[
+            contrib::attention::TABLE,
+            contrib::experts::TABLE,
+            contrib::fused::TABLE,
+            contrib::packed::TABLE,
+            contrib::quantized::TABLE,
+        ],
+    ),
     ("org.pytorch.aten", &[&[("ATen", contrib::retired::aten)]]),
     ("ai.onnx.preview", &[&[("FlexAttention", attention::flex_attention)]]),
     ("ai.onnx.preview.training", &[training::OPTIMIZERS]),

@@ -41,7 +41,7 @@ pub(super) fn to_nibble(node: &mut Node, x: InsId, nibble: Nibble) -> Result<Ins
     node.cast(value, nibble.holder())
 }
 
-fn quantize(node: &mut Node) -> Outputs {
+pub(super) fn quantize(node: &mut Node) -> Outputs {
     let (x, scale) = (node.input(0)?, aligned(node, node.input(1)?, node.input(0)?)?);
     let zero = node.optional_input(2).map(|zero| aligned(node, zero, x)).transpose()?;
     let precision = match node.int("precision", 0)? {
@@ -62,7 +62,7 @@ fn quantize(node: &mut Node) -> Outputs {
     one(round_to(node, ratio, zero, dtype))
 }
 
-fn dequantize(node: &mut Node) -> Outputs {
+pub(super) fn dequantize(node: &mut Node) -> Outputs {
     let (x, scale) = (node.input(0)?, aligned(node, node.input(1)?, node.input(0)?)?);
     let zero = node.optional_input(2).map(|zero| aligned(node, zero, x)).transpose()?;
     let dtype = match node.int("output_dtype", 0)? {
@@ -73,8 +73,8 @@ fn dequantize(node: &mut Node) -> Outputs {
     one(node.mul(steps, scale).and_then(|y| node.cast(y, dtype)))
 }
 
-fn dynamic_quantize(node: &mut Node) -> Outputs {
-    let x = node.input(0)?;
+/// `x` as uint8, with the scale and the zero point that span it.
+pub(super) fn dynamic_quantize(node: &mut Node, x: InsId) -> Result<[InsId; 3]> {
     let axes = Vec::from_iter(0..node.rank_of(x));
     let (least, greatest) =
         (node.reduce_squeezed(Reduction::Min, x, &axes)?, node.reduce_squeezed(Reduction::Max, x, &axes)?);
@@ -86,7 +86,7 @@ fn dynamic_quantize(node: &mut Node) -> Outputs {
         .and_then(|ratio| node.add(Unary::Neg, &[ratio]))
         .and_then(|ratio| round_to(node, ratio, None, DType::U8))?;
     let y = node.div(x, scale).and_then(|ratio| round_to(node, ratio, Some(zero), DType::U8))?;
-    Ok(vec![y, scale, zero])
+    Ok([y, scale, zero])
 }
 
 /// Input `index`, a scale or zero point, with `trailing` axes added if it is a vector of several.
@@ -129,19 +129,20 @@ pub(super) fn matmul_steps(
     node.matmul(a, b)
 }
 
-fn convolve_steps(node: &mut Node, [x, x_zero, w, w_zero]: [usize; 4], dtype: DType) -> Result<InsId> {
-    let op = convolution_of(node, node.input(x)?)?;
-    let operands = [
-        steps(node, x, x_zero, op.stride.len(), dtype)?,
-        steps(node, w, w_zero, op.stride.len() + 1, dtype)?,
-    ];
+fn convolve_steps(node: &mut Node, x: InsId, [x_zero, w, w_zero]: [usize; 3], dtype: DType) -> Result<InsId> {
+    let (op, zero) = (convolution_of(node, x)?, parameter(node, x_zero, 0)?);
+    let operands =
+        [centered(node.graph(), x, zero, dtype)?, steps(node, w, w_zero, op.stride.len() + 1, dtype)?];
     node.add(op, &operands)
 }
 
 /// The sums are taken in float: their rounding is no coarser than that of the scaling which follows.
-fn quantized_convolution(node: &mut Node) -> Outputs {
-    let sums = convolve_steps(node, [0, 2, 3, 5], DType::F32).and_then(|sums| with_bias(node, sums, 8))?;
-    requantize(node, sums, [node.rank_of(sums) - 2; 2])
+pub(super) fn quantized_convolution(node: &mut Node) -> Outputs {
+    one(node.channels_first(node.input(0)?, node.flag("channels_last", false)?, |node, x| {
+        let sums =
+            convolve_steps(node, x, [2, 3, 5], DType::F32).and_then(|sums| with_bias(node, sums, 8))?;
+        Ok(requantize(node, sums, [node.rank_of(sums) - 2; 2])?[0])
+    }))
 }
 
 /// How Pack and Unpack group codes: `size` digits of base `radix` make a number of `bits` bits.
@@ -226,9 +227,9 @@ fn pack(node: &mut Node, packing: bool) -> Outputs {
 }
 
 pub(super) const TABLE: Table = &[
-    ("ConvInteger", |n| one(convolve_steps(n, [0, 2, 1, 3], DType::I32))),
+    ("ConvInteger", |n| one(convolve_steps(n, n.input(0)?, [2, 1, 3], DType::I32))),
     ("DequantizeLinear", dequantize),
-    ("DynamicQuantizeLinear", dynamic_quantize),
+    ("DynamicQuantizeLinear", |n| dynamic_quantize(n, n.input(0)?).map(Vec::from)),
     ("MatMulInteger", |n| one(matmul_steps(n, [0, 2, 1, 3], DType::I32))),
     ("Pack", |n| pack(n, true)),
     ("QLinearConv", quantized_convolution),

@@ -38,8 +38,20 @@ fn constants(dims: &[Dim]) -> Option<Vec<i64>> {
 fn squeeze(node: &mut Node) -> Outputs {
     let (x, axes) = (node.input(0)?, node.sizes_from("axes", 1)?.unwrap_or_default());
     let dims = node.dims_of(x);
-    if axes.is_empty() && dims.iter().any(|dim| dim.as_const().is_none() && dim.may_equal(&Dim::ONE)) {
-        bail!(Unsupported, "without axes, the rank that {dims:?} is squeezed to depends on run-time sizes");
+    if axes.is_empty() {
+        let mut kept = Vec::new();
+        for (axis, dim) in dims.into_iter().enumerate().filter(|(_, dim)| !dim.is(1)) {
+            let stays = !dim.may_equal(&Dim::ONE) || node.importer.ranks.choose(node.proto, axis);
+            let (is_one, verb) = (dim.is_equal(&Dim::ONE), if stays { "keep" } else { "drop" });
+            let message = format!(
+                "the rank depends on whether axis {axis} has length 1, and the model was read to {verb} it"
+            );
+            node.assume(if stays { Dim::ONE - is_one } else { is_one }, &message, &[])?;
+            if stays {
+                kept.push(dim);
+            }
+        }
+        return one(node.reshape(x, &kept));
     }
     one(match constants(&axes) {
         Some(axes) => node.add(Squeeze { axes }, &[x]),

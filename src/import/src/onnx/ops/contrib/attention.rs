@@ -1,11 +1,13 @@
 //! The attention operators of the domain `com.microsoft`.
 
+use migraphx_ir::op::GatherElements;
 use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};
 
 use super::refuse;
 use crate::builder::{Frontend, Shorthand};
 use crate::composite::rotate;
 use crate::onnx::ops::attention::{Bias, Heads, after_past, key_lead, merge_heads, split_heads, write_into};
+use crate::onnx::ops::quantization::matmul_steps;
 use crate::onnx::ops::{Node, Outputs, Table, one};
 
 /// The scale, for which 0 means the default.
@@ -18,17 +20,15 @@ fn hidden_keys(node: &mut Node, mask: InsId, batch: &Dim, keys: &Dim) -> Result<
     let (mask, dims) = (node.cast(mask, DType::I64)?, node.dims_of(mask));
     match dims.len() {
         // Each batch's end, perhaps followed by each batch's start.
-        1 if dims[0] == *batch || dims[0] == batch * 2 => {
-            let (key, bounds) = (node.iota(DType::I64, keys, 0)?, node.unsqueeze_trailing(mask, 3)?);
-            let late = node
-                .slice(bounds, 0, 0, batch)
-                .and_then(|ends| node.sub(ends, 1.0))
-                .and_then(|last| node.greater(key, last))?;
-            if dims[0] == *batch {
-                return Ok(late);
-            }
-            let early = node.slice(bounds, 0, batch, batch * 2).and_then(|starts| node.less(key, starts))?;
-            node.or(early, late)
+        1 => {
+            let fits = dims[0].is_equal(batch) + dims[0].is_equal(&(batch * 2));
+            node.assume(fits, "a mask of lengths needs one or two values for each batch entry", &dims)?;
+            let key = node.iota(DType::I64, keys, 0)?;
+            let bounds = node.pad_axis(mask, 0, [Dim::ZERO, batch * 2 - &dims[0]], 0.0)?;
+            let bounds = node.reshape(bounds, &[2.into(), batch.clone(), Dim::ONE, Dim::ONE, Dim::ONE])?;
+            let (ends, starts) = (node.select(bounds, 0, 0)?, node.select(bounds, 0, 1)?);
+            let (early, within) = (node.less(key, starts)?, node.less(key, ends)?);
+            node.where_(within, early, 1.0)
         }
         2 | 3 => (dims.len()..4)
             .try_fold(mask, |mask, _| node.unsqueeze(mask, 1))
@@ -57,8 +57,22 @@ fn masked(node: &mut Node, [q, k, v]: [InsId; 3], [mask, extra]: [usize; 2]) -> 
 }
 
 fn attention(node: &mut Node) -> Outputs {
+    let packed = node.matmul(node.input(0)?, node.input(1)?)?;
+    self_attention(node, packed, 4, [3, 5])
+}
+
+fn quantized_attention(node: &mut Node) -> Outputs {
+    let (input_scale, weight_scale) = (node.input(3)?, node.input(4)?);
+    let sums = matmul_steps(node, [0, 6, 1, 7], DType::I32).and_then(|sums| node.cast(sums, DType::F32))?;
+    let scale = node.mul(input_scale, weight_scale).and_then(|scale| node.cast(scale, DType::F32))?;
+    let packed = node.mul(sums, scale).and_then(|packed| node.cast(packed, node.dtype_of(input_scale)))?;
+    // It has no input for a bias on the scores.
+    self_attention(node, packed, 8, [5, usize::MAX])
+}
+
+/// Attention over the projections `packed`, before their bias, with the cache and the two masks at those inputs.
+fn self_attention(node: &mut Node, mut packed: InsId, past: usize, masks: [usize; 2]) -> Outputs {
     refuse(node, &[], &["do_rotary", "past_present_share_buffer"])?;
-    let mut packed = node.matmul(node.input(0)?, node.input(1)?)?;
     if let Some(bias) = node.optional_input(2) {
         packed = node.plus(packed, bias)?;
     }
@@ -70,17 +84,41 @@ fn attention(node: &mut Node) -> Outputs {
     };
     let [q, k, v] = parts.map(|part| split_heads(node, part?, node.positive("num_heads")?));
     let mut cache = [k?, v?];
-    if let Some(past) = node.optional_input(4) {
+    if let Some(past) = node.optional_input(past) {
         for (index, part) in cache.iter_mut().enumerate() {
             *part = node.select(past, 0, index).and_then(|past| node.concat(&[past, *part], 2))?;
         }
     }
-    let y = masked(node, [q?, cache[0], cache[1]], [3, 5]);
+    let y = masked(node, [q?, cache[0], cache[1]], masks);
     [y].into_iter().chain(node.wants_output(1).then(|| node.stack(&cache, 0))).collect()
 }
 
+/// `new` after the first `used` positions of the cache at input `index`, and the whole cache with it written in.
+fn in_buffer(node: &mut Node, index: usize, new: InsId, used: &Dim) -> Result<[InsId; 2]> {
+    let cache = node.input(index)?;
+    let ([batch, _, capacity, _], [_, _, steps, _]) =
+        (node.dims(cache, "the cache")?, node.dims(new, "the new steps")?);
+    node.require(
+        &capacity - used - &steps + 1,
+        "past_sequence_length must leave room in the cache",
+        std::slice::from_ref(used),
+    )?;
+    let (mut past, unused) = (node.slice(cache, 2, 0, used)?, node.slice(cache, 2, used + steps, capacity)?);
+    let whole =
+        node.concat(&[past, new, unused], 2).and_then(|whole| node.reshape(whole, &node.dims_of(cache)))?;
+    // In a beam search, each earlier position is read from the beam that this one descends from.
+    if let Some(beams) = node.optional_input(9) {
+        let [prompts, width, _] = node.dims(beams, "cache_indirection")?;
+        let beams = node.slice(beams, 2, 0, used).and_then(|beams| node.cast(beams, DType::I64))?;
+        let rows = node.iota(DType::I64, &prompts, 2).and_then(|prompt| node.affine(prompt, width, beams))?;
+        let rows = node.reshape(rows, &[batch, Dim::ONE, node.dims_of(past)[2].clone(), Dim::ONE])?;
+        let rows = node.broadcast(rows, &node.dims_of(past))?;
+        past = node.add(GatherElements { axis: 0 }, &[past, rows])?;
+    }
+    Ok([node.concat(&[past, new], 2)?, whole])
+}
+
 fn multi_head(node: &mut Node) -> Outputs {
-    refuse(node, &[(8, "past_sequence_length"), (9, "cache_indirection")], &[])?;
     let (query, heads) = (node.input(0)?, node.positive("num_heads")?);
     // Projections are [B, S, H·D], or [B, H, S, D], or several packed as [B, S, H, n, D].
     let sources = match (node.optional_input(1), node.optional_input(2)) {
@@ -104,6 +142,12 @@ fn multi_head(node: &mut Node) -> Outputs {
             *slot = node.plus(*slot, bias)?;
         }
         start = end;
+    }
+    if let Some(used) = node.optional_input(8) {
+        let used = node.length(used)?;
+        let ([k, keys], [v, values]) =
+            (in_buffer(node, 6, projections[1], &used)?, in_buffer(node, 7, projections[2], &used)?);
+        return Ok(vec![masked(node, [projections[0], k, v], [4, 5])?, keys, values]);
     }
     let (k, v) = (after_past(node, 6, projections[1])?, after_past(node, 7, projections[2])?);
     Ok(vec![masked(node, [projections[0], k, v], [4, 5])?, k, v])
@@ -219,5 +263,6 @@ pub(in crate::onnx::ops) const TABLE: Table = &[
     ("Attention", attention),
     ("GroupQueryAttention", grouped_query),
     ("MultiHeadAttention", multi_head),
+    ("QAttention", quantized_attention),
     ("RotaryEmbedding", rotary_embedding),
 ];

@@ -1,5 +1,6 @@
 //! The operators of the domain `com.microsoft` that stand for several standard ones.
 
+use migraphx_ir::op::PoolingMode;
 use migraphx_ir::{Binary, Builder, DType, InsId, Reduction, Result, Unary, ensure};
 
 use crate::builder::{Frontend, Shorthand};
@@ -7,7 +8,7 @@ use crate::composite::{self, Activation};
 use crate::onnx::ops::activation;
 use crate::onnx::ops::linear::gemm;
 use crate::onnx::ops::normalization::{group_norm, layer_norm};
-use crate::onnx::ops::window::{conv, convolution_of, with_bias};
+use crate::onnx::ops::window::{conv, convolution_of, pool, with_bias};
 use crate::onnx::ops::{Node, Outputs, Table, one};
 
 /// Input 0 plus those of `others` that are given.
@@ -25,15 +26,32 @@ fn split_gelu(node: &mut Node) -> Outputs {
     one(composite::split_gelu(node.graph(), x))
 }
 
-fn group_norm_with_activation(node: &mut Node) -> Outputs {
-    let y = node.channels_first(node.input(0)?, node.flag("channels_last", true)?, |node, x| {
+fn gemm_gelu(node: &mut Node) -> Outputs {
+    let product = node.matmul(node.input(0)?, node.input(1)?)?;
+    let x = node.optional_input(2).map_or(Ok(product), |bias| node.plus(product, bias))?;
+    one(node.add(Unary::GeluTanh, &[x]))
+}
+
+fn group_norm_with_activation(node: &mut Node, x: InsId) -> Result<InsId> {
+    let y = node.channels_first(x, node.flag("channels_last", true)?, |node, x| {
         Ok(group_norm(node, x, node.positive("groups")?)?[0])
     })?;
-    one(if node.flag("activation", false)? {
+    if node.flag("activation", false)? {
         Activation::Swish { alpha: 1.0 }.apply(node.graph(), y)
     } else {
         Ok(y)
-    })
+    }
+}
+
+/// GroupNorm of the input plus a bias and a skip connection, and that sum.
+fn skip_group_norm(node: &mut Node) -> Outputs {
+    ensure!(node.flag("channels_last", true)?, "the channels must be last");
+    let mut skip = node.input(3)?;
+    if let [batch, channels] = &node.dims_of(skip)[..] {
+        skip = node.shaped(skip, &[batch, &1.into(), &1.into(), channels])?;
+    }
+    let sum = sum_of(node, &[4]).and_then(|x| node.plus(x, skip))?;
+    Ok(vec![group_norm_with_activation(node, sum)?, sum])
 }
 
 fn nhwc_convolution(node: &mut Node, x: InsId) -> Result<InsId> {
@@ -92,17 +110,32 @@ fn fused_matmul(node: &mut Node) -> Outputs {
     one(if alpha == 1.0 { Ok(product) } else { node.mul(product, alpha) })
 }
 
+/// Input `index` of QEmbedLayerNormalization as floats, by its scale and zero point among the later inputs.
+fn dequantized_embedding(node: &mut Node, values: InsId, index: usize) -> Result<InsId> {
+    let (scale, zero) = (node.input(index + 6)?, node.input(index + 11)?);
+    let steps = composite::centered(node.graph(), values, Some(zero), DType::F32)?;
+    node.mul(steps, scale)
+}
+
 /// The normalised sum of word, position and segment embeddings; the length of each mask; and the sum itself.
-fn embedding_norm(node: &mut Node) -> Outputs {
+fn embedding_norm(node: &mut Node, is_quantized: bool) -> Outputs {
+    let floats = |node: &mut Node, values: InsId, index: usize| match is_quantized {
+        true => dequantized_embedding(node, values, index),
+        false => Ok(values),
+    };
     let words = node.input(0)?;
     let [batch, length] = node.dims(words, "input_ids")?;
-    let positions = node.optional_input(8).map_or_else(|| node.iota(DType::I64, &length, 0), Ok)?;
-    let mut sum = node.gather(node.input(2)?, 0, words)?;
+    let positions = node.optional_input(8).filter(|_| !is_quantized);
+    let positions = positions.map_or_else(|| node.iota(DType::I64, &length, 0), Ok)?;
+    let mut sum = node.gather(node.input(2)?, 0, words).and_then(|rows| floats(node, rows, 2))?;
     for (table, indices) in [(3, Some(positions)), (4, node.optional_input(1))] {
         let Some(indices) = indices else { continue };
-        sum = node.gather(node.input(table)?, 0, indices).and_then(|term| node.plus(sum, term))?;
+        let term = node.gather(node.input(table)?, 0, indices).and_then(|rows| floats(node, rows, table))?;
+        sum = node.plus(sum, term)?;
     }
-    let y = layer_norm(node, sum, [node.optional_input(5), node.optional_input(6)], true, 1e-12)?[0];
+    let [gamma, beta] =
+        [5, 6].map(|index| node.optional_input(index).map(|values| floats(node, values, index)).transpose());
+    let y = layer_norm(node, sum, [gamma?, beta?], true, 1e-12)?[0];
     let lengths = match node.optional_input(7) {
         Some(mask) => {
             node.dims::<2>(mask, "the mask")?;
@@ -120,15 +153,21 @@ pub(in crate::onnx::ops) const TABLE: Table = &[
     ("BiasAdd", |n| one(sum_of(n, &[1, 2]))),
     ("BiasGelu", |n| biased(n, Unary::Gelu)),
     ("BiasSplitGelu", split_gelu),
-    ("EmbedLayerNormalization", embedding_norm),
+    ("EmbedLayerNormalization", |n| embedding_norm(n, false)),
     ("FastGelu", |n| biased(n, Unary::GeluTanh)),
     ("FusedConv", fused_convolution),
     ("FusedGemm", fused_gemm),
     ("FusedMatMul", fused_matmul),
     ("Gelu", |n| biased(n, Unary::Gelu)),
-    ("GroupNorm", group_norm_with_activation),
+    ("GemmFastGelu", gemm_gelu),
+    ("GroupNorm", |n| one(group_norm_with_activation(n, n.input(0)?))),
     ("NhwcConv", |n| one(n.channels_first(n.input(0)?, true, nhwc_convolution))),
+    ("NhwcMaxPool", |n| {
+        one(n.channels_first(n.input(0)?, true, |n, x| Ok(pool(n, x, PoolingMode::Max)?[0])))
+    }),
+    ("QEmbedLayerNormalization", |n| embedding_norm(n, true)),
     ("QuickGelu", |n| activation::apply(n, Activation::Swish { alpha: n.float("alpha", 1.702)? })),
+    ("SkipGroupNorm", skip_group_norm),
     ("SkipLayerNormalization", |n| skip_norm(n, true)),
     ("SkipSimplifiedLayerNormalization", |n| skip_norm(n, false)),
 ];

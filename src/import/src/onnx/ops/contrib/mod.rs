@@ -1,8 +1,10 @@
 //! Operators from outside the ONNX standard: ONNX Runtime's, retired ones, and vendors'.
 
 pub(super) mod attention;
+pub(super) mod experts;
 pub(super) mod fused;
 pub(super) mod microscaling;
+pub(super) mod packed;
 pub(super) mod quantized;
 pub(super) mod retired;
 

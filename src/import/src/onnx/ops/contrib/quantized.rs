@@ -1,12 +1,15 @@
 //! The quantized operators of the domain `com.microsoft`.
 
-use migraphx_ir::op::{BlockDot, Concat, LeakyRelu, PoolingMode, Softmax, Where};
-use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Reduction, Result, Unary, ensure};
+use migraphx_ir::op::{Concat, LeakyRelu, PoolingMode, Reverse, Softmax, Where};
+use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Reduction, Result, Unary};
 
-use super::refuse;
+use crate::builder::control::scan;
 use crate::builder::{Frontend, Shorthand};
-use crate::composite::centered;
-use crate::onnx::ops::quantization::{matmul_steps, parameter, round_to};
+use crate::composite::{Cell, Direction, Recurrent, centered};
+use crate::onnx::ops::quantization::{
+    dequantize, dynamic_quantize, matmul_steps, parameter, quantize, quantized_convolution, round_to,
+};
+use crate::onnx::ops::recurrent::layer;
 use crate::onnx::ops::window::pool;
 use crate::onnx::ops::{Node, Outputs, Table, one};
 
@@ -94,129 +97,109 @@ fn matmul_to_float(node: &mut Node) -> Outputs {
     one(node.cast(y, node.dtype_of(node.input(2)?)))
 }
 
-/// The codes of `bits` bits in each row of bytes `packed`, the lowest of each byte first unless `reversed`.
-fn unpacked(node: &mut Node, packed: InsId, rows: &Dim, bits: usize, reversed: bool) -> Result<InsId> {
-    ensure!(node.dtype_of(packed) == DType::U8, "packed values must be uint8, not {}", node.dtype_of(packed));
-    let mut shifts = Vec::from_iter((0..8).step_by(bits).map(f64::from));
-    if reversed {
-        shifts.reverse();
-    }
-    let (bytes, shifts) = (
-        node.flatten(packed).and_then(|bytes| node.unsqueeze_trailing(bytes, 1))?,
-        node.vector(DType::U8, shifts)?,
+fn dynamic_matmul(node: &mut Node) -> Outputs {
+    let [a, a_scale, a_zero] = dynamic_quantize(node, node.input(0)?)?;
+    let (b, b_scale, b_zero) = (node.input(1)?, node.input(2)?, parameter(node, 3, 0)?);
+    let (a, b) = (
+        centered(node.graph(), a, Some(a_zero), DType::I32)?,
+        centered(node.graph(), b, b_zero, DType::I32)?,
     );
-    let codes = node
-        .elementwise(Binary::ShiftRight, &[bytes, shifts])
-        .and_then(|codes| node.with_constant(Binary::BitwiseAnd, codes, (1 << bits) - 1))?;
-    node.reshape(codes, &[rows.clone(), Dim::from(-1)])
+    let sums = node.matmul(a, b).and_then(|sums| node.cast(sums, DType::F32))?;
+    let y = node.mul(a_scale, b_scale).and_then(|scale| node.mul(sums, scale))?;
+    one(node.optional_input(4).map_or(Ok(y), |bias| node.plus(y, bias)))
 }
 
-/// `a` times 4-bit weights that stay packed. Codes, scales and zeros each hold `n` rows, one for each column.
-fn packed_product(node: &mut Node, a: InsId, weights: [InsId; 3], n: &Dim, block: &Dim) -> Result<InsId> {
-    let mut operands = vec![a];
-    for part in weights {
-        operands.push(
-            node.reshape(part, &[n.clone(), Dim::from(-1)]).and_then(|rows| node.transpose_matrices(rows))?,
-        );
-    }
-    let (mut dims, depth) = (node.dims_of(a), &node.dims_of(operands[1])[0] * 2usize);
-    let k = dims.pop().unwrap_or(Dim::ONE);
-    operands[0] = node.reshape(a, &[Dim::product(&dims), k.clone()])?;
-    if depth != k {
-        operands[0] = node.pad_axis(operands[0], 1, [Dim::ZERO, depth - k], 0.0)?;
-    }
-    let y = node.add(BlockDot { block: block.as_usize().unwrap_or(0) }, &operands)?;
-    node.reshape(y, &[dims, vec![n.clone()]].concat())
+/// `x` rounded to the 256 values that span it.
+fn requantized(node: &mut Node, x: InsId) -> Result<InsId> {
+    let [quantized, scale, zero] = dynamic_quantize(node, x)?;
+    let steps = centered(node.graph(), quantized, Some(zero), DType::F32)?;
+    node.mul(steps, scale)
 }
 
-fn matmul_n_bits(node: &mut Node) -> Outputs {
-    refuse(node, &[(4, "g_idx")], &["weight_prepacked"])?;
-    let ([n, k, block], bits) = (
-        ["N", "K", "block_size"].map(|name| node.positive(name).map(Dim::from)),
-        node.int("bits", 4)? as usize,
-    );
-    let (n, k, block, a) = (n?, k?, block?, node.input(0)?);
-    ensure!([2, 4, 8].contains(&bits), "bits must be 2, 4 or 8");
-    let (blocks, dtype) = (k.div_ceil(&block), node.dtype_of(a));
-    let each_block = |node: &mut Node, x: InsId| node.shaped(x, &[&n, &blocks, &Dim::ONE]);
-    let zero = match node.optional_input(3) {
-        Some(zero) if node.dtype_of(zero) == DType::U8 => unpacked(node, zero, &n, bits, false)
-            .and_then(|zero| node.slice(zero, 1, 0, &blocks))
-            .and_then(|zero| each_block(node, zero))?,
-        Some(zero) => each_block(node, zero)?,
-        None => node.scalar(dtype, 1 << (bits - 1))?,
+/// The float weights [directions, gates · units, inputs] that input `index` stands for, by the scale at input `scale`
+/// and the zero point after it.
+fn lstm_weights(node: &mut Node, index: usize, scale: usize) -> Result<InsId> {
+    let [directions, _, _] = node.dims(node.input(index)?, "the weights")?;
+    let mut per_row =
+        |index: usize| node.reshape(node.input(index)?, &[directions.clone(), Dim::from(-1), Dim::ONE]);
+    let (scale, zero) = (per_row(scale)?, per_row(scale + 1)?);
+    let rows = node.transpose_matrices(node.input(index)?)?;
+    let steps = centered(node.graph(), rows, Some(zero), DType::F32)?;
+    node.mul(steps, scale)
+}
+
+/// One direction of [`dynamic_lstm`]: the last hidden and cell states, then every step's hidden state.
+fn dynamic_lstm_direction(
+    node: &mut Node,
+    step: &Recurrent,
+    [x, w, r]: [InsId; 3],
+    direction: usize,
+    backwards: bool,
+) -> Outputs {
+    let ([steps, batch, _], [_, _, units]) = (node.dims(x, "X")?, node.dims(r, "R")?);
+    let given: [Option<InsId>; 8] = std::array::from_fn(|index| node.optional_input(index));
+    let mut own =
+        |all: Option<InsId>| all.map(|all| node.slice(all, 0, direction, direction + 1)).transpose();
+    let [w, r, bias, peepholes, hidden, cell] =
+        [own(Some(w))?, own(Some(r))?, own(given[3])?, own(given[7])?, own(given[5])?, own(given[6])?];
+    let zeros = node.full(DType::F32, &[Dim::ONE, batch.clone(), units], 0.0)?;
+    let lengths = match given[4] {
+        Some(lengths) => node.cast(lengths, DType::I64)?,
+        None => node.size_value(&steps, DType::I64).and_then(|all| node.broadcast(all, &[batch]))?,
     };
-    let scales = each_block(node, node.input(2)?)?;
-    let has_whole_zeros = node.optional_input(3).is_none_or(|zero| node.dtype_of(zero) == DType::U8);
-    let y = if bits == 4 && has_whole_zeros && block.as_usize().is_some_and(|rows| rows.is_multiple_of(2)) {
-        let zeros =
-            node.cast(zero, DType::U8).and_then(|zero| node.broadcast(zero, &node.dims_of(scales)))?;
-        ensure!(
-            node.dims_of(a).last().is_some_and(|depth| depth.may_equal(&k)),
-            "the input needs K = {k} columns"
-        );
-        packed_product(node, a, [node.input(1)?, scales, zeros], &n, &block)?
-    } else {
-        let codes = unpacked(node, node.input(1)?, &n, bits, false)
-            .and_then(|codes| node.shaped(codes, &[&n, &blocks, &block]))?;
-        let steps = centered(node.graph(), codes, Some(zero), dtype)?;
-        let weights =
-            node.mul(steps, scales).and_then(|weights| node.reshape(weights, &[n, blocks * block]))?;
-        node.slice(weights, 1, 0, k).and_then(|weights| node.matmul_transposed(a, weights))?
-    };
-    one(node.optional_input(5).map_or(Ok(y), |bias| node.plus(y, bias)))
+    let (time, lengths) = (node.iota(DType::I64, &steps, 2)?, node.unsqueeze_trailing(lengths, 1)?);
+    let ordered =
+        |node: &mut Node, x: InsId| if backwards { node.add(Reverse { axes: vec![0] }, &[x]) } else { Ok(x) };
+    let is_active = node.less(time, lengths)?;
+    let sequences = [ordered(node, x)?, ordered(node, is_active)?];
+    let weights = [w, r, bias, peepholes].map(|weights| weights.map(|weights| node.graph().scoped(weights)));
+    let mut results = scan(
+        node,
+        &[hidden.unwrap_or(zeros), cell.unwrap_or(zeros)],
+        &sequences,
+        &mut |node, state, rows| {
+            let [w, r, bias, peepholes] =
+                weights.map(|weights| weights.map(|weights| node.graph().reach(weights)).transpose());
+            let (x, hidden) = (node.unsqueeze(rows[0], 0)?, requantized(node, state[0])?);
+            let next = step.apply(
+                node.graph(),
+                &[Some(x), w?, r?, bias?, None, Some(hidden), Some(state[1]), peepholes?],
+            )?;
+            let kept =
+                vec![node.where_(rows[1], next[1], state[0])?, node.where_(rows[1], next[2], state[1])?];
+            Ok((kept, vec![node.where_(rows[1], next[1], 0.0)?]))
+        },
+    )?;
+    results[2] = ordered(node, results[2])?;
+    Ok(results)
 }
 
-/// The magnitudes of bitsandbytes' FP4 codes, in twelfths; the top bit is the sign.
-const FP4_TWELFTHS: [f64; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
-/// The values of the NormalFloat4 codes of QLoRA (Dettmers et al., 2023).
-const NF4: [f64; 16] = [
-    -1.0,
-    -0.696_192_8,
-    -0.525_073_05,
-    -0.394_917_49,
-    -0.284_441_38,
-    -0.184_773_43,
-    -0.091_050_036,
-    0.0,
-    0.079_580_3,
-    0.160_930_2,
-    0.246_112_3,
-    0.337_915_24,
-    0.440_709_83,
-    0.562_617,
-    0.722_956_84,
-    1.0,
-];
-
-fn matmul_bnb4(node: &mut Node) -> Outputs {
-    let [n, k, block] = ["N", "K", "block_size"].map(|name| node.positive(name).map(Dim::from));
-    let (n, k, block, a) = (n?, k?, block?, node.input(0)?);
-    let fp4 = [1.0, -1.0].into_iter().flat_map(|sign| FP4_TWELFTHS.map(|twelfths| sign * twelfths / 12.0));
-    let values = if node.flag("quant_type", false)? { NF4.to_vec() } else { fp4.collect() };
-    let (values, count) = (node.vector(node.dtype_of(a), values)?, &n * &k);
-    let (blocks, codes) = (count.div_ceil(&block), unpacked(node, node.input(1)?, &Dim::ONE, 4, true)?);
-    let codes = node.pad_axis(codes, 1, [Dim::ZERO, &blocks * &block - &node.dims_of(codes)[1]], 0.0)?;
-    let (units, scales) = (
-        node.reshape(codes, &[blocks, block]).and_then(|codes| node.gather(values, 0, codes))?,
-        node.unsqueeze_trailing(node.input(2)?, 1)?,
-    );
-    let weights = node
-        .mul(units, scales)
-        .and_then(|weights| node.flatten(weights))
-        .and_then(|weights| node.slice(weights, 0, 0, count))?;
-    let weights = node.reshape(weights, &[n, k])?;
-    one(if node.flag("transB", true)? { node.matmul_transposed(a, weights) } else { node.matmul(a, weights) })
+/// An LSTM that rounds its input, and its hidden state at every step, to 8 bits before the products.
+fn dynamic_lstm(node: &mut Node) -> Outputs {
+    let whole = layer(node, Cell::Lstm { input_forget: node.flag("input_forget", false)? })?;
+    let operands =
+        [requantized(node, node.input(0)?)?, lstm_weights(node, 1, 8)?, lstm_weights(node, 2, 10)?];
+    let mut runs = Vec::new();
+    for (direction, &backwards) in whole.direction.runs_backwards().iter().enumerate() {
+        let activations = whole.activations.chunks(3).nth(direction).unwrap_or(&whole.activations).to_vec();
+        let step = Recurrent { direction: Direction::Forward, activations, ..whole };
+        runs.push(dynamic_lstm_direction(node, &step, operands, direction, backwards)?);
+    }
+    let mut joined =
+        |index: usize, axis: usize| node.concat(&Vec::from_iter(runs.iter().map(|run| run[index])), axis);
+    Ok(vec![joined(2, 1)?, joined(0, 0)?, joined(1, 0)?])
 }
 
 pub(in crate::onnx::ops) const TABLE: Table = &[
-    ("MatMulBnb4", matmul_bnb4),
+    ("DequantizeLinear", dequantize),
+    ("DynamicQuantizeLSTM", dynamic_lstm),
+    ("DynamicQuantizeMatMul", dynamic_matmul),
     ("MatMulIntegerToFloat", matmul_to_float),
-    ("MatMulNBits", matmul_n_bits),
     ("QGemm", gemm),
     ("QLinearAdd", |n| binary(n, Binary::Add)),
     ("QLinearAveragePool", |n| pooled(n, |n, x| Ok(pool(n, x, PoolingMode::Average)?[0]))),
     ("QLinearConcat", concat),
+    ("QLinearConv", quantized_convolution),
     ("QLinearGlobalAveragePool", |n| {
         pooled(n, |n, x| n.reduce(Reduction::Mean, x, &Vec::from_iter(2..n.rank_of(x))))
     }),
@@ -225,4 +208,5 @@ pub(in crate::onnx::ops) const TABLE: Table = &[
     ("QLinearSigmoid", |n| unary(n, Unary::Sigmoid.into())),
     ("QLinearSoftmax", softmax),
     ("QLinearWhere", choose),
+    ("QuantizeLinear", quantize),
 ];

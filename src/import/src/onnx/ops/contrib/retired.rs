@@ -1,11 +1,12 @@
 //! Operators of the default domain that the standard dropped, or never had.
 
-use migraphx_ir::{Builder, DType, Dim, Reduction, bail};
+use migraphx_ir::{Builder, DType, Dim, Reduction, Result, bail};
 
 use crate::builder::{Frontend, Shorthand};
-use crate::composite::per_channel;
+use crate::composite::{Activation, per_channel};
 use crate::onnx::ops::normalization::layer_norm;
 use crate::onnx::ops::{Node, Outputs, Table, one};
+use crate::onnx::ops::{activation, indexing};
 use crate::onnx::tensor::element_type;
 
 /// PyTorch's `embedding_bag` of (weights, indices, offsets).
@@ -46,7 +47,8 @@ pub(in crate::onnx::ops) fn aten(node: &mut Node) -> Outputs {
     one(node.equal(sizes, 0.0).and_then(|empty| node.where_(empty, 0.0, y)))
 }
 
-fn constant_fill(node: &mut Node) -> Outputs {
+/// The sizes of the result of ConstantFill or GivenTensorFill.
+fn fill_sizes(node: &mut Node) -> Result<Vec<Dim>> {
     let stated = |node: &Node, name: &str| {
         node.ints(name).map(|lens| Vec::from_iter(lens.unwrap_or_default().iter().map(|&len| Dim::from(len))))
     };
@@ -55,11 +57,44 @@ fn constant_fill(node: &mut Node) -> Outputs {
         Some(x) => node.dims_of(x),
         None => stated(node, "shape")?,
     };
-    one(node.full(
-        element_type(node.int("dtype", 1)?)?,
-        &[dims, stated(node, "extra_shape")?].concat(),
-        node.float("value", 0.0)?,
-    ))
+    Ok([dims, stated(node, "extra_shape")?].concat())
+}
+
+fn constant_fill(node: &mut Node) -> Outputs {
+    let dims = fill_sizes(node)?;
+    one(node.full(element_type(node.int("dtype", 1)?)?, &dims, node.float("value", 0.0)?))
+}
+
+fn given_tensor_fill(node: &mut Node) -> Outputs {
+    let (dims, values) = (fill_sizes(node)?, node.floats("values")?.unwrap_or_default());
+    let values = node.vector(DType::F32, values.iter().map(|&value| value.into()))?;
+    one(node.reshape(values, &dims))
+}
+
+/// Takes `border` (left, top, right, bottom) off an image, or with `scale` keeps that many rows and columns.
+fn crop(node: &mut Node) -> Outputs {
+    let x = node.input(0)?;
+    let [_, _, height, width] = node.dims(x, "the input")?;
+    let Some(&[left, top, right, bottom]) = node.counts("border")?.as_deref() else {
+        bail!(Invalid, "border needs four values")
+    };
+    let ends = match node.counts("scale")?.as_deref() {
+        None | Some([]) => [&height - bottom, &width - right],
+        Some(&[rows, columns]) => [Dim::from(top) + rows, Dim::from(left) + columns],
+        Some(_) => bail!(Invalid, "scale needs two values"),
+    };
+    let mut y = x;
+    for (axis, ((start, end), len)) in [top, left].into_iter().zip(ends).zip([height, width]).enumerate() {
+        node.assume((&end - start + 1).lesser(&(len - &end + 1)), "the crop must lie inside the image", &[])?;
+        y = node.slice(y, 2 + axis, start, end)?;
+    }
+    Ok(vec![y])
+}
+
+fn parametric_softplus(node: &mut Node) -> Outputs {
+    let scaled = node.mul(node.input(0)?, node.float("beta", 1.0)?)?;
+    let soft = Activation::Softplus.apply(node.graph(), scaled)?;
+    one(node.mul(soft, node.float("alpha", 1.0)?))
 }
 
 fn image_scaler(node: &mut Node) -> Outputs {
@@ -78,7 +113,26 @@ fn simplified_layer_norm(node: &mut Node) -> Outputs {
 
 pub(in crate::onnx::ops) const TABLE: Table = &[
     ("ATen", aten),
+    ("Affine", |n| {
+        activation::apply(
+            n,
+            Activation::Affine { alpha: n.float("alpha", 1.0)?, beta: n.float("beta", 0.0)? },
+        )
+    }),
     ("ConstantFill", constant_fill),
+    ("Crop", crop),
+    ("DynamicSlice", indexing::slice),
+    ("GivenTensorFill", given_tensor_fill),
     ("ImageScaler", image_scaler),
+    ("MemcpyFromHost", |n| one(n.input(0))),
+    ("MemcpyToHost", |n| one(n.input(0))),
+    ("ParametricSoftplus", parametric_softplus),
+    ("Scale", |n| one(n.mul(n.input(0)?, n.float("scale", 1.0)?))),
+    ("ScaledTanh", |n| {
+        activation::apply(
+            n,
+            Activation::ScaledTanh { alpha: n.float("alpha", 1.0)?, beta: n.float("beta", 1.0)? },
+        )
+    }),
     ("SimplifiedLayerNormalization", simplified_layer_norm),
 ];

@@ -1,0 +1,107 @@
+"""What cannot be proved when a model is read is checked when it runs."""
+
+import numpy as np
+import onnx
+import pytest
+
+import migraphx
+from onnx_text import assert_matches, compiled, model, normal, outputs, parse, peer_outputs
+
+
+def ranged(target, proto):
+    return compiled(parse(proto, default_dyn_dim_value=(1, 8)), target)
+
+
+def agrees(program, proto, **feeds):
+    assert_matches(outputs(program, feeds), peer_outputs(proto, feeds))
+
+
+SQUEEZE_IF_ONE = """
+    n = Shape<start=0, end=1>(x) is_one = Equal(n, one)
+    s = If<then_branch = t () => (a) { a = Squeeze(x, zero) },
+           else_branch = e () => (b) { b = Identity(x) }>(is_one)"""
+AXES = {"zero": np.array([0]), "one": np.array([1])}
+
+
+@pytest.mark.parametrize("squeeze", [SQUEEZE_IF_ONE, "s = Squeeze(x)"], ids=["if", "no_axes"])
+@pytest.mark.parametrize(("order", "fits", "fails"), [("1,0", 1, 2), ("2,1,0", 2, 1)])
+def test_the_rest_of_the_model_decides_a_rank(target, squeeze, order, fits, fails):
+    proto = model(f"(float[n,3,2] x) => (y) {{ {squeeze} y = Transpose<perm=[{order}]>(s) }}", **AXES)
+    program = ranged(target, proto)
+    agrees(program, proto, x=normal(fits, 3, 2))
+    with pytest.raises(RuntimeError, match="rank"):
+        outputs(program, {"x": normal(fails, 3, 2)})
+
+
+def test_a_branch_that_does_not_fit_fails_only_when_taken(target):
+    graph = """(bool c, float[1,1,2] x) => (y) {
+        y = If<then_branch = t () => (a) { a = MatMul(x, w) }, else_branch = e () => (b) { b = Neg(x) }>(c)
+    }"""
+    proto = model(graph, w=normal(5, 2))
+    program, x = compiled(parse(proto), target), normal(1, 1, 2)
+    assert_matches(outputs(program, {"c": np.array(False), "x": x}), [-x])
+    with pytest.raises(RuntimeError, match=r"does not fit the sizes.*MatMul"):
+        outputs(program, {"c": np.array(True), "x": x})
+
+
+def test_dimensions_of_one_name_are_equal_only_where_compared(target):
+    graph = "(float[n,2] a, float[n,2] b, float[n,2] c) => (y) { s = Add(a, b) y = Concat<axis=0>(s, c) }"
+    proto = model(graph)
+    program = ranged(target, proto)
+    agrees(program, proto, a=normal(3, 2), b=normal(3, 2, seed=1), c=normal(5, 2))
+    with pytest.raises(RuntimeError, match="parameter b is 4"):
+        outputs(program, {"a": normal(3, 2), "b": normal(4, 2), "c": normal(3, 2)})
+
+
+@pytest.mark.parametrize("written", [0, -1])
+def test_a_dimension_of_zero_or_less_is_open(target, written):
+    proto = model("(float[1,2] x) => (y) { y = Neg(x) }")
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_value = written
+    x = normal(5, 2)
+    assert_matches(outputs(ranged(target, proto), {"x": x}), [-x])
+
+
+def test_an_input_of_unknown_rank_asks_for_its_sizes():
+    proto = model("(float[] x) => (y) { y = Neg(x) }")
+    with pytest.raises(RuntimeError, match='input "x" has no shape'):
+        parse(proto)
+    assert parse(proto, map_input_dims={"x": [2, 3]}).get_output_shapes()[0].lens() == [2, 3]
+
+
+def test_a_mask_of_lengths_may_name_its_batch_otherwise(target):
+    call = "com.microsoft.Attention<num_heads=2>(x, w, b, m)"
+    proto = model(f"(float[n,5,8] x, int32[k] m) => (y) {{ y = {call} }}", w=normal(8, 24), b=normal(24))
+    program, x = ranged(target, proto), normal(2, 5, 8)
+    for mask in [[5, 3], [5, 4, 1, 2]]:
+        agrees(program, proto, x=x, m=np.int32(mask))
+    with pytest.raises(RuntimeError, match="one or two values"):
+        outputs(program, {"x": x, "m": np.int32([5, 5, 5])})
+
+
+COUNTDOWN = """(float[2] x) => (last, rows) {
+    last, rows = Loop<body = b (int64 i, bool go, float[2] s) => (again, next, row) {
+        next = Sub(s, one) row = Identity(next)
+        least = ReduceMin<keepdims=0>(next) again = Greater(least, one)
+    }>(trips, true, x)
+}"""
+
+
+def test_the_rows_of_a_loop_are_bounded_by_its_trip_count_and_the_limit(target, tmp_path):
+    proto = model(COUNTDOWN, trips=np.int64(7), true=np.array(True), one=np.float32(1))
+    onnx.save(proto, tmp_path / "loop.onnx")
+    for options, most in [({}, 7), ({"limit_max_iterations": 4}, 4)]:
+        program = compiled(parse(tmp_path / "loop.onnx", **options), target)
+        assert program.get_output_shapes()[1].dyn_dims()[0].max == most
+        for start, rows in [(3, 2), (100, most)]:
+            assert outputs(program, {"x": np.float32([start, 200])})[1].shape == (rows, 2)
+
+
+def test_scatter_takes_what_torch_sends(target):
+    program = migraphx.program()
+    module = program.get_main_module()
+    feeds = {"x": normal(3, 4), "i": np.float32([[2, 0], [1, 3]]), "u": normal(3, 3)}
+    inputs = [module.add_parameter(name, migraphx.argument(x).get_shape()) for name, x in feeds.items()]
+    module.add_return([module.add_instruction(migraphx.op("scatter_add", axis=1), inputs)])
+    want = feeds["x"].copy()
+    np.add.at(want, ([[0], [1]], feeds["i"].astype(int)), feeds["u"][:2, :2])
+    assert_matches(outputs(compiled(program, target), feeds), [want])
