@@ -26,9 +26,9 @@ SAMPLES = [{"v0": normal(8, WIDTH, seed=seed)} for seed in range(16)]
 HELD_OUT = {"v0": normal(8, WIDTH, seed=99)}
 
 
-def search(proto, target, precision, **options):
+def search(proto, target, precision):
     program = parse(proto, use_debug_symbols=True)
-    return program, migraphx.quantize_auto(program, target, SAMPLES, precisions=[precision], **options)
+    return program, migraphx.quantize_auto(program, target, SAMPLES, 0.05, precisions=[precision])
 
 
 def held_out_error(proto, program):
@@ -93,7 +93,7 @@ def test_the_driver_saves_its_choice_and_a_page(driver, tmp_path):
         np.save(file, sample["v0"])
     proto = type(CANCELLING).FromString(CANCELLING.SerializeToString())
     proto.graph.node[5].name = "<b>five"
-    words = ("quantize", proto, "--cpu", "--int8")
+    words = ("quantize", proto, "--cpu", "--int8", "--max-error", 0.05)
     assert "two samples or more" in driver(*words, status=2).stderr
     printed = driver(*words, "--report", "page.html", "-o", "chosen.mxr", "--inputs", *files).stdout
     assert "Chose int8 with 2 layers kept" in printed and "Kept from int8: <b>five" in printed

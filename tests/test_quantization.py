@@ -192,6 +192,24 @@ def test_keeping_the_blamed_layer_in_float_cures_an_overflow(driver, target):
     assert '"absent"' in driver(*words, "--keep-float", "absent", status=1).stderr
 
 
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_verify_compares_eight_bit_tensors_and_finds_a_wrong_one(target, precision):
+    def network(gain):
+        layers = " ".join(f"c{i} = Conv<pads=[1,1,1,1]>(v{i}, w{i}) v{i + 1} = Relu(c{i})" for i in range(4))
+        weights = {f"w{i}": normal(16, 16, 3, 3, seed=i) / 8 * (gain if i == 1 else 1) for i in range(4)}
+        return parse(model(f"(float[1,16,8,8] v0) => (v4) {{ {layers} }}", **weights), use_debug_symbols=True)
+
+    feeds = {"v0": normal(1, 16, 8, 8)}
+    sound, spoilt = (
+        migraphx.verify(
+            network(1), compiled(quantized(network(gain), precision, target, [feeds]), target), feeds, 0.04
+        )
+        for gain in (1, 0.3)
+    )
+    assert sound.passed and {"v1", "v2", "v3", "v4"} <= {layer["tensor"] for layer in sound.layers}
+    assert next(layer["tensor"] for layer in spoilt.layers if not layer["passed"]) in ("c1", "v2")
+
+
 def test_a_kept_layer_has_float_factors(driver):
     text = driver("compile", NETWORK, "--cpu", "--int8", "--keep-float", "y", "--text").stdout
     assert len(re.findall(r"= \S*fused_convolution.*float_type\(x0\)", text)) == 3

@@ -92,7 +92,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--target", choices=["cpu", "gpu"], default="cpu")
-    parser.add_argument("--max-error", type=float, default=0.05)
+    parser.add_argument("--max-error", type=float, default=0.03)
     options = parser.parse_args()
     print(
         "| Model | Precision | Error with none kept | Layers kept | Held-out error | Same top class "

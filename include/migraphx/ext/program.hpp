@@ -51,7 +51,7 @@ struct precision_report {
 };
 
 inline precision_report quantize_auto(const program& model, const target& where,
-                                      const std::vector<program_parameters>& samples, double max_error = 0.05,
+                                      const std::vector<program_parameters>& samples, double max_error = 0.03,
                                       const std::vector<std::string>& precisions = {}, progress_callback progress = {}) {
     std::vector<const_migraphx_program_parameters_t> handles;
     for (const auto& sample : samples) handles.push_back(sample.get_handle_ptr());

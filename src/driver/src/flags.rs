@@ -297,7 +297,7 @@ pub struct Inputs {
 
 #[derive(Args)]
 pub struct QuantizeAuto {
-    /// The bound on each result's relative error (default 0.05)
+    /// The bound on each result's relative error (default 0.03)
     #[arg(long, value_name = "BOUND", value_parser = tolerance)]
     pub max_error: Option<f64>,
     /// Write a web page that plots error against time

@@ -95,7 +95,7 @@ def quantize_auto(
     prog: program,
     t: target | str,
     samples: Iterable[Mapping[str, Any]],
-    max_error: float = 0.05,
+    max_error: float = 0.03,
     *,
     precisions: Iterable[str] = (),
     keep_float: Iterable[str] = (),

@@ -16,7 +16,7 @@ use crate::{Arguments, CompileOptions, Precision, Program, Result, Target, Tenso
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PrecisionOptions {
-    /// The bound on [`Trial::error`]; 0.05 by default.
+    /// The bound on [`Trial::error`]; 0.03 by default.
     pub max_error: f64,
     /// The precisions to try; by default all. Without `Float`, it is used only for the layers that need it, however
     /// slow the others are.
@@ -26,7 +26,7 @@ pub struct PrecisionOptions {
 impl Default for PrecisionOptions {
     fn default() -> Self {
         use Precision::{BFloat16, Float, Fp8, Half, Int8};
-        Self { max_error: 0.05, precisions: vec![Float, Half, BFloat16, Int8, Fp8] }
+        Self { max_error: 0.03, precisions: vec![Float, Half, BFloat16, Int8, Fp8] }
     }
 }
 

@@ -7,7 +7,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use migraphx_ir::{Class, InsId, Module, Op, Result, Tensor};
+use migraphx_ir::{Class, DType, InsId, Module, Op, Result, Scalar, Shape, Tensor};
+use migraphx_passes::ScaledValue;
 use migraphx_runtime::{ObservedModule, Observer};
 
 use crate::trace::PerModule;
@@ -37,8 +38,30 @@ pub(super) struct Checkpoint {
     pub site: Arc<Site>,
     /// The source value that it equals.
     pub name: Arc<str>,
+    /// How it stores that value, if in eight bits.
+    pub scaled: Option<ScaledValue>,
     /// For each time that it ran: its step, and its value until that has been compared.
     pub values: Vec<(usize, Option<Tensor>)>,
+}
+
+/// `source` stored as `stored` is, and `stored`, both scaled back.
+///
+/// What eight bits lose of a tensor is the fault of the product that reads it, and so shows only in that one's result.
+pub(super) fn scaled_back(scaled: &ScaledValue, source: &Tensor, stored: &Tensor) -> Result<[Tensor; 2]> {
+    let (dtype, zero) = (stored.dtype(), scaled.zero_point);
+    let scales = || scaled.scales.iter().map(|&scale| f64::from(scale)).cycle();
+    let most = dtype.max_finite();
+    let store = |(value, scale): (f64, f64)| match dtype {
+        DType::U8 => ((value / scale).round_ties_even() + zero).clamp(0.0, most),
+        DType::I8 => (value / scale).round_ties_even().clamp(-most - 1.0, most),
+        _ => (value / scale).clamp(-most, most),
+    };
+    let values = source.to_f64()?.into_iter().zip(scales()).map(store).map(Scalar::Float);
+    let restore = |tensor: &Tensor| {
+        let values = tensor.to_f64()?.into_iter().zip(scales()).map(|(value, scale)| (value - zero) * scale);
+        Tensor::from_slice(tensor.lens(), &Vec::from_iter(values))
+    };
+    Ok([restore(&Tensor::from_scalars(Shape::of(dtype, source.lens()), values)?)?, restore(stored)?])
 }
 
 /// The earlier steps that one execution of an instruction reads.
@@ -81,15 +104,20 @@ fn study(
 ) -> Study {
     let module = observed.module;
     let (mut checkpoints, mut kernels) = (HashMap::new(), HashMap::new());
-    let mut names = HashMap::<InsId, Arc<str>>::new();
+    let mut names = HashMap::<InsId, (Arc<str>, Option<ScaledValue>)>::new();
     // For each kernel's result or view of one that no checkpoint covers yet, that kernel.
     let mut uncovered = HashMap::<InsId, Arc<Site>>::new();
     let mut constants = HashSet::new();
     for (position, (id, instruction)) in module.iter().enumerate() {
         let (op, first) = (&instruction.op, instruction.inputs.first());
-        let own = names_of(module, id, is_main).into_iter().filter(|name| ranks.contains_key(name));
+        let with_scales = |name: Arc<str>| match ScaledValue::from_name(&name) {
+            Some(scaled) if !ranks.contains_key(&name) => (scaled.source.as_str().into(), Some(scaled)),
+            _ => (name, None),
+        };
+        let own = names_of(module, id, is_main).into_iter().map(with_scales);
+        let own = own.filter(|(name, _)| ranks.contains_key(name));
         let copied = || names.get(first.filter(|_| op.copies_elements())?).cloned();
-        if let Some(name) = own.min_by_key(|name| ranks[name]).or_else(copied) {
+        if let Some(name) = own.min_by_key(|(name, _)| ranks[name]).or_else(copied) {
             names.insert(id, name);
         }
         if matches!(op, Op::Literal(_))
@@ -109,9 +137,9 @@ fn study(
             _ => None,
         };
         match (site, names.get(&id).filter(|_| !instruction.shape.is_tuple())) {
-            (Some(site), Some(name)) => {
+            (Some(site), Some((name, scaled))) => {
                 checkpoints.insert(id, all.len());
-                all.push(Checkpoint { site, name: name.clone(), values: Vec::new() });
+                all.push(Checkpoint { site, name: name.clone(), scaled: scaled.clone(), values: Vec::new() });
             }
             (Some(site), None) => drop(uncovered.insert(id, site)),
             (None, _) => {}

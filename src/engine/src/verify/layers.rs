@@ -7,7 +7,7 @@ use std::time::Duration;
 use migraphx_ir::{self as ir, InsId, Module, ensure};
 use migraphx_runtime::{ObservedModule, Observer};
 
-use super::checkpoints::{Checkpoint, Reads, Recorder, Site, names_of};
+use super::checkpoints::{Checkpoint, Reads, Recorder, Site, names_of, scaled_back};
 use super::{Comparison, Difference, Statistics, Tolerance};
 use crate::{Arguments, Program, Result};
 
@@ -147,10 +147,14 @@ impl Observer for Comparer<'_> {
             let iteration = producer.2;
             producer.2 += 1;
             for &index in &self.waiting[&name] {
-                let Checkpoint { site, values, .. } = &mut self.checkpoints[index];
+                let Checkpoint { site, values, scaled, .. } = &mut self.checkpoints[index];
                 let Some((step, kept)) = values.get_mut(iteration) else { continue };
                 let Some(value) = kept.take() else { continue };
-                let (expected, actual, difference) = measure(result, &value, self.tolerance)?;
+                let [expected, actual] = match scaled {
+                    Some(scaled) => scaled_back(scaled, result, &value)?,
+                    None => [result.clone(), value],
+                };
+                let (expected, actual, difference) = measure(&expected, &actual, self.tolerance)?;
                 let (kernel, tensor) =
                     (&site.module[site.kernel], name.strip_prefix("@param:").unwrap_or(&name));
                 let nodes = Vec::from_iter(module[id].provenance.symbols.iter().map(|symbol| &**symbol));

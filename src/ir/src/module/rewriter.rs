@@ -191,6 +191,11 @@ impl Rewriter<'_> {
         self.further.push((old, new));
     }
 
+    /// As [`Module::add_source_value`].
+    pub fn add_source_value(&mut self, id: InsId, name: std::sync::Arc<str>) {
+        self.module.add_source_value(id, name);
+    }
+
     /// The operands of `id`, if it applies `op` to exactly `N` of them.
     pub fn args_of<const N: usize>(&self, id: InsId, op: impl Into<Op>) -> Option<[InsId; N]> {
         (self[id].op == op.into()).then(|| self[id].inputs.as_slice().try_into().ok()).flatten()

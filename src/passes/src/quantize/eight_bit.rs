@@ -13,7 +13,7 @@ use migraphx_ir::{
 use super::calibration::Ranges;
 use super::selection::products;
 use super::weight_rounding::{EightBits, Sums};
-use super::{Calibration, Selection};
+use super::{Calibration, ScaledValue, Selection};
 use crate::constants::{Magnitudes, copyable_literal};
 use crate::context::Context;
 use crate::driver::Driver;
@@ -233,13 +233,21 @@ impl Quantizer<'_> {
         let pools = matches!(&rw[x].op, Op::Pooling(pooling) if pooling.mode == PoolingMode::Max)
             && dtype.is_integer()
             && rw[x].users.iter().all(|user| matches!(rw[user].op, Op::Convolution(_)));
-        let (wide, multipliers) = (
-            rw.cast(if pools { rw[x].inputs[0] } else { x }, DType::F32)?,
-            rw.literal(Tensor::from_slice(&[channels], &multipliers)?)?,
-        );
+        let record = |rw: &mut Rewriter, values: InsId, original: InsId| {
+            for source in rw[original].provenance.equals.clone() {
+                let scales = multipliers.iter().map(|multiplier| multiplier.recip()).collect();
+                let scaled = ScaledValue { source: source.to_string(), zero_point: zero, scales };
+                rw.add_source_value(values, scaled.to_string().into());
+            }
+        };
+        let original = if pools { rw[x].inputs[0] } else { x };
+        let (wide, multipliers) =
+            (rw.cast(original, DType::F32)?, rw.literal(Tensor::from_slice(&[channels], &multipliers)?)?);
         let ratio = rw.elementwise(Binary::Mul, &[wide, multipliers])?;
         let (values, rank) = (round_to(rw, ratio, zero, dtype)?, rw.rank_of(x));
+        record(rw, values, original);
         let values = if pools { rw.add(rw[x].op.clone(), &[values])? } else { values };
+        record(rw, values, x);
         let mut single =
             |dtype: DType, value: f64| rw.scalar(dtype, value).and_then(|x| with_rank(rw, x, rank));
         let zero = (zero != 0.0).then(|| single(DType::I32, zero)).transpose()?;
