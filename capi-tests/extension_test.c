@@ -125,7 +125,18 @@ static void doubles_cross_into_any_type(void) {
     BAD_PARAM(migraphx_ext_argument_to_doubles(values, argument, 2));
 }
 
+static void a_macro_broadcasts_its_operands(void) {
+    migraphx_program_t program = new_program();
+    migraphx_module_t module = main_module(program);
+    migraphx_instructions_t operands = LIST(parameter(module, "x", 2), literal(module, FLOATS(10)));
+    NEW(modules, none, migraphx_modules_create(&none, NULL, 0));
+    NEW(instructions, sum, migraphx_ext_module_insert_macro(&sum, module, "add", "{}", operands, none, NULL, NULL, 0));
+    give_back(module, sum);
+    CHECK(holds(result(program, only("x", floats(FLOATS(1, 2))), 0), FLOATS(11, 12)));
+}
+
 int main(void) {
+    a_macro_broadcasts_its_operands();
     threads_and_devices_are_chosen();
     the_log_goes_to_the_callback_by_level();
     a_compile_can_be_cancelled_at_every_report_and_tried_again();

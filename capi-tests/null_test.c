@@ -390,6 +390,10 @@ static void building(void) {
     BAD_PARAM(migraphx_ext_module_insert_instruction(&x, module, op, args, NULL, NULL, NULL, 0));
     MAKES(instruction, x, NULLS_3_THEN(migraphx_ext_module_add_literal, &x, module, one, NULL, 0));
     BAD_PARAM(migraphx_ext_module_add_literal(&x, module, one, NULL, 1));
+    migraphx_instructions_t made;
+    MAKES(instructions, made,
+          NULLS_3_THEN(migraphx_ext_module_insert_macro, &made, module, "gelu_erf", "{}", args, none, NULL, NULL, 0));
+    BAD_PARAM(migraphx_ext_module_insert_macro(&made, module, "gelu_erf", "{}", NULL, none, NULL, NULL, 0));
     NULLS_1(migraphx_module_print, module);
     NULLS_1(migraphx_program_sort, program);
     CHECK_HANDLE(modules, none);

@@ -137,6 +137,7 @@ static void building_and_walking() {
     CHECK(ext::get_operation(program, product).name() == "mul" && ext::get_shape(program, product) == pair);
     CHECK(ext::get_debug_symbols(program, product) == strings{"scale"} && ext::get_modules(program, product).empty());
     CHECK(ext::get_literal(program, weights).as_vector<float>() == floats{2, 3});
+    CHECK(ext::get_shape(program, ext::add_macro(main, "tile", {x}, "{repeats: [3]}")[0]).lengths() == sizes{6});
     CHECK(has(ext::get_attributes({"softmax", "{axis: 3}"}), "3"));
 }
 

@@ -38,7 +38,7 @@ def held_out_error(proto, program):
 
 def test_int8_keeps_the_sensitive_layers(target):
     program, report = search(CANCELLING, target, "int8")
-    assert report.trials[1]["error"] > 0.3 and report.chosen["error"] <= 0.05
+    assert report.candidates[1]["error"] > 0.3 and report.chosen["error"] <= 0.05
     assert sorted(report.chosen["kept"]["int8"]) == ["layer4", "layer5"]
     assert str(program).count("quant_dot") == 6
     assert 1e-3 < held_out_error(CANCELLING, compiled(program, target)) < 0.06
@@ -46,7 +46,7 @@ def test_int8_keeps_the_sensitive_layers(target):
 
 def test_fp16_keeps_what_would_overflow(target):
     program, report = search(OVERFLOWING, target, "fp16")
-    assert report.trials[1]["error"] == np.inf and report.chosen["kept"] == {"fp16": ["layer3"]}
+    assert report.candidates[1]["error"] == np.inf and report.chosen["kept"] == {"fp16": ["layer3"]}
     assert 1e-5 < held_out_error(OVERFLOWING, compiled(program, target)) < 0.01
 
 

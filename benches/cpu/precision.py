@@ -71,7 +71,7 @@ def measure(name: str, path: Path, options: argparse.Namespace) -> bool:
     report = migraphx.quantize_auto(
         program, options.target, samples, options.max_error, precisions=precisions
     )
-    seconds, chosen, plain = time.perf_counter() - started, report.chosen, report.trials[1]
+    seconds, chosen, plain = time.perf_counter() - started, report.chosen, report.candidates[1]
     compiled(program, options.target)
     peer = onnxruntime.InferenceSession(path)
     expected = np.concatenate([peer.run(None, {"x": x})[0] for x in inputs[SAMPLES:]])
@@ -80,7 +80,7 @@ def measure(name: str, path: Path, options: argparse.Namespace) -> bool:
     agreement = np.mean(actual.argmax(-1) == expected.argmax(-1))
     print(
         f"| {name} | {chosen['precision']} | {plain['error']:.3f} | {sum(map(len, chosen['kept'].values()))} "
-        f"| {error:.3f} | {agreement:.1%} | {report.trials[0]['milliseconds']:.2f} "
+        f"| {error:.3f} | {agreement:.1%} | {report.candidates[0]['milliseconds']:.2f} "
         f"| {chosen['milliseconds']:.2f} | {seconds:.0f} |",
         flush=True,
     )

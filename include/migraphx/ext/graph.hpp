@@ -105,6 +105,15 @@ inline instruction insert_instruction(const api::module& to, const instruction& 
                        bodies.get_handle_ptr(), before.get_handle_ptr());
 }
 
+// `options` is a JSON object. Gives the macro's results.
+inline std::vector<instruction> add_macro(const api::module& to, const std::string& name, const instructions& args,
+                                          const std::string& options = "{}", const debug_symbols& symbols = {},
+                                          const modules& bodies = {}) {
+    const auto names = detail::c_strings(symbols);
+    return detail::instruction_list(migraphx_ext_module_insert_macro, to.get_handle_ptr(), name.c_str(), options.c_str(),
+                                    args.get_handle_ptr(), bodies.get_handle_ptr(), nullptr, names.data(), names.size());
+}
+
 inline instruction add_return(const api::module& to, const instructions& results, const debug_symbols& symbols) {
     return detail::add(migraphx_ext_module_add_return, to, symbols, results.get_handle_ptr(), false);
 }

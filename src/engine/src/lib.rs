@@ -52,7 +52,7 @@ pub use migraphx_ir::{DType, Element, Error, ErrorKind, Layout, Result, format_g
 pub use migraphx_runtime::Cancellation;
 pub use precision::Precision;
 pub use program::Program;
-pub use quantize::{PrecisionOptions, PrecisionReport, Trial};
+pub use quantize::{Candidate, PrecisionOptions, PrecisionReport};
 pub use run::{Arguments, RunOptions};
 pub use session::{Session, SessionOptions};
 pub use shape::{Dimension, Shape};

@@ -84,7 +84,7 @@ class precision_report(NamedTuple):
     """What `quantize_auto` tried."""
 
     #: A row for each program that was measured, float first: precision, kept, error and milliseconds.
-    trials: list[dict[str, Any]]
+    candidates: list[dict[str, Any]]
     #: The row of the one that the program has become.
     chosen: dict[str, Any]
     #: A self-contained page that plots error against time.
@@ -118,8 +118,10 @@ def quantize_auto(
             c.call("ext_keep_in_float", handle, c.text(layer))
         text, html = c.get_strings("ext_quantize_auto", handle, *arguments)
     found = json.loads(text)
-    trials = [row | {key: float(row[key]) for key in ("error", "milliseconds")} for row in found["trials"]]
-    return precision_report(trials, trials[found["chosen"]], html)
+    candidates = [
+        row | {key: float(row[key]) for key in ("error", "milliseconds")} for row in found["candidates"]
+    ]
+    return precision_report(candidates, candidates[found["chosen"]], html)
 
 
 def quantize_int4_weights(prog: program, *, keep_float: Iterable[str] = ()) -> None:

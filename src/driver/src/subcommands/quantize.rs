@@ -35,7 +35,7 @@ pub fn run(flags: &mut flags::QuantizeAuto) -> Result {
     let target = compiling::chosen_target(&compile.target).unwrap_or(Target::Gpu);
     let report = program.quantize_auto(target, &samples, &options, progress::watcher("Layers kept"))?;
     print_line(&report)?;
-    for (precision, kept) in &report.trials[report.chosen].steps {
+    for (precision, kept) in &report.candidates[report.chosen].steps {
         for layer in kept {
             print_line(format_args!("Kept from {}: {}", precision.name(), printable(layer)))?;
         }

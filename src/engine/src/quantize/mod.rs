@@ -9,7 +9,7 @@ use migraphx_ir::{self as ir, DType, Module, ensure};
 use migraphx_passes::{self as passes, Calibration, Context, EightBits, Selection};
 use wildmatch::WildMatch;
 
-pub use self::report::{PrecisionReport, Trial};
+pub use self::report::{Candidate, PrecisionReport};
 pub use self::search::PrecisionOptions;
 use crate::import::suggestion;
 use crate::target::pass_context;

@@ -12,7 +12,7 @@ use crate::page::{BOTTOM, LEFT, RIGHT, Text, error_axis, head, height_of, number
 /// One program that was compiled and measured.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Trial {
+pub struct Candidate {
     /// The precisions that were applied, in order, each with the layers that were kept from it. Float has none.
     pub steps: Vec<(Precision, Vec<String>)>,
     /// The greatest error of any result, against the float program on the same target. For floats it is the norm of
@@ -22,7 +22,7 @@ pub struct Trial {
     pub time: Duration,
 }
 
-impl Trial {
+impl Candidate {
     /// Such as `fp32`, or `fp16 + int8`.
     pub fn precision(&self) -> String {
         let names = Vec::from_iter(self.steps.iter().map(|(precision, _)| precision.name()));
@@ -44,7 +44,7 @@ impl Trial {
 #[non_exhaustive]
 pub struct PrecisionReport {
     /// The first is the float program.
-    pub trials: Vec<Trial>,
+    pub candidates: Vec<Candidate>,
     /// The position of the one that the program has become.
     pub chosen: usize,
     /// The bound on the error.
@@ -54,7 +54,7 @@ pub struct PrecisionReport {
 /// One line that says what was chosen.
 impl Display for PrecisionReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let chosen = &self.trials[self.chosen];
+        let chosen = &self.candidates[self.chosen];
         write!(
             f,
             "Chose {} with {} layers kept: error {:.2e} (bound {}), {:.3} ms a run beside {:.3} in float",
@@ -63,7 +63,7 @@ impl Display for PrecisionReport {
             chosen.error,
             format_g(self.max_error),
             chosen.milliseconds(),
-            self.trials[0].milliseconds()
+            self.candidates[0].milliseconds()
         )
     }
 }
@@ -72,7 +72,7 @@ struct Page<'a>(&'a PrecisionReport);
 
 impl Page<'_> {
     fn class_of(&self, index: usize) -> &'static str {
-        match self.0.trials[index].error <= self.0.max_error {
+        match self.0.candidates[index].error <= self.0.max_error {
             _ if index == self.0.chosen => "chosen",
             true => "pass",
             false => "fail",
@@ -80,7 +80,7 @@ impl Page<'_> {
     }
 
     fn plot(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let times = self.0.trials.iter().map(Trial::milliseconds);
+        let times = self.0.candidates.iter().map(Candidate::milliseconds);
         let longest = 1.05 * times.filter(|time| time.is_finite()).fold(f64::MIN_POSITIVE, f64::max);
         let across = |time: f64| LEFT + (RIGHT - LEFT) * (time / longest).min(1.0);
         writeln!(f, "<svg viewBox=\"0 0 1000 320\" role=\"img\" aria-label=\"Error against time\">")?;
@@ -88,17 +88,17 @@ impl Page<'_> {
         for time in (0..5).map(|fifth| longest * f64::from(fifth) / 5.0) {
             writeln!(f, "<text x=\"{:.1}\" y=\"{}\">{time:.3} ms</text>", across(time), BOTTOM + 22.0)?;
         }
-        for (index, trial) in self.0.trials.iter().enumerate() {
+        for (index, candidate) in self.0.candidates.iter().enumerate() {
             writeln!(
                 f,
-                "<a href=\"#trial{index}\"><circle class=\"{}\" cx=\"{:.1}\" cy=\"{:.1}\" r=\"{}\">\
+                "<a href=\"#candidate{index}\"><circle class=\"{}\" cx=\"{:.1}\" cy=\"{:.1}\" r=\"{}\">\
                  <title>{}, {} kept</title></circle></a>",
                 self.class_of(index),
-                across(trial.milliseconds()),
-                height_of(trial.error),
+                across(candidate.milliseconds()),
+                height_of(candidate.error),
                 if index == self.0.chosen { 7 } else { 4 },
-                trial.precision(),
-                trial.kept()
+                candidate.precision(),
+                candidate.kept()
             )?;
         }
         writeln!(f, "</svg>")
@@ -111,17 +111,20 @@ impl Display for Page<'_> {
         writeln!(f, "<p>{}. The dashed line is the bound, and the large dot is the choice.</p>", self.0)?;
         self.plot(f)?;
         for (precision, kept) in
-            self.0.trials[self.0.chosen].steps.iter().filter(|(_, kept)| !kept.is_empty())
+            self.0.candidates[self.0.chosen].steps.iter().filter(|(_, kept)| !kept.is_empty())
         {
             writeln!(f, "<h2>Layers kept from {}</h2><ol>", precision.name())?;
             kept.iter().try_for_each(|layer| writeln!(f, "<li>{}", Text(layer)))?;
             writeln!(f, "</ol>")?;
         }
-        writeln!(f, "<h2>Trials</h2><table><tr><th class=\"text\">Precision<th>Layers kept<th>Error<th>ms")?;
-        for (index, trial) in self.0.trials.iter().enumerate() {
-            write!(f, "<tr id=\"trial{index}\" class=\"{}\">", self.class_of(index))?;
-            write!(f, "<td class=\"text\">{}<td>{}", trial.precision(), trial.kept())?;
-            writeln!(f, "<td>{:.1e}<td>{:.3}", trial.error, trial.milliseconds())?;
+        writeln!(
+            f,
+            "<h2>Candidates</h2><table><tr><th class=\"text\">Precision<th>Layers kept<th>Error<th>ms"
+        )?;
+        for (index, candidate) in self.0.candidates.iter().enumerate() {
+            write!(f, "<tr id=\"candidate{index}\" class=\"{}\">", self.class_of(index))?;
+            write!(f, "<td class=\"text\">{}<td>{}", candidate.precision(), candidate.kept())?;
+            writeln!(f, "<td>{:.1e}<td>{:.3}", candidate.error, candidate.milliseconds())?;
         }
         writeln!(f, "</table></html>")
     }
@@ -135,15 +138,16 @@ impl PrecisionReport {
 
     /// The report in the form that `docs/quantization.md` gives.
     pub fn to_json(&self) -> String {
-        let trials = self.trials.iter().map(|trial| {
-            let kept = trial.steps.iter().map(|(precision, kept)| (precision.name().to_owned(), json!(kept)));
+        let candidates = self.candidates.iter().map(|candidate| {
+            let kept =
+                candidate.steps.iter().map(|(precision, kept)| (precision.name().to_owned(), json!(kept)));
             json!({
-                "precision": trial.precision(),
+                "precision": candidate.precision(),
                 "kept": serde_json::Map::from_iter(kept),
-                "error": number(trial.error),
-                "milliseconds": number(trial.milliseconds()),
+                "error": number(candidate.error),
+                "milliseconds": number(candidate.milliseconds()),
             })
         });
-        json!({"chosen": self.chosen, "trials": Vec::from_iter(trials)}).to_string()
+        json!({"chosen": self.chosen, "candidates": Vec::from_iter(candidates)}).to_string()
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use migraphx_ir::{Class, DType, Module, bail, ensure};
 use migraphx_passes::{self as passes, Calibration, EightBits, Selection};
 
-use super::report::{PrecisionReport, Trial};
+use super::report::{Candidate, PrecisionReport};
 use super::{calibrated, int8_for};
 use crate::target::pass_context;
 use crate::{Arguments, CompileOptions, Precision, Program, Result, Target, Tensor, TraceEvent};
@@ -16,7 +16,7 @@ use crate::{Arguments, CompileOptions, Precision, Program, Result, Target, Tenso
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PrecisionOptions {
-    /// The bound on [`Trial::error`]; 0.03 by default.
+    /// The bound on [`Candidate::error`]; 0.03 by default.
     pub max_error: f64,
     /// The precisions to try; by default all. Without `Float`, it is used only for the layers that need it, however
     /// slow the others are.
@@ -77,14 +77,15 @@ impl Distance {
 
 /// A quantized module that has been measured.
 #[derive(Clone)]
-struct Candidate {
+struct Measured {
     module: Module,
-    trial: usize,
+    /// Its position among the candidates.
+    index: usize,
 }
 
 /// One lower precision, ready to be applied to `base` with different layers kept.
-struct Lowering<'a> {
-    base: &'a Candidate,
+struct Prepared<'a> {
+    base: &'a Measured,
     precision: Precision,
     simplified: Module,
     calibration: Calibration,
@@ -99,7 +100,7 @@ struct Search<'a> {
     measuring: Vec<Arguments>,
     /// The float program's results for each of those.
     expected: Vec<Vec<Tensor>>,
-    trials: Vec<Trial>,
+    candidates: Vec<Candidate>,
     progress: &'a mut dyn FnMut(&str, usize, usize) -> bool,
 }
 
@@ -149,22 +150,22 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn prepare<'b>(&self, base: &'b Candidate, precision: Precision) -> Result<Lowering<'b>> {
+    fn prepare<'b>(&self, base: &'b Measured, precision: Precision) -> Result<Prepared<'b>> {
         let selection = Selection { operators: &[], kept_layers: self.always_kept };
         let samples = if precision.has_eight_bits() { &self.calibrating[..] } else { &[] };
         let mut simplified = base.module.clone();
         let calibration = calibrated(&mut simplified, selection, self.target, samples, &pass_context(None))?;
-        Ok(Lowering { base, precision, simplified, calibration })
+        Ok(Prepared { base, precision, simplified, calibration })
     }
 
-    fn lower<'b>(&self, lowering: &Lowering, kept: impl Iterator<Item = &'b String>) -> Result<Module> {
+    fn quantize<'b>(&self, prepared: &Prepared, kept: impl Iterator<Item = &'b String>) -> Result<Module> {
         let kept_layers = &Vec::from_iter(kept.cloned().chain(self.always_kept.iter().cloned()));
         let (selection, context) = (Selection { operators: &[], kept_layers }, &pass_context(None));
-        let mut module = lowering.simplified.clone();
+        let mut module = prepared.simplified.clone();
         let to_eight_bits = |module, scheme| {
-            passes::quantize_products(module, scheme, selection, &lowering.calibration, context)
+            passes::quantize_products(module, scheme, selection, &prepared.calibration, context)
         };
-        match lowering.precision {
+        match prepared.precision {
             Precision::Float => Ok(()),
             Precision::Half => passes::quantize_float(&mut module, DType::F16, selection, context),
             Precision::BFloat16 => passes::quantize_float(&mut module, DType::BF16, selection, context),
@@ -174,13 +175,13 @@ impl Search<'_> {
         Ok(module)
     }
 
-    fn try_keeping(&mut self, lowering: &Lowering, kept: &[String]) -> Result<Candidate> {
-        let module = self.lower(lowering, kept.iter())?;
+    fn try_keeping(&mut self, prepared: &Prepared, kept: &[String]) -> Result<Measured> {
+        let module = self.quantize(prepared, kept.iter())?;
         let program = self.compile(&module)?;
-        let mut steps = self.trials[lowering.base.trial].steps.clone();
-        steps.push((lowering.precision, kept.to_vec()));
-        self.trials.push(Trial { steps, error: self.error(&program)?, time: self.time(&program)? });
-        Ok(Candidate { module, trial: self.trials.len() - 1 })
+        let mut steps = self.candidates[prepared.base.index].steps.clone();
+        steps.push((prepared.precision, kept.to_vec()));
+        self.candidates.push(Candidate { steps, error: self.error(&program)?, time: self.time(&program)? });
+        Ok(Measured { module, index: self.candidates.len() - 1 })
     }
 
     /// The layers whose results come near the end of half's range in the float program.
@@ -206,27 +207,27 @@ impl Search<'_> {
     /// Applies `precision` to `base`, and keeps out the most sensitive layers, one by one, until the error is within
     /// the bound. Gives nothing once the program is slower than `to_beat`, or no layer is left.
     ///
-    /// A group's sensitivity is the error when it alone is lowered. Only the most sensitive group is split, so a few bad
+    /// A group's sensitivity is the error when it alone is quantized. Only the most sensitive group is split, so a few bad
     /// layers among many cost a few measurements.
     fn within_bound(
         &mut self,
-        base: &Candidate,
+        base: &Measured,
         precision: Precision,
         to_beat: Option<Duration>,
-    ) -> Result<Option<Candidate>> {
-        let lowering = self.prepare(base, precision)?;
-        let layers = product_layers(&lowering.simplified);
+    ) -> Result<Option<Measured>> {
+        let prepared = self.prepare(base, precision)?;
+        let layers = product_layers(&prepared.simplified);
         let mut groups = Vec::from_iter((!layers.is_empty()).then_some((f64::INFINITY, 0..layers.len())));
         let (mut kept, mut may_overflow) = (Vec::new(), precision == Precision::Half);
         loop {
             self.report(precision, kept.len().min(layers.len()), layers.len())?;
-            let candidate = self.try_keeping(&lowering, &kept)?;
-            let Trial { error, time, .. } = self.trials[candidate.trial];
+            let measured = self.try_keeping(&prepared, &kept)?;
+            let Candidate { error, time, .. } = self.candidates[measured.index];
             if to_beat.is_some_and(|best| time > best.mul_f64(NOISE)) {
                 return Ok(None);
             }
             if error <= self.options.max_error {
-                return Ok(Some(candidate));
+                return Ok(Some(measured));
             }
             if std::mem::take(&mut may_overflow) {
                 kept = self.too_large_for_half(&base.module)?;
@@ -246,23 +247,23 @@ impl Search<'_> {
                 for half in [start..start.midpoint(end), start.midpoint(end)..end] {
                     self.report(precision, kept.len().min(layers.len()), layers.len())?;
                     let others = layers[..half.start].iter().chain(&layers[half.end..]).chain(&kept);
-                    groups.push((self.error(&self.compile(&self.lower(&lowering, others)?)?)?, half));
+                    groups.push((self.error(&self.compile(&self.quantize(&prepared, others)?)?)?, half));
                 }
             }
         }
     }
 
     /// Tries the 16-bit types on the float program, and then the 8-bit ones on the quickest so far.
-    fn quickest(&mut self, float: Candidate) -> Result<Option<Candidate>> {
+    fn quickest(&mut self, float: Measured) -> Result<Option<Measured>> {
         let allowed = &self.options.precisions;
         let mut best = allowed.contains(&Precision::Float).then(|| float.clone());
         for stage in [[Precision::Half, Precision::BFloat16], [Precision::Int8, Precision::Fp8]] {
             let base = best.clone().unwrap_or_else(|| float.clone());
             for precision in stage.into_iter().filter(|precision| allowed.contains(precision)) {
-                let to_beat = best.as_ref().map(|best| self.trials[best.trial].time);
+                let to_beat = best.as_ref().map(|best| self.candidates[best.index].time);
                 let found = self.within_bound(&base, precision, to_beat)?;
-                let is_quicker = |found: &Candidate| {
-                    to_beat.is_none_or(|best| self.trials[found.trial].time < best.div_f64(NOISE))
+                let is_quicker = |found: &Measured| {
+                    to_beat.is_none_or(|best| self.candidates[found.index].time < best.div_f64(NOISE))
                 };
                 best = found.filter(is_quicker).or(best);
             }
@@ -317,7 +318,7 @@ impl Program {
             calibrating: every_other(0),
             measuring: every_other(1),
             expected: Vec::new(),
-            trials: Vec::new(),
+            candidates: Vec::new(),
             progress: &mut progress,
         };
         let float = search.compile(&module)?;
@@ -326,17 +327,18 @@ impl Program {
             let results = results.map_err(|error| error.context(format_args!("sample {index}")))?;
             search.expected.extend((index % 2 == 1).then_some(results));
         }
-        search.trials.push(Trial { steps: Vec::new(), error: 0.0, time: search.time(&float)? });
+        search.candidates.push(Candidate { steps: Vec::new(), error: 0.0, time: search.time(&float)? });
         drop(float);
-        let Some(best) = search.quickest(Candidate { module, trial: 0 })? else {
-            let least = search.trials[1..].iter().map(|trial| trial.error).fold(f64::INFINITY, f64::min);
+        let Some(best) = search.quickest(Measured { module, index: 0 })? else {
+            let least =
+                search.candidates[1..].iter().map(|candidate| candidate.error).fold(f64::INFINITY, f64::min);
             bail!(
                 Invalid,
                 "none of these precisions keeps the error within {max_error}; the least was {least:.2e}"
             );
         };
-        let report = PrecisionReport { trials: search.trials, chosen: best.trial, max_error };
-        if best.trial > 0 {
+        let report = PrecisionReport { candidates: search.candidates, chosen: best.index, max_error };
+        if best.index > 0 {
             *self.module_mut("quantize")? = best.module;
         }
         Ok(report)
