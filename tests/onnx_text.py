@@ -11,7 +11,7 @@ from benches.programs import quantized as quantized
 
 def model(graph, opset=21, functions="", **weights):
     """`graph` is `(inputs) => (outputs) { nodes }`; `weights` become initializers."""
-    imports = f'"" : {opset}, "com.microsoft" : 1, "local" : 1'
+    imports = f'"" : {opset}, "ai.onnx.ml" : 3, "com.microsoft" : 1, "local" : 1'
     parsed = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> g {graph} {functions}")
     parsed.graph.initializer.extend(
         numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items()

@@ -51,7 +51,9 @@ pub use program::{BinaryOp, Number, Program, ProgramBuilder, ReduceOp, UnaryOp, 
 pub use quantized::{Int8Layout, PackedInt8};
 pub use random::RandomUniform;
 pub use roi_align::RoiAlign;
-pub use search::{Accumulation, Iota, NonMaxSuppression, NonZero, Scan, ScanOp, TopK, UniqueRows};
+pub use search::{
+    Accumulation, Aggregate, Iota, NonMaxSuppression, NonZero, Scan, ScanOp, TopK, TreeEnsemble, UniqueRows,
+};
 pub use sequence::{Place, Sequence};
 pub use simd::peak::fma_burst;
 pub use window::{FilterShape, WindowAxis};

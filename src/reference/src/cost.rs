@@ -31,6 +31,7 @@ pub fn work(op: &Op, inputs: &[Shape], result: &Shape) -> u64 {
         Op::PoolingIndices(indices) => (elements(result), taps(&indices.pooling.lengths)),
         Op::Determinant(_) => (elements(&inputs[0]), len(0, 0)),
         Op::NonMaxSuppression(_) => (elements(&inputs[1]), len(1, 0)),
+        Op::TreeEnsemble(_) => (len(0, 1).saturating_mul(len(3, 0)), len(2, 0).saturating_add(len(4, 0))),
         _ => (0, 0),
     };
     // A gather reads only the elements that it gives.

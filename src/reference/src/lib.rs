@@ -68,6 +68,7 @@ fn compute(op: &Op, inputs: &[Tensor], shapes: &[Shape], shape: &Shape) -> Resul
         Op::RandomUniform(op) => random::uniform(op.seed, shape),
         Op::Recurrent(op) => recurrent::recurrent(op, inputs, shape),
         Op::TopK(op) => search::top_k(op, &inputs[0], shape),
+        Op::TreeEnsemble(op) => search::tree_ensemble(op, inputs, shape),
         Op::NonZero(_) => search::non_zero(&inputs[0], shape),
         Op::Unique(op) => search::unique(op, &inputs[0], shape),
         Op::NonMaxSuppression(op) => search::suppress(op, inputs, shape),

@@ -1,7 +1,7 @@
-//! Sorting and selecting.
+//! Sorting, selecting and searching trees.
 
-use migraphx_ir::op::{NonMaxSuppression, TopK, Unique, resolve_axis};
-use migraphx_ir::{DType, Layout, Result, Scalar, Shape, Tensor};
+use migraphx_ir::op::{NonMaxSuppression, TopK, TreeEnsemble, Unique, resolve_axis};
+use migraphx_ir::{Binary, DType, Layout, Result, Scalar, Shape, Tensor, ensure};
 
 use crate::scan::map_lines;
 
@@ -173,4 +173,40 @@ pub(crate) fn suppress(op: &NonMaxSuppression, inputs: &[Tensor], shape: &Shape)
     }
     let number = Tensor::scalar(DType::I64, picks.len() as i64 / 3)?;
     Ok(Tensor::tuple(vec![padded(&shape.members()[0], picks)?, number]))
+}
+
+pub(crate) fn tree_ensemble(op: &TreeEnsemble, inputs: &[Tensor], shape: &Shape) -> Result<Tensor> {
+    let [x, splits, thresholds, roots, leaves] = [0, 1, 2, 3, 4].map(|index| inputs[index].to_f64());
+    let (x, splits, thresholds, roots, leaves) = (x?, splits?, thresholds?, roots?, leaves?);
+    let ([rows, features], [leaf_count, columns]) =
+        ([0, 1].map(|axis| inputs[0].lens()[axis]), [0, 1].map(|axis| inputs[4].lens()[axis]));
+    let below = |index: i64, len: usize| {
+        ensure!(
+            (0..len as i64).contains(&index),
+            "index {index} is out of range for an axis of length {len}"
+        );
+        Ok(index as usize)
+    };
+    let mut result = Tensor::zeros(shape.with_dtype(DType::F64))?;
+    for (row, totals) in (0..rows).zip(result.as_mut_slice::<f64>()?.chunks_mut(columns)) {
+        totals.fill(op.start());
+        for &root in &roots {
+            let (mut at, mut parent) = (root as i64, thresholds.len());
+            while at >= 0 {
+                parent = below(at, parent)?;
+                let [test, left, right] = [0, 1, 2].map(|field| splits[3 * parent + field] as i64);
+                let value = x[row * features + below(test >> 1, features)?];
+                let goes_left = if value.is_nan() { test & 1 == 1 } else { value <= thresholds[parent] };
+                at = if goes_left { left } else { right };
+            }
+            for (total, &weight) in totals.iter_mut().zip(&leaves[below(!at, leaf_count)? * columns..]) {
+                *total = match op.combine {
+                    Binary::Min => total.min(weight),
+                    Binary::Max => total.max(weight),
+                    _ => *total + weight,
+                };
+            }
+        }
+    }
+    Tensor::from_scalars(shape.clone(), result.scalars()?)
 }

@@ -7,10 +7,12 @@ mod non_max_suppression;
 mod non_zero;
 mod scan;
 mod top_k;
+mod trees;
 mod unique;
 
 pub use non_max_suppression::NonMaxSuppression;
 pub use non_zero::NonZero;
 pub use scan::{Accumulation, Iota, Scan, ScanOp};
 pub use top_k::TopK;
+pub use trees::{Aggregate, TreeEnsemble};
 pub use unique::UniqueRows;

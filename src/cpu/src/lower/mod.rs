@@ -82,6 +82,7 @@ pub(crate) fn lower(cpus: Cpus, module: &Module, widening: &Widening, id: InsId)
             kernels::RandomUniform::new(cpus, lens.iter().product(), op.seed.map(i64::cast_unsigned)).into(),
         ),
         Op::TopK(op) => site.top_k(op),
+        Op::TreeEnsemble(op) => site.tree_ensemble(op),
         Op::NonZero(_) => site.non_zero(),
         Op::Unique(op) => site.unique(op),
         Op::NonMaxSuppression(op) => site.non_max_suppression(op),

@@ -1,6 +1,8 @@
 //! Operators that sort, select, or go through a tensor in order.
 
-use migraphx_cpu_kernels::{Accumulation, NonMaxSuppression, NonZero, Scan, ScanOp, TopK, UniqueRows};
+use migraphx_cpu_kernels::{
+    Accumulation, Aggregate, NonMaxSuppression, NonZero, Scan, ScanOp, TopK, TreeEnsemble, UniqueRows,
+};
 use migraphx_ir::op::{self, resolve_axis};
 
 use super::{Lowered, Site};
@@ -18,6 +20,24 @@ impl Site<'_> {
     /// How many bytes into the result, which is a tuple, a member starts.
     pub(super) fn member_offset(&self, member: usize) -> Option<usize> {
         self.module[self.id].shape.member_offset(member).ok()
+    }
+
+    pub(super) fn tree_ensemble(&self, op: &op::TreeEnsemble) -> Option<Lowered> {
+        let len = |input: usize, axis: usize| Some(self.layout(input)?.lens[axis]).filter(|&len| len > 0);
+        let ensemble = TreeEnsemble {
+            rows: len(0, 0)?,
+            features: len(0, 1)?,
+            splits: len(1, 0)?,
+            trees: len(3, 0)?,
+            leaves: len(4, 0)?,
+            columns: len(4, 1)?,
+            aggregate: match op.combine {
+                op::Binary::Min => Aggregate::Min,
+                op::Binary::Max => Aggregate::Max,
+                _ => Aggregate::Sum,
+            },
+        };
+        Some(ensemble.plan(self.cpus, &self.inputs).into())
     }
 
     pub(super) fn scan(&self, op: ScanOp, axis: i64) -> Option<Lowered> {

@@ -181,6 +181,8 @@ operators! {
         half_pixel: bool = true,
         takes_max: bool,
     }
+    TreeEnsemble = "tree_ensemble" { combine: Name<Binary> = Name::new("add") }
+
 
     Pointwise = "fused_pointwise" { body: Expression, order: Vec<usize> }
     FusedReduce = "fused_reduce" { axes: Vec<usize>, body: Expression, collapse: bool, order: Vec<usize> }

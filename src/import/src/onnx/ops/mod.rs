@@ -2,10 +2,10 @@
 
 mod activation;
 mod attention;
+mod classical;
 mod contrib;
 mod control;
 mod elementwise;
-mod features;
 mod indexing;
 mod linear;
 mod normalization;
@@ -20,6 +20,7 @@ mod sequence;
 mod shape;
 mod signal;
 mod source;
+mod tf_idf;
 mod training;
 mod window;
 mod window_scatter;
@@ -44,7 +45,7 @@ const STANDARD: &[Table] = &[
     contrib::retired::TABLE,
     control::TABLE,
     elementwise::TABLE,
-    features::TABLE,
+    tf_idf::TABLE,
     indexing::TABLE,
     linear::TABLE,
     contrib::microscaling::TABLE,
@@ -67,7 +68,15 @@ const STANDARD: &[Table] = &[
 
 const DOMAINS: &[(&str, &[Table])] = &[
     (DEFAULT_DOMAIN, STANDARD),
-    ("ai.onnx.ml", &[features::CLASSICAL]),
+    (
+        "ai.onnx.ml",
+        &[
+            classical::features::TABLE,
+            classical::linear::TABLE,
+            classical::support_vectors::TABLE,
+            classical::trees::TABLE,
+        ],
+    ),
     ("com.amd.quark", &[contrib::microscaling::TABLE]),
     (
         "com.microsoft",

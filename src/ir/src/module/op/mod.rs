@@ -15,6 +15,7 @@ mod rules;
 mod sampling;
 mod scatter;
 mod search;
+mod trees;
 mod view;
 mod window;
 
@@ -31,6 +32,7 @@ pub use rules::{broadcast_dims, resolve_axes, resolve_axis};
 pub use sampling::*;
 pub use scatter::*;
 pub use search::*;
+pub use trees::*;
 pub use view::*;
 pub use window::*;
 
@@ -190,7 +192,7 @@ all_operators! {
     Transpose, Slice, Step, Broadcast, Multibroadcast, Squeeze, Unsqueeze, ReshapeLazy, Identity, GetTupleElem,
     Reshape, Concat, Pad, Reverse, Gather, GatherElements, GatherNd, DimensionValues, Iota,
     Reduce, Softmax, LogSoftmax, LayerNorm, ArgMax, ArgMin, PrefixScanSum,
-    Dot, Convolution, Attention, Pooling, PoolingIndices, RoiAlign,
+    Dot, Convolution, Attention, Pooling, PoolingIndices, RoiAlign, TreeEnsemble,
     QuantDot, QuantConvolution, BlockDot, Recurrent,
     Pointwise, FusedReduce, FusedDot, FusedConvolution,
     ScatterElements, ScatterNd, BitCast, RandomUniform, PrefixScan, TopK, NonZero, Unique, NonMaxSuppression, Determinant,
@@ -215,7 +217,12 @@ impl Op {
     pub fn has_fixed_types(&self) -> bool {
         matches!(
             self,
-            Op::Cast(_) | Op::Convert(_) | Op::BitCast(_) | Op::NonMaxSuppression(_) | Op::Recurrent(_)
+            Op::Cast(_)
+                | Op::Convert(_)
+                | Op::BitCast(_)
+                | Op::NonMaxSuppression(_)
+                | Op::Recurrent(_)
+                | Op::TreeEnsemble(_)
         ) || self.class() == Class::Control
             || self.attributes().iter().any(|(_, value)| matches!(value, Value::Expr(_)))
     }

@@ -1,4 +1,4 @@
-//! Feature extraction for classical models.
+//! TfIdfVectorizer, on integer tokens.
 
 use migraphx_ir::op::ScatterElements;
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Reduction, Result, Tensor, bail, ensure};
@@ -71,19 +71,4 @@ fn tf_idf(node: &mut Node) -> Outputs {
     one(if node.rank_of(input) == 1 { node.reshape(y, &[width]) } else { Ok(y) })
 }
 
-fn extract_features(node: &mut Node) -> Outputs {
-    let (x, columns) = (node.input(0)?, node.flatten(node.input(1)?)?);
-    let x = if node.rank_of(x) < 2 { node.flatten(x).and_then(|x| node.unsqueeze(x, 0))? } else { x };
-    one(node.gather(x, node.rank_of(x) - 1, columns))
-}
-
-fn binarize(node: &mut Node) -> Outputs {
-    let x = node.input(0)?;
-    let above = node.cast(x, DType::F64).and_then(|x| node.greater(x, node.float("threshold", 0.0)?))?;
-    one(node.cast(above, node.dtype_of(x)))
-}
-
 pub(super) const TABLE: Table = &[("TfIdfVectorizer", tf_idf)];
-
-/// The domain `ai.onnx.ml`.
-pub(super) const CLASSICAL: Table = &[("ArrayFeatureExtractor", extract_features), ("Binarizer", binarize)];
