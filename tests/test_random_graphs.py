@@ -24,9 +24,11 @@ def test_random_graphs_match_ref(target, mode):
             for name, x in feeds.items()
             if x.ndim
         }
+        # A size of 0 in a model's input would mean an open dimension.
+        fixed = {"map_input_dims": {name: x.shape for name, x in feeds.items() if x.ndim}}
         try:
-            expected = outputs(compiled(parse(source), "ref"), feeds)
-            program = parse(source, map_dyn_input_dims=ranges if mode == "symbolic" else {})
+            expected = outputs(compiled(parse(source, **fixed), "ref"), feeds)
+            program = parse(source, **{"map_dyn_input_dims": ranges} if mode == "symbolic" else fixed)
             results = outputs(
                 compiled(quantized(program, "fp16", target) if mode == "half" else program, target), feeds
             )
@@ -46,9 +48,13 @@ def symbols_in(program):
 @pytest.mark.parametrize("precision", [[], ["--fp16"], ["--int8"]], ids=str)
 def test_no_pass_loses_the_symbol_of_a_live_node(driver, precision):
     for seed in range(GRAPHS // 4):
-        proto = named(onnx.load_from_string(Graph(f"symbols{precision}{seed}").grow().serialized()))
-        live = symbols_in(driver("compile", proto, "--ref", "--debug-symbols").stdout)
-        trace = driver("compile", proto, "--cpu", "--debug-symbols", *precision, TRACE_PASSES="1").stdout
+        graph = Graph(f"symbols{precision}{seed}").grow()
+        words = ["compile", named(onnx.load_from_string(graph.serialized())), "--debug-symbols"]
+        for name, x in graph.feeds.items():
+            if not x.size:
+                words += ["--input-dim", f"@{name}", *x.shape]
+        live = symbols_in(driver(*words, "--ref").stdout)
+        trace = driver(*words, "--cpu", *precision, TRACE_PASSES="1").stdout
         stages = trace.split("Pass: ")[1:]
         assert len(stages) > 5
         # Calibration compiles a program of its own first.

@@ -12,18 +12,18 @@ use serde::ser::{self, Serialize, Serializer};
 use serde_json::ser::PrettyFormatter;
 use serde_json::value::RawValue;
 
-use super::relaxed_json::{INFINITY_KEY, strict_json};
+use super::relaxed_json::{INFINITY_KEY, describe_json_error, strict_json};
 use super::tree::{MAX_DEPTH, Tree, push};
 
 pub fn decode(text: &str) -> Result<Tree> {
-    let text = strict_json(text);
-    let mut parser = serde_json::Deserializer::from_str(&text);
+    let strict = strict_json(text);
+    let mut parser = serde_json::Deserializer::from_str(&strict);
     // Its own limit is too low for subgraphs 32 deep. The visitor has ours.
     parser.disable_recursion_limit();
     let tree = TreeVisitor::default().deserialize(&mut parser).and_then(|tree| parser.end().map(|()| tree));
     tree.map_err(|cause| match cause.is_eof() {
-        true => error!(Invalid, "the JSON is truncated: {cause}"),
-        false => error!(Invalid, "bad JSON: {cause}"),
+        true => error!(Invalid, "the JSON is truncated: {}", describe_json_error(text, &cause)),
+        false => error!(Invalid, "bad JSON: {}", describe_json_error(text, &cause)),
     })
 }
 
@@ -189,6 +189,8 @@ mod tests {
         for text in ["{\"a\": [1, 2", "{\"a", "{\"a\": -"] {
             assert!(decode(text).unwrap_err().to_string().contains("truncated"), "{text}");
         }
+        let misplaced = decode("{first: .5, # note\n second: [word,]}").unwrap_err().to_string();
+        assert!(misplaced.ends_with("line 2 column 16"), "{misplaced}");
         assert!(decode(&"[".repeat(100_000)).unwrap_err().to_string().contains("nests"));
     }
 }

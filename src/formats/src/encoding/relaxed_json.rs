@@ -7,7 +7,7 @@ pub(crate) const INFINITY_KEY: &str = "$infinity";
 
 /// `text` with its bare words quoted, its `#` and `//` comments blanked, and numbers such as `+1` or `.5` respelt.
 ///
-/// Lines keep their numbers. Whatever is wrong is left for the parser to report.
+/// Whatever is wrong is left for the parser to report.
 pub fn strict_json(text: &str) -> Cow<'_, str> {
     let mut strict = String::new();
     let mut copied = 0;
@@ -22,6 +22,27 @@ pub fn strict_json(text: &str) -> Cow<'_, str> {
         at += len;
     }
     if copied == 0 { text.into() } else { (strict + &text[copied..]).into() }
+}
+
+/// The message of `error` in parsing the [`strict_json`] of `text`, with the line and column that `text` has there.
+pub(super) fn describe_json_error(text: &str, error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    let Some(cause) = message.strip_suffix(&format!(" at line {} column {}", error.line(), error.column()))
+    else {
+        return message;
+    };
+    let earlier_lines: usize =
+        strict_json(text).split_inclusive('\n').take(error.line() - 1).map(str::len).sum();
+    let (mut at, mut remaining) = (0, earlier_lines + error.column());
+    while at < text.len() && remaining > 0 {
+        let (len, replacement) = token(&text[at..]);
+        let strict_len = replacement.map_or(len, |replacement| replacement.len());
+        at += if remaining < strict_len { remaining.min(len) } else { len };
+        remaining = remaining.saturating_sub(strict_len);
+    }
+    let lines = text.as_bytes()[..at].split(|&byte| byte == b'\n');
+    let (line, column) = lines.fold((0, 0), |(count, _), line| (count + 1, line.len()));
+    format!("{cause} at line {line} column {column}")
 }
 
 fn is_in_word(byte: u8) -> bool {
