@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import skl2onnx
 from sklearn import ensemble, impute, linear_model, naive_bayes, neural_network, preprocessing, svm, tree
-
 from sklearn.pipeline import make_pipeline
 
 from onnx_text import assert_matches, check, compiled, model, normal, outputs, parse, peer_outputs, run
