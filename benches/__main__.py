@@ -11,6 +11,7 @@ COMMANDS = {
     "cpu": "cpu.networks",
     "zoo": "cpu.zoo",
     "scaling": "cpu.scaling",
+    "trees": "cpu.trees",
     "dynamic": "cpu.dynamic",
     "quantization": "cpu.quantization",
     "precision": "cpu.precision",

@@ -17,7 +17,7 @@ endif()
 # Warnings in the installed headers count too.
 set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON)
 
-foreach(refused 1.0 2.17 3.0)
+foreach(refused 1.0 2.19 3.0)
   find_package(migraphx ${refused} QUIET NO_DEFAULT_PATH PATHS ${CMAKE_PREFIX_PATH})
   if(migraphx_FOUND)
     message(FATAL_ERROR "The package passes for version ${refused}")

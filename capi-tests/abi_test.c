@@ -13,7 +13,7 @@ HANDLE(target); HANDLE(program_parameter_shapes); HANDLE(program_parameters); HA
 HANDLE(instruction); HANDLE(instructions); HANDLE(modules); HANDLE(module); HANDLE(trace_info); HANDLE(program);
 HANDLE(operation); HANDLE(onnx_options); HANDLE(file_options); HANDLE(compile_options); HANDLE(tf_options);
 HANDLE(quantize_op_names); HANDLE(quantize_int8_options); HANDLE(quantize_fp8_options); HANDLE(context);
-HANDLE(experimental_custom_op);
+HANDLE(experimental_custom_op); HANDLE(symbol_bounds);
 
 /* Callbacks. */
 CALLBACK(migraphx_experimental_custom_op_compute, migraphx_status, migraphx_argument_t, void *, char *, size_t,
@@ -29,6 +29,20 @@ CALLBACK(migraphx_ext_log_callback_t, void, int, const char *, void *);
 CALLBACK(migraphx_ext_poll_callback_t, bool, void *);
 CALLBACK(migraphx_ext_progress_callback_t, bool, const char *, size_t, size_t, void *);
 CALLBACK(migraphx_trace_callback_t, migraphx_status, migraphx_trace_info_t, void *);
+
+/* Functions that MIGraphX 2.18 added. */
+migraphx_status migraphx_compile_options_set_advance_backend_options(migraphx_compile_options_t, const char *, ...);
+migraphx_status migraphx_compile_options_set_compile_mode(migraphx_compile_options_t, int8_t);
+migraphx_status migraphx_dynamic_dimension_create_symbolic(migraphx_dynamic_dimension_t *, const char *,
+    const_migraphx_symbol_bounds_t);
+migraphx_status migraphx_dynamic_dimension_is_symbolic(bool *, const_migraphx_dynamic_dimension_t);
+migraphx_status migraphx_onnx_options_set_dim_param(migraphx_onnx_options_t, const char *,
+    const_migraphx_dynamic_dimension_t);
+migraphx_status migraphx_symbol_bounds_add(migraphx_symbol_bounds_t, const char *, const_migraphx_dynamic_dimension_t);
+migraphx_status migraphx_symbol_bounds_assign_to(migraphx_symbol_bounds_t, const_migraphx_symbol_bounds_t);
+migraphx_status migraphx_symbol_bounds_create(migraphx_symbol_bounds_t *);
+migraphx_status migraphx_symbol_bounds_destroy(migraphx_symbol_bounds_t);
+migraphx_status migraphx_target_create_with_options(migraphx_target_t *, const char *, const char *, ...);
 
 /* Functions. */
 migraphx_status migraphx_argument_assign_to(migraphx_argument_t, const_migraphx_argument_t);
@@ -239,6 +253,8 @@ migraphx_status migraphx_ext_compile_options_set_device(migraphx_compile_options
 migraphx_status migraphx_ext_compile_options_set_progress_callback(migraphx_compile_options_t,
     migraphx_ext_progress_callback_t, void *);
 migraphx_status migraphx_ext_compile_options_set_threads(migraphx_compile_options_t, size_t);
+migraphx_status migraphx_ext_dynamic_dimension_get_expression(migraphx_ext_strings_t *,
+    const_migraphx_dynamic_dimension_t);
 migraphx_status migraphx_ext_dynamic_dimension_get_optimals(const size_t **, size_t *,
     const_migraphx_dynamic_dimension_t);
 migraphx_status migraphx_ext_dynamic_dimension_get_range(size_t *, size_t *, const_migraphx_dynamic_dimension_t);
@@ -260,6 +276,7 @@ migraphx_status migraphx_ext_instruction_get_users(migraphx_instructions_t *, co
     const_migraphx_instruction_t);
 migraphx_status migraphx_ext_instructions_get(const_migraphx_instruction_t *, migraphx_instructions_t, size_t);
 migraphx_status migraphx_ext_instructions_size(size_t *, migraphx_instructions_t);
+migraphx_status migraphx_ext_is_macro(bool *, const char *);
 migraphx_status migraphx_ext_keep_in_float(migraphx_program_t, const char *);
 migraphx_status migraphx_ext_last_error(const char **);
 migraphx_status migraphx_ext_load_buffer(migraphx_program_t *, const void *, size_t, migraphx_file_options_t);

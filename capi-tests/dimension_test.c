@@ -55,7 +55,41 @@ static void lists_lend_their_elements(void) {
     OK(migraphx_dynamic_dimensions_destroy(list));
 }
 
+static migraphx_dynamic_dimension_t symbolic(const char *expression, migraphx_symbol_bounds_t bounds) {
+    migraphx_dynamic_dimension_t dimension;
+    OK(migraphx_dynamic_dimension_create_symbolic(&dimension, expression, bounds));
+    return dimension;
+}
+
+static void an_expression_takes_its_range_from_its_variables(void) {
+    NEW(symbol_bounds, given, migraphx_symbol_bounds_create(&given));
+    NEW(symbol_bounds, bounds, migraphx_symbol_bounds_create(&bounds));
+    OK(migraphx_symbol_bounds_add(given, "n", KEEP(dynamic_dimension, range(1, 2))));
+    OK(migraphx_symbol_bounds_add(given, "n", KEEP(dynamic_dimension, range(1, 8))));
+    OK(migraphx_symbol_bounds_assign_to(bounds, given));
+
+    size_t min, max;
+    migraphx_dynamic_dimension_t size = KEEP(dynamic_dimension, symbolic("n * 3 + 1", bounds));
+    OK(migraphx_ext_dynamic_dimension_get_range(&min, &max, size));
+    CHECK(min == 4 && max == 25);
+    NEW(ext_strings, text, migraphx_ext_dynamic_dimension_get_expression(&text, size));
+    GIVES(size_t, 1, migraphx_ext_strings_size, text);
+    GIVES(bool, true, migraphx_dynamic_dimension_is_symbolic, size);
+    GIVES(bool, true, migraphx_dynamic_dimension_is_symbolic, KEEP(dynamic_dimension, symbolic("3", bounds)));
+    GIVES(bool, false, migraphx_dynamic_dimension_is_symbolic, KEEP(dynamic_dimension, range(3, 3)));
+    CHECK(equal(symbolic("1 + 3*n", bounds), symbolic("n * 3 + 1", bounds)));
+    CHECK(!equal(symbolic("n", bounds), range(1, 8)));
+    FAILS(migraphx_dynamic_dimension_create_symbolic(&size, "", bounds), "expression");
+    FAILS(migraphx_dynamic_dimension_create_symbolic(&size, "batch.size", bounds), ".size");
+
+    migraphx_onnx_options_t options = onnx_options();
+    OK(migraphx_onnx_options_set_dim_param(options, "batch", KEEP(dynamic_dimension, symbolic("n", bounds))));
+    CHECK(maps(KEEP(program, parse_affine(options)), FLOATS(1, 1, 1, 1, 1, 1),
+               FLOATS(1.5, 2.5, -2.5, 1.5, 2.5, -2.5)));
+}
+
 int main(void) {
+    an_expression_takes_its_range_from_its_variables();
     equality_covers_the_range_and_the_set_of_optimals();
     assignment_replaces_the_range();
     lists_lend_their_elements();

@@ -130,6 +130,7 @@ static void a_macro_broadcasts_its_operands(void) {
     migraphx_module_t module = main_module(program);
     migraphx_instructions_t operands = LIST(parameter(module, "x", 2), literal(module, FLOATS(10)));
     NEW(modules, none, migraphx_modules_create(&none, NULL, 0));
+    GIVES(bool, true, migraphx_ext_is_macro, "add");
     NEW(instructions, sum, migraphx_ext_module_insert_macro(&sum, module, "add", "{}", operands, none, NULL, NULL, 0));
     give_back(module, sum);
     CHECK(holds(result(program, only("x", floats(FLOATS(1, 2))), 0), FLOATS(11, 12)));

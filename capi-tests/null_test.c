@@ -42,6 +42,15 @@ static void dimensions(void) {
     NULLS_2(migraphx_dynamic_dimension_is_fixed, &flag, one);
     NULLS_3(migraphx_dynamic_dimension_equal, &flag, one, one);
 
+    migraphx_symbol_bounds_t bounds;
+    migraphx_ext_strings_t expression;
+    MAKES(symbol_bounds, bounds, NULLS_1(migraphx_symbol_bounds_create, &bounds));
+    NULLS_3(migraphx_symbol_bounds_add, bounds, "n", one);
+    MAKES(dynamic_dimension, one, NULLS_3(migraphx_dynamic_dimension_create_symbolic, &one, "n", bounds));
+    NULLS_2(migraphx_dynamic_dimension_is_symbolic, &flag, one);
+    MAKES(ext_strings, expression, NULLS_2(migraphx_ext_dynamic_dimension_get_expression, &expression, one));
+    CHECK_HANDLE(symbol_bounds, bounds);
+
     const_migraphx_dynamic_dimension_t elements[] = {one, NULL};
     MAKES(dynamic_dimensions, list, NULLS_2_THEN(migraphx_dynamic_dimensions_create, &list, elements, 1));
     BAD_PARAM(migraphx_dynamic_dimensions_create(&list, elements, 2));
@@ -127,6 +136,7 @@ static void parsing(void) {
     NULLS_1_THEN(migraphx_onnx_options_set_use_debug_symbols, options, true);
     NULLS_1_THEN(migraphx_onnx_options_set_default_loop_iterations, options, 1);
     NULLS_1_THEN(migraphx_onnx_options_set_limit_loop_iterations, options, 1);
+    NULLS_3(migraphx_onnx_options_set_dim_param, options, "batch", one);
     NULLS_3(migraphx_ext_onnx_options_set_dim_param, options, "batch", one);
     NULLS_1_THEN(migraphx_ext_onnx_options_set_skip_unknown_operators, options, true);
     NULLS_1_THEN(migraphx_ext_onnx_options_set_print_program_on_error, options, true);
@@ -288,6 +298,9 @@ static void running(void) {
     MAKES(compile_options, options, NULLS_1(migraphx_compile_options_create, &options));
     NULLS_1_THEN(migraphx_compile_options_set_offload_copy, options, true);
     NULLS_1_THEN(migraphx_compile_options_set_fast_math, options, true);
+    NULLS_1_THEN(migraphx_compile_options_set_compile_mode, options, migraphx_compile_mode_balanced);
+    NULLS_1_THEN(migraphx_compile_options_set_advance_backend_options, options, NULL);
+    MAKES(target, target, NULLS_2_THEN(migraphx_target_create_with_options, &target, "ref", NULL));
     NULLS_1_THEN(migraphx_compile_options_set_exhaustive_tune_flag, options, true);
     NULLS_1_THEN(migraphx_ext_compile_options_set_progress_callback, options, NULL, NULL);
     NULLS_1_THEN(migraphx_ext_compile_options_set_threads, options, 1);
@@ -393,6 +406,7 @@ static void building(void) {
     migraphx_instructions_t made;
     MAKES(instructions, made,
           NULLS_3_THEN(migraphx_ext_module_insert_macro, &made, module, "gelu_erf", "{}", args, none, NULL, NULL, 0));
+    NULLS_2(migraphx_ext_is_macro, &flag, "gelu_erf");
     BAD_PARAM(migraphx_ext_module_insert_macro(&made, module, "gelu_erf", "{}", NULL, none, NULL, NULL, 0));
     NULLS_1(migraphx_module_print, module);
     NULLS_1(migraphx_program_sort, program);

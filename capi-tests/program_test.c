@@ -142,10 +142,28 @@ static void only_a_compiled_program_has_a_context(void) {
 static void the_library_reports_the_version_of_its_header(void) {
     const char *version;
     OK(migraphx_ext_version(&version));
-    CHECK(strcmp(version, "2.16.0." MIGRAPHX_VERSION_TWEAK) == 0);
+    CHECK(strcmp(version, "2.18.0." MIGRAPHX_VERSION_TWEAK) == 0);
+}
+
+static void options_are_formats_for_json_objects(void) {
+    NEW(target, target, migraphx_target_create_with_options(&target, "ref", "{gpu_num_cu: %d}", 60));
+    NEW(compile_options, options, migraphx_compile_options_create(&options));
+    OK(migraphx_compile_options_set_advance_backend_options(options, ""));
+    OK(migraphx_compile_options_set_advance_backend_options(options, "{%s: [conv, dot]}", "unheard_of"));
+    FAILS(migraphx_compile_options_set_advance_backend_options(options, "[%d]", 1), "not a JSON object");
+    FAILS(migraphx_target_create_with_options(&target, "ref", "7"), "not a JSON object");
+    for (int mode = INT8_MIN; mode <= INT8_MAX; mode++)
+        OK(migraphx_compile_options_set_compile_mode(options, (int8_t)mode));
+    migraphx_program_t program = KEEP(program, parse_affine(onnx_options()));
+
+    /* The name is checked before any device is looked for. */
+    NEW(target, named, migraphx_target_create_with_options(&named, "gpu", "{gpu_arch: %s}", "other"));
+    FAILS(migraphx_program_compile(program, named, options), "not \"other\"");
+    OK(migraphx_program_compile(program, target, options));
 }
 
 int main(void) {
+    options_are_formats_for_json_objects();
     shape_lists_outlive_their_program();
     results_outlive_later_runs_and_their_program("ref");
     results_outlive_later_runs_and_their_program("cpu");

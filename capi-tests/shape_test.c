@@ -100,7 +100,7 @@ static void types_keep_their_numbers_and_sizes(void) {
         OK(migraphx_shape_destroy(shape));
     }
     CHECK(migraphx_status_bad_param == 1 && migraphx_status_unknown_error == 4);
-    CHECK(MIGRAPHX_SO_MAJOR_VERSION == 2016000);
+    CHECK(MIGRAPHX_SO_MAJOR_VERSION == 2018000);
 }
 
 static void impossible_shapes_are_refused(void) {

@@ -63,7 +63,7 @@ static void describing_and_storing() {
     const auto loaded = ext::load_buffer(ext::save_buffer(program));
     CHECK(ext::to_doubles(loaded.eval(affine_inputs())[0]) == std::vector<double>(affine_y.begin(), affine_y.end()));
     CHECK(ext::get_members(loaded.get_output_shapes()[0]).empty());
-    CHECK(has(ext::version(), "2.16"));
+    CHECK(has(ext::version(), "2.18"));
 }
 
 static void compiling() {

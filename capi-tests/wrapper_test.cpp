@@ -158,9 +158,26 @@ void threads_share_a_program_but_not_their_errors() {
     for (auto& thread : threads) CHECK(thread.get());
 }
 
+void the_additions_of_2_18_reach_the_library() {
+    const migraphx::dynamic_dimension size{"2*n", {{"n", migraphx::dynamic_dimension{1, 4}}}};
+    CHECK(size.is_symbolic() && size != migraphx::dynamic_dimension(2, 8));
+    CHECK(migraphx::dynamic_dimension("3").is_fixed());
+    migraphx::onnx_options parsing;
+    parsing.set_dim_param("batch", size);
+    auto program = migraphx::parse_onnx(MODELS "/affine.onnx", parsing);
+    CHECK(program.get_parameter_shapes()["x"].dyn_dims()[0] == migraphx::dynamic_dimension(2, 8));
+
+    migraphx::compile_options options;
+    options.set_compile_mode(migraphx_compile_mode_eager);
+    options.set_advance_backend_option("standardize_outputs", true);
+    options.set_advance_backend_option("mlss_use_specific_ops", std::vector<std::string>{"conv", "dot"});
+    program.compile(migraphx::target("cpu", "{gpu_num_cu: %d}", 60), options);
+}
+
 }  // namespace
 
 int main() {
+    the_additions_of_2_18_reach_the_library();
     shapes_are_built_from_braces();
     dynamic_shapes_keep_their_dimensions();
     handles_are_owned_borrowed_or_shared();

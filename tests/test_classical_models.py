@@ -15,7 +15,10 @@ SEEDED = {"random_state": 0}
 
 CLASSIFIERS = {
     "logistic": lambda: make_pipeline(preprocessing.StandardScaler(), linear_model.LogisticRegression()),
-    "linear_svc": lambda: make_pipeline(preprocessing.Normalizer(), svm.LinearSVC()),
+    "linear_svc": svm.LinearSVC,
+    "descent": lambda: make_pipeline(
+        preprocessing.Normalizer(), linear_model.SGDClassifier("log_loss", **SEEDED)
+    ),
     "svc": lambda: svm.SVC(),
     "svc_polynomial": lambda: svm.SVC(kernel="poly", coef0=1),
     "svc_probabilities": lambda: svm.SVC(probability=True, **SEEDED),

@@ -16,6 +16,7 @@ import onnxruntime
 import pytest
 
 import migraphx
+from networks import cnn
 from onnx_text import model, normal
 
 ROOT = Path(__file__).parent.parent
@@ -352,3 +353,12 @@ def test_names_cannot_start_a_line_or_steer_the_terminal(driver, words):
     printed = done.stdout + done.stderr
     assert r"a\nforged\u{1b}[2J" in printed
     assert "\x1b" not in printed and not re.search(r"(^|\] )forged", printed, re.MULTILINE)
+
+
+def test_the_flags_of_2_18(driver):
+    done = driver("verify", cnn(1), "--cpu", "--layerwise", "--log-stdout", "--compile-mode", "30")
+    assert "no compile mode 30; using 50" in done.stdout and not done.stderr
+    assert "eager, balanced, max" in driver("compile", "--test", "--compile-mode", "101", status=2).stderr
+    named = ["compile", "--test", "--gpu-num-chiplets", 8, "--gpu-arch"]
+    assert "one of AMD's" in driver(*named, "other", status=1).stderr
+    assert "from 1 to 4096" in driver(*named, "gfx942", "--gpu-num-cus", 5000, status=1).stderr

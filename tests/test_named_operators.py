@@ -159,6 +159,7 @@ CASES = [
         [BYTES],
         BYTES.ravel()[2:6].view(np.int16),
     ),
+    ("dyn_slice", {"axes": [2], "starts": [1], "ends": [3]}, [CUBE, ints(2), ints(4)], CUBE[:, :, 2:]),
     ("scan_slice", {"axis": 1, "direction": 1}, [CUBE, ints(0)], CUBE[:, 2:]),
     ("concat", {"axis": -1}, [A, B], np.hstack([A, B])),
     (
@@ -409,7 +410,7 @@ def test_the_main_module_cannot_read_from_another():
 def test_every_operator_has_its_attributes_and_a_test(driver):
     defaults = json.loads(DEFAULTS.read_text(), parse_float=lambda text: float(F(text)))
     names = driver("op", "--list").stdout.split()
-    assert len(names) == 153 and defaults.keys() <= set(names)
+    assert len(names) == 154 and defaults.keys() <= set(names)
     tested = {case[0] for case in CASES + WITH_MODULES}
     for name in names:
         assert migraphx.op(name).values() == defaults.get(name, {}), name

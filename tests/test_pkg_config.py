@@ -17,7 +17,7 @@ def test_a_c_program_builds_against_a_moved_install(prefix, tmp_path):
     def output(*command):
         return subprocess.check_output(command, env=os.environ | variables, text=True)
 
-    flags = shlex.split(output("pkg-config", "--cflags", "--libs", "migraphx >= 2.16"))
+    flags = shlex.split(output("pkg-config", "--cflags", "--libs", "migraphx >= 2.18"))
     assert str(prefix) not in " ".join(flags)
     output("cc", "-std=c99", EXAMPLES / "classify/classify.c", "-o", tmp_path / "classify", *flags)
     assert output(tmp_path / "classify", EXAMPLES / "digits/digits.onnx", "ref").startswith("class 3: ")

@@ -245,3 +245,7 @@ def test_mistakes_are_named_when_the_macro_is_added(name, options, inputs, cause
 def test_a_macro_takes_no_modules():
     with pytest.raises(RuntimeError, match="no modules"):
         build(lambda main, x: main.add_macro(migraphx.macro("gelu_erf"), [x], [main]), X)
+
+
+def test_a_macro_is_known_by_its_name():
+    assert migraphx.has_op_builder("gelu_erf") and not migraphx.has_op_builder("gelu_of_no_kind")

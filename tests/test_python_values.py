@@ -17,7 +17,7 @@ Dimension = shape.dynamic_dimension
 
 
 def test_version():
-    assert re.fullmatch(r"2\.16\.0\.dev\+migraphx-rs-[\d.]+", migraphx.__version__)
+    assert re.fullmatch(r"2\.18\.0\.dev\+migraphx-rs-[\d.]+", migraphx.__version__)
 
 
 def test_static_shapes():

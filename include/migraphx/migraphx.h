@@ -15,6 +15,7 @@
 #include <stdlib.h>
 
 #include <migraphx/api/export.h>
+#include <migraphx/config.h>
 
 /* Calls m(name, C++ type) for each element type. */
 #define MIGRAPHX_SHAPE_VISIT_TYPES(m) \
@@ -69,6 +70,15 @@ typedef enum {
     migraphx_shape_bf16_type = 17,
     migraphx_shape_fp8e5m2fnuz_type = 18,
 } migraphx_shape_datatype_t;
+
+// How much time a compile may spend for a quicker program.
+typedef enum {
+    // Nothing is tuned, and only the kernels that run are built.
+    migraphx_compile_mode_eager = 0,
+    migraphx_compile_mode_balanced = 50,
+    // As `migraphx_compile_options_set_exhaustive_tune_flag`.
+    migraphx_compile_mode_max = 100,
+} migraphx_compile_mode;
 
 // A shape and a buffer. Copies share the buffer.
 typedef struct migraphx_argument migraphx_argument;
@@ -139,6 +149,9 @@ typedef struct migraphx_shape migraphx_shape;
 
 // A list of shapes.
 typedef struct migraphx_shapes migraphx_shapes;
+
+// The ranges of the variables of an expression, by name.
+typedef struct migraphx_symbol_bounds migraphx_symbol_bounds;
 
 // What a program is compiled for.
 typedef struct migraphx_target migraphx_target;
@@ -290,6 +303,10 @@ typedef const migraphx_optimals *const_migraphx_optimals_t;
 
 typedef migraphx_dynamic_dimension *migraphx_dynamic_dimension_t;
 
+typedef migraphx_symbol_bounds *migraphx_symbol_bounds_t;
+
+typedef const migraphx_symbol_bounds *const_migraphx_symbol_bounds_t;
+
 typedef const migraphx_dynamic_dimensions *const_migraphx_dynamic_dimensions_t;
 
 typedef const migraphx_program_parameter_shapes *const_migraphx_program_parameter_shapes_t;
@@ -336,6 +353,11 @@ migraphx_status migraphx_compile_options_set_fast_math(migraphx_compile_options_
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_compile_options_set_exhaustive_tune_flag(migraphx_compile_options_t compile_options,
                                                                   bool value);
+
+// `value` is a `migraphx_compile_mode`, by default balanced. Another counts as the nearest, and a negative one as max.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_compile_options_set_compile_mode(migraphx_compile_options_t compile_options,
+                                                          int8_t value);
 
 // Compiles in place, once. After a failure the program can still be compiled.
 MIGRAPHX_C_EXPORT
@@ -449,6 +471,12 @@ migraphx_status migraphx_onnx_options_set_default_dim_value(migraphx_onnx_option
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_onnx_options_set_default_dyn_dim_value(migraphx_onnx_options_t onnx_options,
                                                                 const_migraphx_dynamic_dimension_t dd);
+
+// The range of every dimension that the model calls `name`.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_onnx_options_set_dim_param(migraphx_onnx_options_t onnx_options,
+                                                    const char *name,
+                                                    const_migraphx_dynamic_dimension_t dd);
 
 // The folder of external weights. Unset or empty, it is the model's, and a model in a buffer has none.
 MIGRAPHX_C_EXPORT
@@ -888,7 +916,33 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_dynamic_dimension_is_fixed(bool *out,
                                                     const_migraphx_dynamic_dimension_t dynamic_dimension);
 
-// Compares the ranges and the optimals.
+MIGRAPHX_C_EXPORT migraphx_status migraphx_symbol_bounds_destroy(migraphx_symbol_bounds_t symbol_bounds);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_symbol_bounds_assign_to(migraphx_symbol_bounds_t output,
+                                                 const_migraphx_symbol_bounds_t input);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_symbol_bounds_create(migraphx_symbol_bounds_t *symbol_bounds);
+
+// Copies the range, in place of any that `name` has.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_symbol_bounds_add(migraphx_symbol_bounds_t symbol_bounds,
+                                           const char *name,
+                                           const_migraphx_dynamic_dimension_t dd);
+
+// `expression` has integers, names, brackets and + - * /, as in "3*n + 1". A name that `symbols` lacks is any
+// size from 1 up. Axes of parameters that are the same name must be equal in a run.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimension_create_symbolic(migraphx_dynamic_dimension_t *dynamic_dimension,
+                                                           const char *expression,
+                                                           const_migraphx_symbol_bounds_t symbols);
+
+// Whether it was made from an expression.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_dynamic_dimension_is_symbolic(bool *out,
+                                                       const_migraphx_dynamic_dimension_t dynamic_dimension);
+
+// Compares the ranges, the optimals and the expressions.
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_dynamic_dimension_equal(bool *out,
                                                  const_migraphx_dynamic_dimension_t dynamic_dimension,
@@ -1052,6 +1106,21 @@ migraphx_status migraphx_operation_create(migraphx_operation_t *operation,
                                           const char *name,
                                           const char *attributes,
                                           ...);
+
+// `options_json` is as the attributes of `migraphx_operation_create`. With `{gpu_arch: gfx1100}`, programs compile
+// with no device; they run once they are saved, and loaded where there is one.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_target_create_with_options(migraphx_target_t *target,
+                                                    const char *name,
+                                                    const char *options_json,
+                                                    ...);
+
+// `options_json` is as the attributes of `migraphx_operation_create`. Its keys join those of earlier calls, and
+// replace their values. Keys that mean nothing to the target are ignored.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_compile_options_set_advance_backend_options(migraphx_compile_options_t compile_options,
+                                                                     const char *options_json,
+                                                                     ...);
 
 #ifdef __cplusplus
 }  // extern "C"

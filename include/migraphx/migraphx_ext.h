@@ -71,6 +71,9 @@ migraphx_status migraphx_ext_module_insert_instruction(migraphx_instruction_t *o
                                                        const char *const *symbols,
                                                        size_t symbols_size);
 
+// Whether there is a macro called `name`.
+MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_is_macro(bool *out, const char *name);
+
 // Adds the instructions that the macro `name` stands for, and gives its results. `options` is a JSON object, as
 // for `migraphx_operation_create`. A name that is no macro's is an operator's. The rest is as for
 // `migraphx_ext_module_insert_instruction`, and all that is added gets the debug symbols.
@@ -157,7 +160,7 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_compile_options_set_device(migraphx_compile_options_t options,
                                                         size_t device);
 
-// The range of every dimension that the model calls `name`.
+// The same as `migraphx_onnx_options_set_dim_param`.
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_onnx_options_set_dim_param(migraphx_onnx_options_t options,
                                                         const char *name,
@@ -425,6 +428,12 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_program_parameters_get(migraphx_argument_t *out,
                                                     const_migraphx_program_parameters_t program_parameters,
                                                     const char *name);
+
+// The expression with the ranges of its variables, as `migraphx_dynamic_dimension_create_symbolic` reads it; no
+// string for a plain range. The caller owns the result.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_dynamic_dimension_get_expression(migraphx_ext_strings_t *out,
+                                                              const_migraphx_dynamic_dimension_t dimension);
 
 // Runs `source`, which is not compiled, as on "ref", and `candidate`, which was compiled from a copy of it, once
 // each on the host arguments `params`, and compares every layer. Both need debug symbols. A negative

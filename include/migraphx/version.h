@@ -3,7 +3,7 @@
 
 /* The level of the MIGraphX interface that this library implements. */
 #define MIGRAPHX_VERSION_MAJOR 2
-#define MIGRAPHX_VERSION_MINOR 16
+#define MIGRAPHX_VERSION_MINOR 18
 #define MIGRAPHX_VERSION_PATCH 0
 
 /* The implementation and its own release. */

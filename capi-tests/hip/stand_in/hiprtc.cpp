@@ -43,6 +43,7 @@ int hiprtcCompileProgram(Program* program, int count, const char** options) {
     for (int i = 0; i < count; i++)
         if (options[i] == std::strstr(options[i], flag.c_str())) architecture = options[i] + flag.size();
     if (architecture.empty()) return program->log = "the stand-in needs " + flag, INVALID_OPTION;
+    if (std::getenv("HIP_STAND_IN_COMPILER_FAILS")) return program->log = "told to fail", INVALID_OPTION;
     for (const std::string& known : KNOWN)
         if (known == TRIPLE + architecture)
             return program->code = stand_in::CODE_OBJECT_MARK + architecture + "\n" + program->source + '\0', SUCCESS;

@@ -35,6 +35,10 @@ struct onnx_options : MIGRAPHX_HANDLE_BASE(onnx_options) {
         call(migraphx_onnx_options_set_default_dyn_dim_value, get_handle_ptr(), dimension.get_handle_ptr());
     }
 
+    void set_dim_param(const std::string& name, const dynamic_dimension& dimension) {
+        call(migraphx_onnx_options_set_dim_param, get_handle_ptr(), name.c_str(), dimension.get_handle_ptr());
+    }
+
     void set_default_loop_iterations(int64_t value) {
         call(migraphx_onnx_options_set_default_loop_iterations, get_handle_ptr(), value);
     }

@@ -3,8 +3,10 @@
 #define MIGRAPHX_GUARD_API_PROGRAM_HPP
 
 #include <exception>
+#include <sstream>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include <migraphx/api/argument.hpp>
 #include <migraphx/api/module.hpp>
@@ -26,6 +28,12 @@ struct target : MIGRAPHX_HANDLE_BASE(target) {
 
     // "ref", "cpu" or "gpu".
     target(const char* name) { make_handle(migraphx_target_create, name); }
+
+    // `options_json` is a printf format for a JSON object in which words need no quotes: "{gpu_arch: %s}".
+    template <class... Ts>
+    target(const char* name, const char* options_json, Ts... values) {
+        make_handle(migraphx_target_create_with_options, name, options_json, values...);
+    }
 };
 
 struct compile_options : MIGRAPHX_HANDLE_BASE(compile_options) {
@@ -41,6 +49,38 @@ struct compile_options : MIGRAPHX_HANDLE_BASE(compile_options) {
 
     void set_exhaustive_tune_flag(bool value = true) {
         call(migraphx_compile_options_set_exhaustive_tune_flag, get_handle_ptr(), value);
+    }
+
+    void set_compile_mode(int8_t value = migraphx_compile_mode_balanced) {
+        call(migraphx_compile_options_set_compile_mode, get_handle_ptr(), value);
+    }
+
+    // `options_json` is a printf format for a JSON object in which words need no quotes.
+    template <class... Ts>
+    void set_advance_backend_options(const char* options_json, Ts... values) {
+        call(migraphx_compile_options_set_advance_backend_options, get_handle_ptr(), options_json, values...);
+    }
+
+    // The value is written as it prints, so text that is not one word needs quotes of its own.
+    template <class T>
+    void set_advance_backend_option(const std::string& name, T value) {
+        set_advance_backend_options("{%s:%s}", name.c_str(), printed(value).c_str());
+    }
+
+    template <class T>
+    void set_advance_backend_option(const std::string& name, const std::vector<T>& values) {
+        std::string list;
+        for (const auto& value : values) list += (list.empty() ? "" : ",") + printed(value);
+        set_advance_backend_option(name, "[" + list + "]");
+    }
+
+private:
+    template <class T>
+    static std::string printed(const T& value) {
+        std::ostringstream text;
+        text.imbue(std::locale::classic());
+        text << std::boolalpha << value;
+        return text.str();
     }
 };
 

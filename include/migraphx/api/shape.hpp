@@ -3,6 +3,8 @@
 #define MIGRAPHX_GUARD_API_SHAPE_HPP
 
 #include <initializer_list>
+#include <string>
+#include <unordered_map>
 #include <vector>
 
 #include <migraphx/api/array.hpp>
@@ -14,6 +16,7 @@ inline namespace api {
 MIGRAPHX_DETAIL_WRAPS(optimals);
 MIGRAPHX_DETAIL_WRAPS(dynamic_dimension);
 MIGRAPHX_DETAIL_WRAPS(dynamic_dimensions);
+MIGRAPHX_DETAIL_WRAPS(symbol_bounds);
 MIGRAPHX_DETAIL_WRAPS(shape);
 MIGRAPHX_DETAIL_WRAPS(shapes);
 
@@ -26,6 +29,17 @@ struct optimals : MIGRAPHX_HANDLE_BASE(optimals) {
     }
 };
 
+struct dynamic_dimension;
+
+// The ranges of the variables of an expression, by name.
+struct symbol_bounds : MIGRAPHX_HANDLE_BASE(symbol_bounds) {
+    MIGRAPHX_HANDLE_CONSTRUCTOR(symbol_bounds)
+
+    symbol_bounds() { make_handle(migraphx_symbol_bounds_create); }
+
+    inline void add(const std::string& name, const dynamic_dimension& range);
+};
+
 // An inclusive range of sizes.
 struct dynamic_dimension : MIGRAPHX_CONST_HANDLE_BASE(dynamic_dimension) {
     MIGRAPHX_HANDLE_CONSTRUCTOR(dynamic_dimension)
@@ -36,7 +50,15 @@ struct dynamic_dimension : MIGRAPHX_CONST_HANDLE_BASE(dynamic_dimension) {
         make_handle(migraphx_dynamic_dimension_create_min_max_optimals, min, max, preferred.get_handle_ptr());
     }
 
+    // A size such as "3*n + 1", with the ranges of its variables.
+    dynamic_dimension(const std::string& expression) {
+        make_handle(migraphx_dynamic_dimension_create_symbolic, expression.c_str(), symbol_bounds{}.get_handle_ptr());
+    }
+    inline dynamic_dimension(const std::string& expression,
+                             const std::unordered_map<std::string, dynamic_dimension>& symbols);
+
     bool is_fixed() const { return call_for<bool>(migraphx_dynamic_dimension_is_fixed, get_handle_ptr()); }
+    bool is_symbolic() const { return call_for<bool>(migraphx_dynamic_dimension_is_symbolic, get_handle_ptr()); }
 
     friend bool operator==(const dynamic_dimension& a, const dynamic_dimension& b) {
         return call_for<bool>(migraphx_dynamic_dimension_equal, a.get_handle_ptr(), b.get_handle_ptr());
@@ -44,7 +66,18 @@ struct dynamic_dimension : MIGRAPHX_CONST_HANDLE_BASE(dynamic_dimension) {
     friend bool operator!=(const dynamic_dimension& a, const dynamic_dimension& b) { return !(a == b); }
 };
 
-struct dynamic_dimensions : MIGRAPHX_HANDLE_BASE(dynamic_dimensions) {
+void symbol_bounds::add(const std::string& name, const dynamic_dimension& range) {
+    call(migraphx_symbol_bounds_add, get_handle_ptr(), name.c_str(), range.get_handle_ptr());
+}
+
+dynamic_dimension::dynamic_dimension(const std::string& expression,
+                                     const std::unordered_map<std::string, dynamic_dimension>& symbols) {
+    symbol_bounds bounds;
+    for (const auto& symbol : symbols) bounds.add(symbol.first, symbol.second);
+    make_handle(migraphx_dynamic_dimension_create_symbolic, expression.c_str(), bounds.get_handle_ptr());
+}
+
+struct dynamic_dimensions :  MIGRAPHX_HANDLE_BASE(dynamic_dimensions) {
     MIGRAPHX_HANDLE_CONSTRUCTOR(dynamic_dimensions)
 
     template <class... Ts, class = require_all<dynamic_dimension, Ts...>>

@@ -105,6 +105,8 @@ inline instruction insert_instruction(const api::module& to, const instruction& 
                        bodies.get_handle_ptr(), before.get_handle_ptr());
 }
 
+inline bool is_macro(const std::string& name) { return call_for<bool>(migraphx_ext_is_macro, name.c_str()); }
+
 // `options` is a JSON object. Gives the macro's results.
 inline std::vector<instruction> add_macro(const api::module& to, const std::string& name, const instructions& args,
                                           const std::string& options = "{}", const debug_symbols& symbols = {},

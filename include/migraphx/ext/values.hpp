@@ -25,6 +25,11 @@ inline std::vector<size_t> get_optimals(const dynamic_dimension& dimension) {
     return {sizes, sizes + count};
 }
 
+// Empty for a plain range.
+inline std::string get_expression(const dynamic_dimension& dimension) {
+        return detail::string(migraphx_ext_dynamic_dimension_get_expression, dimension.get_handle_ptr());
+}
+
 inline shapes get_members(const shape& tuple) {
     return {make<migraphx_shapes>(migraphx_ext_shape_get_members, tuple.get_handle_ptr()), own{}};
 }

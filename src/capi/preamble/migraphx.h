@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include <migraphx/api/export.h>
+#include <migraphx/config.h>
 
 /* Calls m(name, C++ type) for each element type. */
 #define MIGRAPHX_SHAPE_VISIT_TYPES(m) \

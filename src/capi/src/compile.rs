@@ -10,7 +10,11 @@ use crate::status::{guard, migraphx_status};
 
 /// What a program is compiled for.
 #[derive(Clone)]
-pub struct migraphx_target(pub(crate) Target);
+pub struct migraphx_target {
+    pub(crate) target: Target,
+    /// A relaxed JSON object, or nothing.
+    pub(crate) options: String,
+}
 pub type migraphx_target_t = *mut migraphx_target;
 pub type const_migraphx_target_t = *const migraphx_target;
 
@@ -37,7 +41,10 @@ pub unsafe extern "C" fn migraphx_target_create(
 ) -> migraphx_status {
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_target_create", || unsafe {
-        give(target, migraphx_target(Target::from_name(text(name, "name")?)?))
+        give(
+            target,
+            migraphx_target { target: Target::from_name(text(name, "name")?)?, options: String::new() },
+        )
     })
 }
 
@@ -53,6 +60,7 @@ pub(crate) struct Progress {
 pub struct migraphx_compile_options {
     pub(crate) options: CompileOptions,
     pub(crate) progress: Option<Progress>,
+    mode: Option<i8>,
 }
 pub type migraphx_compile_options_t = *mut migraphx_compile_options;
 pub type const_migraphx_compile_options_t = *const migraphx_compile_options;
@@ -121,6 +129,29 @@ pub unsafe extern "C" fn migraphx_compile_options_set_exhaustive_tune_flag(
     })
 }
 
+/// How much time a compile may spend for a quicker program.
+#[repr(C)]
+#[allow(dead_code, reason = "C passes these as an int8_t")]
+pub enum migraphx_compile_mode {
+    /// Nothing is tuned, and only the kernels that run are built.
+    migraphx_compile_mode_eager = 0,
+    migraphx_compile_mode_balanced = 50,
+    /// As `migraphx_compile_options_set_exhaustive_tune_flag`.
+    migraphx_compile_mode_max = 100,
+}
+
+/// `value` is a `migraphx_compile_mode`, by default balanced. Another counts as the nearest, and a negative one as max.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_compile_options_set_compile_mode(
+    compile_options: migraphx_compile_options_t,
+    value: i8,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_compile_options_set_compile_mode", || unsafe {
+        borrow_mut(compile_options, "compile_options").map(|handle| handle.mode = Some(value))
+    })
+}
+
 /// Compiles in place, once. After a failure the program can still be compiled.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn migraphx_program_compile(
@@ -130,7 +161,12 @@ pub unsafe extern "C" fn migraphx_program_compile(
 ) -> migraphx_status {
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_program_compile", || unsafe {
-        let (target, handle) = (borrow(target, "target")?.0, borrow(options, "options")?.clone());
+        let migraphx_target { target, options: ref target_options } = *borrow(target, "target")?;
+        let mut handle = borrow(options, "options")?.clone();
+        handle.options.add_backend_options(target_options)?;
+        if let Some(mode) = handle.mode {
+            handle.options.apply_compile_mode(mode);
+        }
         let program = &mut borrow_mut(program, "program")?.program;
         let Some(Progress { callback, data }) = handle.progress else {
             return Ok(program.compile(target, &handle.options)?);

@@ -87,7 +87,7 @@ pub unsafe extern "C" fn migraphx_onnx_options_set_dyn_input_parameter_shape(
 ) -> migraphx_status {
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_onnx_options_set_dyn_input_parameter_shape", || unsafe {
-        let dims = borrow(dims, "dims")?.0.iter().map(|dim| dim.0.clone()).collect();
+        let dims = borrow(dims, "dims")?.0.iter().map(|dim| dim.0.range.clone()).collect();
         borrow_mut(onnx_options, "onnx_options")?.options.input_dims.insert(text(name, "name")?.into(), dims);
         Ok(())
     })
@@ -113,7 +113,23 @@ pub unsafe extern "C" fn migraphx_onnx_options_set_default_dyn_dim_value(
 ) -> migraphx_status {
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_onnx_options_set_default_dyn_dim_value", || unsafe {
-        borrow_mut(onnx_options, "onnx_options")?.options.default_dim = Some(borrow(dd, "dd")?.0.clone());
+        borrow_mut(onnx_options, "onnx_options")?.options.default_dim =
+            Some(borrow(dd, "dd")?.0.range.clone());
+        Ok(())
+    })
+}
+
+/// The range of every dimension that the model calls `name`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_onnx_options_set_dim_param(
+    onnx_options: migraphx_onnx_options_t,
+    name: *const c_char,
+    dd: const_migraphx_dynamic_dimension_t,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_onnx_options_set_dim_param", || unsafe {
+        let (name, range) = (text(name, "name")?, borrow(dd, "dd")?.0.range.clone());
+        borrow_mut(onnx_options, "onnx_options")?.options.named_dims.insert(name.into(), range);
         Ok(())
     })
 }

@@ -173,7 +173,7 @@ pub unsafe extern "C" fn migraphx_quantize_int8(
 ) -> migraphx_status {
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_quantize_int8", || unsafe {
-        let (target, options) = (borrow(target, "target")?.0, borrow(options, "options")?);
+        let (target, options) = (borrow(target, "target")?.target, borrow(options, "options")?);
         Ok(borrow_mut(prog, "prog")?.program.quantize_int8(
             target,
             &options.samples,
@@ -241,7 +241,7 @@ pub unsafe extern "C" fn migraphx_quantize_fp8(
 ) -> migraphx_status {
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_quantize_fp8", || unsafe {
-        let (target, options) = (borrow(target, "target")?.0, borrow(options, "options")?);
+        let (target, options) = (borrow(target, "target")?.target, borrow(options, "options")?);
         Ok(borrow_mut(prog, "prog")?.program.quantize_fp8(target, &options.samples)?)
     })
 }

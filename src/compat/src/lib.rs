@@ -13,10 +13,12 @@ mod printing;
 mod raising;
 mod shapes;
 mod source;
+pub mod symbolic;
 mod value;
 
 pub use editing::{add, check, replace_return};
 pub use ops::lowering::lower;
+pub use ops::macros::is_macro;
 pub use ops::{operation, operator_names};
 pub use raising::{add_macro, raise, raise_exactly};
 pub use shapes::ScalarShapes;

@@ -4,6 +4,8 @@ use std::fmt;
 
 use migraphx_ir::{Dim, Shape, Symbol};
 
+use crate::symbolic::is_symbolic;
+
 /// Converts shapes between the IR's way of writing a scalar and MIGraphX's.
 pub trait ScalarShapes {
     /// This shape of the IR, with length 1 and stride 0 for a scalar.
@@ -39,6 +41,7 @@ impl ScalarShapes for Shape {
 }
 
 /// `shape` with a symbol of its own on each dynamic axis: MIGraphX's ranges say nothing about which are equal.
+/// A user's variable does, so it stays.
 pub(crate) fn with_own_symbols(shape: &Shape, owner: &str) -> Shape {
     if shape.is_fixed() {
         return shape.clone();
@@ -48,6 +51,7 @@ pub(crate) fn with_own_symbols(shape: &Shape, owner: &str) -> Shape {
     }
     let size = |(axis, dim): (usize, &Dim)| match dim.bounds() {
         (min, max) if min == max => Dim::from(min),
+        _ if dim.as_symbol().is_some() && is_symbolic(dim) => dim.clone(),
         (min, max) => {
             let optimals = dim.as_symbol().map_or([].into(), |symbol| symbol.optimals.clone());
             Symbol { name: format!("{owner}[{axis}]").into(), min: min.max(0), max, optimals }.into()

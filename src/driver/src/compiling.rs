@@ -48,6 +48,14 @@ pub fn compile(flags: &flags::TargetFlags, program: &mut Program) -> Result {
     options.offload_copy = flags.enable_offload_copy;
     options.fast_math = !flags.disable_fast_math;
     options.exhaustive_tune = flags.exhaustive_tune;
+    if let Some(mode) = flags.compile_mode {
+        options.apply_compile_mode(mode);
+    }
+    if let Some(name) = &flags.gpu_arch {
+        options.add_backend_options(
+            &serde_json::json!({"gpu_arch": name, "gpu_num_cu": flags.gpu_num_cus}).to_string(),
+        )?;
+    }
 
     log::info!("Compiling ...");
     let started = Instant::now();

@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, Args, Command, CommandFactory, Parser};
 use log::LevelFilter;
 use migraphx::Dimension;
 
-use crate::values::{count, dimension, log_level, size, tolerance};
+use crate::values::{compile_mode, count, dimension, log_level, size, tolerance};
 
 /// Reads, compiles, runs, times and verifies models
 #[derive(Parser)]
@@ -101,6 +101,9 @@ pub struct Log {
     /// Also append the log to these files, at level info
     #[arg(long, global = true, value_name = "FILE", num_args = 1..)]
     pub log_file: Vec<PathBuf>,
+    /// Log to standard output, in place of standard error
+    #[arg(long, global = true)]
+    pub log_stdout: bool,
 }
 
 #[derive(Args)]
@@ -253,6 +256,18 @@ pub struct TargetFlags {
     /// Let the target try more kernels
     #[arg(long)]
     pub exhaustive_tune: bool,
+    /// eager (tune nothing), balanced (default), max (as --exhaustive-tune), or 0 to 100
+    #[arg(long, value_name = "MODE", value_parser = compile_mode)]
+    pub compile_mode: Option<i8>,
+    /// Compile for this AMD architecture, such as gfx1100, with no device
+    #[arg(long, value_name = "NAME")]
+    pub gpu_arch: Option<String>,
+    /// The compute units that --gpu-arch assumes
+    #[arg(long, value_name = "N", value_parser = count, default_value_t = 120)]
+    pub gpu_num_cus: usize,
+    /// Has no effect: no kernel depends on it
+    #[arg(long, value_name = "N", value_parser = count)]
+    pub gpu_num_chiplets: Option<usize>,
 }
 
 #[derive(Args)]
@@ -351,6 +366,9 @@ pub struct Verify {
     /// Compare every layer in one run, and name the one at fault; needs --debug-symbols
     #[arg(long)]
     pub no_rebuild: bool,
+    /// As --no-rebuild with --debug-symbols
+    #[arg(short, long)]
+    pub layerwise: bool,
     /// Write each layer's figures to FILE as a web page; implies --no-rebuild
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,

@@ -1,7 +1,7 @@
 //! The driver's logger: lines in MIGraphX's form, on standard error and in files.
 
 use std::fs::File;
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{IsTerminal, Write, stderr, stdout};
 use std::sync::OnceLock;
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
@@ -15,6 +15,8 @@ use crate::{flags, progress, values};
 struct Logger {
     /// The level of standard error. Files always get [`Level::Info`].
     level: LevelFilter,
+    /// Whether standard output takes the place of standard error.
+    to_stdout: bool,
     files: Vec<File>,
 }
 
@@ -38,7 +40,9 @@ impl Log for Logger {
             return;
         }
         let text = lines(record);
-        if record.level() <= self.level {
+        if record.level() <= self.level && self.to_stdout {
+            let _ = progress::suspend(|| stdout().write_all(text.as_bytes()));
+        } else if record.level() <= self.level {
             let coloured = match record.level() {
                 Level::Error if stderr().is_terminal() => &format!("\x1b[31m{text}\x1b[0m"),
                 Level::Warn if stderr().is_terminal() => &format!("\x1b[33m{text}\x1b[0m"),
@@ -70,7 +74,7 @@ pub fn start(flags: &flags::Log) -> Result {
     });
     let files = files.collect::<Result<_>>()?;
     log::set_max_level(level.max(LevelFilter::Info));
-    log::set_logger(LOGGER.get_or_init(|| Logger { level, files }))
+    log::set_logger(LOGGER.get_or_init(|| Logger { level, to_stdout: flags.log_stdout, files }))
         .map_err(|cause| Failure::Failed(cause.to_string()))
 }
 

@@ -97,6 +97,18 @@ pub fn dimension(text: &str) -> Parsed<Dimension> {
     Ok(range)
 }
 
+pub fn compile_mode(word: &str) -> Parsed<i8> {
+    match word.to_lowercase().as_str() {
+        "eager" => Ok(0),
+        "balanced" => Ok(50),
+        "max" => Ok(100),
+        number => {
+            let mode = number.parse().ok().filter(|mode| (0..=100).contains(mode));
+            mode.ok_or_else(|| "expected eager, balanced, max, or 0 to 100".into())
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -50,7 +50,7 @@ fn help_and_version_go_to_standard_output() {
     assert_has(&driver(0, &[]).out, "verify");
     assert_has(&driver(0, &["perf", "--help"]).out, "--iterations");
     assert!(!driver(0, &["read", "-h"]).out.contains("--iterations"));
-    assert!(driver(0, &["--version"]).out.starts_with("MIGraphX Version: 2.16.0."));
+    assert!(driver(0, &["--version"]).out.starts_with("MIGraphX Version: 2.18.0."));
 }
 
 #[test]

@@ -40,9 +40,14 @@ impl FileFormat {
 }
 
 /// The options that a file keeps, by their names there. Threads and devices are the loading machine's.
-fn switches(options: &mut CompileOptions) -> [(&'static str, &mut bool); 3] {
-    let CompileOptions { offload_copy, fast_math, exhaustive_tune, .. } = options;
-    [("offload_copy", offload_copy), ("fast_math", fast_math), ("exhaustive_tune", exhaustive_tune)]
+fn switches(options: &mut CompileOptions) -> [(&'static str, &mut bool); 4] {
+    let CompileOptions { offload_copy, fast_math, exhaustive_tune, eager, .. } = options;
+    [
+        ("offload_copy", offload_copy),
+        ("fast_math", fast_math),
+        ("exhaustive_tune", exhaustive_tune),
+        ("eager", eager),
+    ]
 }
 
 impl Program {
@@ -130,9 +135,7 @@ impl Program {
                 .into_iter()
                 .for_each(|(name, on)| *on = chosen.iter().any(|other| other == name));
             migraphx_ir::ensure!(!program.lowered()?.outputs().is_empty(), "the program has no results");
-            let backend = target.backend(&options)?;
-            backend.import_state(&state);
-            program.compile_on(backend, target, &options)?;
+            program.compile_on(target.backend(&options, &state)?, target, &options)?;
             if let State::Compiled { view, source: Some(source), .. } = &mut program.state {
                 view.instructions = source.clone().into();
             }

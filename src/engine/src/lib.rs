@@ -66,7 +66,7 @@ pub use verify::{Comparison, Difference, Layer, LayerReport, Statistics, Toleran
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The interface level and this release, as the four parts of `version.h` spell them.
-pub const INTERFACE_VERSION: &str = concat!("2.16.0.migraphx-rs-", env!("CARGO_PKG_VERSION"));
+pub const INTERFACE_VERSION: &str = concat!("2.18.0.migraphx-rs-", env!("CARGO_PKG_VERSION"));
 
 /// Makes `cargo test` run the examples of the manual.
 #[cfg(doctest)]

@@ -243,7 +243,7 @@ impl Program {
     pub fn compile(&mut self, target: Target, options: &CompileOptions) -> Result<()> {
         self.check_uncompiled("compile")?;
         ensure!(!self.lowered()?.outputs().is_empty(), "the program has no results");
-        self.compile_on(target.backend(options)?, target, options)
+        self.compile_on(target.backend(options, &[])?, target, options)
     }
 
     /// As [`compile`](Self::compile), and calls `watcher` on this thread with the name of each stage, and how

@@ -23,6 +23,12 @@ impl Dimension {
         Self { min, max, optimals: Vec::new() }
     }
 
+    pub(crate) fn of(dim: &ir::Dim) -> Self {
+        let size = |bound: i64| if bound == i64::MAX { usize::MAX } else { bound.max(0) as usize };
+        let optimals = dim.as_symbol().map_or(Vec::new(), |symbol| symbol.optimals.to_vec());
+        Self { min: size(dim.bounds().0), max: size(dim.bounds().1), optimals }
+    }
+
     /// Exactly `size`.
     pub fn fixed(size: usize) -> Self {
         Self::range(size, size)
@@ -97,13 +103,7 @@ impl Shape {
 
     /// The sizes that each axis may have.
     pub fn dimensions(&self) -> Vec<Dimension> {
-        let size = |bound: i64| if bound == i64::MAX { usize::MAX } else { bound.max(0) as usize };
-        let dimension = |dim: &ir::Dim| Dimension {
-            min: size(dim.bounds().0),
-            max: size(dim.bounds().1),
-            optimals: dim.as_symbol().map_or(Vec::new(), |symbol| symbol.optimals.to_vec()),
-        };
-        self.0.dims().iter().map(dimension).collect()
+        self.0.dims().iter().map(Dimension::of).collect()
     }
 }
 

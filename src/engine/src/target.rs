@@ -34,14 +34,26 @@ impl Target {
         }
     }
 
-    pub(crate) fn backend(self, options: &CompileOptions) -> Result<Box<dyn Backend>> {
-        let CompileOptions { offload_copy, fast_math, exhaustive_tune, threads, device } = *options;
-        let options = runtime::CompileOptions { offload_copy, fast_math, exhaustive_tune, device };
+    /// `state` is what the back end of a saved program exported; a new compile has none.
+    pub(crate) fn backend(self, options: &CompileOptions, state: &[u8]) -> Result<Box<dyn Backend>> {
+        let CompileOptions { offload_copy, fast_math, exhaustive_tune, eager, threads, device, .. } =
+            *options;
+        let backend_options = options.backend_options.clone();
+        let options = runtime::CompileOptions {
+            offload_copy,
+            fast_math,
+            exhaustive_tune,
+            eager,
+            device,
+            backend_options,
+        };
         let passes = || pass_context(threads).for_compiling();
         match self {
             Self::Ref => Ok(Box::new(ReferenceBackend)),
             Self::Cpu => Ok(Box::new(migraphx_cpu::CpuBackend::new(threads, fast_math, passes())?)),
-            Self::Gpu => Ok(Box::new(migraphx_gpu::GpuBackend::new(&options)?.with_passes(passes()))),
+            Self::Gpu => {
+                Ok(Box::new(migraphx_gpu::GpuBackend::with_state(&options, state)?.with_passes(passes())))
+            }
         }
     }
 }
@@ -67,15 +79,54 @@ pub struct CompileOptions {
     pub fast_math: bool,
     /// Whether the tuner tries many kernels rather than a few. Off by default.
     pub exhaustive_tune: bool,
+    /// Whether a `gpu` program is made ready as soon as can be: nothing is tuned, and only the kernels that run are
+    /// built. Off by default.
+    pub eager: bool,
     /// How many threads a `cpu` program uses, 1 to 256. By default `MIGRAPHX_CPU_THREADS`, or one for each core.
     pub threads: Option<usize>,
     /// The number of the device that a `gpu` program uses. By default it is this thread's current one.
     pub device: Option<usize>,
+    pub(crate) backend_options: Vec<String>,
+}
+
+impl CompileOptions {
+    /// Adds the keys of a JSON object, in which words need no quotes, in place of earlier values for them. Those that
+    /// mean nothing to the target are ignored. `docs/gpu-tuning.md` lists the keys, such as `{gpu_arch: gfx1100}`.
+    pub fn add_backend_options(&mut self, json: &str) -> Result<()> {
+        if !json.is_empty() {
+            migraphx_gpu::parse_options(json)?;
+            self.backend_options.push(json.to_owned());
+        }
+        Ok(())
+    }
+
+    /// Applies one of MIGraphX's compile modes: 0 is eager, 50 the default and 100 exhaustive. Another value counts
+    /// as the nearest, with a warning.
+    #[doc(hidden)]
+    pub fn apply_compile_mode(&mut self, mode: i8) {
+        let nearest = match mode {
+            0..=25 => 0,
+            26..=75 => 50,
+            _ => 100,
+        };
+        if nearest != mode {
+            log::warn!("There is no compile mode {mode}; using {nearest}");
+        }
+        self.eager |= nearest == 0;
+        self.exhaustive_tune |= nearest == 100;
+    }
 }
 
 impl Default for CompileOptions {
     fn default() -> Self {
-        let runtime::CompileOptions { offload_copy, fast_math, exhaustive_tune, device } = Default::default();
-        Self { offload_copy, fast_math, exhaustive_tune, threads: None, device }
+        let runtime::CompileOptions {
+            offload_copy,
+            fast_math,
+            exhaustive_tune,
+            eager,
+            device,
+            backend_options,
+        } = Default::default();
+        Self { offload_copy, fast_math, exhaustive_tune, eager, threads: None, device, backend_options }
     }
 }

@@ -9,8 +9,10 @@ use migraphx_ir::{Module, Result, bail};
 use migraphx_passes::Context;
 use migraphx_runtime::{Backend, CompileOptions, Device, Planner, RunContext, Stream};
 
+use crate::cache::{Key, Store};
 use crate::compile::{groups, weights};
-use crate::driver::{Gpu, vendor};
+use crate::driver::{Gpu, NamedGpu, vendor};
+use crate::options::BackendOptions;
 use crate::planner::GpuPlanner;
 use crate::run::{GpuContext, Program};
 use crate::settings::{Sampling, Settings};
@@ -27,7 +29,46 @@ impl GpuBackend {
     ///
     /// Fails with a message that says whether the driver, a device or the run-time compiler is missing.
     pub fn new(options: &CompileOptions) -> Result<Self> {
-        Self::on(vendor::open(options.device)?, options, Settings::from_environment())
+        Self::with_state(options, &[])
+    }
+
+    /// As [`new`](Self::new), with the `state` that a saved program holds, if it is not empty.
+    pub fn with_state(options: &CompileOptions, state: &[u8]) -> Result<Self> {
+        let (keys, mut settings) =
+            (BackendOptions::new(&options.backend_options)?, Settings::from_environment());
+        keys.apply_to(&mut settings)?;
+        settings.skip_benchmarking |= options.eager;
+        settings.builds_on_demand = options.eager;
+
+        let (saved, named_key) = (Store::new(None), Key::of(&["named gpu"]));
+        saved.import(state);
+        let named = match state {
+            [] => keys.named_gpu()?,
+            _ => saved.kept(&named_key).and_then(|identity| NamedGpu::from_identity(&identity)),
+        };
+        let gpu = match &named {
+            Some(named) if state.is_empty() => {
+                (settings.skip_benchmarking, settings.builds_on_demand) = (true, false);
+                named.absent()?
+            }
+            Some(named) => named.played_by(vendor::open(options.device)?)?,
+            None => vendor::open(options.device)?,
+        };
+        let identity = named.map(|named| named.identity).filter(|identity| identity == gpu.identity());
+        // Such an identity does not say which compiler made a binary, so the disk must not keep any.
+        settings.cache.take_if(|_| identity.is_some());
+        let backend = Self::on(gpu, options, settings)?;
+        backend.import_state(state);
+        if let Some(identity) = identity {
+            backend.program.store.keep(named_key, identity.as_bytes().into());
+        }
+        Ok(backend)
+    }
+
+    /// Takes what [`export_state`](Backend::export_state) gave. It comes from a file: whatever is damaged, or is for
+    /// another build or device, is ignored.
+    pub(crate) fn import_state(&self, state: &[u8]) {
+        self.program.store.import(state);
     }
 
     pub(crate) fn on(gpu: Gpu, options: &CompileOptions, settings: Settings) -> Result<Self> {
@@ -62,10 +103,6 @@ impl Backend for GpuBackend {
         !self.program.options.offload_copy
     }
 
-    fn import_state(&self, state: &[u8]) {
-        self.program.store.import(state);
-    }
-
     fn simplify(&self, module: &mut Module) -> Result<()> {
         migraphx_passes::simplify(module, &self.passes)
     }
@@ -97,6 +134,7 @@ impl Backend for GpuBackend {
     }
 
     fn begin_run(&self, stream: Option<Stream>) -> Result<Box<dyn RunContext>> {
+        self.program.gpu.check_present()?;
         Ok(Box::new(GpuContext::begin(&self.program, stream)?))
     }
 

@@ -25,6 +25,7 @@ mod cache;
 mod compile;
 mod device;
 mod driver;
+mod options;
 mod plan;
 mod planner;
 mod run;
@@ -38,6 +39,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use crate::backend::GpuBackend;
 pub use crate::cache::problems::parse as read_problem_cache;
 pub use crate::device::GpuDevice;
+pub use crate::options::parse_options;
 pub use crate::settings::Sampling;
 
 /// No invariant here spans a panic, so a poisoned lock is as good as any.

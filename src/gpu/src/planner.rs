@@ -87,6 +87,9 @@ fn build_generic_kernels(
             }
         }
     }
+    if program.settings.builds_on_demand {
+        return Ok((generic, fallbacks));
+    }
     let mut kernels = Kernels::default();
     let spare = || sampled.values().flatten().flat_map(|solution| &solution.spare_launches);
     kernels
@@ -189,7 +192,9 @@ impl Planner for GpuPlanner {
             self.holdings.clone(),
         )?;
         plan.runs_before_graphs = RECURRING - 1;
-        let specialisation = lowered.nodes.iter().any(gains_from_specialising).then(|| Specialisation {
+        let is_worthwhile =
+            !self.program.settings.generic_only && lowered.nodes.iter().any(gains_from_specialising);
+        let specialisation = is_worthwhile.then(|| Specialisation {
             program: self.program.clone(),
             lowering: self.lowering.clone(),
             bindings: bindings.clone(),

@@ -25,6 +25,12 @@ pub struct Sampling {
 pub struct Settings {
     pub cache: Option<DiskCache>,
     pub problem_cache: Option<PathBuf>,
+    /// Searched in turn after `problem_cache`.
+    pub read_only_problem_caches: Vec<PathBuf>,
+    /// Whether sizes that keep returning stay on generic kernels.
+    pub generic_only: bool,
+    /// Whether a generic kernel is built only when sizes that need it arrive.
+    pub builds_on_demand: bool,
     /// Where candidates are written in place of being timed.
     pub dump_folder: Option<PathBuf>,
     pub skip_benchmarking: bool,
@@ -46,12 +52,15 @@ fn number(name: &str) -> Option<usize> {
     variable(name)?.trim().parse().ok()
 }
 
+/// The size of the disk cache, unless it is turned off.
+pub fn cache_bytes() -> Option<u64> {
+    let megabytes = number("CACHE_SIZE_MB").unwrap_or(DEFAULT_CACHE_MEGABYTES) as u64;
+    (megabytes > 0 && !switch("DISABLE_CACHE")).then(|| megabytes.saturating_mul(1 << 20))
+}
+
 fn disk_cache() -> Option<DiskCache> {
     let of_user = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("migraphx-rs"));
-    let root = path_variable("CACHE_DIR").or_else(of_user)?;
-    let megabytes = number("CACHE_SIZE_MB").unwrap_or(DEFAULT_CACHE_MEGABYTES) as u64;
-    (megabytes > 0 && !switch("DISABLE_CACHE"))
-        .then(|| DiskCache::new(root, megabytes.saturating_mul(1 << 20)))
+    Some(DiskCache::new(path_variable("CACHE_DIR").or_else(of_user)?, cache_bytes()?))
 }
 
 impl Settings {
@@ -61,6 +70,9 @@ impl Settings {
         Self {
             cache: disk_cache(),
             problem_cache: path_variable("PROBLEM_CACHE"),
+            read_only_problem_caches: Vec::new(),
+            generic_only: false,
+            builds_on_demand: false,
             dump_folder: path_variable("GPU_DUMP_BENCHMARK_MXR"),
             skip_benchmarking: switch("SKIP_BENCHMARKING"),
             trace_benchmarking: number("TRACE_BENCHMARKING").unwrap_or(switch("TRACE_BENCHMARKING").into()),

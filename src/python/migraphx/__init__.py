@@ -19,8 +19,8 @@ from ._files import (
 )
 from ._library import version as _version
 from ._module import instruction_ref, module
-from ._operators import macro, op
-from ._program import get_target, program, target, trace_info
+from ._operators import has_op_builder, macro, op
+from ._program import compile_modes, get_target, program, target, trace_info
 from ._quantize import (
     autocast_fp8,
     precision_report,
@@ -45,6 +45,7 @@ __all__ = [
     "argument_from_pointer",
     "autocast_fp8",
     "binding",
+    "compile_modes",
     "create_argument",
     "fill_argument",
     "from_gpu",
@@ -52,6 +53,7 @@ __all__ = [
     "get_onnx_operators",
     "get_target",
     "gpu_sync",
+    "has_op_builder",
     "instruction_ref",
     "load",
     "load_buffer",

@@ -35,7 +35,7 @@ def _onnx_options(
     for name, ranges in map_dyn_input_dims.items():
         c.call("onnx_options_set_dyn_input_parameter_shape", options, c.text(name), dimensions_to_c(ranges))
     for name, dimension in dim_params.items():
-        c.call("ext_onnx_options_set_dim_param", options, c.text(name), dimension_to_c(dimension))
+        c.call("onnx_options_set_dim_param", options, c.text(name), dimension_to_c(dimension))
     c.call("ext_onnx_options_set_skip_unknown_operators", options, c_bool(skip_unknown_operators))
     c.call("ext_onnx_options_set_print_program_on_error", options, c_bool(print_program_on_error))
     c.call("onnx_options_set_use_debug_symbols", options, c_bool(use_debug_symbols))

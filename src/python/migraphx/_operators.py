@@ -6,8 +6,9 @@ import json
 import math
 import numbers
 import operator
+import os
 from collections.abc import Mapping
-from ctypes import c_float, c_size_t, create_string_buffer
+from ctypes import c_bool, c_float, c_size_t, create_string_buffer
 from typing import Any
 
 from . import _library as c
@@ -19,6 +20,8 @@ def _plain(value: Any) -> Any:
     match value:
         case None | bool() | str():
             return value
+        case os.PathLike():
+            return os.fspath(value)
         case Mapping():
             return {c.expect(key, str): _plain(item) for key, item in value.items()}
         case list() | tuple() | range():
@@ -56,6 +59,15 @@ def _to_json(value: Any) -> str:
     return {math.inf: "1e999", -math.inf: "-1e999"}.get(value) or json.dumps(value)
 
 
+def as_json(values: Mapping[str, Any]) -> bytes:
+    return _to_json(_plain(values)).encode()
+
+
+def has_op_builder(name: str) -> bool:
+    """Whether there is a macro called `name`."""
+    return bool(c.get(c_bool, "ext_is_macro", c.text(name)))
+
+
 class op:
     """An operator with its attributes. Those left out take their defaults."""
 
@@ -70,7 +82,7 @@ class op:
         bidirectional = 2
 
     def __init__(self, name: str, /, **attributes: Any) -> None:
-        self._handle = c.create("operation", c.text(name), b"%s", _to_json(_plain(attributes)).encode())
+        self._handle = c.create("operation", c.text(name), b"%s", as_json(attributes))
 
     @classmethod
     def _of(cls, handle: c.Handle) -> op:

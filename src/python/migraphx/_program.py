@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_int8, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
 from . import _library as c
@@ -11,8 +11,9 @@ from ._access import GuardedProgram
 from ._data.argument import argument
 from ._data.binding import binding
 from ._module import module
+from ._operators import as_json
 from ._running import Callback, Watch, run, run_options
-from ._shape import shape
+from ._shape import Code, shape
 
 _UNKNOWN_ERROR = 4
 
@@ -22,13 +23,22 @@ Inputs = Mapping[str, Any] | binding
 class target:
     """What a program is compiled for; see `get_target`."""
 
-    def __init__(self, name: str) -> None:
-        self._handle = c.create("target", c.text(name))
+    def __init__(self, name: str, /, **options: Any) -> None:
+        self._handle = c.Handle("target", "target_create_with_options", c.text(name), b"%s", as_json(options))
 
 
-def get_target(name: str, /) -> target:
-    """The name is "ref", "cpu" or "gpu". No device is touched until a program is compiled."""
-    return target(name)
+def get_target(name: str, /, **options: Any) -> target:
+    """The name is "ref", "cpu" or "gpu". No device is touched until a program is compiled, and with
+    `gpu_arch="gfx1100"` not even then."""
+    return target(name, **options)
+
+
+class compile_modes(Code):
+    """How much time a compile may spend for a quicker program."""
+
+    eager = 0
+    balanced = 50
+    max = 100
 
 
 def target_handle(t: target | str) -> c.Handle:
@@ -112,6 +122,8 @@ class program:
         offload_copy: bool = True,
         fast_math: bool = True,
         exhaustive_tune: bool = False,
+        compile_mode: compile_modes = compile_modes.balanced,
+        advance_backend_options: Mapping[str, Any] | None = None,
         *,
         threads: int = 0,
         device: int | None = None,
@@ -121,6 +133,9 @@ class program:
         c.call("compile_options_set_offload_copy", options, c_bool(offload_copy))
         c.call("compile_options_set_fast_math", options, c_bool(fast_math))
         c.call("compile_options_set_exhaustive_tune_flag", options, c_bool(exhaustive_tune))
+        c.call("compile_options_set_compile_mode", options, c_int8(compile_modes(compile_mode)))
+        keys = as_json(advance_backend_options or {})
+        c.call("compile_options_set_advance_backend_options", options, b"%s", keys)
         c.call("ext_compile_options_set_threads", options, c_size_t(c.size(threads)))
         if device is not None:
             c.call("ext_compile_options_set_device", options, c_size_t(c.size(device)))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from ctypes import byref, c_bool, c_int, c_size_t
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, overload
 
 from . import _library as c
 
@@ -80,22 +80,46 @@ def element_type(name: str | int) -> ElementType:
 
 
 class dynamic_dimension:
-    """The sizes from `min` to `max`, both included, with those worth optimising for."""
+    """The sizes from `min` to `max`, both included, with those worth optimising for; or an expression
+    such as "3*n + 1", with the ranges of its variables in `symbols`."""
 
-    def __init__(self, min: int = 0, max: int = 0, optimals: Iterable[int] = ()) -> None:
+    @overload
+    def __init__(self, min: int = 0, max: int = 0, optimals: Iterable[int] = ()) -> None: ...
+
+    @overload
+    def __init__(self, expression: str, symbols: Mapping[str, DimensionLike] = ...) -> None: ...
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        self.expression: str | None = None
+        if "expression" in keywords or (arguments and isinstance(arguments[0], str)):
+            self._parse(*arguments, **keywords)
+        else:
+            self._set_range(*arguments, **keywords)
+
+    def _set_range(self, min: int = 0, max: int = 0, optimals: Iterable[int] = ()) -> None:
         self.min, self.max = c.size(min), c.size(max)
         self.optimals = {c.size(each) for each in c.listed(optimals) if min != max}
+
+    def _parse(self, expression: str, symbols: Mapping[str, DimensionLike] | None = None) -> None:
+        vars(self).update(vars(self._from_c(_symbolic_to_c(expression, symbols or {}))))
+
+    def is_symbolic(self) -> bool:
+        return self.expression is not None
 
     def is_fixed(self) -> bool:
         return self.min == self.max
 
     def __repr__(self) -> str:
+        if self.expression is not None:
+            return f"dynamic_dimension({self.expression!r})"
         return f"dynamic_dimension({self.min}, {self.max}, {self.optimals})"
 
-    def _key(self) -> tuple[int, int, frozenset[int]]:
-        return self.min, self.max, frozenset(() if self.is_fixed() else self.optimals)
+    def _key(self) -> tuple[int, int, frozenset[int], str | None]:
+        return self.min, self.max, frozenset(() if self.is_fixed() else self.optimals), self.expression
 
     def _to_c(self) -> c.Handle:
+        if self.expression is not None:
+            return _symbolic_to_c(self.expression, {})
         bounds = c_size_t(c.size(self.min)), c_size_t(c.size(self.max))
         optimals = c.create("optimals", *c.sizes(self.optimals))
         return c.Handle("dynamic_dimension", "dynamic_dimension_create_min_max_optimals", *bounds, optimals)
@@ -104,7 +128,9 @@ class dynamic_dimension:
     def _from_c(cls, pointer: Any) -> dynamic_dimension:
         most = c_size_t()
         least = c.get(c_size_t, "ext_dynamic_dimension_get_range", byref(most), pointer)
-        return cls(least, most.value, c.get_sizes("ext_dynamic_dimension_get_optimals", pointer))
+        made = cls(least, most.value, c.get_sizes("ext_dynamic_dimension_get_optimals", pointer))
+        made.expression = next(iter(c.get_strings("ext_dynamic_dimension_get_expression", pointer)), None)
+        return made
 
 
 # A range, a (min, max) pair, or one size.
@@ -117,6 +143,13 @@ def dimension_to_c(dimension: DimensionLike) -> c.Handle:
     if isinstance(dimension, tuple | list) and len(dimension) == 2:
         return dynamic_dimension(*dimension)._to_c()
     return dynamic_dimension(c.size(dimension), c.size(dimension))._to_c()
+
+
+def _symbolic_to_c(expression: str, symbols: Mapping[str, DimensionLike]) -> c.Handle:
+    bounds = c.create("symbol_bounds")
+    for name, dimension in symbols.items():
+        c.call("symbol_bounds_add", bounds, c.text(name), dimension_to_c(dimension))
+    return c.Handle("dynamic_dimension", "dynamic_dimension_create_symbolic", c.text(expression), bounds)
 
 
 def dimensions_to_c(dimensions: Iterable[DimensionLike]) -> c.Handle:
@@ -216,7 +249,7 @@ class shape:
 
     def _span(self) -> int:
         if self._ranges is not None:
-            return math.prod(most for _, most, _ in self._ranges)
+            return math.prod(most for _, most, *_ in self._ranges)
         last = sum((length - 1) * stride for length, stride in zip(self._lens, self._strides, strict=True))
         return 1 + last if self.elements() else 0
 
@@ -233,7 +266,10 @@ class shape:
     def dyn_dims(self) -> list[_Dimension]:
         if self._ranges is None:
             raise RuntimeError(f"the shape {self} is not dynamic")
-        return [_Dimension(*each) for each in self._ranges]
+        return [
+            _Dimension(text) if text else _Dimension(least, most, best)
+            for least, most, best, text in self._ranges
+        ]
 
     def sub_shapes(self) -> list[shape]:
         """The members of a tuple."""
@@ -273,5 +309,5 @@ class shape:
             return repr(self._members)
         if self._ranges is None:
             return f"{self._type.name}, {braced(self._lens)}, {braced(self._strides)}"
-        ranges = (least if least == most else f"[{least}..{most}]" for least, most, _ in self._ranges)
+        ranges = (least if least == most else f"[{least}..{most}]" for least, most, *_ in self._ranges)
         return f"dynamic, {self._type.name}, {braced(ranges)}"

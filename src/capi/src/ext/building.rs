@@ -4,7 +4,7 @@ use std::ffi::c_char;
 
 use migraphx::graph::{Addition, Operation, Step};
 
-use crate::pointers::{borrow, give, not_null, text, texts};
+use crate::pointers::{borrow, give, not_null, put, text, texts};
 use crate::program::building::add;
 use crate::program::instruction::{
     const_migraphx_instruction_t, migraphx_instruction, migraphx_instruction_t, migraphx_instructions,
@@ -46,6 +46,13 @@ pub unsafe extern "C" fn migraphx_ext_module_insert_instruction(
             })
         })
     })
+}
+
+/// Whether there is a macro called `name`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_is_macro(out: *mut bool, name: *const c_char) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_ext_is_macro", || unsafe { put(out, migraphx::graph::is_macro(text(name, "name")?)) })
 }
 
 /// Adds the instructions that the macro `name` stands for, and gives its results. `options` is a JSON object, as

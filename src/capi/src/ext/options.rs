@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use crate::compile::{Progress, migraphx_compile_options_t};
 use crate::onnx::migraphx_onnx_options_t;
-use crate::pointers::{UserData, borrow, borrow_mut, text};
+use crate::pointers::{UserData, borrow_mut};
 use crate::status::{guard, migraphx_status};
 use crate::values::dimension::const_migraphx_dynamic_dimension_t;
 
@@ -52,7 +52,7 @@ pub unsafe extern "C" fn migraphx_ext_compile_options_set_device(
     })
 }
 
-/// The range of every dimension that the model calls `name`.
+/// The same as `migraphx_onnx_options_set_dim_param`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn migraphx_ext_onnx_options_set_dim_param(
     options: migraphx_onnx_options_t,
@@ -60,11 +60,7 @@ pub unsafe extern "C" fn migraphx_ext_onnx_options_set_dim_param(
     dimension: const_migraphx_dynamic_dimension_t,
 ) -> migraphx_status {
     // SAFETY: the caller passes null or valid pointers.
-    guard("migraphx_ext_onnx_options_set_dim_param", || unsafe {
-        let (name, dimension) = (text(name, "name")?, borrow(dimension, "dimension")?.0.clone());
-        borrow_mut(options, "options")?.options.named_dims.insert(name.into(), dimension);
-        Ok(())
-    })
+    unsafe { crate::onnx::migraphx_onnx_options_set_dim_param(options, name, dimension) }
 }
 
 /// On, a node of an unknown operator becomes a placeholder, which can be printed but not compiled.

@@ -76,7 +76,7 @@ pub unsafe extern "C" fn migraphx_ext_quantize_auto(
                 .zip(to_c_string(stage).ok())
                 .is_none_or(|(call, stage)| call(stage.as_ptr(), done, total, data))
         };
-        let target = borrow(target, "target")?.0;
+        let target = borrow(target, "target")?.target;
         let report = borrow_mut(prog, "prog")?.program.quantize_auto(target, &arguments, &options, relay)?;
         give(out, migraphx_ext_strings::of([report.to_json(), report.to_html()]))
     })

@@ -4,6 +4,7 @@ use std::ffi::c_char;
 
 use migraphx::Tensor;
 
+use super::strings::{migraphx_ext_strings, migraphx_ext_strings_t};
 use crate::pointers::{array, borrow, give, not_null, put, text};
 use crate::status::{bad_parameter, guard, migraphx_status};
 use crate::values::argument::{const_migraphx_argument_t, migraphx_argument_t, migraphx_arguments_t};
@@ -21,7 +22,7 @@ pub unsafe extern "C" fn migraphx_ext_dynamic_dimension_get_range(
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_ext_dynamic_dimension_get_range", || unsafe {
         not_null(out_max, "out_max")?;
-        let range = &borrow(dimension, "dimension")?.0;
+        let range = &borrow(dimension, "dimension")?.0.range;
         put(out_min, range.min).and_then(|()| put(out_max, range.max))
     })
 }
@@ -35,7 +36,7 @@ pub unsafe extern "C" fn migraphx_ext_dynamic_dimension_get_optimals(
 ) -> migraphx_status {
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_ext_dynamic_dimension_get_optimals", || unsafe {
-        put_array(out, out_size, &borrow(dimension, "dimension")?.0.optimals)
+        put_array(out, out_size, &borrow(dimension, "dimension")?.0.range.optimals)
     })
 }
 
@@ -111,5 +112,18 @@ pub unsafe extern "C" fn migraphx_ext_program_parameters_get(
     guard("migraphx_ext_program_parameters_get", || unsafe {
         let found = borrow(program_parameters, "program_parameters")?.0.tensor(text(name, "name")?)?;
         give(out, found.into())
+    })
+}
+
+/// The expression with the ranges of its variables, as `migraphx_dynamic_dimension_create_symbolic` reads it; no
+/// string for a plain range. The caller owns the result.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_dynamic_dimension_get_expression(
+    out: *mut migraphx_ext_strings_t,
+    dimension: const_migraphx_dynamic_dimension_t,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_ext_dynamic_dimension_get_expression", || unsafe {
+        give(out, migraphx_ext_strings::of(borrow(dimension, "dimension")?.0.expression.clone()))
     })
 }

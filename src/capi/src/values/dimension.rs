@@ -1,8 +1,12 @@
 //! Dimensions whose size is known only at run time.
 
-use migraphx::Dimension;
+use std::collections::BTreeMap;
+use std::ffi::c_char;
 
-use crate::pointers::{array, assign, borrow, destroy, element, give, put};
+use migraphx::Dimension;
+use migraphx::graph::DynamicDimension;
+
+use crate::pointers::{array, assign, borrow, borrow_mut, destroy, element, give, put, text};
 use crate::status::{guard, migraphx_status};
 
 /// A set of sizes worth optimising for.
@@ -43,7 +47,7 @@ pub unsafe extern "C" fn migraphx_optimals_create(
 
 /// An inclusive range of sizes, with those worth optimising for.
 #[derive(Clone, PartialEq)]
-pub struct migraphx_dynamic_dimension(pub(crate) Dimension);
+pub struct migraphx_dynamic_dimension(pub(crate) DynamicDimension);
 pub type migraphx_dynamic_dimension_t = *mut migraphx_dynamic_dimension;
 pub type const_migraphx_dynamic_dimension_t = *const migraphx_dynamic_dimension;
 
@@ -72,7 +76,7 @@ pub unsafe extern "C" fn migraphx_dynamic_dimension_create_min_max(
 ) -> migraphx_status {
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_dynamic_dimension_create_min_max", || unsafe {
-        give(dynamic_dimension, migraphx_dynamic_dimension(Dimension::range(min, max)))
+        give(dynamic_dimension, migraphx_dynamic_dimension(Dimension::range(min, max).into()))
     })
 }
 
@@ -88,7 +92,7 @@ pub unsafe extern "C" fn migraphx_dynamic_dimension_create_min_max_optimals(
     guard("migraphx_dynamic_dimension_create_min_max_optimals", || unsafe {
         let optimals = &borrow(optimals, "optimals")?.0;
         let optimals = if min == max { Vec::new() } else { optimals.clone() };
-        give(dynamic_dimension, migraphx_dynamic_dimension(Dimension { min, max, optimals }))
+        give(dynamic_dimension, migraphx_dynamic_dimension(Dimension { min, max, optimals }.into()))
     })
 }
 
@@ -99,12 +103,90 @@ pub unsafe extern "C" fn migraphx_dynamic_dimension_is_fixed(
 ) -> migraphx_status {
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_dynamic_dimension_is_fixed", || unsafe {
-        let dimension = &borrow(dynamic_dimension, "dynamic_dimension")?.0;
+        let dimension = &borrow(dynamic_dimension, "dynamic_dimension")?.0.range;
         put(out, dimension.min == dimension.max)
     })
 }
 
-/// Compares the ranges and the optimals.
+/// The ranges of the variables of an expression, by name.
+#[derive(Clone, Default)]
+pub struct migraphx_symbol_bounds(BTreeMap<String, Dimension>);
+pub type migraphx_symbol_bounds_t = *mut migraphx_symbol_bounds;
+pub type const_migraphx_symbol_bounds_t = *const migraphx_symbol_bounds;
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_symbol_bounds_destroy(
+    symbol_bounds: migraphx_symbol_bounds_t,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_symbol_bounds_destroy", || unsafe { destroy(symbol_bounds) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_symbol_bounds_assign_to(
+    output: migraphx_symbol_bounds_t,
+    input: const_migraphx_symbol_bounds_t,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_symbol_bounds_assign_to", || unsafe { assign(output, input) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_symbol_bounds_create(
+    symbol_bounds: *mut migraphx_symbol_bounds_t,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_symbol_bounds_create", || unsafe {
+        give(symbol_bounds, migraphx_symbol_bounds::default())
+    })
+}
+
+/// Copies the range, in place of any that `name` has.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_symbol_bounds_add(
+    symbol_bounds: migraphx_symbol_bounds_t,
+    name: *const c_char,
+    dd: const_migraphx_dynamic_dimension_t,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_symbol_bounds_add", || unsafe {
+        let (name, range) = (text(name, "name")?, borrow(dd, "dd")?.0.range.clone());
+        borrow_mut(symbol_bounds, "symbol_bounds")?.0.insert(name.into(), range);
+        Ok(())
+    })
+}
+
+/// `expression` has integers, names, brackets and + - * /, as in "3*n + 1". A name that `symbols` lacks is any
+/// size from 1 up. Axes of parameters that are the same name must be equal in a run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_dynamic_dimension_create_symbolic(
+    dynamic_dimension: *mut migraphx_dynamic_dimension_t,
+    expression: *const c_char,
+    symbols: const_migraphx_symbol_bounds_t,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_dynamic_dimension_create_symbolic", || unsafe {
+        let (expression, symbols) = (text(expression, "expression")?, borrow(symbols, "symbols")?);
+        give(
+            dynamic_dimension,
+            migraphx_dynamic_dimension(DynamicDimension::symbolic(expression, &symbols.0)?),
+        )
+    })
+}
+
+/// Whether it was made from an expression.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_dynamic_dimension_is_symbolic(
+    out: *mut bool,
+    dynamic_dimension: const_migraphx_dynamic_dimension_t,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_dynamic_dimension_is_symbolic", || unsafe {
+        put(out, borrow(dynamic_dimension, "dynamic_dimension")?.0.expression.is_some())
+    })
+}
+
+/// Compares the ranges, the optimals and the expressions.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn migraphx_dynamic_dimension_equal(
     out: *mut bool,

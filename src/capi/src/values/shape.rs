@@ -36,7 +36,7 @@ pub unsafe extern "C" fn migraphx_shape_assign_to(
 #[derive(Clone, PartialEq)]
 enum Form {
     Fixed(Shape),
-    /// Ranges rather than symbols: C compares dimensions by range, and has no names for them. See
+    /// C compares dimensions by range, and has no names for those that are not users' expressions. See
     /// [`migraphx_shape::with_largest_lengths`] for the layout.
     Dynamic(DType, migraphx_dynamic_dimensions, Option<Layout>),
     /// Made from no lengths. In C that is not a scalar: it has no elements.
@@ -48,7 +48,7 @@ impl From<Shape> for migraphx_shape {
         if shape.is_fixed() || shape.is_tuple() {
             return Self(Form::Fixed(shape));
         }
-        let dims = shape.dimensions().into_iter().map(migraphx_dynamic_dimension).collect();
+        let dims = shape.dynamic_dimensions().into_iter().map(migraphx_dynamic_dimension).collect();
         Self(Form::Dynamic(shape.dtype(), migraphx_dynamic_dimensions(dims), None))
     }
 }
@@ -62,9 +62,10 @@ impl migraphx_shape {
     /// With fixed inputs MIGraphX pads a result whose size the data decides, so clients ask for its lengths.
     pub(crate) fn with_largest_lengths(mut self) -> Self {
         if let Form::Dynamic(dtype, dims, largest) = &mut self.0 {
-            let lens = Vec::from_iter(
-                dims.0.iter().map(|dim| if dim.0.max == usize::MAX { dim.0.min } else { dim.0.max }),
-            );
+            let lens =
+                Vec::from_iter(dims.0.iter().map(|dim| {
+                    if dim.0.range.max == usize::MAX { dim.0.range.min } else { dim.0.range.max }
+                }));
             *largest = Shape::of(*dtype, &lens).layout().ok().cloned();
         }
         self
@@ -123,7 +124,7 @@ impl migraphx_shape {
             }
             _ => return Ok(self.for_tensor()?.bytes()?),
         };
-        let mut maxima = dims.0.iter().map(|dim| dim.0.max);
+        let mut maxima = dims.0.iter().map(|dim| dim.0.range.max);
         maxima
             .try_fold(dtype.size(), usize::checked_mul)
             .ok_or_else(|| Failure::Refused("the shape's largest size is more than any memory".into()))

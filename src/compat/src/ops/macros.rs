@@ -300,6 +300,15 @@ const MACROS: &[Macro] = &[
     ("tile", &[("repeats", Ints(&[]))], tile),
 ];
 
+fn find(name: &str) -> Option<&'static Macro> {
+    MACROS.iter().find(|(names, ..)| names.split(' ').any(|known| known == name))
+}
+
+/// Whether there is a macro called `name`.
+pub fn is_macro(name: &str) -> bool {
+    find(name).is_some()
+}
+
 /// The macro that `given` names, on the inputs of `instruction`, with the scratch module that it is built in. `None` if
 /// there is no such macro. Options that it does not have are ignored, as in MIGraphX.
 pub(crate) fn expand(
@@ -307,9 +316,7 @@ pub(crate) fn expand(
     given: &Operation,
     instruction: &SourceInstruction,
 ) -> Result<Option<(Module, Expansion)>> {
-    let Some((_, declared, build)) =
-        MACROS.iter().find(|(names, ..)| names.split(' ').any(|name| name == given.name))
-    else {
+    let Some((_, declared, build)) = find(&given.name) else {
         return Ok(None);
     };
     ensure!(instruction.modules.is_empty(), "a macro takes no modules");

@@ -17,6 +17,7 @@ use migraphx_ir::op::custom_operator;
 use migraphx_ir::{DType, Result, Shape, bail, error};
 
 use self::node::{Node, Outcome};
+use crate::symbolic;
 use crate::value::{Operation, Value, ir_operator};
 
 /// An attribute's type, with its default.
@@ -28,6 +29,8 @@ enum Kind {
     Text(&'static str),
     Ints(&'static [i64]),
     Floats,
+    /// Each an integer, or the text of an expression.
+    Sizes,
     OptionalInt,
     /// An enumerator, the first by default.
     Word(&'static [&'static str]),
@@ -46,7 +49,7 @@ impl Kind {
             Self::Float(value) => Value::Float(value.into()),
             Self::Text(text) => Value::Text(text.into()),
             Self::Ints(values) => Value::ints(values.iter().copied()),
-            Self::Floats => Value::List(Vec::new()),
+            Self::Floats | Self::Sizes => Value::List(Vec::new()),
             Self::OptionalInt | Self::OptionalShape => Value::Null,
             Self::Word(words) => Value::Word(0, words[0]),
             Self::Shape => Value::Shape(Shape::scalar(DType::F32)),
@@ -77,6 +80,10 @@ impl Kind {
             (Self::Shape | Self::OptionalShape, _) => return Err(given.is_not("a shape")),
             (Self::Ints(_), _) => each(&|value| Self::Int(0).accept(value))?,
             (Self::Floats, _) => each(&|value| Self::Float(0.0).accept(value))?,
+            (Self::Sizes, _) => each(&|value| match value {
+                Value::Text(text) => symbolic::parse(text, &|_| None).map(|_| value.clone()),
+                _ => Self::Int(0).accept(value),
+            })?,
             (Self::Word(words), _) => {
                 let word = usize::try_from(given.integer()?).ok().and_then(|code| words.get(code));
                 Value::Word(

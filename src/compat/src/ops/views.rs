@@ -43,6 +43,45 @@ fn slice(node: &mut Node) -> Outcome {
     one(node.add(op, &[x]))
 }
 
+/// A slice whose inputs give the bounds. Its attributes say what they will be, which fixes a length if both are numbers.
+fn dyn_slice(node: &mut Node) -> Outcome {
+    let ([mut x, starts, ends], axes) = (node.inputs()?, node.ints("axes")?);
+    let (starts, ends) = (node.sizes(starts)?, node.sizes(ends)?);
+    let counts = [starts.len(), ends.len(), node.list("starts").len(), node.list("ends").len()];
+    ensure!(!axes.is_empty() && counts == [axes.len(); 4], "needs axes, and a start and an end for each");
+    for (index, axis) in axes.into_iter().enumerate() {
+        let axis = migraphx_ir::op::resolve_axis(axis, node.rank_of(x))?;
+        let len = node.dims_of(x)[axis].clone();
+        let clipped = |bound: &Dim| {
+            (bound + 1).is_positive().choose(bound.lesser(&len), (bound + &len).greater(&Dim::ZERO))
+        };
+        let (start, end) = (clipped(&starts[index]), clipped(&ends[index]));
+        node.require(
+            &end - &start + 1,
+            "an end must not be before its start",
+            &[start.clone(), end.clone()],
+        )?;
+        x = node.slice(x, axis, &start, &end)?;
+        if let [Ok(first), Ok(last)] = ["starts", "ends"].map(|key| node.list(key)[index].integer()) {
+            let mut dims = node.dims_of(x);
+            dims[axis] = Dim::from((last - first).clamp(0, SIZE_LIMIT as i128) as i64);
+            let message = "the bounds must give the length that the attributes declare";
+            node.require((&end - &start).is_equal(&dims[axis]), message, &[start, end])?;
+            x = node.reshape(x, &dims)?;
+        }
+    }
+    one(Ok(x))
+}
+
+/// The last two only promise that the ends are within the axes.
+const DYN_SLICE: &[(&str, Kind)] = &[
+    ("axes", Kind::Ints(&[])),
+    ("starts", Kind::Sizes),
+    ("ends", Kind::Sizes),
+    ("ends_in_bounds", Kind::Flag(false)),
+    ("always_leq", Kind::Flag(false)),
+];
+
 fn broadcast(node: &mut Node) -> Outcome {
     node.takes(1..=2)?;
     let (Some(like), Op::Broadcast(op)) = (node.optional_input(1)?, node.op()?) else { return node.direct() };
@@ -222,6 +261,7 @@ fn unknown(node: &mut Node) -> Outcome {
 
 pub(super) const ROWS: &[Row] = &[
     shared("slice", slice, AsBuilt),
+    row("dyn_slice", DYN_SLICE, dyn_slice, AsBuilt),
     shared("broadcast", broadcast, AsBuilt),
     shared("multibroadcast", multibroadcast, AsBuilt),
     row("broadcast_for_dot", &[], broadcast_for_dot, AsBuilt),

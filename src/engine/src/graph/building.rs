@@ -6,11 +6,11 @@ use std::sync::Arc;
 use migraphx_compat::{
     self as compat, Operator, ScalarShapes, SourceInstruction, SourceModule, SourceProgram, Value,
 };
-use migraphx_ir::{self as ir, Dim, Symbol, ensure, error};
+use migraphx_ir::{self as ir, ensure, error};
 
 use super::{Instruction, Operation};
 use crate::program::State;
-use crate::{DType, Dimension, Program, Result, Shape, Tensor};
+use crate::{Program, Result, Shape, Tensor};
 
 /// What a new instruction does.
 #[derive(Clone, Debug)]
@@ -43,25 +43,6 @@ pub struct Addition {
 impl From<Step> for Addition {
     fn from(step: Step) -> Self {
         Self { step, before: None, symbols: Vec::new() }
-    }
-}
-
-impl Shape {
-    /// The shape of a parameter with these ranges.
-    #[doc(hidden)]
-    pub fn dynamic(dtype: DType, dimensions: &[Dimension]) -> Result<Self> {
-        let size = |Dimension { min, max, optimals }: &Dimension| {
-            ensure!(min <= max, "a dimension's min {min} is above its max {max}");
-            let [min, max] = [*min, *max].map(|bound| i64::try_from(bound).unwrap_or(i64::MAX));
-            let range = Symbol {
-                name: format!("[{min}..{max}]").into(),
-                min,
-                max,
-                optimals: optimals.as_slice().into(),
-            };
-            Ok(if min == max { Dim::from(min) } else { range.into() })
-        };
-        Ok(Self(ir::Shape::new(dtype, dimensions.iter().map(size).collect::<Result<Vec<_>>>()?)))
     }
 }
 

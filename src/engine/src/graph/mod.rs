@@ -4,6 +4,7 @@
 mod building;
 mod custom;
 mod device;
+mod dimensions;
 mod forms;
 mod marks;
 mod surgery;
@@ -16,7 +17,9 @@ use migraphx_compat::{self as compat, files};
 pub use building::{Addition, Step};
 pub use custom::{CustomOperator, Queue, register_custom_operator};
 pub use device::Device;
+pub use dimensions::DynamicDimension;
 pub use forms::{Form, write_file};
+pub use migraphx_compat::is_macro;
 pub use migraphx_formats::strict_json;
 pub use surgery::pass_names;
 pub use walking::Inspected;

@@ -5,6 +5,7 @@ mod handles;
 #[cfg(feature = "hip")]
 mod hip;
 pub mod loading;
+mod named;
 pub mod vendor;
 
 use std::ops::Deref;
@@ -15,6 +16,7 @@ use migraphx_gpu_codegen::{Architecture, Launch, Library, LibraryCall, TensorMap
 use migraphx_ir::{Memory, Result, bail};
 
 pub use self::handles::{Function, Graph, Owned, Stopwatch, chain};
+pub use self::named::NamedGpu;
 
 /// A driver's name for a stream, event, function or graph.
 pub type Handle = usize;
@@ -74,6 +76,10 @@ pub trait Driver: Send + Sync {
     fn architecture(&self) -> &Architecture;
     /// The model of the device and the version of its compiler.
     fn identity(&self) -> &str;
+    /// Fails if there is no device behind it.
+    fn check_present(&self) -> Result<()> {
+        Ok(())
+    }
     fn compile(&self, source: &str) -> Result<Vec<u8>>;
     /// Loads the binary of `launch`. Gives the module and its function.
     fn load(&self, binary: &[u8], launch: &Launch) -> Result<(Handle, Handle)>;
@@ -150,9 +156,11 @@ pub trait Driver: Send + Sync {
 
 /// One GPU, with what all the programs on it share.
 pub struct Card {
-    driver: Box<dyn Driver>,
+    driver: &'static dyn Driver,
+    /// What kernels are generated for and cached under, if not the driver's own device.
+    named: Option<NamedGpu>,
     /// Held while a kernel is timed, since two benchmarks on one card would spoil each other.
-    pub benchmarking: Mutex<()>,
+    pub benchmarking: &'static Mutex<()>,
 }
 
 /// Cards live as long as the process.
@@ -160,7 +168,16 @@ pub type Gpu = &'static Card;
 
 impl Card {
     pub fn open(driver: impl Driver + 'static) -> Gpu {
-        Box::leak(Box::new(Self { driver: Box::new(driver), benchmarking: Mutex::default() }))
+        let (driver, benchmarking) = (Box::leak(Box::new(driver)), Box::leak(Box::default()));
+        Box::leak(Box::new(Self { driver, named: None, benchmarking }))
+    }
+
+    pub fn architecture(&self) -> &Architecture {
+        self.named.as_ref().map_or(self.driver.architecture(), |named| &named.architecture)
+    }
+
+    pub fn identity(&self) -> &str {
+        self.named.as_ref().map_or(self.driver.identity(), |named| &named.identity)
     }
 }
 
@@ -168,6 +185,6 @@ impl Deref for Card {
     type Target = dyn Driver;
 
     fn deref(&self) -> &Self::Target {
-        &*self.driver
+        self.driver
     }
 }

@@ -57,3 +57,14 @@ pub fn open(number: Option<usize>) -> Result<Gpu> {
         "no GPU driver was found: none of {libraries} can be loaded{hint}. Use the cpu target instead"
     )
 }
+
+/// Turns a kernel's source into a binary.
+pub type Compiler = Box<dyn Fn(&str) -> Result<Vec<u8>> + Send + Sync>;
+
+/// The compiler for `processor`, such as `gfx942`. It needs no device.
+pub fn amd_compiler(processor: String) -> Result<Compiler> {
+    #[cfg(feature = "hip")]
+    return super::hip::compiler(processor);
+    #[cfg(not(feature = "hip"))]
+    bail!(Device, "compiling for {processor} needs the crate's feature hip")
+}

@@ -18,7 +18,7 @@ pub struct TimingLock<'a> {
 
 impl<'a> TimingLock<'a> {
     pub fn take(program: &'a Program) -> Result<Self> {
-        let card = lock(&program.gpu.benchmarking);
+        let card = lock(program.gpu.benchmarking);
         let runs = program.benchmarking.write().unwrap_or_else(PoisonError::into_inner);
         program.scratch.synchronize(program.gpu)?;
         Ok(Self { guards: Some((card, runs)), is_in_background: !program.is_compiling() })

@@ -239,7 +239,12 @@ fn tune_end_to_end(
 /// Chooses and builds kernels that have the sizes of `nodes` as constants. End-to-end tuning needs `plan`.
 pub fn choose(program: &Program, nodes: &[Node], plan: Option<Planning>) -> Result<Chosen> {
     let file = program.settings.problem_cache.as_deref();
-    let filed = file.map(problems::load).transpose()?.unwrap_or_default();
+    let mut filed = Choices::new();
+    for path in program.settings.read_only_problem_caches.iter().rev() {
+        // Clients also name the files of AMD's MIGraphX here.
+        filed.extend(problems::load(path).inspect_err(|why| log::debug!("{why}")).unwrap_or_default());
+    }
+    filed.extend(file.map(problems::load).transpose()?.unwrap_or_default());
     let (mut tasks, mut positions) = (Vec::new(), HashMap::new());
     let mut places = Vec::new();
     for node in nodes {

@@ -15,13 +15,24 @@ pub struct CompileOptions {
     pub fast_math: bool,
     /// Whether the tuner tries many candidates rather than a few.
     pub exhaustive_tune: bool,
+    /// Whether nothing is tuned, and a kernel is built only once it is to run.
+    pub eager: bool,
     /// The number of the device to use, in place of the one that is current on this thread.
     pub device: Option<usize>,
+    /// Relaxed JSON objects of keys for the back end. A later value replaces an earlier one.
+    pub backend_options: Vec<String>,
 }
 
 impl Default for CompileOptions {
     fn default() -> Self {
-        Self { offload_copy: false, fast_math: true, exhaustive_tune: false, device: None }
+        Self {
+            offload_copy: false,
+            fast_math: true,
+            exhaustive_tune: false,
+            eager: false,
+            device: None,
+            backend_options: Vec::new(),
+        }
     }
 }
 
@@ -36,10 +47,6 @@ pub trait Backend: Send + Sync {
     fn takes_device_memory(&self) -> bool {
         false
     }
-
-    /// Takes what [`export_state`](Self::export_state) gave. It comes from a file: whatever is damaged, or is for
-    /// another build or device, is ignored.
-    fn import_state(&self, _state: &[u8]) {}
 
     /// Simplifies a module that has control operators, before it is partitioned at them.
     fn simplify(&self, module: &mut Module) -> Result<()>;

@@ -25,7 +25,10 @@ struct Job<'a> {
     tolerance: Tolerance,
 }
 
-pub fn run(flags: &flags::Verify) -> Result {
+pub fn run(flags: &mut flags::Verify) -> Result {
+    flags.run.compile.needs_debug_symbols = flags.layerwise;
+    flags.no_rebuild |= flags.layerwise;
+    let flags = &*flags;
     let compile = &flags.run.compile;
     let by_precedence = [
         (flags.per_instruction, Mode::PerInstruction),
