@@ -10,6 +10,7 @@ import sys
 COMMANDS = {
     "cpu": "cpu.networks",
     "zoo": "cpu.zoo",
+    "operators": "cpu.operators",
     "scaling": "cpu.scaling",
     "trees": "cpu.trees",
     "dynamic": "cpu.dynamic",
