@@ -81,7 +81,9 @@ def elementwise() -> Iterator[Case]:
     yield Case("BitwiseNot(x)", {"x": integers(0, 9999, *TOKENS)})
     bits = integers(0, 8, *TOKENS, dtype=np.uint32)
     yield Case('BitShift<direction="LEFT">(x, z)', {"x": bits, "z": bits})
-    yield from (Case(f"{name}(x, z)", {"x": flags(*TOKENS), "z": flags(*TOKENS)}) for name in ("And", "Or", "Xor"))
+    yield from (
+        Case(f"{name}(x, z)", {"x": flags(*TOKENS), "z": flags(*TOKENS)}) for name in ("And", "Or", "Xor")
+    )
     yield Case("Not(x)", {"x": flags(*TOKENS)})
     yield Case("Where(c, x, z)", {"c": flags(*TOKENS), "x": x, "z": x})
     yield Case("Clip(x, a, b)", {"x": x}, {"a": np.float32(0), "b": np.float32(6)})
@@ -116,7 +118,9 @@ def reductions() -> Iterator[Case]:
     yield Case("MeanVarianceNormalization(x)", {"x": image})
     yield Case("LRN<size=5>(x)", {"x": image})
     scores = {"x": normal(512, 1000), "t": integers(0, 1000, 512)}
-    yield from (Case(f"{name}(x, t)", scores) for name in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"))
+    yield from (
+        Case(f"{name}(x, t)", scores) for name in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+    )
 
 
 def products() -> Iterator[Case]:
@@ -167,7 +171,9 @@ def images() -> Iterator[Case]:
         yield Case(f'Pad<mode="{mode}">(x, p)', x, {"p": [0, 0, 3, 3] * 2}, note=mode)
     grid = uniform(-1, 1, 1, 112, 112, 2)
     yield Case("GridSample(x, g)", x | {"g": grid})
-    yield Case("GridSample(x, g)", {"x": normal(1, 3, 512, 512), "g": uniform(-1, 1, 1, 512, 512, 2)}, note="of RGB")
+    yield Case(
+        "GridSample(x, g)", {"x": normal(1, 3, 512, 512), "g": uniform(-1, 1, 1, 512, 512, 2)}, note="of RGB"
+    )
     yield Case("AffineGrid(t, s)", {"t": normal(4, 2, 3)}, {"s": [4, 3, 256, 256]})
     regions = x | {"r": boxes(300, 112), "i": integers(0, 1, 300)}
     yield Case("RoiAlign<output_height=7, output_width=7, sampling_ratio=2>(x, r, i)", regions)

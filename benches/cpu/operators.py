@@ -30,7 +30,9 @@ def build(case: Case) -> tuple[onnx.ModelProto, dict[str, Array]]:
     header = f'<ir_version: 10, opset_import: ["": {OPSETS.get(case.operator, OPSET)}]>'
     model = onnx.parser.parse_model(f"{header} g () => ({results}) {{ {results} = {case.node} }}")
     for name, x in feeds.items():
-        model.graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape))
+        model.graph.input.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        )
     for name, value in case.constants.items():
         array = np.asarray(value(random) if callable(value) else value)
         model.graph.initializer.append(numpy_helper.from_array(array, name))

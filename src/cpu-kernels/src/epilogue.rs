@@ -298,7 +298,7 @@ impl PendingEpilogue<'_> {
         );
     }
 
-    /// As [`plan`](Self::plan), for 4-byte sums of any type and kernels that can write any output if `fuses`.
+    /// As [`plan`](Self::plan), for sums of any type and kernels that can write any output if `fuses`.
     pub(crate) fn plan_on(
         &self,
         element: Element,
@@ -311,7 +311,7 @@ impl PendingEpilogue<'_> {
             return push_sums(sequence, self, extras, Place::Output(0));
         }
         let output = &Operand::dense(element, self.lens);
-        let sums = sequence.temporary(self.lens.iter().product());
+        let sums = sequence.temporary_of(element, self.lens.iter().product());
         let program = &Program::identity(element);
         push_sums(
             sequence,

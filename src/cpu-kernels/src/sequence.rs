@@ -53,6 +53,24 @@ impl Sequence {
         self.calls.push(Call { kernel: Box::new(kernel), inputs, output });
     }
 
+    /// Adds a kernel with a dense row-major result of `element`, and a copy if `output` is something else.
+    pub(crate) fn push_dense(
+        &mut self,
+        kernel: impl Kernel + 'static,
+        inputs: Vec<Place>,
+        element: Element,
+        lens: &[usize],
+        output: &Operand,
+    ) {
+        let dense = Operand::dense(element, lens);
+        if output.lies_as(&dense, lens) {
+            return self.push(kernel, inputs, Place::Output(0));
+        }
+        let result = self.temporary_of(element, lens.iter().product());
+        self.push(kernel, inputs, result);
+        self.push_copy(lens, (result, &dense), (Place::Output(0), output));
+    }
+
     /// Adds a kernel that copies, and converts between float types.
     pub fn push_copy(&mut self, lens: &[usize], from: (Place, &Operand), to: (Place, &Operand)) {
         if !lens.contains(&0) {

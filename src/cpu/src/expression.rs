@@ -65,7 +65,9 @@ pub(crate) fn translate(expr: &Expr) -> Option<Program> {
             })?,
             Node::Binary(op, a, b) => {
                 let vector = match (op, expr.nodes()[b].0) {
-                    (Binary::Pow, Node::Const(Scalar::Float(exponent))) => t.power(values[a], exponent),
+                    (Binary::Pow, Node::Const(Scalar::Float(exponent))) => {
+                        t.power(values[a], exponent).or_else(|| t.binary(op, values[a], values[b], dtype))
+                    }
                     _ => t.binary(op, values[a], values[b], dtype),
                 };
                 vector.or_else(|| {
@@ -152,6 +154,19 @@ impl Translator {
             Unary::Exp => UnaryOp::Exp,
             Unary::Expm1 => UnaryOp::Expm1,
             Unary::Log => UnaryOp::Log,
+            Unary::Log1p => UnaryOp::Log1p,
+            Unary::Log2 => UnaryOp::Log2,
+            Unary::Sin => UnaryOp::Sin,
+            Unary::Cos => UnaryOp::Cos,
+            Unary::Tan => UnaryOp::Tan,
+            Unary::Asin => UnaryOp::Asin,
+            Unary::Acos => UnaryOp::Acos,
+            Unary::Atan => UnaryOp::Atan,
+            Unary::Sinh => UnaryOp::Sinh,
+            Unary::Cosh => UnaryOp::Cosh,
+            Unary::Asinh => UnaryOp::Asinh,
+            Unary::Acosh => UnaryOp::Acosh,
+            Unary::Atanh => UnaryOp::Atanh,
             Unary::Erf => UnaryOp::Erf,
             Unary::Tanh => UnaryOp::Tanh,
             Unary::Sigmoid => UnaryOp::Sigmoid,
@@ -172,17 +187,6 @@ impl Translator {
             Unary::Ceil => [UnaryOp::Neg, UnaryOp::Floor, UnaryOp::Neg]
                 .into_iter()
                 .try_fold(x, |x, op| self.0.unary(op, x)),
-            Unary::Log1p => {
-                // log(u) · x / (u - 1) undoes the rounding of u = 1 + x.
-                let u = self.with_constant(BinaryOp::Add, x, 1.0)?;
-                let (log, kept) =
-                    (self.0.unary(UnaryOp::Log, u)?, self.with_constant(BinaryOp::Sub, u, 1.0)?);
-                let (ratio, is_exact) =
-                    (self.0.binary(BinaryOp::Div, x, kept)?, self.0.binary(BinaryOp::Equal, x, kept)?);
-                let corrected = self.0.binary(BinaryOp::Mul, log, ratio)?;
-                let corrected = self.0.select(is_exact, log, corrected);
-                Some(self.0.select(kept, corrected, x))
-            }
             Unary::IsNan => {
                 let is_number = self.0.binary(BinaryOp::Equal, x, x)?;
                 self.with_constant(BinaryOp::Equal, is_number, 0.0)
@@ -241,7 +245,11 @@ impl Translator {
             Binary::BitwiseAnd => BinaryOp::BitAnd,
             Binary::BitwiseOr => BinaryOp::BitOr,
             Binary::BitwiseXor => BinaryOp::BitXor,
-            Binary::Pow | Binary::Mod | Binary::FMod | Binary::ShiftLeft | Binary::ShiftRight => return None,
+            Binary::Pow => BinaryOp::Pow,
+            Binary::Mod => BinaryOp::Mod,
+            Binary::FMod => BinaryOp::Rem,
+            Binary::ShiftLeft => BinaryOp::ShiftLeft,
+            Binary::ShiftRight => BinaryOp::ShiftRight,
         };
         self.0.binary(direct, a, b)
     }

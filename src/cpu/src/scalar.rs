@@ -30,7 +30,8 @@ pub(crate) fn unary(op: Unary, x: Scalar) -> Scalar {
         (Relu, _) => return binary(Binary::Max, x, Scalar::Int(0)),
         (Abs, _) => f64::abs,
         (Acos, _) => f64::acos,
-        (Acosh, _) => libm::acosh,
+        // The library gives numbers for some negative arguments.
+        (Acosh, _) => |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) },
         (Asin, _) => f64::asin,
         (Asinh, _) => libm::asinh,
         (Atan, _) => f64::atan,

@@ -16,6 +16,7 @@ mod architecture;
 mod attention;
 pub mod checks;
 mod contraction;
+mod fourier;
 mod indexing;
 mod launch;
 mod library;
@@ -32,7 +33,7 @@ mod window;
 
 use migraphx_ir::{Expr, Op};
 
-use crate::indexing::{constants, movement, pooling_indices, roi_align, scatter};
+use crate::indexing::{constants, movement, pooling_indices, roi_align, scatter, weighted_gather};
 use crate::sorting::{selection, suppression};
 pub use architecture::{Architecture, Dialect};
 pub use contraction::{delegated, library_for};
@@ -104,6 +105,8 @@ fn only_solution(problem: &Problem, architecture: &Architecture) -> Option<Solut
         Op::RandomUniform(op) => constants::random(problem, op, architecture),
         Op::ScatterElements(_) | Op::ScatterNd(_) => scatter::solve(problem, architecture),
         Op::RoiAlign(op) => roi_align::solve(problem, op, architecture),
+        Op::WeightedGather(op) => weighted_gather::solve(problem, op, architecture),
+        Op::Dft(op) => fourier::solve(problem, op, architecture),
         Op::PoolingIndices(op) => pooling_indices::solve(problem, op, architecture),
         Op::Recurrent(op) => recurrent::solve(problem, op, architecture),
         Op::TopK(op) => selection::top_k(problem, op, architecture),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use migraphx_ir::op::{
     Attention, FusedConvolution, FusedDot, FusedReduce, Gather, Pointwise, QuantConvolution, ReshapeLazy,
-    channels_last, reshaped_view, resolve_axis, sum_type,
+    WeightedGather, channels_last, reshaped_view, resolve_axis, sum_type,
 };
 use migraphx_ir::{Builder, Class, DType, Expr, InsId, Module, Op, Result, Rewriter, Shape};
 
@@ -34,7 +34,12 @@ fn lowered(rw: &mut Rewriter, id: InsId) -> Result<Option<InsId>> {
             }
             ReshapeLazy { dims }.into()
         }
-        Op::Gather(gather) => return gather_in_place(rw, gather.axis, inputs[0], inputs[1]),
+        Op::Gather(gather) if rw.rank_of(inputs[1]) == 1 => {
+            return in_stored_order(rw, gather.axis, inputs, |axis| Gather { axis }.into());
+        }
+        Op::WeightedGather(gather) => {
+            return in_stored_order(rw, gather.axis, inputs, |axis| WeightedGather { axis }.into());
+        }
         Op::Dot(_) | Op::QuantDot(_) => FusedDot { epilogue: sums_as(dtype) }.into(),
         Op::Convolution(convolution) | Op::QuantConvolution(QuantConvolution { convolution }) => {
             let x = rw.shape_of(inputs[0]);
@@ -78,15 +83,21 @@ fn sums_as(dtype: DType) -> Expr {
     })
 }
 
-/// gather(x, vector) with the result's axes nested as those of x are, so that resizing keeps channels last.
-fn gather_in_place(rw: &mut Rewriter, axis: i64, x: InsId, indices: InsId) -> Result<Option<InsId>> {
-    let shape = rw.shape_of(x);
-    if shape.is_standard() || shape.is_broadcast() || rw.rank_of(indices) != 1 || rw.as_literal(x).is_some() {
+/// A gather along `axis` whose result's axes are nested as those of its data are, so that resizing keeps channels last.
+fn in_stored_order(
+    rw: &mut Rewriter,
+    axis: i64,
+    mut inputs: Vec<InsId>,
+    gather: fn(i64) -> Op,
+) -> Result<Option<InsId>> {
+    let shape = rw.shape_of(inputs[0]);
+    if shape.is_standard() || shape.is_broadcast() || rw.as_literal(inputs[0]).is_some() {
         return Ok(None);
     }
     let (order, axis) = (shape.order(), resolve_axis(axis, shape.rank())?);
-    let (stored, positions) = (rw.transpose(x, &order)?, inverse(&order));
-    let gathered = rw.add(Gather { axis: positions[axis] as i64 }, &[stored, indices])?;
+    let positions = inverse(&order);
+    inputs[0] = rw.transpose(inputs[0], &order)?;
+    let gathered = rw.add(gather(positions[axis] as i64), &inputs)?;
     rw.transpose(gathered, &positions).map(Some)
 }
 

@@ -29,6 +29,8 @@ pub fn work(op: &Op, inputs: &[Shape], result: &Shape) -> u64 {
         Op::Attention(_) => (elements(result).saturating_add(elements(&inputs[0])), len(1, 1)),
         Op::Pooling(pooling) => (elements(result), taps(&pooling.lengths)),
         Op::PoolingIndices(indices) => (elements(result), taps(&indices.pooling.lengths)),
+        Op::WeightedGather(_) => (elements(result), len(1, 1)),
+        Op::Dft(_) => (elements(result), len(0, 1)),
         Op::Determinant(_) => (elements(&inputs[0]), len(0, 0)),
         Op::NonMaxSuppression(_) => (elements(&inputs[1]), len(1, 0)),
         Op::TreeEnsemble(_) => (len(0, 1).saturating_mul(len(3, 0)), len(2, 0).saturating_add(len(4, 0))),

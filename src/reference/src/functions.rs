@@ -9,6 +9,8 @@ pub(crate) fn unary_float(op: Unary, x: f64) -> f64 {
     match op {
         Unary::Abs => x.abs(),
         Unary::Acos => x.acos(),
+        // The library gives numbers for some negative arguments.
+        Unary::Acosh if x < 1.0 => f64::NAN,
         Unary::Acosh => libm::acosh(x),
         Unary::Asin => x.asin(),
         Unary::Asinh => libm::asinh(x),

@@ -84,6 +84,8 @@ fn compute(op: &Op, inputs: &[Tensor], shapes: &[Shape], shape: &Shape) -> Resul
         Op::Attention(attention) => contraction::attend(attention, inputs, shape),
         Op::Pooling(pooling) => window::pool(pooling, &inputs[0], shape),
         Op::RoiAlign(op) => sampling::roi_align(op, inputs, shape),
+        Op::WeightedGather(op) => sampling::weighted_gather(op, inputs, shape),
+        Op::Dft(op) => scan::dft(op, &inputs[0], shape),
         Op::PoolingIndices(indices) => window::pool_indices(indices, &inputs[0], shape),
         _ => {
             let body =

@@ -1,6 +1,6 @@
-//! Bilinear sampling of regions.
+//! Interpolation.
 
-use migraphx_ir::op::RoiAlign;
+use migraphx_ir::op::{RoiAlign, WeightedGather, resolve_axis};
 use migraphx_ir::{DType, Result, Scalar, Shape, Tensor, ensure};
 
 /// The two pixels along one axis that a sample lies between, with their weights.
@@ -82,4 +82,29 @@ pub(crate) fn roi_align(op: &RoiAlign, inputs: &[Tensor], shape: &Shape) -> Resu
         }
     }
     Tensor::from_scalars(shape.clone(), result.scalars()?)
+}
+
+pub(crate) fn weighted_gather(op: &WeightedGather, inputs: &[Tensor], shape: &Shape) -> Result<Tensor> {
+    let [x, places, weights] = [inputs[0].to_standard()?, inputs[1].to_standard()?, inputs[2].to_standard()?];
+    let (axis, dtype) = (resolve_axis(op.axis, x.lens().len())?, x.dtype());
+    let (len, inner) = (x.lens()[axis], x.lens()[axis + 1..].iter().product::<usize>());
+    let [taps, count] = [places.lens()[0], places.lens()[1]];
+    let (values, places, weights) = (x.bytes()?, places.bytes()?, weights.bytes()?);
+    let sums = (0..shape.layout()?.elements()).map(|index| {
+        let terms = (0..taps).filter_map(|tap| {
+            let at = tap * count + index / inner % count;
+            let place = Scalar::read(DType::I64, places, at).to_i128();
+            let place = usize::try_from(place).ok().filter(|&place| place < len)?;
+            let source = (index / inner / count * len + place) * inner + index % inner;
+            Some((Scalar::read(dtype, values, source), Scalar::read(dtype, weights, at)))
+        });
+        if dtype.is_float() {
+            Scalar::Float(terms.fold(0.0, |sum, (value, weight)| sum + value.to_f64() * weight.to_f64()))
+        } else {
+            Scalar::Int(
+                terms.fold(0, |sum: i128, (a, b)| sum.wrapping_add(a.to_i128().wrapping_mul(b.to_i128()))),
+            )
+        }
+    });
+    Tensor::from_scalars(shape.clone(), sums)
 }

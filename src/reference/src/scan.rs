@@ -1,7 +1,9 @@
-//! Searches and running totals along one axis.
+//! Searches, running totals and Fourier transforms along one axis.
 
-use migraphx_ir::op::{PrefixScanSum, ScanKind, resolve_axis};
-use migraphx_ir::{Binary, Result, Scalar, Shape, Tensor};
+use std::f64::consts::TAU;
+
+use migraphx_ir::op::{Dft, PrefixScanSum, ScanKind, resolve_axis};
+use migraphx_ir::{Binary, Result, Scalar, Shape, Tensor, error};
 
 use crate::functions::{beats, binary};
 
@@ -68,4 +70,33 @@ pub(crate) fn prefix_scan(op: &PrefixScanSum, kind: Option<ScanKind>, x: &Tensor
         }
         line
     })
+}
+
+/// The transform as its definition has it: a sum over all samples for each result.
+pub(crate) fn dft(op: &Dft, x: &Tensor, shape: &Shape) -> Result<Tensor> {
+    let (values, [samples, parts]) = (x.to_f64()?, [x.lens()[1], x.lens()[2]]);
+    let (layout, n) = (shape.layout()?, op.length.as_usize().unwrap_or(0));
+    let mut rotations = Vec::new();
+    rotations.try_reserve_exact(n).map_err(|_| error!(Invalid, "a transform of length {n} is too large"))?;
+    let turn = if op.inverse { TAU } else { -TAU };
+    rotations.extend((0..n).map(|step| (turn * step as f64 / n as f64).sin_cos()));
+    let [len, results] = [layout.lens[1], layout.lens[2]];
+    let read = samples.min(if op.gives_reals() { n / 2 + 1 } else { n });
+    let sums = (0..layout.elements()).map(|index| {
+        let (signal, frequency) = (index / results / len, index / results % len);
+        let (mut sum, mut step) = (0.0, 0);
+        for (at, sample) in values[signal * samples * parts..].chunks(parts).take(read).enumerate() {
+            let ((sin, cos), imaginary) = (rotations[step], sample.get(1).copied().unwrap_or(0.0));
+            let term = match index % results {
+                0 => sample[0] * cos - imaginary * sin,
+                _ => sample[0] * sin + imaginary * cos,
+            };
+            // Each frequency but the first and the middle one stands for its conjugate too.
+            sum += if op.gives_reals() && at != 0 && 2 * at != n { 2.0 * term } else { term };
+            step += frequency;
+            step -= if step >= n { n } else { 0 };
+        }
+        Scalar::Float(if op.inverse { sum / n as f64 } else { sum })
+    });
+    Tensor::from_scalars(shape.clone(), sums)
 }

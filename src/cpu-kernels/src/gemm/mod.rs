@@ -6,6 +6,7 @@ mod micro;
 mod packing;
 mod recurrent;
 mod single_row;
+mod wide;
 
 pub(crate) use blocked::{Gemm, Panels};
 pub use four_bit::FourBitProduct;
@@ -39,8 +40,8 @@ pub enum Right {
     Strided(Operand),
 }
 
-/// `output = epilogue(a × b, extras..)` on floats, halves or bf16, or on bytes times `I8`, whose sums are `I32`.
-/// The kernel's inputs are a, b and the extras.
+/// `output = epilogue(a × b, extras..)` on any floats, on 32- or 64-bit integers, or on bytes times `I8`, whose sums
+/// are `I32`. The kernel's inputs are a, b and the extras.
 #[derive(Clone)]
 pub struct MatrixProduct {
     /// The output's lengths, `[batch.., m, n]`.
@@ -61,6 +62,9 @@ impl MatrixProduct {
     pub fn plan(&self, cpus: Cpus) -> Sequence {
         if self.a.element.is_byte() {
             return self.plan_on_integers(cpus);
+        }
+        if !self.a.element.widens_to_f32() {
+            return self.plan_on_wide_types(cpus);
         }
         let mut sequence = Sequence::new("gemm", cpus);
         let rows = self.lens.len() - 2;

@@ -59,10 +59,16 @@ impl MatrixProduct {
         let (a_place, a) = self.contiguous_rows(&mut sequence, element, self.k);
         let dense = Operand::dense(element, &self.lens);
         let fuses = self.epilogue.is_identity() && self.output.lies_as(&dense, &self.lens);
-        let pending = PendingEpilogue { program: &self.epilogue, lens: &self.lens, extras: &self.extras, output: &self.output };
+        let pending = PendingEpilogue {
+            program: &self.epilogue,
+            lens: &self.lens,
+            extras: &self.extras,
+            output: &self.output,
+        };
         pending.plan_on(element, &mut sequence, fuses, |sequence, _, _, output| {
             let cpus = cpus.for_work(self.lens.iter().product::<usize>().saturating_mul(self.k));
-            let kernel = WideGemm { cpus, walk: Walk::of_matrices(&self.lens, &[a, b.clone(), dense]), k: self.k };
+            let kernel =
+                WideGemm { cpus, walk: Walk::of_matrices(&self.lens, &[a, b.clone(), dense]), k: self.k };
             sequence.push(kernel, vec![a_place, Place::Input(1, 0)], output);
         });
         sequence
@@ -100,7 +106,9 @@ impl Task<'_> {
             unsafe { s.call(CopyTile { from: b.at(first, self.column), to: panel, rows: terms, columns }) };
             for row in (0..m).step_by(TILE_ROWS) {
                 // Rows past the end repeat the last one.
-                let left: [*const T; TILE_ROWS] = std::array::from_fn(|r| a.row::<T>((row + r).min(m - 1)).wrapping_add(first).cast_const());
+                let left: [*const T; TILE_ROWS] = std::array::from_fn(|r| {
+                    a.row::<T>((row + r).min(m - 1)).wrapping_add(first).cast_const()
+                });
                 for start in (0..columns).step_by(WIDTH) {
                     let mut sums = [[T::default(); WIDTH]; TILE_ROWS];
                     // SAFETY: the scratch has whole rows, and only the rows and columns that exist are written.
@@ -158,7 +166,8 @@ impl Kernel for WideGemm {
     }
 
     unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, scratch: *mut u8) -> Outcome {
-        let (panels, shared) = (self.walk.columns.len.div_ceil(PANEL_COLUMNS), Shared((inputs, output, scratch)));
+        let (panels, shared) =
+            (self.walk.columns.len.div_ceil(PANEL_COLUMNS), Shared((inputs, output, scratch)));
         parallel_for(self.cpus.threads, self.walk.matrices() * panels, &|task, thread| {
             let &(inputs, output, scratch) = shared.get();
             let task = Task {

@@ -4,8 +4,10 @@ mod gather;
 mod indices;
 mod remap;
 mod scatter;
+mod weighted_gather;
 
 pub use gather::Gather;
 pub use indices::{IndexedAxis, Indices};
 pub use remap::Remap;
 pub use scatter::{Combine, Scatter};
+pub use weighted_gather::WeightedGather;

@@ -108,6 +108,24 @@ impl Planned {
             let origins = walk.origins(inputs, output, matrix);
             let [indices, updates, target] = [0, 1, 2].map(|operand| walk.matrix(&origins, operand));
             for row in 0..walk.rows.len {
+                // The usual case of the general one below, with its choices made outside the loop.
+                if let (1, &[axis], Element::I64) = (run, &self.problem.indices.axes[..], indices.element) {
+                    let (list, from, to) =
+                        (indices.row::<i64>(row), updates.row::<T>(row), target.row::<T>(row));
+                    for column in 0..walk.columns.len {
+                        // SAFETY: the walk lies inside the indices and the updates, and a checked offset in the output.
+                        unsafe {
+                            let place = match axis.offset((*list.add(column * indices.column_stride)).into())
+                            {
+                                Ok(offset) => to.add(column * target.column_stride + offset),
+                                Err(_) if self.problem.skips_out_of_range => continue,
+                                Err(error) => return Err(error),
+                            };
+                            *place = combine(*place, *from.add(column * updates.column_stride));
+                        }
+                    }
+                    continue;
+                }
                 for column in (0..walk.columns.len).step_by(run) {
                     // SAFETY: the walk lies inside the indices.
                     let offset = match unsafe { self.problem.indices.offset(indices.at(row, column)) } {

@@ -3,8 +3,8 @@
 use super::block::Block;
 use super::{BinaryOp, Opcode, Step, UnaryOp};
 use crate::element::Element;
-use crate::simd::math;
 use crate::simd::{Arithmetic, MAX_LANES, Simd, SimdOp};
+use crate::simd::{math, trigonometry};
 use crate::tile::{narrow_bf16, widen_bf16};
 
 pub(super) struct FloatStep<'a> {
@@ -62,6 +62,19 @@ impl SimdOp for FloatStep<'_> {
                 Opcode::Unary(UnaryOp::Exp) => each_unrolled!(math::exp),
                 Opcode::Unary(UnaryOp::Expm1) => each_unrolled!(math::expm1),
                 Opcode::Unary(UnaryOp::Log) => each_unrolled!(math::log),
+                Opcode::Unary(UnaryOp::Log1p) => each_unrolled!(math::log1p),
+                Opcode::Unary(UnaryOp::Log2) => each!(|a| math::log2(s, a)),
+                Opcode::Unary(UnaryOp::Sin) => each!(|a| trigonometry::sin(s, a)),
+                Opcode::Unary(UnaryOp::Cos) => each!(|a| trigonometry::cos(s, a)),
+                Opcode::Unary(UnaryOp::Tan) => each!(|a| trigonometry::tan(s, a)),
+                Opcode::Unary(UnaryOp::Asin) => each_unrolled!(trigonometry::asin),
+                Opcode::Unary(UnaryOp::Acos) => each_unrolled!(trigonometry::acos),
+                Opcode::Unary(UnaryOp::Atan) => each_unrolled!(trigonometry::atan),
+                Opcode::Unary(UnaryOp::Sinh) => each!(|a| trigonometry::sinh(s, a)),
+                Opcode::Unary(UnaryOp::Cosh) => each!(|a| trigonometry::cosh(s, a)),
+                Opcode::Unary(UnaryOp::Asinh) => each!(|a| trigonometry::asinh(s, a)),
+                Opcode::Unary(UnaryOp::Acosh) => each!(|a| trigonometry::acosh(s, a)),
+                Opcode::Unary(UnaryOp::Atanh) => each!(|a| trigonometry::atanh(s, a)),
                 Opcode::Unary(UnaryOp::Erf) => each_unrolled!(math::erf),
                 Opcode::Unary(UnaryOp::Tanh) => each_unrolled!(math::tanh),
                 Opcode::Unary(UnaryOp::Sigmoid) => each_unrolled!(math::sigmoid),
@@ -71,6 +84,14 @@ impl SimdOp for FloatStep<'_> {
                 Opcode::Binary(BinaryOp::Sub) => each!(|a, b| s.sub(a, b)),
                 Opcode::Binary(BinaryOp::Mul) => each!(|a, b| s.mul(a, b)),
                 Opcode::Binary(BinaryOp::Div) => each!(|a, b| s.div(a, b)),
+                Opcode::Binary(BinaryOp::Pow) => each!(|a, b| math::pow(s, a, b)),
+                Opcode::Binary(BinaryOp::Rem) => each!(|a, b| {
+                    let mut lanes = s.to_array(a);
+                    for (lane, divisor) in lanes.iter_mut().zip(s.to_array(b)).take(S::LANES) {
+                        *lane %= divisor;
+                    }
+                    s.load_array(&lanes)
+                }),
                 Opcode::Binary(BinaryOp::Max) => each!(|a, b| s.max_or_nan(a, b)),
                 Opcode::Binary(BinaryOp::Min) => each!(|a, b| s.min_or_nan(a, b)),
                 Opcode::Binary(BinaryOp::Equal) => each!(|a, b| s.select(s.equal(a, b), one, zero)),
@@ -97,7 +118,7 @@ impl SimdOp for FloatStep<'_> {
                         for lane in &mut lanes {
                             *lane = widen_bf16(narrow_bf16(*lane));
                         }
-                        s.load(lanes.as_ptr())
+                        s.load_array(&lanes)
                     }),
                     _ => each!(|a| a),
                 },

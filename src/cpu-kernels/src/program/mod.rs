@@ -28,6 +28,19 @@ pub enum UnaryOp {
     Exp,
     Expm1,
     Log,
+    Log1p,
+    Log2,
+    Sin,
+    Cos,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    Asinh,
+    Acosh,
+    Atanh,
     Erf,
     Tanh,
     Sigmoid,
@@ -41,7 +54,16 @@ pub enum BinaryOp {
     Add,
     Sub,
     Mul,
+    /// Integers are truncated, and give 0 when divided by 0. So do both remainders.
     Div,
+    /// The remainder with the dividend's sign.
+    Rem,
+    /// The remainder of integers with the divisor's sign.
+    Mod,
+    Pow,
+    /// A count that is negative or too large shifts every bit out.
+    ShiftLeft,
+    ShiftRight,
     /// NaN if either is.
     Max,
     /// NaN if either is.
@@ -178,7 +200,11 @@ impl ProgramBuilder {
     pub fn unary(&mut self, op: UnaryOp, a: Value) -> Option<Value> {
         let element = self.element(a);
         let supported = element.widens_to_f32()
-            || (element == Element::F64 && matches!(op, UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Sqrt))
+            || (element == Element::F64
+                && matches!(
+                    op,
+                    UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Sqrt | UnaryOp::Floor | UnaryOp::Round
+                ))
             || (element.is_signed_integer() && matches!(op, UnaryOp::Abs | UnaryOp::Neg));
         supported.then(|| self.push_wrapping(Opcode::Unary(op), &[a], element))
     }
@@ -189,12 +215,13 @@ impl ProgramBuilder {
         let element = self.element(a);
         let supported = match element {
             Element::Bool => matches!(op, Mul | Max | Min | Equal | Less),
-            Element::U64 => !matches!(op, Div | Max | Min | Less),
-            Element::U8 | Element::I8 if !matches!(op, Div | Max | Min | Equal | Less) => {
+            Element::U64 => matches!(op, Add | Sub | Mul | Equal | BitAnd | BitOr | BitXor | ShiftLeft),
+            Element::U8 | Element::I8 if !matches!(op, Pow | Max | Min | Equal | Less) => {
                 return Some(self.push_wrapping(Opcode::Binary(op), &[a, b], element));
             }
-            _ if element.lane() == Element::I64 || element.is_byte() => op != Div,
-            _ => !matches!(op, BitAnd | BitOr | BitXor),
+            _ if element.lane() == Element::I64 || element.is_byte() => op != Pow,
+            Element::F64 => matches!(op, Add | Sub | Mul | Div | Max | Min | Equal | Less),
+            _ => !matches!(op, Mod | BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight),
         };
         (supported && self.element(b).lane() == element.lane())
             .then(|| self.push(Opcode::Binary(op), &[a, b], element))
@@ -325,6 +352,7 @@ impl Program {
             Opcode::Input(_) => 3,
             Opcode::Unary(UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Floor | UnaryOp::Round) => 1,
             Opcode::Unary(_) | Opcode::Normalize { .. } => 8,
+            Opcode::Binary(BinaryOp::Pow | BinaryOp::Rem | BinaryOp::Mod) => 60,
             Opcode::Call(_) => 500,
             _ => 1,
         };

@@ -105,34 +105,34 @@ impl Line {
     ) -> [f32; MAX_LANES] {
         let mut partial = [identity; MAX_LANES];
         let identity = s.splat(identity);
-        for lane in (0..MAX_LANES).step_by(S::LANES) {
-            let mut chains = [identity; CHAINS];
-            let mut i = start;
-            // SAFETY: registers are padded to whole groups; lanes past `end` are loaded and then replaced.
-            unsafe {
-                while i + CHAINS * MAX_LANES <= end {
-                    for chain in &mut chains {
-                        *chain = combine(s, op, *chain, s.load(self.from.at(self.line, i + lane)));
-                        i += MAX_LANES;
-                    }
+        let (mut chains, mut i, vectors) = ([identity; 2 * CHAINS], start, MAX_LANES / S::LANES);
+        // SAFETY: registers are padded to whole groups; lanes past `end` are loaded and then replaced.
+        unsafe {
+            while i + chains.len() * S::LANES <= end {
+                for chain in &mut chains {
+                    *chain = combine(s, op, *chain, s.load(self.from.at(self.line, i)));
+                    i += S::LANES;
                 }
-                let mut total = combine(
-                    s,
-                    op,
-                    combine(s, op, chains[0], chains[1]),
-                    combine(s, op, chains[2], chains[3]),
-                );
-                while i < end {
-                    let inside = s.first_lanes((end - i).saturating_sub(lane));
-                    total = combine(
+            }
+            for width in [4, 2, 1] {
+                for chain in 0..if width >= vectors { width } else { 0 } {
+                    chains[chain] = combine(s, op, chains[chain], chains[chain + width]);
+                }
+            }
+            while i < end {
+                for total in &mut chains[..vectors] {
+                    let values = s.load(self.from.at(self.line, i));
+                    *total = combine(
                         s,
                         op,
-                        total,
-                        s.select(inside, s.load(self.from.at(self.line, i + lane)), identity),
+                        *total,
+                        s.select(s.first_lanes(end.saturating_sub(i)), values, identity),
                     );
-                    i += MAX_LANES;
+                    i += S::LANES;
                 }
-                s.store(partial.as_mut_ptr().add(lane), total);
+            }
+            for (index, &total) in chains[..vectors].iter().enumerate() {
+                s.store(partial.as_mut_ptr().add(index * S::LANES), total);
             }
         }
         partial

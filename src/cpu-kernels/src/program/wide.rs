@@ -31,7 +31,55 @@ pub(super) fn min_or_nan(a: f64, b: f64) -> f64 {
     if a < b || a.is_nan() { a } else { b }
 }
 
+/// Few processors convert 64-bit integers on vectors. But a whole number below [`SMALL`] that is added to this lands
+/// in the low bits of the sum.
+const SHIFT: f64 = (3u64 << 51) as f64;
+const SMALL: i64 = 1 << 50;
+
+#[inline(always)]
+fn small_to_integer(value: f64) -> i64 {
+    (value.trunc() + SHIFT).to_bits().wrapping_sub(SHIFT.to_bits()) as i64
+}
+
+#[inline(always)]
+fn small_to_double(value: i64) -> f64 {
+    f64::from_bits(SHIFT.to_bits().wrapping_add(value as u64)) - SHIFT
+}
+
+/// `a / b` for numbers that fit an `i32`. Doubles divide those exactly, and unlike integers they do it on vectors.
+#[inline(always)]
+fn narrow_quotient(a: i64, b: i64) -> i64 {
+    if b == 0 { 0 } else { small_to_integer(f64::from(a as i32) / f64::from(b as i32)) }
+}
+
+#[inline(always)]
+fn narrow_remainder(a: i64, b: i64) -> i64 {
+    if b == 0 {
+        0
+    } else {
+        (a as i32).wrapping_sub((narrow_quotient(a, b) as i32).wrapping_mul(b as i32)).into()
+    }
+}
+
+/// The remainder of a truncating division, as that of a division that rounds down.
+#[inline(always)]
+fn with_sign_of(divisor: i64, remainder: i64) -> i64 {
+    if remainder != 0 && (remainder < 0) != (divisor < 0) { remainder + divisor } else { remainder }
+}
+
 impl WideStep<'_> {
+    /// Whether `test` holds for every lane of a line.
+    ///
+    /// # Safety
+    /// The step has one operand, with lanes of `T`.
+    #[inline(always)]
+    unsafe fn all<T: Copy>(&self, line: usize, test: impl Fn(T) -> bool) -> bool {
+        // SAFETY: with one operand, `len` exceeds a single group only if that operand varies along the line.
+        let lanes =
+            unsafe { std::slice::from_raw_parts(self.block.operands[0].at::<T>(line, 0), self.block.len) };
+        lanes.iter().fold(true, |all, &lane| all & test(lane))
+    }
+
     /// # Safety
     /// Operand `operand` has the lane type that `lanes` says.
     #[inline(always)]
@@ -64,6 +112,7 @@ impl WideStep<'_> {
     #[inline(always)]
     unsafe fn run_line(&self, line: usize) {
         let (element, to, len) = (self.element, self.block.to, self.block.len);
+        let is_narrow = element.size() < 8 && element != Element::U32;
         // SAFETY: every group lies within `len` lanes, and each arm names the operands' lane types.
         unsafe {
             macro_rules! each {
@@ -97,6 +146,8 @@ impl WideStep<'_> {
                 (Opcode::Unary(UnaryOp::Abs), F64) => each!(|a: f64| -> f64 { a.abs() }),
                 (Opcode::Unary(UnaryOp::Neg), F64) => each!(|a: f64| -> f64 { -a }),
                 (Opcode::Unary(UnaryOp::Sqrt), F64) => each!(|a: f64| -> f64 { a.sqrt() }),
+                (Opcode::Unary(UnaryOp::Floor), F64) => each!(|a: f64| -> f64 { a.floor() }),
+                (Opcode::Unary(UnaryOp::Round), F64) => each!(|a: f64| -> f64 { a.round_ties_even() }),
                 (Opcode::Unary(UnaryOp::Abs), I64) => each!(|a: i64| -> i64 { a.wrapping_abs() }),
                 (Opcode::Unary(UnaryOp::Neg), I64) => each!(|a: i64| -> i64 { a.wrapping_neg() }),
                 (Opcode::Binary(op), F64) => match op {
@@ -108,7 +159,7 @@ impl WideStep<'_> {
                     BinaryOp::Min => each!(|a: f64, b: f64| -> f64 { min_or_nan(a, b) }),
                     BinaryOp::Equal => each!(|a: f64, b: f64| -> f64 { f64::from(a == b) }),
                     BinaryOp::Less => each!(|a: f64, b: f64| -> f64 { f64::from(a < b) }),
-                    _ => unreachable!("the builder makes no bitwise step on doubles"),
+                    _ => unreachable!("the builder makes no such step on doubles"),
                 },
                 (Opcode::Binary(op), I64) => match op {
                     BinaryOp::Add => each!(|a: i64, b: i64| -> i64 { a.wrapping_add(b) }),
@@ -121,7 +172,23 @@ impl WideStep<'_> {
                     BinaryOp::BitAnd => each!(|a: i64, b: i64| -> i64 { a & b }),
                     BinaryOp::BitOr => each!(|a: i64, b: i64| -> i64 { a | b }),
                     BinaryOp::BitXor => each!(|a: i64, b: i64| -> i64 { a ^ b }),
-                    BinaryOp::Div => unreachable!("the builder makes no integer division"),
+                    BinaryOp::Div if is_narrow => each!(|a: i64, b: i64| -> i64 { narrow_quotient(a, b) }),
+                    BinaryOp::Div => {
+                        each!(|a: i64, b: i64| -> i64 { if b == 0 { 0 } else { a.wrapping_div(b) } })
+                    }
+                    BinaryOp::Rem if is_narrow => each!(|a: i64, b: i64| -> i64 { narrow_remainder(a, b) }),
+                    BinaryOp::Rem => each!(|a: i64, b: i64| -> i64 { a.checked_rem(b).unwrap_or(0) }),
+                    BinaryOp::Mod if is_narrow => {
+                        each!(|a: i64, b: i64| -> i64 { with_sign_of(b, narrow_remainder(a, b)) })
+                    }
+                    BinaryOp::Mod => {
+                        each!(|a: i64, b: i64| -> i64 { with_sign_of(b, a.checked_rem(b).unwrap_or(0)) })
+                    }
+                    BinaryOp::ShiftLeft => {
+                        each!(|a: i64, b: i64| -> i64 { if (b as u64) < 64 { a << b } else { 0 } })
+                    }
+                    BinaryOp::ShiftRight => each!(|a: i64, b: i64| -> i64 { a >> (b as u64).min(63) }),
+                    BinaryOp::Pow => unreachable!("the builder makes no integer power"),
                 },
                 (Opcode::Cast, from) => {
                     let bits = 8 * element.size() as u32 - u32::from(element.is_signed_integer());
@@ -129,6 +196,9 @@ impl WideStep<'_> {
                     let low = if element.is_signed_integer() { !high } else { 0 };
                     match (from, element) {
                         (F32, F64) => each!(|a: f32| -> f64 { f64::from(a) }),
+                        (F32, _) if self.all(line, |a: f32| a.abs() < SMALL as f32) => {
+                            each!(|a: f32| -> i64 { small_to_integer(a.into()).max(low).min(high) })
+                        }
                         (F32, _) => each!(|a: f32| -> i64 { (a as i64).max(low).min(high) }),
                         (F64, Bool) => each!(|a: f64| -> f32 { f32::from(a != 0.0) }),
                         (F64, F32) => each!(|a: f64| -> f32 { a as f32 }),
@@ -138,6 +208,9 @@ impl WideStep<'_> {
                         (_, U8) => each!(|a: i64| -> f32 { f32::from(a as u8) }),
                         (_, I8) => each!(|a: i64| -> f32 { f32::from(a as i8) }),
                         (_, F16) => each!(|a: i64| -> f32 { half::f16::from_f32(a as f32).to_f32() }),
+                        (_, F32) if self.all(line, |a: i64| (-SMALL..SMALL).contains(&a)) => {
+                            each!(|a: i64| -> f32 { small_to_double(a) as f32 })
+                        }
                         (_, F32) => each!(|a: i64| -> f32 { a as f32 }),
                         (_, F64) => each!(|a: i64| -> f64 { a as f64 }),
                         _ => each!(|a: i64| -> i64 { a }),

@@ -3,13 +3,15 @@
 use crate::element::{Element, Operand};
 use crate::host::memory::CACHE_LINE;
 use crate::kernel::{Kernel, Outcome, Shared};
-use crate::simd::dispatch;
+use crate::simd::{MAX_LANES, dispatch};
 use crate::tile::{CopyTile, Tile};
 use crate::walk::{Axis, Walk, share};
 use crate::{Cpus, parallel_for};
 
 /// Elements that a thread takes at once, unless a single line is longer.
 const BLOCK: usize = 2048;
+/// The most lines whose totals run side by side.
+const NEIGHBOURS: usize = 256;
 
 /// How a running total takes in each element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +69,8 @@ pub struct Scan {
     op: ScanOp,
     walk: Walk,
     block_rows: usize,
+    /// Whether neighbouring lines lie side by side in memory, and so take each step together.
+    is_side_by_side: bool,
 }
 
 impl Scan {
@@ -93,21 +97,23 @@ impl Scan {
         let operands = [input.clone(), output.clone()];
         let mut outer = Axis::sorted((0..lens.len()).filter(|&other| other != axis), lens, &operands, 0);
         let (rows, columns) = (outer.pop().unwrap_or_else(|| Axis::unit(2)), Axis::of(axis, lens, &operands));
-        let block_rows = (BLOCK / columns.len).clamp(1, rows.len);
+        let is_side_by_side = matches!(op, ScanOp::Total { .. }) && rows.strides[0] == 1 && rows.len >= 16;
+        let block_rows = if is_side_by_side { NEIGHBOURS } else { BLOCK / columns.len }.clamp(1, rows.len);
         let walk = Walk { elements: vec![input.element, output.element], outer, rows, columns };
         let cpus = cpus.for_work(lens.iter().product::<usize>().saturating_mul(32));
-        fits.then_some(Scan { cpus, op, walk, block_rows })
+        fits.then_some(Scan { cpus, op, walk, block_rows, is_side_by_side })
     }
 
     fn thread_bytes(&self) -> usize {
-        (self.block_rows * self.walk.columns.len * size_of::<u64>()).next_multiple_of(CACHE_LINE)
+        let columns = if self.is_side_by_side { 1 } else { self.walk.columns.len };
+        (self.block_rows * columns * size_of::<u64>()).next_multiple_of(CACHE_LINE)
     }
 
     /// # Safety
-    /// `lines` holds `rows` lines of `T`, and `output` is the same part of the output.
+    /// `input` and `output` are the same `rows` lines of both tensors, and `lines` is a thread's scratch, for lanes of `T`.
     unsafe fn scan<T: Copy + PartialOrd, Total: Copy>(
         &self,
-        (lines, output, rows): (Tile, Tile, usize),
+        ([input, lines, output], rows): ([Tile; 3], usize),
         start: impl Fn(f64) -> Total,
         add: impl Fn(Accumulation, Total, T) -> Total,
         round: impl Fn(Total) -> T,
@@ -115,11 +121,45 @@ impl Scan {
         let columns = self.walk.columns.len;
         // SAFETY: the lines are contiguous, and the output has a position or a line for each.
         unsafe {
+            if let (true, ScanOp::Total { accumulation, exclusive, reverse }) =
+                (self.is_side_by_side, self.op)
+            {
+                let (mut totals, lanes) =
+                    ([start(accumulation.identity()); NEIGHBOURS], Tile { row_stride: 1, ..lines });
+                for step in 0..columns {
+                    let column = if reverse { columns - 1 - step } else { step };
+                    dispatch(
+                        self.cpus.isa,
+                        CopyTile { from: input.at(0, column), to: lanes, rows, columns: 1 },
+                    );
+                    let values = std::slice::from_raw_parts_mut(lanes.row::<T>(0), rows);
+                    let mut advance = |accumulation| {
+                        for (value, total) in values.iter_mut().zip(&mut totals) {
+                            let before = std::mem::replace(total, add(accumulation, *total, *value));
+                            *value = round(if exclusive { before } else { *total });
+                        }
+                    };
+                    // A constant lets the compiler vectorise the common case.
+                    if accumulation == Accumulation::Sum {
+                        advance(Accumulation::Sum)
+                    } else {
+                        advance(accumulation)
+                    }
+                    dispatch(
+                        self.cpus.isa,
+                        CopyTile { from: lanes, to: output.at(0, column), rows, columns: 1 },
+                    );
+                }
+                return;
+            }
+            dispatch(self.cpus.isa, CopyTile { from: input, to: lines, rows, columns });
             for row in 0..rows {
                 let line = std::slice::from_raw_parts_mut(lines.row::<T>(row), columns);
                 match self.op {
                     ScanOp::Extreme { greatest, last_wins } => {
-                        *output.row(row) = extreme(line, greatest, last_wins) as i64
+                        let best =
+                            if greatest { extreme(line, |a, b| a > b) } else { extreme(line, |a, b| a < b) };
+                        *output.row(row) = position_of(best, line, last_wins) as i64;
                     }
                     ScanOp::Total { accumulation, exclusive, reverse } => {
                         let mut total = start(accumulation.identity());
@@ -139,16 +179,37 @@ impl Scan {
     }
 }
 
-fn extreme<T: Copy + PartialOrd>(line: &[T], greatest: bool, last_wins: bool) -> usize {
-    let is_nan = |x: T| x.partial_cmp(&x).is_none();
-    let beats = |a: T, b: T| (if greatest { a > b } else { a < b }) || (is_nan(a) && !is_nan(b));
-    let (mut position, mut best) = (0, line[0]);
-    for (index, &value) in line.iter().enumerate() {
-        if if last_wins { !beats(best, value) } else { beats(value, best) } {
-            (position, best) = (index, value);
+fn is_nan<T: PartialOrd>(x: T) -> bool {
+    x.partial_cmp(&x).is_none()
+}
+
+/// The value that no other `beats`, or NaN if there is one. The line is taken a vector at a time.
+fn extreme<T: Copy + PartialOrd>(line: &[T], beats: impl Fn(T, T) -> bool) -> T {
+    let better = |best: T, x: T| if beats(x, best) | is_nan(x) { x } else { best };
+    let (groups, rest) = line.as_chunks::<MAX_LANES>();
+    let mut best = line[0];
+    if let Some((&(mut lanes), others)) = groups.split_first() {
+        for group in others {
+            for (lane, &x) in lanes.iter_mut().zip(group) {
+                *lane = better(*lane, x);
+            }
         }
+        best = lanes.into_iter().fold(best, better);
     }
-    position
+    rest.iter().copied().fold(best, better)
+}
+
+/// Where `best`, which is the line's [`extreme`], first or last stands.
+fn position_of<T: Copy + PartialOrd>(best: T, line: &[T], last_wins: bool) -> usize {
+    let is_best = |&x: &T| (x == best) | is_nan(x);
+    let holds_best = |group: &[T; MAX_LANES]| group.iter().fold(false, |any, x| any | is_best(x));
+    if last_wins {
+        let skipped = line.as_rchunks().1.iter().rev().take_while(|group| !holds_best(group)).count();
+        line[..line.len() - skipped * MAX_LANES].iter().rposition(is_best).unwrap_or(0)
+    } else {
+        let start = line.as_chunks().0.iter().take_while(|group| !holds_best(group)).count() * MAX_LANES;
+        start + line[start..].iter().position(is_best).unwrap_or(0)
+    }
 }
 
 impl Kernel for Scan {
@@ -180,22 +241,21 @@ impl Kernel for Scan {
                 let rows = self.block_rows.min(walk.rows.len - row);
                 // SAFETY: the scratch holds a block in the lane type that each arm names.
                 unsafe {
-                    dispatch(self.cpus.isa, CopyTile { from, to: lines, rows, columns });
                     match element {
                         Element::F32 => self.scan(
-                            (lines, to, rows),
+                            ([from, lines, to], rows),
                             |start| start,
                             |accumulation, total, x: f32| accumulation.of_floats(total, x.into()),
                             |total| total as f32,
                         ),
                         Element::F64 => self.scan(
-                            (lines, to, rows),
+                            ([from, lines, to], rows),
                             |start| start,
                             Accumulation::of_floats,
                             |total| total,
                         ),
                         _ => self.scan(
-                            (lines, to, rows),
+                            ([from, lines, to], rows),
                             |start| start as i64,
                             Accumulation::of_integers,
                             |total| total,

@@ -7,6 +7,9 @@ use crate::tile::Tile;
 use crate::walk::{Axis, Walk, share};
 use crate::{Cpus, parallel_for};
 
+/// Elements that are compared with the cutoff together, on vectors. Few runs hold one that beats it.
+const RUN: usize = 32;
+
 /// An element's sort key, turned so that the best is the least, and its position.
 type Candidate = (u64, u64);
 
@@ -59,17 +62,29 @@ impl TopK {
         // SAFETY: only positions of the line are passed.
         let element = |position: usize| unsafe { *input.row::<T>(0).add(position * input.column_stride) };
         let flip = if self.largest { u64::MAX } else { 0 };
-        let (mut count, mut cutoff) = (0, None);
-        for position in 0..self.walk.columns.len {
-            let key = element(position).sort_key() ^ flip;
-            if cutoff.is_some_and(|cutoff| key >= cutoff) {
-                continue;
+        let (mut count, mut cutoff): (usize, Option<Candidate>) = (0, None);
+        for start in (0..self.walk.columns.len).step_by(RUN) {
+            let end = self.walk.columns.len.min(start + RUN);
+            if let Some((_, position)) = cutoff.filter(|_| input.column_stride == 1) {
+                // SAFETY: the line is contiguous.
+                let run = unsafe { std::slice::from_raw_parts(input.row::<T>(0).add(start), end - start) };
+                let worst = element(position as usize);
+                let loses = |&x: &T| if self.largest { x <= worst } else { x >= worst };
+                if run.iter().fold(true, |all, x| all & loses(x)) {
+                    continue;
+                }
             }
-            candidates[count] = (key, position as u64);
-            count += 1;
-            if count == candidates.len() {
-                cutoff = Some(candidates.select_nth_unstable(self.k - 1).1.0);
-                count = self.k;
+            for position in start..end {
+                let key = element(position).sort_key() ^ flip;
+                if cutoff.is_some_and(|(cutoff, _)| key >= cutoff) {
+                    continue;
+                }
+                candidates[count] = (key, position as u64);
+                count += 1;
+                if count == candidates.len() {
+                    cutoff = Some(*candidates.select_nth_unstable(self.k - 1).1);
+                    count = self.k;
+                }
             }
         }
         candidates[..count].select_nth_unstable(self.k - 1);

@@ -3,14 +3,18 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
 
-use crate::simd::Arithmetic;
+use super::{Arithmetic, MAX_LANES, Simd};
 
 /// ln 2 split so that its high part times any float exponent is exact.
 const LN2_HIGH: f32 = 355.0 / 512.0;
 const LN2_LOW: f32 = -2.121_944_4e-4;
 
 #[inline(always)]
-fn polynomial<S: Arithmetic, const N: usize>(s: S, x: S::Vector, coefficients: [f32; N]) -> S::Vector {
+pub(super) fn polynomial<S: Arithmetic, const N: usize>(
+    s: S,
+    x: S::Vector,
+    coefficients: [f32; N],
+) -> S::Vector {
     let mut sum = s.splat(coefficients[N - 1]);
     for i in (0..N - 1).rev() {
         sum = s.mul_add(sum, x, s.splat(coefficients[i]));
@@ -20,10 +24,16 @@ fn polynomial<S: Arithmetic, const N: usize>(s: S, x: S::Vector, coefficients: [
 
 /// `(m, n)` with `e^x = m * 2^n` and `m` near 1.
 #[inline(always)]
-fn exp_parts<S: Arithmetic>(s: S, x: S::Vector) -> (S::Vector, S::Vector) {
+pub(super) fn exp_parts<S: Arithmetic>(s: S, x: S::Vector) -> (S::Vector, S::Vector) {
     let n = s.round(s.mul(x, s.splat(LOG2_E)));
     let r = s.mul_add(n, s.splat(-LN2_LOW), s.mul_add(n, s.splat(-LN2_HIGH), x));
-    (polynomial(s, r, [1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368735, 0.0013814559]), n)
+    (exp_near_zero(s, r), n)
+}
+
+/// `e^x` for `|x|` up to half of ln 2.
+#[inline(always)]
+fn exp_near_zero<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
+    polynomial(s, x, [1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368735, 0.0013814559])
 }
 
 /// `2^x` for `x` from -126 to 127.
@@ -36,7 +46,7 @@ fn exp2_in_range<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
 
 /// `magnitude`, which is not negative, with the sign of `sign`.
 #[inline(always)]
-fn with_sign<S: Arithmetic>(s: S, magnitude: S::Vector, sign: S::Vector) -> S::Vector {
+pub(super) fn with_sign<S: Arithmetic>(s: S, magnitude: S::Vector, sign: S::Vector) -> S::Vector {
     s.xor(magnitude, s.and(sign, s.splat(-0.0)))
 }
 
@@ -46,9 +56,64 @@ pub(crate) fn exp<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
     // Arithmetic that underflows is slow on some processors, and masks make such arguments common.
     let vanishes = s.less(x, s.splat(-104.0));
     let (m, n) = exp_parts(s, s.select(vanishes, s.zero(), s.min(s.splat(89.0), x)));
-    // Two steps reach the subnormals and infinity.
+    s.select(vanishes, s.zero(), scale_far(s, m, n))
+}
+
+/// `m * 2^n` for whole `n` from -252 to 254. Two steps reach the subnormals and infinity.
+#[inline(always)]
+fn scale_far<S: Arithmetic>(s: S, m: S::Vector, n: S::Vector) -> S::Vector {
     let half = s.floor(s.mul(n, s.splat(0.5)));
-    s.select(vanishes, s.zero(), s.scale(s.scale(m, half), s.sub(n, half)))
+    s.scale(s.scale(m, half), s.sub(n, half))
+}
+
+/// The whole number nearest to `x`, which is below 2⁵¹ in size. Unlike `round`, this vectorises on every level.
+#[inline(always)]
+pub(super) fn nearest(x: f64) -> f64 {
+    const SHIFT: f64 = (3u64 << 51) as f64;
+    x + SHIFT - SHIFT
+}
+
+/// `log2(x)` to about 40 bits, for the magnitude of a float that is not NaN. 0 and infinity give huge finite numbers.
+#[inline(always)]
+fn wide_log2(x: f64) -> f64 {
+    const TWO_TO_52: f64 = (1u64 << 52) as f64;
+    // Adding this carries into the exponent from √2 on, which leaves a mantissa within that factor of 1.
+    let bits = x.to_bits() + (1f64.to_bits() - std::f64::consts::FRAC_1_SQRT_2.to_bits());
+    let exponent = f64::from_bits(TWO_TO_52.to_bits() | bits >> 52) - (TWO_TO_52 + 1023.0);
+    let mantissa = f64::from_bits((bits & ((1 << 52) - 1)) + std::f64::consts::FRAC_1_SQRT_2.to_bits());
+    // log m = 2 atanh((m - 1) / (m + 1))
+    let t = (mantissa - 1.0) / (mantissa + 1.0);
+    let mut series = 0.0;
+    for odd in [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
+        series = series * (t * t) + 2.0 * std::f64::consts::LOG2_E / odd;
+    }
+    (exponent + t * series) * if exponent.abs() > 1000.0 { 1e200 } else { 1.0 }
+}
+
+/// `x^y` within 3 ULP, with the special cases of C's `pow`. The power of two is found in double, because the exponent
+/// multiplies any error in the logarithm.
+#[inline(always)]
+pub(crate) fn pow<S: Simd>(s: S, x: S::Vector, y: S::Vector) -> S::Vector {
+    let (mut bases, exponents) = (s.to_array(x), s.to_array(y));
+    // This is 0 unless x is NaN or y is not finite.
+    let probe = s.select(s.equal(x, x), s.sub(y, y), x);
+    if s.sum_lanes(probe).is_nan() {
+        for (base, exponent) in bases.iter_mut().zip(exponents).take(S::LANES) {
+            *base = base.powf(exponent);
+        }
+        return s.load_array(&bases);
+    }
+    let (mut wholes, mut rests) = ([0.0; MAX_LANES], [0.0; MAX_LANES]);
+    for lane in 0..S::LANES {
+        let power = (f64::from(exponents[lane]) * wide_log2(bases[lane].abs().into())).clamp(-200.0, 200.0);
+        wholes[lane] = nearest(power) as f32;
+        rests[lane] = ((power - nearest(power)) * std::f64::consts::LN_2) as f32;
+    }
+    let size = scale_far(s, exp_near_zero(s, s.load_array(&rests)), s.load_array(&wholes));
+    let half = s.mul(y, s.splat(0.5));
+    let of_whole = s.select(s.equal(s.round(half), half), size, with_sign(s, size, x));
+    let is_undefined = s.less(s.select(s.less(s.splat(f32::NEG_INFINITY), x), x, s.zero()), s.zero());
+    s.select(s.equal(s.round(y), y), of_whole, s.select(is_undefined, s.splat(f32::NAN), size))
 }
 
 /// `e^x - 1`, within 4 ULP.
@@ -87,6 +152,27 @@ pub(crate) fn log<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
     let at_most_zero = s.select(s.equal(x, s.zero()), s.splat(f32::NEG_INFINITY), s.splat(f32::NAN));
     let result = s.select(s.less(s.zero(), x), result, at_most_zero);
     s.select(s.equal(x, s.splat(f32::INFINITY)), x, result)
+}
+
+/// `log(1 + x)`, within 4 ULP.
+#[inline(always)]
+pub(crate) fn log1p<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
+    let (one, sum) = (s.splat(1.0), s.add(s.splat(1.0), x));
+    // What the sum lost to rounding, times the logarithm's slope.
+    let lost = s.sub(x, s.sub(sum, one));
+    let correction = s.select(s.less(s.zero(), s.abs(lost)), s.div(lost, sum), s.zero());
+    s.select(s.equal(x, s.zero()), x, s.add(log(s, sum), correction))
+}
+
+/// Within 3 ULP, and exact for powers of two.
+#[inline(always)]
+pub(crate) fn log2<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    let mut lanes = s.to_array(s.abs(x));
+    for lane in &mut lanes[..S::LANES] {
+        *lane = wide_log2(f64::from(*lane)) as f32;
+    }
+    let of_others = s.select(s.equal(x, s.zero()), s.splat(f32::NEG_INFINITY), s.splat(f32::NAN));
+    s.select(s.less(s.zero(), x), s.load_array(&lanes), of_others)
 }
 
 /// Within 4 ULP; zero below -87, where the true value is under 2e-38.

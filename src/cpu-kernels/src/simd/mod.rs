@@ -15,6 +15,7 @@ pub(crate) mod math;
 mod neon;
 pub(crate) mod peak;
 mod portable;
+pub(crate) mod trigonometry;
 
 pub(crate) use integers::Integers;
 use interleaved::Interleaved;
@@ -244,6 +245,19 @@ pub(crate) trait Simd: Integers {
         // SAFETY: `lanes` holds a whole vector.
         unsafe { self.store(lanes.as_mut_ptr(), value) };
         lanes
+    }
+
+    /// The first lanes of `lanes`.
+    #[inline(always)]
+    fn load_array(self, lanes: &[f32; MAX_LANES]) -> Self::Vector {
+        // SAFETY: `lanes` holds a whole vector.
+        unsafe { self.load(lanes.as_ptr()) }
+    }
+
+    /// Whether `mask` is true in any lane.
+    #[inline(always)]
+    fn any(self, mask: Self::Mask) -> bool {
+        self.max_lane(self.select(mask, self.splat(1.0), self.zero())) > 0.0
     }
 
     /// The sum of the lanes.

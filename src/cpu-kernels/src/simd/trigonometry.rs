@@ -3,11 +3,11 @@
 
 use std::f32::consts::{FRAC_PI_2, LN_2, PI};
 
-use super::math::{exp_parts, log, log1p, nearest, polynomial, with_sign};
+use super::math::{exp_parts, log1p, nearest, polynomial, with_sign};
 use super::{Arithmetic, MAX_LANES, Simd};
 
 /// π/2 in three parts. The first two have 25 bits, so their products with a whole number below 2²⁸ are exact doubles.
-const HALF_PI_PARTS: [f64; 3] = [P1, P2, P3];
+const HALF_PI_PARTS: [f64; 3] = [1.5707963109016418, 1.5893254712295857e-8, 6.123233995736766e-17];
 const LARGEST_REDUCED: f32 = (1 << 28) as f32;
 
 /// An angle as a whole number of quarter turns and a rest of at most an eighth of a turn.
@@ -95,8 +95,16 @@ pub(crate) fn tan<S: Simd>(s: S, x: S::Vector) -> S::Vector {
 /// Within 3 ULP.
 #[inline(always)]
 pub(crate) fn atan<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
-    const SERIES: [f32; 8] =
-        [-0.33333167, 0.19994137, -0.14214206, 0.10678926, -0.07580547, 0.04355316, -0.016580941, 0.002974528];
+    const SERIES: [f32; 8] = [
+        -0.33333167,
+        0.19994137,
+        -0.14214206,
+        0.10678926,
+        -0.07580547,
+        0.04355316,
+        -0.016580941,
+        0.002974528,
+    ];
     let (one, size) = (s.splat(1.0), s.abs(x));
     let is_steep = s.less(one, size);
     let t = s.select(is_steep, s.div(one, size), size);

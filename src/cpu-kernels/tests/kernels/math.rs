@@ -1,6 +1,6 @@
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
-use migraphx_cpu_kernels::{Cpus, Element, Isa, Operand, Pointwise, ProgramBuilder, UnaryOp};
+use migraphx_cpu_kernels::{BinaryOp, Cpus, Element, Isa, Operand, Pointwise, ProgramBuilder, UnaryOp};
 
 use crate::support::Tensor;
 
@@ -87,4 +87,64 @@ fn gelu_tanh() {
         |x| x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0,
         gelu_bound,
     );
+}
+
+#[test]
+fn logarithms_and_trigonometric_and_hyperbolic_functions() {
+    for (op, exact, bound) in [
+        (UnaryOp::Log1p, f64::ln_1p as fn(f64) -> f64, 4.0),
+        (UnaryOp::Log2, f64::log2, 3.0),
+        (UnaryOp::Sin, f64::sin, 3.0),
+        (UnaryOp::Cos, f64::cos, 3.0),
+        (UnaryOp::Tan, f64::tan, 5.0),
+        (UnaryOp::Asin, f64::asin, 3.0),
+        (UnaryOp::Acos, f64::acos, 3.0),
+        (UnaryOp::Atan, f64::atan, 3.0),
+        (UnaryOp::Sinh, f64::sinh, 3.0),
+        (UnaryOp::Cosh, f64::cosh, 3.0),
+        (UnaryOp::Asinh, libm::asinh, 5.0),
+        (UnaryOp::Acosh, f64::acosh, 5.0),
+        (UnaryOp::Atanh, libm::atanh, 5.0),
+    ] {
+        check(op, exact, ulps(bound));
+    }
+}
+
+#[test]
+fn pow() {
+    let mut values = vec![
+        0.0,
+        0.5,
+        1.0,
+        2.0,
+        3.0,
+        0.3,
+        1.000_000_1,
+        0.999_999_9,
+        1e-45,
+        16_777_215.0,
+        8e8,
+        f32::MAX,
+        f32::INFINITY,
+    ];
+    values.extend((0..0x7f80_0000).step_by(21_000_013).map(f32::from_bits));
+    values.extend((1..100).map(|step| step as f32 * 0.37));
+    values.extend(values.clone().into_iter().map(|x| -x));
+    values.push(f32::NAN);
+    let (lens, mut builder) = ([values.len(); 2], ProgramBuilder::default());
+    let [x, y] = [0, 1].map(|index| builder.input(index, Element::F32));
+    let result = builder.binary(BinaryOp::Pow, x, y).unwrap();
+    let (program, output) = (builder.finish(result), Operand::dense(Element::F32, &lens));
+    let inputs = [[0, 1], [1, 0]].map(|strides| Operand { element: Element::F32, strides: strides.to_vec() });
+    for isa in Isa::available() {
+        let kernel = Pointwise::new(Cpus { isa, threads: 1 }, program.clone(), &lens, &inputs, &output);
+        let results = Tensor::new(&lens, output.clone()).compute(&kernel, &[values.as_ptr().cast(); 2]);
+        for at in 0..lens[0] * lens[1] {
+            let (x, y) = (f64::from(values[at % lens[0]]), f64::from(values[at / lens[0]]));
+            let (got, want) = (results.read(at), x.powf(y));
+            let same = got.to_bits() == f64::from(want as f32).to_bits() || (got.is_nan() && want.is_nan());
+            let close = (want as f32).is_finite() && (got - want).abs() <= ulps(3.0)(x, want);
+            assert!(same || close, "{x} to the {y} on {isa} is {got}, not {want}");
+        }
+    }
 }

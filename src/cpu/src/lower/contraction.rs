@@ -31,8 +31,13 @@ impl Site<'_> {
     }
 
     pub(super) fn product(&self, epilogue: &Expr) -> Option<Lowered> {
-        let (epilogue, gemm) =
-            (self.epilogue(epilogue)?, Gemm::new(&self.shapes, &self.module[self.id].shape).ok()?);
+        let gemm = Gemm::new(&self.shapes, &self.module[self.id].shape).ok()?;
+        let is_wide = self.inputs[0].element.size() >= 4 && self.inputs[0].element != Element::F32;
+        let epilogue = if is_wide && gemm.k > 0 && self.inputs.len() <= MAX_INPUTS {
+            self.translate(epilogue)?
+        } else {
+            self.epilogue(epilogue)?
+        };
         let operand = |matrices: &Matrices, whole: &Operand| Operand {
             element: whole.element,
             strides: [&matrices.batch[..], &[matrices.row, matrices.column]].concat(),

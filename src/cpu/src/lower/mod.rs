@@ -3,12 +3,13 @@
 mod contraction;
 mod movement;
 mod search;
+mod window;
 
 use std::sync::Arc;
 
 use migraphx_cpu_kernels::{
     self as kernels, Accumulation, Cpus, Element, Kernel, MAX_INPUTS, Operand, Place, Pointwise, Program,
-    ScanOp, Sequence,
+    ScalarPoolingMode, ScanOp, Sequence,
 };
 use migraphx_ir::op::{self, ScanKind, WindowAxis};
 use migraphx_ir::{Class, DType, Expr, InsId, Layout, Module, Op, Shape};
@@ -68,6 +69,11 @@ pub(crate) fn lower(cpus: Cpus, module: &Module, widening: &Widening, id: InsId)
         Op::Attention(attention) => site.attention(attention),
         Op::Recurrent(layer) => site.recurrent(layer),
         Op::Pooling(pooling) => site.pooling(pooling),
+        Op::PoolingIndices(op) => {
+            site.scalar_pooling(&op.pooling, ScalarPoolingMode::Position { column_major: op.column_major })
+        }
+        Op::WeightedGather(op) => site.weighted_gather(op),
+        Op::Dft(op) => site.fourier_transform(op),
         Op::Gather(gather) => site.gather(gather),
         Op::GatherElements(gather) => site.gather_elements(gather),
         Op::GatherNd(gather) => site.gather_nd(gather),
@@ -181,44 +187,5 @@ impl Site<'_> {
             output.strides[axis] = 0;
         }
         Some(Pointwise::reducing(self.cpus, program, lens, &axes, &self.inputs, &output)?.into())
-    }
-
-    fn roi_align(&self, op: &op::RoiAlign) -> Option<Lowered> {
-        let &[images, channels, height, width] = self.layout(0)?.lens.as_slice() else { return None };
-        if !self.takes_floats(2) || self.inputs[2].element != Element::I64 {
-            return None;
-        }
-        let pooling = kernels::RoiAlign {
-            lens: [images, height, width, channels],
-            images: channels_last(&self.inputs[0]),
-            regions: self.lens[0],
-            corners: self.inputs[1].clone(),
-            index_stride: self.inputs[2].strides[0],
-            bins: [op.height, op.width],
-            sampling_ratio: op.sampling_ratio,
-            spatial_scale: op.spatial_scale,
-            half_pixel: op.half_pixel,
-            takes_max: op.takes_max,
-        };
-        Some(pooling.plan(self.cpus).into())
-    }
-
-    fn pooling(&self, pooling: &op::Pooling) -> Option<Lowered> {
-        let mode = match pooling.mode {
-            op::PoolingMode::Max => kernels::PoolingMode::Max,
-            op::PoolingMode::Average => {
-                kernels::PoolingMode::Average { counts_padding: pooling.count_include_pad }
-            }
-            op::PoolingMode::LpNorm => return None,
-        };
-        let window = kernel_window(pooling.window(&self.shapes[0]).ok()?)?;
-        let has_bytes = self.takes_bytes(1) && mode == kernels::PoolingMode::Max;
-        if !self.takes_floats(1) && !has_bytes {
-            return None;
-        }
-        let (input, output) = (channels_last(&self.inputs[0]), channels_last(&self.output));
-        let pooling =
-            kernels::Pooling { mode, batch: self.lens[0], channels: self.lens[1], window, input, output };
-        self.rounding(pooling.plan(self.cpus)).map(Lowered::from)
     }
 }

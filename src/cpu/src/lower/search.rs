@@ -1,7 +1,7 @@
 //! Operators that sort, select, or go through a tensor in order.
 
 use migraphx_cpu_kernels::{
-    Accumulation, Aggregate, NonMaxSuppression, NonZero, Scan, ScanOp, TopK, TreeEnsemble, UniqueRows,
+    Accumulation, Aggregate, FourierTransform, NonMaxSuppression, NonZero, Scan, ScanOp, TopK, TreeEnsemble, UniqueRows,
 };
 use migraphx_ir::op::{self, resolve_axis};
 
@@ -10,7 +10,7 @@ use crate::expression::is_minifloat;
 
 impl Site<'_> {
     /// The lengths of the first input, unless it holds 8-bit floats, which kernels see as bytes and cannot compare.
-    fn comparable_lens(&self) -> Option<&[usize]> {
+    pub(super) fn comparable_lens(&self) -> Option<&[usize]> {
         if is_minifloat(self.shapes[0].dtype()) {
             return None;
         }
@@ -52,6 +52,20 @@ impl Site<'_> {
         scan: &op::PrefixScanSum,
     ) -> Option<Lowered> {
         self.scan(ScanOp::Total { accumulation, exclusive: scan.exclusive, reverse: scan.reverse }, scan.axis)
+    }
+
+    pub(super) fn fourier_transform(&self, op: &op::Dft) -> Option<Lowered> {
+        // The library ends the process if it cannot allocate its tables. The reference gives an error.
+        const LONGEST: usize = 1 << 26;
+        let transform = FourierTransform {
+            lens: self.layout(0).filter(|layout| layout.elements() > 0)?.lens.as_slice().try_into().ok()?,
+            input: self.inputs[0].clone(),
+            length: op.length.as_usize().filter(|&length| length <= LONGEST)?,
+            inverse: op.inverse,
+            written: self.lens[1],
+            results: self.lens[2],
+        };
+        Some(transform.plan(self.cpus).into())
     }
 
     pub(super) fn top_k(&self, op: &op::TopK) -> Option<Lowered> {

@@ -3,7 +3,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use migraphx_cpu::Isa;
-use migraphx_ir::op::{Dot, Softmax};
+use migraphx_ir::op::{Determinant, Dot, Softmax};
 use migraphx_ir::{DType, InsId, Result, Tensor};
 use migraphx_runtime::{Kernel, Observer};
 
@@ -97,7 +97,11 @@ fn a_repeat_run_allocates_only_its_results() {
 
 #[test]
 fn an_observer_sees_every_kernel_and_fallbacks_are_reported() {
-    let (case, mut recorder) = (layers(DType::F64, 1), Recorder(Vec::new()));
+    let mut case = Case::new();
+    let matrices = case.input(DType::F64, &[5, 3, 3]);
+    let determinants = case.add(Determinant, &[matrices]);
+    let shares = case.add(Softmax { axis: 0 }, &[determinants]);
+    let (case, mut recorder) = (case.returning(&[shares]), Recorder(Vec::new()));
     let (_, plan) = case.compile(best_isa());
     let results = run(&*plan, &case.arguments, Some(&mut recorder)).unwrap();
     assert_matches(&results[0], &case.expected()[0], "");

@@ -1,8 +1,9 @@
 //! Scatters, sorting, selection and sampling, which all have kernels.
 
 use migraphx_ir::op::{
-    BitCast, GetTupleElem, NonMaxSuppression, NonZero, PrefixScan, PrefixScanSum, RandomUniform, RoiAlign,
-    ScanKind, ScatterElements, ScatterNd, TopK, Transpose, Unique,
+    ArgMax, ArgMin, BitCast, Dft, Dot, GetTupleElem, NonMaxSuppression, NonZero, Pooling, PoolingIndices,
+    PoolingMode, PrefixScan, PrefixScanSum, RandomUniform, RoiAlign, ScanKind, ScatterElements, ScatterNd,
+    TopK, Transpose, Unique, WeightedGather,
 };
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Shape, Tensor};
 use migraphx_runtime::Kernel;
@@ -183,4 +184,79 @@ fn running_products_bit_casts_and_seeded_draws() {
     results.push(case.add(BitCast { target_type: DType::I16 }, &[halves]));
     results.push(case.add(RandomUniform { dims: vec![Dim::from(20_000)], seed: Some(-7) }, &[]));
     check(case, &results, 1e-12);
+}
+
+#[test]
+fn long_lines_and_lines_that_lie_side_by_side() {
+    for dtype in [DType::I32, DType::F16, DType::F32, DType::F64] {
+        let (mut case, mut results) = (Case::new(), Vec::new());
+        for x in [with_ties(&mut case, dtype, &[19, 300]), case.input(dtype, &[19, 300])] {
+            for (axis, flag) in [(0, false), (0, true), (1, false), (1, true)] {
+                results.push(case.add(ArgMax { axis, select_last_index: flag }, &[x]));
+                results.push(case.add(ArgMin { axis, select_last_index: flag }, &[x]));
+                results.push(case.add(PrefixScanSum { axis, exclusive: flag, reverse: flag }, &[x]));
+                results.extend(members(&mut case, TopK { k: 5.into(), axis, largest: flag }, &[x]));
+            }
+        }
+        check(case, &results, 1e-6);
+    }
+}
+
+#[test]
+fn weighted_gathers_leave_out_what_is_outside() {
+    for (dtype, tolerance) in
+        [(DType::I8, 0.0), (DType::I64, 0.0), (DType::F16, 1e-3), (DType::F32, 1e-6), (DType::F64, 1e-14)]
+    {
+        let (mut case, mut results) = (Case::new(), Vec::new());
+        for (lens, axis) in [([3, 5, 1030], 1), ([9, 2, 6], 2), ([6, 1, 3], 0), ([11, 6, 2], 1)] {
+            let inputs = [
+                with_ties(&mut case, dtype, &lens),
+                indices(&mut case, &[3, 13], 8),
+                with_ties(&mut case, dtype, &[3, 13]),
+            ];
+            results.push(case.add(WeightedGather { axis }, &inputs));
+        }
+        check(case, &results, tolerance);
+    }
+}
+
+#[test]
+fn norms_and_positions_of_windows() {
+    let (mut case, mut results) = (Case::new(), Vec::new());
+    let window = |mode, lp_order| Pooling {
+        mode,
+        lp_order,
+        lengths: vec![2, 3, 2],
+        stride: vec![1, 2, 3],
+        padding: vec![1, 0, 1],
+        dilations: vec![1, 2, 1],
+        ..Pooling::default()
+    };
+    for (dtype, column_major) in TYPES[1..].iter().zip([false, true].into_iter().cycle()) {
+        let x = with_ties(&mut case, *dtype, &[2, 3, 4, 9, 7]);
+        results.push(case.add(PoolingIndices { pooling: window(PoolingMode::Max, 2), column_major }, &[x]));
+    }
+    let huge = case.argument(edited(&noise(Shape::of(DType::F32, &[2, 3, 4, 9, 7]), 1), |_, x| x * 1e30));
+    results.extend([1, 2, 3].map(|order| case.add(window(PoolingMode::LpNorm, order), &[huge])));
+    check(case, &results, 1e-6);
+}
+
+#[test]
+fn fourier_transforms_and_products_of_wide_types() {
+    let (mut case, mut results) = (Case::new(), Vec::new());
+    for dtype in [DType::F32, DType::F64] {
+        for (length, parts) in [(1, 2), (20, 1), (37, 2), (64, 2), (101, 1)] {
+            let x = case.input(dtype, &[3, 40, parts]);
+            for (inverse, one_sided) in [(false, false), (false, true), (true, false), (true, true)] {
+                results.push(case.add(Dft { length: length.into(), inverse, one_sided }, &[x]));
+            }
+        }
+    }
+    for dtype in [DType::F64, DType::I32, DType::U32, DType::I64, DType::U64] {
+        for [m, k, n] in [[1, 1, 1], [7, 300, 19], [70, 5, 130]] {
+            let factors = [case.input(dtype, &[2, m, k]), case.weights(dtype, &[2, k, n])];
+            results.push(case.add(Dot, &factors));
+        }
+    }
+    case.returning(&results).check();
 }

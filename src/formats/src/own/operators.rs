@@ -173,6 +173,8 @@ operators! {
         cell: Vec<Expression>,
         reset: Vec<Expression>,
     }
+    Dft = "dft" { length: Size = Size::Fixed(1), inverse: bool, one_sided: bool }
+    WeightedGather = "weighted_gather" { axis: i64 }
     RoiAlign = "roi_align" {
         height: usize = 1,
         width: usize = 1,

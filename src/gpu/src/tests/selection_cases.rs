@@ -95,6 +95,13 @@ pub fn samplings() -> Vec<Case> {
         padding: vec![1, 1],
         ..Pooling::default()
     };
+    let sums = |axis: i64, x: Shape| {
+        let shapes = [x.clone(), Shape::of(I64, &[3, 7]), Shape::of(x.dtype(), &[3, 7])];
+        Case::new(WeightedGather { axis }, &shapes).edited(1, |at, _| (at * 5 % 8) as f64 - 1.0)
+    };
+    let transform = |length: i64, inverse: bool, one_sided: bool, x: Shape| {
+        Case::new(Dft { length: length.into(), inverse, one_sided }, &[x])
+    };
     let values = [i64::MIN, -1, 0, 7, 1 << 40].map(Dim::from).to_vec();
     vec![
         regions(op.clone(), Shape::of(F32, &[2, 3, 9, 11])),
@@ -107,6 +114,12 @@ pub fn samplings() -> Vec<Case> {
             &[image(F16, &[2, 3, 5, 4])],
         ),
         Case::new(PoolingIndices { pooling, column_major: true }, &[Shape::of(I8, &[1, 2, 5, 4])]),
+        sums(2, image(F16, &[2, 3, 5, 4])),
+        sums(0, Shape::of(I8, &[6, 3])),
+        transform(1, false, false, Shape::of(F32, &[2, 3, 2])),
+        transform(400, false, true, Shape::of(F32, &[3, 390, 1])),
+        transform(26, true, true, Shape::of(F32, &[2, 15, 2])),
+        transform(143, true, false, ordered(F64, &[2, 150, 2], &[2, 1, 0])),
         Case::new(RandomUniform { dims: vec![Dim::from(3), Dim::from(50)], seed: Some(-5) }, &[]),
         Case::new(BitCast { target_type: I16 }, &[ordered(F16, &[3, 8], &[1, 0])]),
         Case::new(DimensionValues { values, lens: vec![5] }, &[]),

@@ -84,16 +84,20 @@ impl Lrn {
         let (wide, dims) = (graph.widen(x)?, graph.dims_of(x));
         ensure!(dims.len() >= 2, "the input needs a channel axis");
         ensure!(self.size > 0, "size must be positive");
-        // The channels become the one spatial axis that is pooled.
+        // The channels become the one spatial axis that is pooled, and the pixels become channels.
         let squares = graph.mul(wide, wide)?;
-        let squares = graph.shaped(squares, &[&dims[0], &Dim::ONE, &dims[1], &Dim::product(&dims[2..])])?;
+        let squares = graph.shaped(squares, &[&dims[0], &dims[1], &Dim::ONE, &Dim::product(&dims[2..])])?;
+        let squares = graph.transpose(squares, &[0, 3, 1, 2])?;
         let window = Pooling {
             lengths: vec![self.size, 1],
             padding: vec![(self.size - 1) / 2, 0, self.size / 2, 0],
             count_include_pad: true,
             ..Pooling::default()
         };
-        let means = graph.add(window, &[squares]).and_then(|means| graph.reshape(means, &dims))?;
+        let means = graph
+            .add(window, &[squares])
+            .and_then(|means| graph.transpose(means, &[0, 2, 3, 1]))
+            .and_then(|means| graph.reshape(means, &dims))?;
         let base = graph.affine(means, self.alpha, self.bias)?;
         let y = graph.pow(base, self.beta).and_then(|divisor| graph.div(wide, divisor))?;
         graph.cast(y, graph.dtype_of(x))

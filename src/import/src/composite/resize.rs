@@ -1,9 +1,10 @@
-//! Resize: along each axis, one gather or a weighted sum of gathers.
+//! Resize: along each axis, one gather, plain or weighted.
 //!
 //! Indices and weights are computed in the graph, and fold when the sizes are known. A weight varies smoothly with
 //! the position, so float is enough for it. The nearest element does not: it is found in integers, so that a
 //! position that lies exactly between two elements is rounded as the model asks.
 
+use migraphx_ir::op::WeightedGather;
 use migraphx_ir::{Builder, DType, Dim, InsId, Reduction, Result, Unary, bail, ensure};
 
 use crate::builder::{Frontend, GraphBuilder, SIZE_LIMIT, Shorthand};
@@ -336,11 +337,10 @@ impl ResizedAxis {
         graph.add(rounding, &[shifted])
     }
 
-    /// The elements of `x` at the whole numbers `places`, the edge standing in for those outside.
-    fn fetch(&self, graph: &mut GraphBuilder, x: InsId, places: InsId) -> Result<InsId> {
+    /// The whole numbers `places` as indices, the edge standing in for those outside.
+    fn indices(&self, graph: &mut GraphBuilder, places: InsId) -> Result<InsId> {
         let inside = graph.clamp(places, 0.0, &self.input - 1)?;
-        let indices = graph.cast(inside, DType::I64)?;
-        graph.gather(x, self.axis, indices)
+        graph.cast(inside, DType::I64)
     }
 
     fn nearest(&self, graph: &mut GraphBuilder, x: InsId, options: &Resize) -> Result<InsId> {
@@ -351,7 +351,7 @@ impl ResizedAxis {
                 self.rounded(graph, positions, options.nearest_mode)?
             }
         };
-        self.fetch(graph, x, places)
+        self.indices(graph, places).and_then(|indices| graph.gather(x, self.axis, indices))
     }
 
     fn filtered(&self, graph: &mut GraphBuilder, x: InsId, options: &Resize) -> Result<InsId> {
@@ -362,9 +362,8 @@ impl ResizedAxis {
         let reach =
             graph.div(filter.reach() as f64, narrowing).and_then(|reach| graph.add(Unary::Ceil, &[reach]))?;
         let reach = graph.count(reach, &SIZE_LIMIT.into())?;
-        // Everything from here on is [output, taps].
-        let (positions, taps) =
-            (graph.unsqueeze_trailing(positions, 1)?, graph.iota(DType::F32, &(&reach * 2), 0)?);
+        // Everything from here on is [taps, output].
+        let taps = graph.iota(DType::F32, &(&reach * 2), 1)?;
         let first = graph.add(Unary::Floor, &[positions]).and_then(|floor| graph.sub(floor, &reach - 1))?;
         let places = graph.plus(first, taps)?;
         let offsets = graph.sub(places, positions).and_then(|offsets| graph.mul(offsets, narrowing))?;
@@ -376,20 +375,10 @@ impl ResizedAxis {
         }
         if exclude_outside || antialias {
             weights =
-                graph.reduce(Reduction::Sum, weights, &[1]).and_then(|total| graph.div(weights, total))?;
+                graph.reduce(Reduction::Sum, weights, &[0]).and_then(|total| graph.div(weights, total))?;
         }
-        let weights = graph.cast(weights, graph.dtype_of(x))?;
-        let weights = graph.unsqueeze_trailing(weights, graph.rank_of(x) - 1 - self.axis)?;
-        let Some(reach @ 1..=2) = reach.as_usize() else {
-            let terms = self.fetch(graph, x, places).and_then(|samples| graph.mul(samples, weights))?;
-            return graph.reduce_squeezed(Reduction::Sum, terms, &[self.axis + 1]);
-        };
-        let mut sum = graph.scalar(graph.dtype_of(x), 0.0)?;
-        for tap in 0..2 * reach {
-            let (places, weights) = (graph.select(places, 1, tap)?, graph.select(weights, 1, tap)?);
-            sum = self.fetch(graph, x, places).and_then(|samples| graph.affine(samples, weights, sum))?;
-        }
-        Ok(sum)
+        let inputs = [x, self.indices(graph, places)?, graph.cast(weights, graph.dtype_of(x))?];
+        graph.add(WeightedGather { axis: self.axis as i64 }, &inputs)
     }
 
     /// Whether the crop takes each output from outside the input, to broadcast with a result of `rank`.
@@ -488,7 +477,8 @@ impl Resize {
             axes.reverse();
         }
         let rounds = self.filter != Filter::Nearest && !dtype.is_float();
-        let mut y = graph.cast(x, if rounds { DType::F32 } else { dtype })?;
+        let widens = rounds || (self.filter != Filter::Nearest && dtype.size() == 1);
+        let mut y = graph.cast(x, if widens { DType::F32 } else { dtype })?;
         for axis in &axes {
             y = match self.filter {
                 Filter::Nearest => axis.nearest(graph, y, self)?,

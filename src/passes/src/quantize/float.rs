@@ -97,6 +97,8 @@ fn narrow_instruction(
 ) -> Result<()> {
     let (op, inputs, dtype) = (module[id].op.clone(), module[id].inputs.clone(), module.dtype_of(id));
     let keeps_types = op.class() == Class::Builtin || op.has_fixed_types() || module[id].shape.is_tuple();
+    // A spectrum spans a wider range than half has.
+    let keeps_types = keeps_types || matches!(op, Op::Dft(_));
     if keeps_types || !inputs.iter().any(|&input| is_wide(module.dtype_of(input))) {
         return Ok(());
     }

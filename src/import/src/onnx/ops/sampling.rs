@@ -1,6 +1,6 @@
 //! Operators that read images at computed positions.
 
-use migraphx_ir::op::RoiAlign;
+use migraphx_ir::op::{RoiAlign, WeightedGather};
 use migraphx_ir::{Builder, DType, Dim, InsId, Reduction, Result, Unary, bail, ensure};
 
 use super::window::{convolution_of, with_bias};
@@ -8,17 +8,12 @@ use super::{Node, Outputs, Table, one};
 use crate::builder::{Frontend, Shorthand};
 use crate::composite::Filter;
 
-/// One of the elements along an axis that a sample reads.
-#[derive(Clone, Copy)]
-struct Tap {
-    /// A whole number that is in range.
-    place: InsId,
-    weight: InsId,
-    /// Where this is false the element is 0, whatever lies at `place`.
-    is_inside: Option<InsId>,
+/// The elements along one axis that each sample reads, as [taps, points…].
+struct Taps {
+    /// Whole numbers. One is negative where the element is 0.
+    places: InsId,
+    weights: InsId,
 }
-
-type Taps = Vec<Tap>;
 
 /// What lies outside an image.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,56 +38,47 @@ impl Border {
 
     fn taps(self, node: &mut Node, position: InsId, len: &Dim, filter: Filter) -> Result<Taps> {
         let rounding = if filter == Filter::Nearest { Unary::Nearbyint } else { Unary::Floor };
-        let (origin, mut taps) = (node.add(rounding, &[position])?, Vec::new());
-        for step in if filter == Filter::Nearest { 0..=0 } else { 1 - filter.reach()..=filter.reach() } {
-            let place = node.plus(origin, step as f64)?;
-            let offset = node.sub(place, if filter == Filter::Nearest { place } else { position })?;
-            let weight = filter.weight(node.graph(), offset, -0.75)?;
-            let folded = self.fold(node, place, len)?;
-            let is_inside = if self == Self::Zeros { Some(node.equal(folded, place)?) } else { None };
-            taps.push(Tap { place: folded, weight, is_inside });
+        let (origin, rank) = (node.add(rounding, &[position])?, node.rank_of(position));
+        let (first, count) =
+            if filter == Filter::Nearest { (0, 1) } else { (1 - filter.reach(), 2 * filter.reach()) };
+        let steps = node
+            .iota(node.dtype_of(origin), &count.into(), rank)
+            .and_then(|steps| node.plus(steps, first as f64))?;
+        let wanted = node.plus(origin, steps)?;
+        let offsets = node.sub(wanted, if filter == Filter::Nearest { wanted } else { position })?;
+        let mut places = self.fold(node, wanted, len)?;
+        if self == Self::Zeros {
+            places = node.equal(places, wanted).and_then(|is_inside| node.where_(is_inside, places, -1.0))?;
         }
-        Ok(taps)
+        Ok(Taps { places, weights: filter.weight(node.graph(), offsets, -0.75)? })
     }
 }
 
 /// The channels [points…, C] of images `x` [N, C, spatial…], summed over every combination of `taps`.
 ///
-/// `image` says which image each point reads; it and the taps broadcast to the points' sizes.
+/// `image` says which image each point reads, and broadcasts to the points' sizes.
 fn interpolate(node: &mut Node, x: InsId, image: InsId, taps: &[Taps]) -> Result<InsId> {
     let (dims, dtype) = (node.dims_of(x), node.dtype_of(x));
+    let pixels = &dims[0] * Dim::product(&dims[2..]);
     let table = node.move_axis(x, 1, dims.len() - 1)?;
-    let table = node.reshape(table, &[&dims[0] * Dim::product(&dims[2..]), dims[1].clone()])?;
-    let mut corners = vec![Tap { place: image, weight: node.scalar(dtype, 1.0)?, is_inside: None }];
-    for (len, taps) in dims[2..].iter().zip(taps) {
-        let pairs = corners.iter().flat_map(|&corner| taps.iter().map(move |&tap| (corner, tap)));
-        let extend = |(corner, tap): (Tap, Tap)| {
-            let (place, weight) = (node.cast(tap.place, DType::I64)?, node.cast(tap.weight, dtype)?);
-            let is_inside = match (corner.is_inside, tap.is_inside) {
-                (Some(so_far), Some(here)) => Some(node.and(so_far, here)?),
-                (so_far, here) => so_far.or(here),
-            };
-            Ok(Tap {
-                place: node.affine(corner.place, len, place)?,
-                weight: node.mul(corner.weight, weight)?,
-                is_inside,
-            })
-        };
-        corners = pairs.map(extend).collect::<Result<_>>()?;
+    let table = node.reshape(table, &[pixels.clone(), dims[1].clone()])?;
+    let points = node.dims_of(taps[0].places)[1..].to_vec();
+    let (mut places, mut weights) = (node.mul(image, Dim::product(&dims[2..]))?, node.scalar(dtype, 1.0)?);
+    for (axis, taps) in taps.iter().enumerate() {
+        // Each axis' taps get a leading axis of their own, so that broadcasting makes every combination.
+        let mut spread = |x: InsId| (0..axis).try_fold(x, |x, _| node.unsqueeze(x, 1));
+        let (own_places, own_weights) = (spread(taps.places)?, spread(taps.weights)?);
+        let (is_outside, whole) = (node.less(own_places, 0.0)?, node.cast(own_places, DType::I64)?);
+        let offsets = node.mul(whole, Dim::product(&dims[3 + axis..]))?;
+        // No other offset can bring this one back into the table, so the tap is left out.
+        let offsets = node.where_(is_outside, -&pixels, offsets)?;
+        places = node.plus(places, offsets)?;
+        weights = node.cast(own_weights, dtype).and_then(|own| node.mul(weights, own))?;
     }
-    let mut terms = Vec::new();
-    for corner in corners {
-        let (values, weight) =
-            (node.gather(table, 0, corner.place)?, node.unsqueeze_trailing(corner.weight, 1)?);
-        let mut term = node.mul(values, weight)?;
-        // A weight of 0 would let a NaN or an infinity on the image's edge through.
-        if let Some(is_inside) = corner.is_inside {
-            let is_inside = node.unsqueeze_trailing(is_inside, 1)?;
-            term = node.where_(is_inside, term, 0.0)?;
-        }
-        terms.push(term);
-    }
-    terms[1..].iter().try_fold(terms[0], |sum, &term| node.plus(sum, term))
+    let matrix = [Dim::product(&node.dims_of(places)[..taps.len()]), Dim::product(&points)];
+    let inputs = [table, node.reshape(places, &matrix)?, node.reshape(weights, &matrix)?];
+    let sums = node.add(WeightedGather { axis: 0 }, &inputs)?;
+    node.reshape(sums, &[&points[..], &dims[1..2]].concat())
 }
 
 fn grid_sample(node: &mut Node) -> Outputs {
@@ -129,20 +115,24 @@ fn affine_grid(node: &mut Node) -> Outputs {
     let (theta, dims) = (node.input(0)?, node.lengths(node.input(1)?)?);
     ensure!(dims.len() > 2, "size needs spatial axes");
     let (matrix, spatial) = (node.widen(theta)?, &dims[2..]);
-    let mut coordinates = vec![node.full(node.dtype_of(matrix), spatial, 1.0)?];
+    let [batch, rows, columns] = node.dims(theta, "theta")?;
+    let axes = spatial.len();
+    ensure!(
+        rows == axes.into() && columns == (axes + 1).into(),
+        "theta of {rows} by {columns} does not fit size {dims:?}"
+    );
+    let matrix = node.reshape(matrix, &[vec![batch], vec![Dim::ONE; axes], vec![rows, columns]].concat())?;
+    let mut grid = node.select(matrix, axes + 2, axes)?;
     for (axis, len) in spatial.iter().enumerate() {
-        let index = node.iota(node.dtype_of(matrix), len, spatial.len() - 1 - axis)?;
+        let index = node.iota(node.dtype_of(matrix), len, axes - axis)?;
         let unit = match node.flag("align_corners", false)? {
             true => node.div(index, (len - 1).greater(&Dim::ONE))?,
             false => node.plus(index, 0.5).and_then(|middle| node.div(middle, len))?,
         };
-        coordinates
-            .insert(0, node.affine(unit, 2.0, -1.0).and_then(|signed| node.broadcast(signed, spatial))?);
+        let (signed, column) =
+            (node.affine(unit, 2.0, -1.0)?, node.select(matrix, axes + 2, axes - 1 - axis)?);
+        grid = node.affine(signed, column, grid)?;
     }
-    let points = node.stack(&coordinates, spatial.len())?;
-    let points = node.reshape(points, &[Dim::product(spatial), coordinates.len().into()])?;
-    let grid = node.matmul_transposed(points, matrix)?;
-    let grid = node.reshape(grid, &[&node.dims_of(theta)[..1], spatial, &[spatial.len().into()]].concat())?;
     one(node.cast(grid, node.dtype_of(theta)))
 }
 

@@ -1,7 +1,7 @@
-//! Col2Im and MaxUnpool, which scatter the elements of windows back into an image.
+//! Col2Im and MaxUnpool, which put the elements of windows back into an image.
 
-use migraphx_ir::op::ScatterElements;
-use migraphx_ir::{Binary, Builder, DType, Dim, ensure};
+use migraphx_ir::op::{ScatterElements, WeightedGather};
+use migraphx_ir::{Builder, DType, Dim, ensure};
 
 use super::window::placement;
 use super::{Node, Outputs, Table, one};
@@ -14,30 +14,43 @@ fn col2im(node: &mut Node) -> Outputs {
     let ([batch, rows, _], axes) = (node.dims(x, "the input")?, image.len());
     ensure!(block.len() == axes, "image_shape and block_shape differ in length");
     let places = placement(node, axes)?;
-    // Each element's index in the padded image, as [block…, position…].
-    let (mut index, mut padded) = (node.scalar(DType::I64, 0)?, Vec::new());
+    // For each pixel, the elements of the windows that cover it, as [candidates…, pixel…]. The others get -1.
+    let (mut element, mut window) = (node.scalar(DType::I64, 0)?, node.scalar(DType::I64, 0)?);
+    let (mut covers, mut windows) = (node.scalar(DType::Bool, 1)?, Dim::ONE);
     for axis in 0..axes {
         let (stride, dilation) = (Dim::from(places.stride[axis]), Dim::from(places.dilation[axis]));
-        padded.push(&image[axis] + places.padding[axis] + places.padding[axes + axis]);
-        let positions = (&padded[axis] - (&block[axis] - 1) * &dilation - 1).div_floor(&stride) + 1;
-        let (tap, position) = (
-            node.iota(DType::I64, &block[axis], 2 * axes - 1 - axis)?,
-            node.iota(DType::I64, &positions, axes - 1 - axis)?,
-        );
-        let place = node.mul(position, stride).and_then(|corner| node.affine(tap, dilation, corner))?;
-        index = node.affine(index, &padded[axis], place)?;
+        let padded = &image[axis] + places.padding[axis] + places.padding[axes + axis];
+        let positions = (padded - (&block[axis] - 1) * &dilation - 1).div_floor(&stride) + 1;
+        // Without dilation, the elements that can fall on one pixel are a stride apart in the block.
+        let step = if dilation.is(1) { stride.clone() } else { Dim::ONE };
+        let candidates =
+            node.iota(DType::I64, &(&block[axis] + &step - 1).div_floor(&step), 2 * axes - 1 - axis)?;
+        let pixel = node.iota(DType::I64, &image[axis], axes - 1 - axis)?;
+        let pixel = node.plus(pixel, Dim::from(places.padding[axis]))?;
+        let tap = node.modulo(pixel, &step).and_then(|first| node.affine(candidates, &step, first))?;
+        let corner = node.affine(tap, -&dilation, pixel)?;
+        let position =
+            node.div(corner, &stride).and_then(|position| node.clamp(position, 0.0, &positions - 1))?;
+        let is_aligned = node.mul(position, &stride).and_then(|start| node.equal(start, corner))?;
+        let exists = node.less(tap, &block[axis]).and_then(|exists| node.and(exists, is_aligned))?;
+        covers = node.and(covers, exists)?;
+        (element, window) =
+            (node.affine(element, &block[axis], tap)?, node.affine(window, &positions, position)?);
+        windows = windows * positions;
     }
+    let sources =
+        node.affine(element, &windows, window).and_then(|index| node.where_(covers, index, -1.0))?;
+    let matrix = [Dim::product(&node.dims_of(sources)[..axes]), Dim::product(&image)];
     let planes = [batch, rows.div_floor(&Dim::product(&block))];
-    let flat = [&planes[..], &[node.shape_of(index).elements()]].concat();
-    let blank = node.full(node.dtype_of(x), &[&planes[..], &[Dim::product(&padded)]].concat(), 0.0)?;
-    let operands =
-        [blank, node.flatten(index).and_then(|index| node.broadcast(index, &flat))?, node.reshape(x, &flat)?];
-    let sums = node
-        .add(ScatterElements { combine: Some(Binary::Add), axis: 2, skip_out_of_bounds: false }, &operands)?;
-    let y = node.reshape(sums, &[&planes[..], &padded].concat())?;
-    one((0..axes).try_fold(y, |y, axis| {
-        node.slice(y, 2 + axis, places.padding[axis], &image[axis] + places.padding[axis])
-    }))
+    let dtype = node.dtype_of(x);
+    let summed = if dtype == DType::Bool { node.cast(x, DType::I32)? } else { node.widen(x)? };
+    let inputs = [
+        node.reshape(summed, &[&planes[..], &[Dim::product(&block) * windows]].concat())?,
+        node.reshape(sources, &matrix)?,
+        node.full(node.dtype_of(summed), &matrix, 1.0)?,
+    ];
+    let sums = node.add(WeightedGather { axis: 2 }, &inputs)?;
+    one(node.reshape(sums, &[&planes[..], &image].concat()).and_then(|y| node.cast(y, dtype)))
 }
 
 fn max_unpool(node: &mut Node) -> Outputs {

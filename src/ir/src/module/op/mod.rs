@@ -58,7 +58,7 @@ pub enum Class {
     Window,
     /// Moves elements: gathers, scatters, concatenation, padding.
     Gather,
-    /// Sorting, searching and running totals.
+    /// Sorting, searching, running totals and Fourier transforms.
     Scan,
     /// Runs other modules, or gives symbols their values. The runtime does this; no back end sees it.
     Control,
@@ -191,8 +191,8 @@ all_operators! {
     Unary, Binary, Elu, LeakyRelu, Clip, Where, Convert, Cast, Contiguous, ToLayout,
     Transpose, Slice, Step, Broadcast, Multibroadcast, Squeeze, Unsqueeze, ReshapeLazy, Identity, GetTupleElem,
     Reshape, Concat, Pad, Reverse, Gather, GatherElements, GatherNd, DimensionValues, Iota,
-    Reduce, Softmax, LogSoftmax, LayerNorm, ArgMax, ArgMin, PrefixScanSum,
-    Dot, Convolution, Attention, Pooling, PoolingIndices, RoiAlign, TreeEnsemble,
+    Reduce, Softmax, LogSoftmax, LayerNorm, ArgMax, ArgMin, PrefixScanSum, Dft,
+    Dot, Convolution, Attention, Pooling, PoolingIndices, RoiAlign, WeightedGather, TreeEnsemble,
     QuantDot, QuantConvolution, BlockDot, Recurrent,
     Pointwise, FusedReduce, FusedDot, FusedConvolution,
     ScatterElements, ScatterNd, BitCast, RandomUniform, PrefixScan, TopK, NonZero, Unique, NonMaxSuppression, Determinant,

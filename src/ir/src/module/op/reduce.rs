@@ -1,9 +1,9 @@
-//! Reductions, and the normalisations and scans built on them.
+//! Reductions, and the normalisations, scans and transforms built on them.
 
 use super::elementwise::expr_over;
 use super::rules::{exactly, resolve_axes, resolve_axis};
 use super::{Class, Declared, Rule};
-use crate::{Binary, DType, Dim, Expr, Op, Reduction, Result, Shape, Unary, ensure};
+use crate::{Binary, DType, Dim, Expr, Op, Reduction, Result, Shape, Unary, bail, ensure};
 
 /// Reduces some axes to length 1.
 #[derive(Clone, Debug, PartialEq)]
@@ -252,5 +252,39 @@ wrapping_operator!(PrefixScan = "prefix_scan", Scan, scan, kind);
 impl Rule for PrefixScan {
     fn infer(&self, inputs: &[Shape]) -> Result<Shape> {
         self.scan.infer(inputs)
+    }
+}
+
+operator! {
+    /// The discrete Fourier transform of each signal in [signals, samples, 1 or 2], where the last axis holds real and
+    /// imaginary parts. The result is row-major [signals, `length`, 2].
+    struct Dft = "dft", Scan {
+        /// Signals are cut, or padded with zeros, to this length.
+        length: Dim = Dim::ONE,
+        /// Whether the exponent is positive and the sums are divided by the length.
+        inverse: bool = false,
+        /// Whether the spectrum holds only its first `length / 2 + 1` frequencies. The inverse takes the others to be
+        /// their conjugates, and gives real parts alone.
+        one_sided: bool = false,
+    }
+}
+
+impl Dft {
+    /// Whether it takes half a spectrum to a real signal.
+    pub fn gives_reals(&self) -> bool {
+        self.inverse && self.one_sided
+    }
+}
+
+impl Rule for Dft {
+    fn infer(&self, inputs: &[Shape]) -> Result<Shape> {
+        let [x] = exactly(inputs)?;
+        let [signals, _, parts] = x.dims() else { bail!(Invalid, "needs rank 3, not {:?}", x.dims()) };
+        ensure!(parts.is(1) || parts.is(2), "the last axis must have length 1 or 2, not {parts}");
+        ensure!(matches!(x.dtype(), DType::F32 | DType::F64), "needs floats or doubles, not {}", x.dtype());
+        ensure!(self.length.bounds().1 > 0, "the transform's length must be positive");
+        let is_halved = self.one_sided && !self.inverse;
+        let len = if is_halved { self.length.div_floor(&2.into()) + 1 } else { self.length.clone() };
+        Ok(Shape::new(x.dtype(), [signals.clone(), len, Dim::from(if self.gives_reals() { 1 } else { 2 })]))
     }
 }

@@ -1,8 +1,8 @@
-//! Operators that interpolate images at positions that arrive as data.
+//! Operators that interpolate at positions that arrive as data.
 
 use super::Rule;
-use super::rules::exactly;
-use crate::{Dim, Result, Shape, bail, ensure};
+use super::rules::{exactly, resolve_axis};
+use crate::{DType, Dim, Result, Shape, bail, ensure};
 
 operator! {
     /// (images [N, C, H, W], regions [R, 4], the image of each region [R]): ONNX's RoiAlign, giving row-major
@@ -54,5 +54,34 @@ impl Rule for RoiAlign {
             self.sampling_ratio
         );
         Ok(Shape::new(x.dtype(), [count.clone(), channels.clone(), self.height.into(), self.width.into()]))
+    }
+}
+
+operator! {
+    /// (x, int64 places [taps, len], weights [taps, len]): x with `len` elements along one axis, of which the i-th is
+    /// the sum over t of weights[t, i] · x[places[t, i]]. The result is row-major.
+    ///
+    /// A tap whose place is negative or past the end adds nothing, whatever its weight.
+    struct WeightedGather = "weighted_gather", Window {
+        /// The axis that places count along.
+        axis: i64 = 0,
+    }
+}
+
+impl Rule for WeightedGather {
+    fn infer(&self, inputs: &[Shape]) -> Result<Shape> {
+        let [x, places, weights] = exactly(inputs)?;
+        let (dtype, mut dims) = (x.dtype(), x.dims().to_vec());
+        ensure!(
+            places.rank() == 2 && weights.may_have_dims(places.dims()),
+            "places and weights must be matrices of equal sizes, not {:?} and {:?}",
+            places.dims(),
+            weights.dims()
+        );
+        ensure!(places.dtype() == DType::I64, "places must be int64, not {}", places.dtype());
+        ensure!(dtype.is_integer() || (dtype.is_float() && dtype.size() > 1), "cannot add up {dtype}");
+        ensure!(weights.dtype() == dtype, "the weights must be {dtype}, not {}", weights.dtype());
+        dims[resolve_axis(self.axis, x.rank())?] = places.dims()[1].clone();
+        Ok(Shape::new(dtype, dims))
     }
 }

@@ -49,14 +49,7 @@ impl Pooling {
             channels: self.channels,
             window: WindowAxis::in_three_dimensions(&self.window),
         };
-        let dense = Operand::dense(element, &lens);
-        if self.output.lies_as(&dense, &lens) {
-            sequence.push(kernel, vec![input], Place::Output(0));
-        } else {
-            let pooled = sequence.temporary(elements);
-            sequence.push(kernel, vec![input], pooled);
-            sequence.push_copy(&lens, (pooled, &dense), (Place::Output(0), &self.output));
-        }
+        sequence.push_dense(kernel, vec![input], element, &lens, &self.output);
         sequence
     }
 }

@@ -1,0 +1,153 @@
+//! Weighted sums of elements that are gathered along one axis: interpolation, and the adding up of windows.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use crate::element::{Element, Operand};
+use crate::kernel::{Kernel, Outcome, Shared};
+use crate::primitive::{Primitive, with_primitive};
+use crate::sequence::{Place, Sequence};
+use crate::simd::{Simd, SimdOp, dispatch};
+use crate::walk::share;
+use crate::{Cpus, parallel_for};
+
+/// Rows that are shorter do not fill a vector.
+const SHORT_ROW: usize = 8;
+/// This many sums stay in the first-level cache while all their taps are added.
+const PIECE: usize = 1024;
+
+/// `output[.., i, ..] = Σ weights[t, i] · data[.., places[t, i], ..]`, leaving out places that the data lacks.
+///
+/// The kernel's inputs are the data, the `I64` places and the weights. No length is 0.
+#[derive(Clone, Debug)]
+pub struct WeightedGather {
+    /// The data's lengths.
+    pub lens: Vec<usize>,
+    pub axis: usize,
+    /// The lengths of the places and the weights.
+    pub table: [usize; 2],
+    pub inputs: [Operand; 3],
+    pub output: Operand,
+}
+
+impl WeightedGather {
+    /// Plans the sums.
+    pub fn plan(&self, cpus: Cpus) -> Sequence {
+        let (mut sequence, [data, places, weights]) = (Sequence::new("weighted_gather", cpus), &self.inputs);
+        let element = if data.element.widens_to_f32() { Element::F32 } else { data.element };
+        let size = |axes: &Range<usize>| self.lens[axes.clone()].iter().product::<usize>();
+        let (mut outer, mut inner) = (0..self.axis, self.axis + 1..self.lens.len());
+        if size(&inner) < SHORT_ROW && size(&outer) > size(&inner) {
+            (outer, inner) = (inner, outer);
+        }
+        let order = || outer.clone().chain([self.axis]).chain(inner.clone());
+        let reordered = |operand: &Operand| Operand {
+            element: operand.element,
+            strides: order().map(|axis| operand.strides[axis]).collect(),
+        };
+        let mut lens: Vec<usize> = order().map(|axis| self.lens[axis]).collect();
+        let inputs = vec![
+            sequence.dense(element, &lens, Place::Input(0, 0), &reordered(data)),
+            sequence.dense(Element::I64, &self.table, Place::Input(1, 0), places),
+            sequence.dense(element, &self.table, Place::Input(2, 0), weights),
+        ];
+        let [taps, count] = self.table;
+        lens[outer.len()] = count;
+        let cpus = cpus.for_work(lens.iter().product::<usize>().saturating_mul(4 * taps + 4));
+        let kernel =
+            Planned { cpus, element, lens: [size(&outer), self.lens[self.axis], size(&inner)], taps, count };
+        sequence.push_dense(kernel, inputs, element, &lens, &reordered(&self.output));
+        sequence
+    }
+}
+
+/// A [`WeightedGather`] along the middle axis of dense data.
+struct Planned {
+    cpus: Cpus,
+    element: Element,
+    lens: [usize; 3],
+    taps: usize,
+    count: usize,
+}
+
+/// Some rows of the output.
+struct Rows<'a, T> {
+    problem: &'a Planned,
+    rows: Range<usize>,
+    inputs: &'a [*const u8],
+    output: *mut u8,
+    element: PhantomData<T>,
+}
+
+impl<T: Primitive> SimdOp for Rows<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    unsafe fn run<S: Simd>(self, _: S) {
+        let Planned { lens: [_, len, width], taps, count, .. } = *self.problem;
+        let [data, weights] = [self.inputs[0].cast::<T>(), self.inputs[2].cast()];
+        let (mut matrix, mut column) = (self.rows.start / count, self.rows.start % count);
+        for row in self.rows {
+            let mut start = 0;
+            while start < width {
+                let piece = PIECE.min(width - start);
+                // SAFETY: the row is this task's, and each place is checked before the data is read.
+                unsafe {
+                    let sums = self.output.cast::<T>().add(row * width + start);
+                    let mut is_first = true;
+                    for tap in 0..taps {
+                        let entry = tap * count + column;
+                        let place = *self.inputs[1].cast::<i64>().add(entry) as usize;
+                        if place < len {
+                            let values = data.add((matrix * len + place) * width + start);
+                            let (values, weight) =
+                                (std::slice::from_raw_parts(values, piece), *weights.add(entry));
+                            add_scaled(std::slice::from_raw_parts_mut(sums, piece), values, weight, is_first);
+                            is_first = false;
+                        }
+                    }
+                    if is_first {
+                        sums.write_bytes(0, piece);
+                    }
+                }
+                start += piece;
+            }
+            (matrix, column) = if column + 1 == count { (matrix + 1, 0) } else { (matrix, column + 1) };
+        }
+    }
+}
+
+#[inline(always)]
+fn add_scaled<T: Primitive>(sums: &mut [T], values: &[T], weight: T, is_first: bool) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum = value.times(weight).plus(if is_first { T::default() } else { *sum });
+    }
+}
+
+impl Planned {
+    /// # Safety
+    /// As for [`Kernel::run`], with data of `T`. No other task has these rows.
+    unsafe fn sum_rows<T: Primitive>(&self, rows: Range<usize>, inputs: &[*const u8], output: *mut u8) {
+        // SAFETY: the caller's guarantees carry over.
+        unsafe {
+            dispatch(self.cpus.isa, Rows::<T> { problem: self, rows, inputs, output, element: PhantomData })
+        }
+    }
+}
+
+impl Kernel for Planned {
+    fn name(&self) -> &'static str {
+        "weighted_gather"
+    }
+
+    unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, _: *mut u8) -> Outcome {
+        let rows = self.lens[0] * self.count;
+        let (tasks, shared) = (self.cpus.tasks_for(rows), Shared((inputs, output)));
+        parallel_for(self.cpus.threads, tasks, &|task, _| {
+            let &(inputs, output) = shared.get();
+            // SAFETY: each task has its own rows, and the type is the data's.
+            unsafe { with_primitive!(self.element, self.sum_rows(share(rows, tasks, task), inputs, output)) };
+        });
+        Ok(())
+    }
+}

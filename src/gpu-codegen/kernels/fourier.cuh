@@ -1,0 +1,31 @@
+// The body of one stage of a Fourier transform, for the result `index`. It joins RADIX transforms of length SPAN.
+
+const Index signal = index / WRITTEN, at = index % WRITTEN, joined = SPAN * RADIX;
+const Index frequency = at % joined, first = at / joined * SPAN + at % SPAN;
+Out real = 0, imaginary = 0;
+// The angle is kept as a whole number of steps, so that it loses nothing as it grows.
+for (Index term = 0, steps = 0; term < RADIX; term++, steps = (steps + frequency) % joined) {
+    const Index source = first + term * (LENGTH / RADIX);
+    Out a, b;
+    if (IS_FIRST) {
+        const bool is_conjugate = GIVES_REALS && source > LENGTH / 2;
+        const Index sample = is_conjugate ? LENGTH - source : source;
+        if (sample >= SAMPLES) continue;
+        const In0* const x = buffers.x0 + signal * SIGNAL_STEP + sample * SAMPLE_STEP;
+        a = x[0], b = TAKES_REALS ? (Out)0 : is_conjugate ? -x[PART_STEP] : x[PART_STEP];
+    } else {
+        const Out* const x = buffers.from + 2 * ((i64)signal * LENGTH + source);
+        a = x[0], b = x[1];
+    }
+    const Out turns = (Out)(steps > joined / 2 ? steps - joined : steps) / (Out)joined;
+    const Out angle = turns * (Out)(IS_INVERSE ? 6.283185307179586 : -6.283185307179586);
+    const Out sine = sin(angle), cosine = cos(angle);
+    real += a * cosine - b * sine, imaginary += a * sine + b * cosine;
+}
+if (IS_LAST && IS_INVERSE) real /= (Out)LENGTH, imaginary /= (Out)LENGTH;
+if (IS_LAST && GIVES_REALS) {
+    buffers.out[index] = real;
+} else {
+    Out* const y = (IS_LAST ? buffers.out : buffers.to) + 2 * (i64)index;
+    y[0] = real, y[1] = imaginary;
+}
