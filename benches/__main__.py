@@ -11,6 +11,7 @@ COMMANDS = {
     "cpu": "cpu.networks",
     "zoo": "cpu.zoo",
     "operators": "cpu.operators",
+    "published": "cpu.published",
     "scaling": "cpu.scaling",
     "trees": "cpu.trees",
     "dynamic": "cpu.dynamic",

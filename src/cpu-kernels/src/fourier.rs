@@ -80,6 +80,12 @@ impl<T: FftNum + Float> Planned<T> {
             }
         }
         self.fft.process_with_scratch(signal, scratch);
+        if parts == 1 {
+            signal
+                .iter_mut()
+                .step_by(if length % 2 == 0 { length / 2 } else { length })
+                .for_each(|value| value.im = T::zero());
+        }
         let scale = T::from_usize(length).filter(|_| inverse).map_or(T::one(), T::recip);
         if results == 1 {
             output.iter_mut().zip(signal).for_each(|(result, value)| *result = value.re * scale);

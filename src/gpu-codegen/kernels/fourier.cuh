@@ -22,6 +22,7 @@ for (Index term = 0, steps = 0; term < RADIX; term++, steps = (steps + frequency
     const Out sine = sin(angle), cosine = cos(angle);
     real += a * cosine - b * sine, imaginary += a * sine + b * cosine;
 }
+if (IS_LAST && TAKES_REALS && (at == 0 || 2 * at == LENGTH)) imaginary = 0;
 if (IS_LAST && IS_INVERSE) real /= (Out)LENGTH, imaginary /= (Out)LENGTH;
 if (IS_LAST && GIVES_REALS) {
     buffers.out[index] = real;

@@ -84,6 +84,9 @@ pub(crate) fn dft(op: &Dft, x: &Tensor, shape: &Shape) -> Result<Tensor> {
     let read = samples.min(if op.gives_reals() { n / 2 + 1 } else { n });
     let sums = (0..layout.elements()).map(|index| {
         let (signal, frequency) = (index / results / len, index / results % len);
+        if parts == 1 && index % results == 1 && 2 * frequency % n == 0 {
+            return Scalar::Float(0.0);
+        }
         let (mut sum, mut step) = (0.0, 0);
         for (at, sample) in values[signal * samples * parts..].chunks(parts).take(read).enumerate() {
             let ((sin, cos), imaginary) = (rotations[step], sample.get(1).copied().unwrap_or(0.0));

@@ -4,6 +4,7 @@ mod chain;
 mod epilogue;
 mod multiply;
 mod product;
+mod residuals;
 mod weights;
 #[cfg(target_arch = "x86_64")]
 mod winograd;

@@ -99,12 +99,15 @@ impl Kernel for IntegerGemm {
             self.left.locate(row, rows);
             for group in share(n.div_ceil(GROUP), self.spans, span) {
                 let (column, columns) = (group * GROUP, GROUP.min(n - group * GROUP));
+                let right = origins[1].wrapping_add(column / PANEL * packing.panel_bytes());
+                let panel = (right.addr() - inputs[1].addr()) / packing.panel_bytes();
                 let strip = Strip {
                     left: origins[0],
                     is_signed: walk.elements[0] == Element::I8,
                     rows,
                     segments: &self.left.segments,
-                    right: origins[1].wrapping_add(column / PANEL * packing.panel_bytes()),
+                    right,
+                    residuals: packing.residuals.get(panel..).unwrap_or_default(),
                     panels: columns.div_ceil(PANEL),
                     panel_bytes: packing.panel_bytes(),
                     sums: scratch.cast(),

@@ -1,8 +1,9 @@
 //! Right factors of `I8` weights, rearranged for the method that will multiply by them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::multiply::{Method, PANEL};
+use super::multiply::{Method, PANEL, Residual};
+use super::residuals;
 use crate::element::Element;
 use crate::host::memory::{Block, OutOfMemory, WeightHeap};
 use crate::kernel::{Kernel, Outcome, Shared};
@@ -61,6 +62,7 @@ impl Int8Layout {
             channels,
             depth: self.taps.len() * channels,
             panels: self.columns.div_ceil(PANEL),
+            residuals: Arc::default(),
         }
     }
 
@@ -82,35 +84,33 @@ impl Int8Layout {
         }
     }
 
-    /// Whether each four terms that [`Method::Quads`] adds in 16 bits fit there, whatever the left factor holds.
+    /// Whether `method` would take at most a third more steps for its residuals, judged by a few panels. Beyond
+    /// that it gains little, and the memory counts.
     ///
     /// # Safety
     /// `source` is valid for this layout.
-    unsafe fn has_headroom(&self, source: *const i8) -> bool {
-        let fits = |start: usize| {
-            [[0, 1, 4, 5], [2, 3, 6, 7]].iter().all(|quad| {
-                // SAFETY: the eight channels from `start` exist.
-                let weights =
-                    quad.map(|at| i32::from(unsafe { *source.add(start + at * self.channel_stride) }));
-                [1, -1]
-                    .iter()
-                    .all(|sign| weights.iter().map(|weight| (weight * sign).max(0)).sum::<i32>() <= 128)
-            })
-        };
-        let tap_fits =
-            |tap: usize| (0..self.channels).step_by(8).all(|first| fits(tap + first * self.channel_stride));
-        self.channels.is_multiple_of(8)
-            && self.matrices.iter().all(|matrix| {
-                let column_fits =
-                    |column| self.taps.iter().all(|tap| tap_fits(matrix + column * self.column_stride + tap));
-                (0..self.columns).all(column_fits)
-            })
+    unsafe fn has_few_residuals(&self, method: Method, source: *const i8) -> bool {
+        const SAMPLES: usize = 8;
+        if !self.channels.is_multiple_of(method.depth()) {
+            return false;
+        }
+        let packing = self.packing(method);
+        let (panels, mut weights) = (self.matrices.len() * packing.panels, vec![0; packing.depth * PANEL]);
+        let (mut steps, mut further) = (0, 0);
+        for panel in (0..panels).step_by(panels.div_ceil(SAMPLES).max(1)) {
+            weights.fill(0);
+            // SAFETY: the offset lies inside the source.
+            self.each_element(&packing, panel, |from, to, _| weights[to] = unsafe { *source.add(from) });
+            further += residuals::split(&mut weights).len();
+            steps += packing.depth / method.depth();
+        }
+        3 * further <= steps.max(3)
     }
 }
 
 /// The layout `[matrix][panel]`. A panel is `[bundle of terms][column][term]`, padded with zeros, and then the
 /// `i32` total of each column.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Int8Packing {
     pub method: Method,
     /// The channels of a tap, padded to whole steps of the method.
@@ -119,6 +119,8 @@ pub(crate) struct Int8Packing {
     pub depth: usize,
     /// The panels in a matrix.
     pub panels: usize,
+    /// Those of each panel, counted through all matrices, if the method takes any.
+    pub residuals: Arc<[Box<[Residual]>]>,
 }
 
 impl Int8Packing {
@@ -147,6 +149,26 @@ impl Packer {
     fn bytes(&self) -> usize {
         self.layout.matrices.len().saturating_mul(self.packing.matrix_bytes())
     }
+
+    fn threads(&self) -> usize {
+        self.cpus.for_work(self.bytes().saturating_mul(16)).threads
+    }
+
+    /// Takes each panel's residuals out of it.
+    ///
+    /// # Safety
+    /// `packed` is this packer's output, and nothing else uses it.
+    unsafe fn split(&self, packed: *mut i8) -> Arc<[Box<[Residual]>]> {
+        let (packing, shared) = (&self.packing, Shared(packed));
+        let found = Vec::from_iter((0..self.layout.matrices.len() * packing.panels).map(|_| OnceLock::new()));
+        parallel_for(self.threads(), found.len(), &|panel, _| {
+            let start = shared.get().wrapping_add(panel * packing.panel_bytes());
+            // SAFETY: each task has its own panel.
+            let weights = unsafe { std::slice::from_raw_parts_mut(start, packing.depth * PANEL) };
+            found[panel].get_or_init(|| residuals::split(weights));
+        });
+        found.into_iter().map(|cell| cell.into_inner().unwrap_or_default()).collect()
+    }
 }
 
 impl Kernel for Packer {
@@ -157,8 +179,7 @@ impl Kernel for Packer {
     unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, _: *mut u8) -> Outcome {
         let (Packer { layout, packing, .. }, shared) =
             (self, Shared((inputs[0].cast::<i8>(), output.cast::<i8>())));
-        let threads = self.cpus.for_work(self.bytes().saturating_mul(16)).threads;
-        parallel_for(threads, layout.matrices.len() * packing.panels, &|panel, _| {
+        parallel_for(self.threads(), layout.matrices.len() * packing.panels, &|panel, _| {
             let (&(source, packed), mut totals) = (shared.get(), [0i32; PANEL]);
             // SAFETY: each task has its own panel, and the offsets lie inside that and inside the source.
             unsafe {
@@ -199,14 +220,16 @@ impl PackedInt8 {
     ) -> Result<PackedInt8, OutOfMemory> {
         // SAFETY: the caller vouches for the source, and the block has the packer's size.
         unsafe {
-            let packing = layout.packing(Method::choose(cpus.isa, || layout.has_headroom(source.cast())));
-            let packer = Packer { cpus, layout, packing };
+            let method = Method::choose(cpus.isa, |method| layout.has_few_residuals(method, source.cast()));
+            let packer = Packer { cpus, packing: layout.packing(method), layout };
             let data = heap.allocate(packer.bytes())?;
             let outcome = packer.run(&[source], data.as_ptr(), std::ptr::null_mut());
             debug_assert!(outcome.is_ok(), "only gathers fail");
+            let residuals =
+                if method.takes_residuals() { packer.split(data.as_ptr().cast()) } else { Arc::default() };
             Ok(PackedInt8 {
                 layout: packer.layout,
-                packing,
+                packing: Int8Packing { residuals, ..packer.packing },
                 data,
                 #[cfg(target_arch = "x86_64")]
                 transformed: Default::default(),
@@ -220,12 +243,21 @@ impl PackedInt8 {
     /// `target` is valid for writing the layout.
     pub unsafe fn unpack(&self, target: *mut u8) {
         for panel in 0..self.layout.matrices.len() * self.packing.panels {
-            let packed = self.as_ptr().wrapping_add(panel * self.packing.panel_bytes());
             // SAFETY: the offsets lie inside the panel and inside the target.
             self.layout.each_element(&self.packing, panel, |to, from, _| unsafe {
-                *target.add(to) = *packed.add(from)
+                *target.add(to) = self.whole_weight(panel, from).cast_unsigned()
             });
         }
+    }
+
+    /// The weight that is `offset` bytes into a panel, with what its residuals hold of it.
+    ///
+    /// # Safety
+    /// The panel exists and has that weight.
+    unsafe fn whole_weight(&self, panel: usize, offset: usize) -> i8 {
+        let excess = self.packing.residuals.get(panel).map_or(0, |own| residuals::excess_at(own, offset));
+        // SAFETY: the caller's guarantee.
+        excess + unsafe { *self.as_ptr().add(panel * self.packing.panel_bytes() + offset).cast::<i8>() }
     }
 
     /// What to pass as the kernel's input.
@@ -248,7 +280,7 @@ impl PackedInt8 {
         let (term, within) = (tap * self.packing.channels + channel, self.method().bundle() - 1);
         let offset = (term & !within) * PANEL + column % PANEL * (within + 1) + (term & within);
         // SAFETY: the element exists.
-        unsafe { *self.as_ptr().add(column / PANEL * self.packing.panel_bytes() + offset).cast() }
+        unsafe { self.whole_weight(column / PANEL, offset) }
     }
 
     /// The Winograd-transformed filters that `make` gives.
@@ -270,12 +302,12 @@ impl Int8Weights<'_> {
     /// Where the packed weights are, once any kernel that packs them has run.
     pub(crate) fn packed(self, sequence: &mut Sequence) -> (Place, Int8Packing) {
         let layout = match self {
-            Int8Weights::Packed(packed) => return (Place::Input(1, 0), packed.packing),
+            Int8Weights::Packed(packed) => return (Place::Input(1, 0), packed.packing.clone()),
             Int8Weights::Plain(layout) => layout,
         };
         let cpus = sequence.cpus();
-        let packing = layout.packing(Method::choose(cpus.isa, || false));
-        let packer = Packer { cpus, layout, packing };
+        let packing = layout.packing(Method::choose(cpus.isa, |_| false));
+        let packer = Packer { cpus, layout, packing: packing.clone() };
         let place = sequence.temporary_of(Element::I8, packer.bytes());
         sequence.push(packer, vec![Place::Input(1, 0)], place);
         (place, packing)

@@ -249,6 +249,7 @@ impl IntegerWinograd {
                         panels: columns.div_ceil(PANEL),
                         panel_bytes: 2 * channels * PANEL,
                         sums: products.add(point * self.point_bytes(4 * GROUP)).cast(),
+                        residuals: &[],
                         prefetches: true,
                     };
                     strip.compute_on_words();

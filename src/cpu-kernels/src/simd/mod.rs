@@ -79,6 +79,11 @@ pub(crate) fn prefetch_near<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and is part of AArch64.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
     let _ = address;
 }
 
@@ -89,6 +94,11 @@ pub(crate) fn prefetch_far<T>(address: *const T) {
     // SAFETY: a prefetch never faults, and SSE is part of x86-64.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and is part of AArch64.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
     }
     let _ = address;
 }

@@ -1,8 +1,9 @@
 //! NEON, which every AArch64 processor has.
 
 use std::arch::aarch64::*;
+use std::arch::asm;
 
-use super::{Arithmetic, Interleaved, Simd, SimdOp, binary_intrinsics};
+use super::{Arithmetic, Interleaved, Simd, SimdOp, TRANSPOSE_SIDE, binary_intrinsics};
 
 #[derive(Clone, Copy)]
 pub(super) struct Neon;
@@ -99,7 +100,53 @@ impl Arithmetic for Neon {
     }
 }
 
-impl super::Integers for Neon {}
+impl super::Integers for Neon {
+    #[inline(always)]
+    fn add_integers(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: the token proves that the host has the instructions.
+        unsafe { vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(a), vreinterpretq_s32_f32(b))) }
+    }
+
+    #[inline(always)]
+    fn sub_integers(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+        // SAFETY: the token proves that the host has the instructions.
+        unsafe { vreinterpretq_f32_s32(vsubq_s32(vreinterpretq_s32_f32(a), vreinterpretq_s32_f32(b))) }
+    }
+
+    #[inline(always)]
+    fn integers_to_floats(self, a: float32x4_t) -> float32x4_t {
+        // SAFETY: the token proves that the host has the instructions.
+        unsafe { vcvtq_f32_s32(vreinterpretq_s32_f32(a)) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes<const SIGNED: bool>(self, from: *const u8) -> float32x4_t {
+        // SAFETY: the token proves the instructions, and the caller the memory.
+        unsafe {
+            let bytes = vdup_n_u32(from.cast::<u32>().read_unaligned());
+            if SIGNED {
+                vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u32(bytes)))))
+            } else {
+                vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_u32(bytes)))))
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes<const SIGNED: bool>(self, to: *mut u8, values: [float32x4_t; 4]) {
+        // SAFETY: the token proves the instructions, and the caller the memory.
+        unsafe {
+            // The conversion rounds to even and takes NaN to 0, and each narrowing saturates.
+            let [a, b, c, d] = values.map(|x| vqmovn_s32(vcvtnq_s32_f32(x)));
+            let (low, high) = (vcombine_s16(a, b), vcombine_s16(c, d));
+            if SIGNED {
+                vst1q_s8(to.cast(), vqmovn_high_s16(vqmovn_s16(low), high));
+            } else {
+                vst1q_u8(to, vqmovun_high_s16(vqmovun_s16(low), high));
+            }
+        }
+    }
+}
 
 impl Simd for Neon {
     type Unrolled = Interleaved<Self, 4>;
@@ -114,6 +161,45 @@ impl Simd for Neon {
     unsafe fn call<R: SimdOp>(self, op: R) -> R::Output {
         // SAFETY: the caller vouches for the operation.
         unsafe { op.run(self) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_half(self, from: *const u16) -> float32x4_t {
+        let floats;
+        // SAFETY: the instruction is part of NEON, and the caller vouches for the memory.
+        unsafe {
+            asm!("fcvtl {0:v}.4s, {1:v}.4h", lateout(vreg) floats, in(vreg) vld1_u16(from),
+                options(pure, nomem, nostack, preserves_flags));
+        }
+        floats
+    }
+
+    #[inline(always)]
+    unsafe fn store_half(self, to: *mut u16, value: float32x4_t) {
+        let halves;
+        // SAFETY: the instruction is part of NEON, and the caller vouches for the memory.
+        unsafe {
+            asm!("fcvtn {0:v}.4h, {1:v}.4s", lateout(vreg) halves, in(vreg) value, options(pure, nomem, nostack));
+            vst1_u16(to, halves);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose(self, from: *const f32, from_stride: usize, to: *mut f32, to_stride: usize) {
+        for row in (0..TRANSPOSE_SIDE).step_by(4) {
+            for column in (0..TRANSPOSE_SIDE).step_by(4) {
+                // SAFETY: each quarter lies inside both squares.
+                unsafe {
+                    let [a, b, c, d] =
+                        [0, 1, 2, 3].map(|i| vld1q_f32(from.add((row + i) * from_stride + column)));
+                    let (even, odd) = (vzipq_f32(a, c), vzipq_f32(b, d));
+                    let (first, second) = (vzipq_f32(even.0, odd.0), vzipq_f32(even.1, odd.1));
+                    for (i, line) in [first.0, first.1, second.0, second.1].into_iter().enumerate() {
+                        vst1q_f32(to.add((column + i) * to_stride + row), line);
+                    }
+                }
+            }
+        }
     }
 
     #[inline(always)]

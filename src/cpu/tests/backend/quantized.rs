@@ -2,7 +2,7 @@ use migraphx_ir::op::{BlockDot, Convolution, Pooling, PoolingMode, QuantConvolut
 use migraphx_ir::{Binary, Builder, DType, InsId, Scalar, Shape, Tensor, Unary};
 use migraphx_runtime::Kernel;
 
-use crate::support::{Case, assert_matches, noise};
+use crate::support::{Case, assert_matches, edited, noise};
 
 /// Values of the whole range of `dtype`, divided by `shrink`. A third are at one of its ends.
 fn quantized_values(dtype: DType, lens: &[usize], shrink: i128, seed: usize) -> Tensor {
@@ -12,11 +12,15 @@ fn quantized_values(dtype: DType, lens: &[usize], shrink: i128, seed: usize) -> 
     Tensor::from_scalars(Shape::of(dtype, lens), values.map(value)).unwrap()
 }
 
-/// Constant with no headroom, constant with headroom, and given in each run.
-const WEIGHTS: [(i128, bool); 3] = [(1, true), (4, true), (1, false)];
+/// Constant with no headroom, with headroom, with headroom but for a few, and given in each run.
+const WEIGHTS: [(i128, bool); 4] = [(1, true), (4, true), (MOSTLY_SMALL, true), (1, false)];
+const MOSTLY_SMALL: i128 = 8;
 
 fn weights(case: &mut Case, lens: &[usize], (shrink, is_constant): (i128, bool)) -> InsId {
-    let tensor = quantized_values(DType::I8, lens, shrink, 2);
+    let tensor = edited(&quantized_values(DType::I8, lens, shrink, 2), |at, x| match at % 2503 {
+        0 | 1 | 4 | 5 if shrink == MOSTLY_SMALL => [127.0, -128.0][at / 2503 % 2],
+        _ => x,
+    });
     if is_constant { case.module.literal(tensor).unwrap() } else { case.argument(tensor) }
 }
 

@@ -1,5 +1,21 @@
 //! The innermost loops of an integer product, and the choice between them.
 
+/// Calls `$function::<height, ..>(run)`.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! by_height {
+    ($height:ident in $($rows:literal)+, $function:ident $parameters:tt, $run:ident) => {
+        match $height {
+            $($rows => by_height!(@call $function $rows $parameters $run),)+
+            _ => unreachable!("the method has no tile of this height"),
+        }
+    };
+    (@call $function:ident $rows:literal [$($parameter:tt),*] $run:ident) => {
+        $function::<$rows $(, $parameter)*>($run)
+    };
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arm;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -12,6 +28,19 @@ pub(super) const PANEL: usize = 16;
 /// The columns whose sums are computed, and then finished, together.
 pub(super) const GROUP: usize = 4 * PANEL;
 
+/// The terms in a step of the method that takes [`Residual`]s.
+pub(super) const STEP_TERMS: usize = 8;
+/// The weights of such a step, as they lie in a panel.
+pub(super) type Step = [i8; STEP_TERMS * PANEL];
+
+/// A further step over terms that a panel already has.
+#[derive(Debug)]
+pub(crate) struct Residual {
+    /// The first of the terms.
+    pub term: usize,
+    pub weights: Step,
+}
+
 /// A way to multiply. Only [`choose`](Self::choose) makes one, so the host has its instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Method {
@@ -20,30 +49,55 @@ pub(crate) enum Method {
     /// AVX2 on a left factor widened to 16 bits, which is exact for any weights.
     #[cfg(target_arch = "x86_64")]
     Words,
-    /// AVX2 on bytes. Terms {0, 1, 4, 5} and {2, 3, 6, 7} of each eight are added in 16 bits, so it is for
-    /// weights with which those sums cannot saturate.
+    /// AVX2 on bytes. Terms {0, 1, 4, 5} and {2, 3, 6, 7} of each eight are added in 16 bits, so what
+    /// could saturate those sums is moved into [`Residual`]s.
     #[cfg(target_arch = "x86_64")]
     Quads,
     /// AVX-512 VNNI on bytes.
     #[cfg(target_arch = "x86_64")]
     Vnni,
+    /// Arm's dot products of four bytes.
+    #[cfg(target_arch = "aarch64")]
+    Dot,
+    /// Arm's products of 2 by 8 and 8 by 2 matrices of bytes.
+    #[cfg(target_arch = "aarch64")]
+    Matrix,
 }
 
 impl Method {
-    pub(super) fn choose(isa: Isa, has_headroom: impl FnOnce() -> bool) -> Method {
+    pub(super) fn choose(isa: Isa, has_few_residuals: impl FnOnce(Method) -> bool) -> Method {
         #[cfg(target_arch = "x86_64")]
         match isa.level() {
             crate::host::isa::Level::Portable => {}
             crate::host::isa::Level::Avx512 if is_x86_feature_detected!("avx512vnni") => return Method::Vnni,
-            _ => return if has_headroom() { Method::Quads } else { Method::Words },
+            _ => return if has_few_residuals(Method::Quads) { Method::Quads } else { Method::Words },
         }
-        let _ = (isa, &has_headroom);
+        #[cfg(target_arch = "aarch64")]
+        if isa.level() == crate::host::isa::Level::Neon {
+            if std::arch::is_aarch64_feature_detected!("i8mm") {
+                return Method::Matrix;
+            } else if std::arch::is_aarch64_feature_detected!("dotprod") {
+                return Method::Dot;
+            }
+        }
+        let _ = (isa, &has_few_residuals);
         Method::Portable
+    }
+
+    pub(super) fn takes_residuals(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return self == Method::Quads;
+        #[cfg(not(target_arch = "x86_64"))]
+        false
     }
 
     /// The terms of one column that lie together.
     pub(super) fn bundle(self) -> usize {
-        self.depth().min(4)
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Method::Quads => 4,
+            _ => self.depth(),
+        }
     }
 
     /// The terms in a step.
@@ -53,9 +107,13 @@ impl Method {
             #[cfg(target_arch = "x86_64")]
             Method::Words => 2,
             #[cfg(target_arch = "x86_64")]
-            Method::Quads => 8,
+            Method::Quads => STEP_TERMS,
             #[cfg(target_arch = "x86_64")]
             Method::Vnni => 4,
+            #[cfg(target_arch = "aarch64")]
+            Method::Dot => 4,
+            #[cfg(target_arch = "aarch64")]
+            Method::Matrix => 8,
         }
     }
 }
@@ -72,6 +130,8 @@ pub(super) struct Strip<'a> {
     pub right: *const u8,
     pub panels: usize,
     pub panel_bytes: usize,
+    /// Those of each panel from the first, if the method takes any.
+    pub residuals: &'a [Box<[Residual]>],
     /// Rows of [`GROUP`] sums.
     pub sums: *mut i32,
     /// Whether the panels that follow these are worth fetching meanwhile.
@@ -83,6 +143,7 @@ pub(super) trait Tile<const ROWS: usize> {
     type Left;
     const DEPTH: usize;
     const PANELS: usize = 1;
+    const TAKES_RESIDUALS: bool = false;
     /// The bytes of a panel that a step takes.
     const STEP_BYTES: usize = Self::DEPTH * PANEL;
     /// The sums before the first step. `totals` are those of the first panel's columns.
@@ -136,6 +197,18 @@ impl Run<'_> {
                         (k, right) = (k + T::DEPTH, right.add(T::STEP_BYTES));
                     }
                 }
+                if let Some(residuals) =
+                    self.strip.residuals.get(self.first_panel).filter(|_| T::TAKES_RESIDUALS)
+                {
+                    let (mut segment, mut first) = (0, 0);
+                    for residual in residuals {
+                        while residual.term >= first + segments[segment].len {
+                            (segment, first) = (segment + 1, first + segments[segment].len);
+                        }
+                        let k = segments[segment].offset + (residual.term - first);
+                        tile.step(&left, k, residual.weights.as_ptr().cast(), 0);
+                    }
+                }
                 tile.store(self.strip.sums.add(row * GROUP + self.first_panel * PANEL));
             }
         }
@@ -184,6 +257,10 @@ impl Strip<'_> {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: as above.
             Method::Vnni => self.each_run(0, 6, |height, run| unsafe { x86::vnni(height, run) }),
+            #[cfg(target_arch = "aarch64")]
+            Method::Dot => each_panel(6, arm::dot),
+            #[cfg(target_arch = "aarch64")]
+            Method::Matrix => each_panel(6, arm::matrix),
         }
     }
 }

@@ -5,22 +5,9 @@
 
 use std::arch::x86_64::*;
 
-use super::{GROUP, PANEL, Run, Tile};
+use super::{GROUP, PANEL, Run, STEP_TERMS, Tile};
 
 const SIGN_BITS: i32 = 0x8080_8080u32 as i32;
-
-/// Calls `$function::<height, ..>(run)`.
-macro_rules! by_height {
-    ($height:ident in $($rows:literal)+, $function:ident $parameters:tt, $run:ident) => {
-        match $height {
-            $($rows => by_height!(@call $function $rows $parameters $run),)+
-            _ => unreachable!("the method has no tile of this height"),
-        }
-    };
-    (@call $function:ident $rows:literal [$($parameter:tt),*] $run:ident) => {
-        $function::<$rows $(, $parameter)*>($run)
-    };
-}
 
 #[inline(always)]
 unsafe fn store_pairs<const ROWS: usize>(tile: &[[__m256i; 2]; ROWS], sums: *mut i32) {
@@ -136,7 +123,8 @@ struct Quads<const ROWS: usize, const SIGNED: bool>([[__m256i; 2]; ROWS]);
 
 impl<const ROWS: usize, const SIGNED: bool> Tile<ROWS> for Quads<ROWS, SIGNED> {
     type Left = u8;
-    const DEPTH: usize = 8;
+    const DEPTH: usize = STEP_TERMS;
+    const TAKES_RESIDUALS: bool = true;
 
     #[inline(always)]
     unsafe fn start(totals: *const i32, _: usize) -> Self {

@@ -258,6 +258,9 @@ impl Rule for PrefixScan {
 operator! {
     /// The discrete Fourier transform of each signal in [signals, samples, 1 or 2], where the last axis holds real and
     /// imaginary parts. The result is row-major [signals, `length`, 2].
+    ///
+    /// For a real signal, the first frequency and the middle one have an imaginary part of exactly 0. Models take
+    /// phases there, which a rounding error would turn from π to -π.
     struct Dft = "dft", Scan {
         /// Signals are cut, or padded with zeros, to this length.
         length: Dim = Dim::ONE,
