@@ -10,12 +10,11 @@ from onnx_text import compiled, outputs, parse
 CASES = sorted(path.parent for path in (Path(__file__).parent / "cases").glob("*/model.onnx"))
 
 
-@pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
-def test_case(target, folder):
+def check_case(folder, run):
+    """`run` takes the model's path and its inputs, and gives its results."""
     data = dict(np.load(folder / "data.npz"))
     feeds = {name: x for name, x in data.items() if not name.startswith("out")}
-    program = parse(folder / "model.onnx", map_input_dims={name: x.shape for name, x in feeds.items()})
-    results = outputs(compiled(program, target), feeds)
+    results = run(folder / "model.onnx", feeds)
     assert len(results) == len(data) - len(feeds)
     for index, got in enumerate(results):
         want = data[f"out{index}"]
@@ -25,3 +24,12 @@ def test_case(target, folder):
             np.testing.assert_allclose(got, want, rtol=rtol, atol=atol)
         else:
             np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
+def test_case(target, folder):
+    def run(path, feeds):
+        program = parse(path, map_input_dims={name: x.shape for name, x in feeds.items()})
+        return outputs(compiled(program, target), feeds)
+
+    check_case(folder, run)

@@ -97,7 +97,7 @@ def elementwise() -> Iterator[Case]:
 
 def reductions() -> Iterator[Case]:
     x, image = normal(*TOKENS), normal(*IMAGE)
-    for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split():
+    for name in ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]:
         yield Case(f"Reduce{name}(x, a)", {"x": uniform(0.9, 1.1, *TOKENS)}, {"a": [-1]})
     yield Case("ReduceSum(x, a)", {"x": image}, {"a": [1]}, note="over channels")
     for name in ("ArgMax", "ArgMin", "Softmax", "LogSoftmax", "Hardmax", "LpNormalization"):

@@ -1,7 +1,7 @@
 """Time single operators on one thread beside ONNX Runtime, and list them from our slowest up.
 
-Each figure is the least processor time of several runs, taken in turns, so other work on the machine matters little.
-Results are checked against ONNX Runtime's.
+Each figure is the least processor time of several runs, taken in turns, so other work on the machine matters
+little. Results are checked against ONNX Runtime's.
 """
 
 import argparse

@@ -27,17 +27,23 @@ def speech(random: np.random.Generator) -> dict[str, Array]:
 
 def sentence(random: np.random.Generator) -> dict[str, Array]:
     tokens = random.integers(1000, 20000, (1, 128))
-    return {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
+    return {
+        "input_ids": tokens,
+        "attention_mask": np.ones_like(tokens),
+        "token_type_ids": np.zeros_like(tokens),
+    }
 
 
 def spectrogram(waveform: Array) -> Array:
-    """The phases of Kokoro's sound are chaotic, so that a last bit changes its samples but not what is heard."""
+    """Kokoro takes the phases of almost empty frequencies, so a last bit changes its samples everywhere."""
     frames = np.lib.stride_tricks.sliding_window_view(waveform.ravel(), 1024)[::256]
     return np.log1p(np.abs(np.fft.rfft(frames * np.hanning(1024))))
 
 
 # Each model's repository, file and inputs, and what of its result is compared.
-MODELS: dict[str, tuple[str, str, Callable[[np.random.Generator], dict[str, Array]], Callable[[Array], Array]]] = {
+MODELS: dict[
+    str, tuple[str, str, Callable[[np.random.Generator], dict[str, Array]], Callable[[Array], Array]]
+] = {
     "kokoro": (KOKORO, "onnx/model.onnx", speech, spectrogram),
     "kokoro_quantized": (KOKORO, "onnx/model_quantized.onnx", speech, spectrogram),
     "minilm_quantized": (MINILM, "onnx/model_quantized.onnx", sentence, np.asarray),
@@ -69,7 +75,7 @@ def compare(name: str, threads: int, rounds: int) -> bool:
     runs = partial(program.run, program.bind(feeds)), partial(session.run, None, feeds)
     ours, theirs = np.min([[milliseconds(run) for run in runs] for _ in range(rounds)], 0)
     details = f"correlation {correlation:.4f}, compiled in {seconds:.1f} s"
-    print(f"{name:17} ours {ours:.1f} ms, ONNX Runtime {theirs:.1f}: {theirs / ours:.2f} times as fast; {details}")
+    print(f"{name:17} ours {ours:.1f} ms, ONNX Runtime {theirs:.1f} ({theirs / ours:.2f}x); {details}")
     return correlation >= LEAST_CORRELATION
 
 
@@ -79,4 +85,5 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    return 0 if all([compare(name, options.threads, options.rounds) for name in options.models]) else 1
+    passed = [compare(name, options.threads, options.rounds) for name in options.models]
+    return 0 if all(passed) else 1

@@ -1,7 +1,8 @@
 //! Operators that sort, select, or go through a tensor in order.
 
 use migraphx_cpu_kernels::{
-    Accumulation, Aggregate, FourierTransform, NonMaxSuppression, NonZero, Scan, ScanOp, TopK, TreeEnsemble, UniqueRows,
+    Accumulation, Aggregate, FourierTransform, NonMaxSuppression, NonZero, Scan, ScanOp, TopK, TreeEnsemble,
+    UniqueRows,
 };
 use migraphx_ir::op::{self, resolve_axis};
 
