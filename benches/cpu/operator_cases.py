@@ -166,7 +166,9 @@ def images() -> Iterator[Case]:
     places = np.arange(np.prod(IMAGE)).reshape(IMAGE) * 4
     yield Case("MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(x, i)", x | {"i": lambda _: places})
     for mode in ("nearest", "linear", "cubic"):
-        yield Case(f'Resize<mode="{mode}">(x, "", s)', x, {"s": np.float32([1, 1, 2, 2])}, note=mode)
+        yield Case(
+            f'Resize<mode="{mode}">(x, "", s)', x, {"s": np.array([1, 1, 2, 2], np.float32)}, note=mode
+        )
     for mode in ("constant", "reflect", "edge"):
         yield Case(f'Pad<mode="{mode}">(x, p)', x, {"p": [0, 0, 3, 3] * 2}, note=mode)
     grid = uniform(-1, 1, 1, 112, 112, 2)
@@ -178,7 +180,7 @@ def images() -> Iterator[Case]:
     regions = x | {"r": boxes(300, 112), "i": integers(0, 1, 300)}
     yield Case("RoiAlign<output_height=7, output_width=7, sampling_ratio=2>(x, r, i)", regions)
     found = {"b": lambda random: boxes(4000, 800)(random)[None], "s": uniform(0, 1, 1, 1, 4000)}
-    yield Case("NonMaxSuppression(b, s, m, t)", found, {"m": [1000], "t": np.float32([0.5])})
+    yield Case("NonMaxSuppression(b, s, m, t)", found, {"m": [1000], "t": np.full(1, 0.5, np.float32)})
     yield Case("Col2Im(x, i, b)", {"x": normal(1, 32 * 9, 54 * 54)}, {"i": [56, 56], "b": [3, 3]})
     yield from (Case(f"{name}<blocksize=2>(x)", x) for name in ("DepthToSpace", "SpaceToDepth"))
     yield Case("CenterCropPad(x, s)", x, {"s": [1, 64, 96, 128]})
@@ -194,7 +196,9 @@ def movement() -> Iterator[Case]:
     yield Case("Expand(x, s)", {"x": normal(4, 1, 768)}, {"s": list(TOKENS)})
     yield Case("Trilu(x)", x)
     yield Case("ReverseSequence<batch_axis=0, time_axis=1>(x, n)", x | {"n": integers(1, 256, 4)})
-    yield Case("OneHot(i, d, v)", {"i": integers(0, 1000, 1024)}, {"d": 1000, "v": np.float32([0, 1])})
+    yield Case(
+        "OneHot(i, d, v)", {"i": integers(0, 1000, 1024)}, {"d": 1000, "v": np.arange(2, dtype=np.float32)}
+    )
     yield Case("Gather(w, i)", {"i": integers(0, 8000, 4, 256)}, {"w": normal(8000, 768)})
     yield Case("GatherND(w, i)", {"i": integers(0, 8000, 1024, 1)}, {"w": normal(8000, 768)})
     for axis, note in ((2, ""), (1, "over rows")):

@@ -21,7 +21,7 @@ KOKORO, MINILM = "onnx-community/Kokoro-82M-v1.0-ONNX", "Xenova/all-MiniLM-L6-v2
 
 
 def speech(random: np.random.Generator) -> dict[str, Array]:
-    style = np.float32(random.normal(0, 0.1, (1, 256)))
+    style = random.normal(0, 0.1, (1, 256)).astype(np.float32)
     return {"input_ids": random.integers(43, 69, (1, 24)), "style": style, "speed": np.ones(1, np.float32)}
 
 
@@ -76,7 +76,7 @@ def compare(name: str, threads: int, rounds: int) -> bool:
     ours, theirs = np.min([[milliseconds(run) for run in runs] for _ in range(rounds)], 0)
     details = f"correlation {correlation:.4f}, compiled in {seconds:.1f} s"
     print(f"{name:17} ours {ours:.1f} ms, ONNX Runtime {theirs:.1f} ({theirs / ours:.2f}x); {details}")
-    return correlation >= LEAST_CORRELATION
+    return bool(correlation >= LEAST_CORRELATION)
 
 
 def main() -> int:

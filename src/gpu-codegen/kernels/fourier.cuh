@@ -17,9 +17,11 @@ for (Index term = 0, steps = 0; term < RADIX; term++, steps = (steps + frequency
         const Out* const x = buffers.from + 2 * ((i64)signal * LENGTH + source);
         a = x[0], b = x[1];
     }
-    const Out turns = (Out)(steps > joined / 2 ? steps - joined : steps) / (Out)joined;
-    const Out angle = turns * (Out)(IS_INVERSE ? 6.283185307179586 : -6.283185307179586);
-    const Out sine = sin(angle), cosine = cos(angle);
+    // Whole quarter turns are taken out first, so that they give exact zeros and ones.
+    const int quarters = (int)(4.f * steps / joined + 0.5f);
+    const Out angle = (Out)(4 * (i64)steps - quarters * (i64)joined) / (Out)joined * (Out)1.5707963267948966;
+    const Out along = cos(angle), across = sin(angle), sign = quarters & 2 ? -1 : 1;
+    const Out cosine = sign * (quarters & 1 ? -across : along), sine = (IS_INVERSE ? sign : -sign) * (quarters & 1 ? along : across);
     real += a * cosine - b * sine, imaginary += a * sine + b * cosine;
 }
 if (IS_LAST && TAKES_REALS && (at == 0 || 2 * at == LENGTH)) imaginary = 0;
