@@ -56,7 +56,7 @@ def weights(*lengths: int) -> Draw:
 def boxes(count: int, side: float) -> Draw:
     def draw(random: np.random.Generator) -> Array:
         corners = random.uniform(0, 0.8 * side, (count, 2))
-        return np.float32(np.hstack([corners, corners + random.uniform(2, 0.2 * side, (count, 2))]))
+        return np.hstack([corners, corners + random.uniform(2, 0.2 * side, (count, 2))]).astype(np.float32)
 
     return draw
 
