@@ -61,6 +61,11 @@ def test_a_dimension_of_zero_or_less_is_open(target, written):
     assert_matches(outputs(ranged(target, proto), {"x": x}), [-x])
 
 
+def test_a_dimension_of_zero_is_empty_where_the_model_needs_that():
+    proto = model("(float[0,3] x) => (y) { y = Reshape<allowzero=1>(x, sizes) }", sizes=np.array([5, 0]))
+    assert parse(proto).get_parameter_shapes()["x"].lens() == [0, 3]
+
+
 def test_an_input_of_unknown_rank_asks_for_its_sizes():
     proto = model("(float[] x) => (y) { y = Neg(x) }")
     with pytest.raises(RuntimeError, match='input "x" has no shape'):

@@ -23,7 +23,8 @@ fn complete(source: &SourceProgram, instruction: &mut SourceInstruction) -> Resu
     Ok(())
 }
 
-/// What encloses a module other than the main one is known only once it is run, so [`lower`](crate::lower) checks those.
+/// Which values another module may read depends on the instruction that runs it, so
+// [`lower`](crate::lower) checks those.
 fn check_inputs(
     source: &SourceProgram,
     module: usize,

@@ -41,7 +41,7 @@ impl ScalarShapes for Shape {
 }
 
 /// `shape` with a symbol of its own on each dynamic axis: MIGraphX's ranges say nothing about which are equal.
-/// A user's variable does, so it stays.
+/// An axis that is a user's variable keeps it, since that does say so.
 pub(crate) fn with_own_symbols(shape: &Shape, owner: &str) -> Shape {
     if shape.is_fixed() {
         return shape.clone();

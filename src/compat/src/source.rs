@@ -48,7 +48,7 @@ pub struct SourceInstruction {
     pub shape: Shape,
     /// Where it came from.
     pub provenance: Provenance,
-    /// The flag of this name in a file. It is only kept, to be written again.
+    /// A flag of MIGraphX's files. It has no effect here, and is kept so that saving writes it again.
     pub normalized: bool,
 }
 
@@ -84,7 +84,8 @@ pub struct SourceProgram {
     pub instructions: Vec<SourceInstruction>,
     /// The modules.
     pub modules: Vec<SourceModule>,
-    /// What the first instructions and modules only show, if the source program was made [from a module](Self::of).
+    /// The IR that the first instructions and modules describe, if this was made [from a module](Self::of). They are
+    /// never lowered, since the module exists already.
     pub base: Option<Base>,
 }
 
@@ -93,9 +94,9 @@ pub struct SourceProgram {
 pub struct Base {
     /// The module.
     pub module: Module,
-    /// The instruction of each of its instructions, in order.
+    /// For each of its instructions in order, the index of the source instruction that describes it.
     pub instructions: Vec<usize>,
-    /// How many of the source program's modules show it and its bodies.
+    /// How many of the source program's modules describe it and its bodies.
     pub modules: usize,
 }
 

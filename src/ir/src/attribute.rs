@@ -123,7 +123,9 @@ impl<T: Attribute> Attribute for Vec<T> {
     }
 
     fn visit_dims(&mut self, visit: &mut dyn FnMut(&mut Dim)) {
-        self.iter_mut().for_each(|item| item.visit_dims(visit));
+        for item in self.iter_mut() {
+            item.visit_dims(visit);
+        }
     }
 }
 
@@ -137,6 +139,8 @@ impl<T: Attribute> Attribute for Option<T> {
     }
 
     fn visit_dims(&mut self, visit: &mut dyn FnMut(&mut Dim)) {
-        self.iter_mut().for_each(|item| item.visit_dims(visit));
+        for item in self.iter_mut() {
+            item.visit_dims(visit);
+        }
     }
 }

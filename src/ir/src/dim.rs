@@ -319,7 +319,9 @@ impl Dim {
         let Repr::Poly(terms) = &self.0 else { return };
         for atom in terms.keys().flatten() {
             match atom {
-                Atom::Symbol(symbol) => drop(symbols.insert(symbol.clone())),
+                Atom::Symbol(symbol) => {
+                    symbols.insert(symbol.clone());
+                }
                 Atom::Quotient(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => {
                     a.collect_symbols(symbols);
                     b.collect_symbols(symbols);
@@ -403,9 +405,9 @@ impl Dim {
 
 impl Atom {
     fn bounds(&self) -> (i64, i64) {
-        let pair = |a: &Dim, b: &Dim, pick: fn(i64, i64) -> i64| {
+        let pair = |a: &Dim, b: &Dim, bound: fn(i64, i64) -> i64| {
             let (a, b) = (a.bounds(), b.bounds());
-            (pick(a.0, b.0), pick(a.1, b.1))
+            (bound(a.0, b.0), bound(a.1, b.1))
         };
         match self {
             Self::Symbol(symbol) => (symbol.min, symbol.max),

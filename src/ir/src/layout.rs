@@ -85,11 +85,15 @@ pub fn coalesce(lens: &[usize], operands: &[&[usize]]) -> (Vec<usize>, Vec<Vec<u
         match merged_lens.last_mut() {
             Some(outer) if operands.iter().zip(&merged).all(continues) => {
                 *outer *= len;
-                merged.iter_mut().for_each(|kept| kept.truncate(kept.len() - 1));
+                for kept in merged.iter_mut() {
+                    kept.truncate(kept.len() - 1);
+                }
             }
             _ => merged_lens.push(len),
         }
-        merged.iter_mut().zip(operands).for_each(|(kept, strides)| kept.push(strides[axis]));
+        for (kept, strides) in merged.iter_mut().zip(operands) {
+            kept.push(strides[axis]);
+        }
     }
     (merged_lens, merged)
 }

@@ -201,7 +201,9 @@ impl Shape {
     pub fn common_order<'a>(rank: usize, shapes: impl IntoIterator<Item = &'a Shape>) -> Vec<usize> {
         let voters = shapes.into_iter().filter(|shape| shape.rank() == rank && !shape.is_broadcast());
         let mut votes: BTreeMap<Vec<usize>, usize> = BTreeMap::new();
-        voters.for_each(|shape| *votes.entry(shape.order()).or_default() += 1);
+        for shape in voters {
+            *votes.entry(shape.order()).or_default() += 1;
+        }
         let best = votes.into_iter().min_by_key(|&(_, count)| Reverse(count));
         best.map_or_else(|| (0..rank).collect(), |(order, _)| order)
     }
@@ -251,7 +253,9 @@ impl Shape {
     /// The symbols that the sizes depend on.
     pub fn symbols(&self) -> BTreeSet<Symbol> {
         let mut symbols: BTreeSet<Symbol> = self.members().iter().flat_map(Shape::symbols).collect();
-        self.dims().iter().for_each(|dim| dim.collect_symbols(&mut symbols));
+        for dim in self.dims().iter() {
+            dim.collect_symbols(&mut symbols);
+        }
         symbols
     }
 

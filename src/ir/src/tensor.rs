@@ -29,7 +29,7 @@ impl Tensor {
     /// The tensor at byte `offset` of `buffer`. A tuple's members lie at [`Shape::member_offset`].
     pub fn in_buffer(shape: Shape, buffer: Arc<Buffer>, offset: usize) -> Result<Self> {
         let bytes = shape.bytes()?;
-        // An empty view may start past the end of what it was cut from.
+        // An empty view may start past the end of what it was sliced from.
         let offset = if bytes == 0 { 0 } else { offset };
         let available = buffer.len();
         ensure!(
@@ -290,16 +290,30 @@ impl Tensor {
             crate::coalesce(&to_layout.lens, &[&to_layout.strides, &from_layout.strides]);
         let dense_rows = strides.iter().all(|strides| strides.last() == Some(&1));
         let run = size * lens.pop_if(|_| dense_rows).unwrap_or(1);
-        strides.iter_mut().for_each(|strides| strides.truncate(lens.len()));
+        for strides in strides.iter_mut() {
+            strides.truncate(lens.len());
+        }
         let starts = |strides: &[usize]| Layout { lens: lens.clone(), strides: strides.to_vec() }.offsets();
         // SAFETY: the span lies in this tensor's host buffer, which the caller gives us alone.
         let to = unsafe { std::slice::from_raw_parts_mut(self.as_ptr(), self.shape.bytes()?) };
         let runs = starts(&strides[0]).zip(starts(&strides[1])).map(|(to, from)| (to * size, from * size));
         // Constant lengths turn the commonest copies into single moves.
         match run {
-            2 => runs.for_each(|(at, start)| to[at..at + 2].copy_from_slice(&from[start..start + 2])),
-            4 => runs.for_each(|(at, start)| to[at..at + 4].copy_from_slice(&from[start..start + 4])),
-            _ => runs.for_each(|(at, start)| to[at..at + run].copy_from_slice(&from[start..start + run])),
+            2 => {
+                for (at, start) in runs {
+                    to[at..at + 2].copy_from_slice(&from[start..start + 2]);
+                }
+            }
+            4 => {
+                for (at, start) in runs {
+                    to[at..at + 4].copy_from_slice(&from[start..start + 4]);
+                }
+            }
+            _ => {
+                for (at, start) in runs {
+                    to[at..at + run].copy_from_slice(&from[start..start + run]);
+                }
+            }
         }
         Ok(())
     }

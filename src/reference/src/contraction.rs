@@ -106,9 +106,9 @@ fn convolution_sums<T: Accumulator>(
         for (round, result) in sums.chunks_mut(filters * positions).enumerate() {
             for (channel, rows) in columns.chunks_mut(sources.len()).enumerate() {
                 let cells = &image[(round * channels + channel) * plane..][..plane];
-                rows.iter_mut()
-                    .zip(&sources)
-                    .for_each(|(slot, at)| *slot = at.map_or(T::default(), |at| cells[at]));
+                for (slot, at) in rows.iter_mut().zip(&sources) {
+                    *slot = at.map_or(T::default(), |at| cells[at]);
+                }
             }
             let mut block = zeroed::<T>(filters * width)?;
             multiply(
@@ -140,14 +140,18 @@ pub(crate) fn attend(op: &Attention, inputs: &[Tensor], shape: &Shape) -> Result
         let (k, v) = &shared[head / group];
         let mut scores = zeroed(queries * keys)?;
         multiply(&q?.to_f64()?, &k.to_f64()?, &mut scores, depth, keys);
-        scores.iter_mut().for_each(|score| *score *= f64::from(op.query_scale) * f64::from(op.scale));
+        for score in scores.iter_mut() {
+            *score *= f64::from(op.query_scale) * f64::from(op.scale);
+        }
         if let Some(mask) = masks.as_mut().and_then(Iterator::next) {
             for (score, _) in scores.iter_mut().zip(mask?.to_f64()?).filter(|&(_, keep)| keep == 0.0) {
                 *score = op.fill.into();
             }
         }
         if let Some(bias) = biases.as_mut().and_then(Iterator::next) {
-            scores.iter_mut().zip(bias?.to_f64()?).for_each(|(score, bias)| *score += bias);
+            for (score, bias) in scores.iter_mut().zip(bias?.to_f64()?) {
+                *score += bias;
+            }
         }
         let valid = match lengths.as_mut().and_then(Iterator::next) {
             Some(length) => keys.min(length?.to_f64()?[0] as usize),
@@ -170,10 +174,14 @@ pub(crate) fn attend(op: &Attention, inputs: &[Tensor], shape: &Shape) -> Result
 
 fn softmax(op: &Attention, row: &mut [f64]) {
     let largest = reduce_float(Reduction::Max, row);
-    row.iter_mut().for_each(|score| *score = (*score - largest).exp());
+    for score in row.iter_mut() {
+        *score = (*score - largest).exp();
+    }
     let total = reduce_float(Reduction::Sum, row);
     if (op.zero_masked_rows && largest == f64::NEG_INFINITY) || (op.zero_nan_rows && total.is_nan()) {
         return row.fill(0.0);
     }
-    row.iter_mut().for_each(|score| *score /= total);
+    for score in row.iter_mut() {
+        *score /= total;
+    }
 }

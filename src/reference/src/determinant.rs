@@ -16,7 +16,9 @@ fn eliminate(matrix: &mut [f64], n: usize) -> f64 {
         let magnitude = |row: &usize| matrix[row * n + column].abs();
         let pivot = (column..n).max_by(|a, b| magnitude(a).total_cmp(&magnitude(b))).unwrap_or(column);
         if pivot != column {
-            (0..n).for_each(|at| matrix.swap(pivot * n + at, column * n + at));
+            for at in 0..n {
+                matrix.swap(pivot * n + at, column * n + at);
+            }
             determinant = -determinant;
         }
         let diagonal = matrix[column * n + column];
@@ -26,7 +28,9 @@ fn eliminate(matrix: &mut [f64], n: usize) -> f64 {
         determinant *= diagonal;
         for row in column + 1..n {
             let factor = matrix[row * n + column] / diagonal;
-            (column..n).for_each(|at| matrix[row * n + at] -= factor * matrix[column * n + at]);
+            for at in column..n {
+                matrix[row * n + at] -= factor * matrix[column * n + at];
+            }
         }
     }
     determinant

@@ -104,7 +104,9 @@ pub fn run(
     on_result: &mut dyn FnMut(InsId, &Tensor) -> Result<()>,
 ) -> Result<Vec<Tensor>> {
     let mut values: Vec<Option<Tensor>> = vec![None; module.id_limit()];
-    module.parameters().zip(inputs).for_each(|((id, _), input)| values[id.index()] = Some(input.clone()));
+    for ((id, _), input) in module.parameters().zip(inputs) {
+        values[id.index()] = Some(input.clone());
+    }
     let read = |values: &[Option<Tensor>], ids: &[InsId]| -> Result<Vec<Tensor>> {
         let value =
             |&id: &InsId| values[id.index()].clone().ok_or_else(|| error!(Internal, "a value is missing"));

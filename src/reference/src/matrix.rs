@@ -28,10 +28,9 @@ impl Accumulator for f64 {
 impl Accumulator for Wrapping<i64> {
     fn load(tensor: &Tensor) -> Result<Vec<Self>> {
         let mut values = zeroed(tensor.layout().elements())?;
-        values
-            .iter_mut()
-            .zip(tensor.scalars()?)
-            .for_each(|(slot, value)| *slot = Wrapping(value.to_i128() as i64));
+        for (slot, value) in values.iter_mut().zip(tensor.scalars()?) {
+            *slot = Wrapping(value.to_i128() as i64);
+        }
         Ok(values)
     }
 
@@ -66,10 +65,16 @@ pub(crate) fn multiply<T: Accumulator>(a: &[T], b: &[T], c: &mut [T], k: usize, 
     let rows = (c.len() / n).div_ceil(threads);
     let shares = std::sync::Mutex::new(a.chunks(rows * k).zip(c.chunks_mut(rows * n)));
     let next_share = || shares.lock().ok()?.next();
-    let work = || std::iter::from_fn(next_share).for_each(|(a, c)| multiply_rows(a, b, c, k, n));
+    let work = || {
+        while let Some((a, c)) = next_share() {
+            multiply_rows(a, b, c, k, n);
+        }
+    };
     std::thread::scope(|scope| {
         // A thread that cannot be started leaves its share to the others.
-        (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
+        for _ in 1..threads {
+            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
+        }
         work();
     });
 }
@@ -82,7 +87,9 @@ fn multiply_rows<T: Accumulator>(a: &[T], b: &[T], c: &mut [T], k: usize, n: usi
                 let sums = &mut c_row[first_column..][..width];
                 for (term, &factor) in a_row.iter().enumerate().skip(first_term).take(TILE) {
                     let b_row = &b[term * n + first_column..][..width];
-                    sums.iter_mut().zip(b_row).for_each(|(sum, &other)| *sum = *sum + factor * other);
+                    for (sum, &other) in sums.iter_mut().zip(b_row) {
+                        *sum = *sum + factor * other;
+                    }
                 }
             }
         }

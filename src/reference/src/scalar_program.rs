@@ -35,8 +35,16 @@ impl Column {
     fn narrowed(mut self, dtype: DType) -> Self {
         match &mut self {
             Self::Float(_) if dtype == DType::F64 => {}
-            Self::Float(values) => values.iter_mut().for_each(|x| *x = f64::from(*x as f32)),
-            Self::Int(values) => values.iter_mut().for_each(|x| *x = Scalar::Int(*x).cast(dtype).to_i128()),
+            Self::Float(values) => {
+                for x in values.iter_mut() {
+                    *x = f64::from(*x as f32);
+                }
+            }
+            Self::Int(values) => {
+                for x in values.iter_mut() {
+                    *x = Scalar::Int(*x).cast(dtype).to_i128();
+                }
+            }
         }
         self
     }

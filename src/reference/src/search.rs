@@ -37,7 +37,9 @@ fn best(values: impl Iterator<Item = (usize, Scalar)>, k: usize, largest: bool) 
 /// A tensor of `values`, and then as many zeros as fill it.
 fn padded(shape: &Shape, values: impl IntoIterator<Item = usize>) -> Result<Tensor> {
     let mut tensor = Tensor::zeros(shape.standard())?;
-    tensor.as_mut_slice::<i64>()?.iter_mut().zip(values).for_each(|(slot, value)| *slot = value as i64);
+    for (slot, value) in tensor.as_mut_slice::<i64>()?.iter_mut().zip(values) {
+        *slot = value as i64;
+    }
     Ok(tensor)
 }
 
@@ -68,8 +70,16 @@ pub(crate) fn non_zero(x: &Tensor, shape: &Shape) -> Result<Tensor> {
     {
         let slots = row.iter_mut().zip(&mut found);
         match stride {
-            1 => slots.for_each(|(slot, rest)| *slot = std::mem::take(rest) as i64),
-            _ => slots.for_each(|(slot, rest)| (*slot, *rest) = ((*rest / stride) as i64, *rest % stride)),
+            1 => {
+                for (slot, rest) in slots {
+                    *slot = std::mem::take(rest) as i64;
+                }
+            }
+            _ => {
+                for (slot, rest) in slots {
+                    (*slot, *rest) = ((*rest / stride) as i64, *rest % stride);
+                }
+            }
         }
     }
     Ok(indices)
@@ -85,10 +95,11 @@ pub(crate) fn unique(op: &Unique, x: &Tensor, shape: &Shape) -> Result<Tensor> {
         groups.sort_by_key(|group| group[0]);
     }
     let mut group_of = vec![0; rows];
-    groups
-        .iter()
-        .enumerate()
-        .for_each(|(number, group)| group.iter().for_each(|&row| group_of[row] = number));
+    for (number, group) in groups.iter().enumerate() {
+        for &row in *group {
+            group_of[row] = number;
+        }
+    }
     let each = &shape.members()[0];
     Ok(Tensor::tuple(vec![
         padded(each, groups.iter().map(|group| group[0]))?,
@@ -113,12 +124,11 @@ impl Kept {
 
     fn push(&mut self, [(top, bottom), (left, right)]: Extent) {
         let (group, lane) = (self.count / Self::GROUP, self.count % Self::GROUP);
-        // A new group is full of this box, which changes no answer.
+        // A new group starts as copies of this box, so that its unused lanes suppress nothing more.
         self.groups.resize(group + 1, [top, bottom, left, right].map(|edge| [edge; Self::GROUP]));
-        self.groups[group]
-            .iter_mut()
-            .zip([top, bottom, left, right])
-            .for_each(|(edges, edge)| edges[lane] = edge);
+        for (edges, edge) in self.groups[group].iter_mut().zip([top, bottom, left, right]) {
+            edges[lane] = edge;
+        }
         self.count += 1;
     }
 
@@ -156,7 +166,7 @@ pub(crate) fn suppress(op: &NonMaxSuppression, inputs: &[Tensor], shape: &Shape)
     let boxes: Vec<Extent> = inputs[0].to_f64()?.chunks(4).map(extent).collect();
     let most_overlap = inputs[2].to_f64()?[0] as f32;
     let least_score = inputs.get(3).map(Tensor::to_f64).transpose()?.map(|threshold| threshold[0]);
-    let mut picks = Vec::new();
+    let mut selected = Vec::new();
     for (row, scores) in inputs[1].to_f64()?.chunks(count.max(1)).enumerate() {
         let boxes = &boxes[row / classes * count..][..count];
         let candidates = (0..count).filter(|&at| least_score.is_none_or(|least| scores[at] > least));
@@ -167,12 +177,12 @@ pub(crate) fn suppress(op: &NonMaxSuppression, inputs: &[Tensor], shape: &Shape)
             }
             if kept.allows(boxes[at], most_overlap) {
                 kept.push(boxes[at]);
-                picks.extend([row / classes, row % classes, at]);
+                selected.extend([row / classes, row % classes, at]);
             }
         }
     }
-    let number = Tensor::scalar(DType::I64, picks.len() as i64 / 3)?;
-    Ok(Tensor::tuple(vec![padded(&shape.members()[0], picks)?, number]))
+    let number = Tensor::scalar(DType::I64, selected.len() as i64 / 3)?;
+    Ok(Tensor::tuple(vec![padded(&shape.members()[0], selected)?, number]))
 }
 
 pub(crate) fn tree_ensemble(op: &TreeEnsemble, inputs: &[Tensor], shape: &Shape) -> Result<Tensor> {

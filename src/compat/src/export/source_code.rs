@@ -32,10 +32,9 @@ fn building_order(
         .iter()
         .filter(|&&instruction| !matches!(source.instructions[instruction].operator, Operator::Parameter(_)));
     for &instruction in source_module.parameters.iter().chain(others) {
-        source.instructions[instruction]
-            .modules
-            .iter()
-            .for_each(|&inner| building_order(source, inner, seen, order));
+        for &inner in source.instructions[instruction].modules.iter() {
+            building_order(source, inner, seen, order);
+        }
         order.push((module, instruction));
     }
 }

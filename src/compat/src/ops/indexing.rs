@@ -86,8 +86,8 @@ fn top_k(node: &mut Node) -> Outcome {
     let mut results: [InsId; 2] = node.members(node.op()?, &[x])?;
     if let Some(reported) = node.optional_input(1)? {
         node.same_sizes(&[x, reported])?;
-        let picked = node.add(GatherElements { axis: node.int("axis")? }, &[reported, results[1]])?;
-        results[1] = node.cast(picked, DType::I64)?;
+        let gathered = node.add(GatherElements { axis: node.int("axis")? }, &[reported, results[1]])?;
+        results[1] = node.cast(gathered, DType::I64)?;
     }
     Ok(Lowered::tuple(results.into()))
 }

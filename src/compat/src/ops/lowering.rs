@@ -13,20 +13,20 @@ use crate::source::{Base, Operator, SourceInstruction, SourceProgram};
 
 impl<'l> Lowerer<'l> {
     /// Starts a scratch module, in which parameters stand for the instructions `read`. Each is named by its index.
-    pub fn with_stand_ins(source: &'l SourceProgram, read: BTreeSet<usize>) -> Result<Self> {
+    pub fn with_placeholders(source: &'l SourceProgram, read: BTreeSet<usize>) -> Result<Self> {
         let mut lowerer = Self::new(source, true);
         for input in read {
-            let value = lowerer.stand_in(&input.to_string(), &source.instructions[input].shape)?;
+            let value = lowerer.placeholder(&input.to_string(), &source.instructions[input].shape)?;
             lowerer.define(input, &value)?;
         }
         Ok(lowerer)
     }
 
     /// Parameters that stand for a value of `shape`.
-    fn stand_in(&mut self, name: &str, shape: &Shape) -> Outcome {
+    fn placeholder(&mut self, name: &str, shape: &Shape) -> Outcome {
         if shape.is_tuple() {
             let members = shape.members().iter().enumerate();
-            let members = members.map(|(index, member)| self.stand_in(&format!("{name}.{index}"), member));
+            let members = members.map(|(index, member)| self.placeholder(&format!("{name}.{index}"), member));
             return members.collect::<Result<_>>().map(Lowered::Tuple);
         }
         if shape.rank() == 0 {
@@ -50,13 +50,13 @@ impl<'l> Lowerer<'l> {
         needed
     }
 
-    /// Adds instruction `index`. A literal is broadcast to `spread`, if that is given.
-    fn add_instruction(&mut self, index: usize, spread: Option<&[Dim]>) -> Result<()> {
+    /// Adds instruction `index`. A literal is broadcast to `broadcast_dims`, if that is given.
+    fn add_instruction(&mut self, index: usize, broadcast_dims: Option<&[Dim]>) -> Result<()> {
         let (instruction, limit) = (&self.source.instructions[index], self.graph.module().id_limit());
         let value = match &instruction.operator {
             Operator::Literal(literal) => {
                 let id = self.graph.literal(literal.fetch()?.view(instruction.shape.clone(), 0)?)?;
-                Lowered::Tensor(spread.map_or(Ok(id), |dims| self.graph.broadcast(id, dims))?)
+                Lowered::Tensor(broadcast_dims.map_or(Ok(id), |dims| self.graph.broadcast(id, dims))?)
             }
             Operator::Apply(operation) => {
                 let expanded = expand(&mut Node { lowerer: self, instruction, operation });
@@ -69,7 +69,8 @@ impl<'l> Lowerer<'l> {
         self.define(index, &value)?;
         self.label(instruction, limit);
         if let Lowered::Tensor(id) = value {
-            // A file of MIGraphX's has symbols only. They then name the value of a layer's last instruction.
+            // MIGraphX's files record debug symbols, but not which tensor a value is. Take a layer's last
+            // instruction to hold the tensors that its symbols name.
             let Provenance { symbols, equals } = &instruction.provenance;
             let names =
                 if equals.is_empty() && self.layer_results.contains(&index) { symbols } else { equals };
@@ -94,18 +95,18 @@ impl<'l> Lowerer<'l> {
         &mut self,
         module: usize,
         arguments: &[(usize, InsId)],
-        spread: Option<&[Dim]>,
+        broadcast_dims: Option<&[Dim]>,
     ) -> Result<Vec<InsId>> {
         ensure!(self.depth < MAX_DEPTH, "modules nest more than {MAX_DEPTH} deep");
         self.depth += 1;
         for &(parameter, id) in arguments {
             let (wanted, given) = (&self.source.instructions[parameter].shape, self.graph.shape_of(id));
-            let fits =
-                spread.is_some() || given.to_migraphx().may_have_dims(with_own_symbols(wanted, "").dims());
+            let fits = broadcast_dims.is_some()
+                || given.to_migraphx().may_have_dims(with_own_symbols(wanted, "").dims());
             ensure!(fits && wanted.dtype() == given.dtype(), "a module takes {{{wanted}}}, not {{{given}}}");
             self.define(parameter, &Lowered::Tensor(id))?;
         }
-        self.needed(module).into_iter().try_for_each(|index| self.add_instruction(index, spread))?;
+        self.needed(module).into_iter().try_for_each(|index| self.add_instruction(index, broadcast_dims))?;
         let results =
             self.source.outputs(module).into_iter().map(|output| self.value(output)?.tensor()).collect();
         for instruction in &self.source.modules[module].order {
@@ -115,7 +116,7 @@ impl<'l> Lowerer<'l> {
         results
     }
 
-    /// Adds the tensors of `value`, which has in the source program `shape`, to `results`.
+    /// Adds the tensors of `value`, whose shape in the source program is `shape`, to `results`.
     fn flatten(&mut self, value: &Lowered, shape: &Shape, results: &mut Vec<InsId>) -> Result<()> {
         if let Lowered::Tuple(members) = value {
             return members
@@ -162,7 +163,7 @@ pub(crate) fn infer(source: &SourceProgram, instruction: &SourceInstruction) -> 
     }
     let mut read = source.captured_by(&instruction.modules);
     read.extend(&instruction.inputs);
-    let mut lowerer = Lowerer::with_stand_ins(source, read)?;
+    let mut lowerer = Lowerer::with_placeholders(source, read)?;
     let mut node = Node { lowerer: &mut lowerer, instruction, operation };
     let value = expand(&mut node)?;
     let built = with_own_symbols(&node.lowerer.shape_of(&value), "");
@@ -179,7 +180,8 @@ pub(crate) fn infer(source: &SourceProgram, instruction: &SourceInstruction) -> 
     }
 }
 
-/// The instructions that no other instruction with the same debug symbols reads, if no instruction says which value it holds.
+/// The last instruction of each layer: one that no instruction with the same debug symbols reads. Empty if the
+/// program records which source tensor each value is, since no guess is needed then.
 fn layer_results(source: &SourceProgram) -> HashSet<usize> {
     let instructions = &source.instructions;
     if instructions.iter().any(|instruction| !instruction.provenance.equals.is_empty()) {
@@ -199,7 +201,7 @@ fn layer_results(source: &SourceProgram) -> HashSet<usize> {
 }
 
 impl Lowerer<'_> {
-    /// Starts from the module that the source program was made from, whose values the `needed` instructions and results read.
+    /// Continues the imported module that the user has added to. The `needed` instructions may read its values.
     fn resume(&mut self, base: &Base, needed: &[usize]) -> Result<()> {
         let mut module = base.module.clone();
         module.remove_return();
@@ -242,7 +244,7 @@ pub fn lower(source: &SourceProgram) -> Result<Module> {
     if let Some(base) = &source.base {
         lowerer.resume(base, &needed)?;
     }
-    // Sources go to the front, so adding them last to first keeps their positions.
+    // Literals and parameters go to the front, so adding them last to first keeps their positions.
     let (mut sources, others): (Vec<usize>, Vec<usize>) = needed
         .into_iter()
         .partition(|&index| matches!(source.instructions[index].operator, Operator::Literal(_)));

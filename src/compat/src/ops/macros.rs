@@ -323,7 +323,7 @@ pub(crate) fn expand(
     let mut options = given.attributes.clone();
     options.retain(|(key, _)| declared.iter().any(|(known, _)| known == key));
     let operation = with_defaults(&given.name, declared, &options)?;
-    let mut lowerer = Lowerer::with_stand_ins(source, instruction.inputs.iter().copied().collect())?;
+    let mut lowerer = Lowerer::with_placeholders(source, instruction.inputs.iter().copied().collect())?;
     let expansion = build(&mut Node { lowerer: &mut lowerer, instruction, operation: &operation })?;
     Ok(Some((lowerer.graph.into_module(), expansion)))
 }

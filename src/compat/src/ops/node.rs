@@ -58,7 +58,7 @@ pub(super) struct Lowerer<'l> {
     pub last_states: HashMap<*const SourceInstruction, Vec<Scoped>>,
     /// The values in scope, by instruction.
     pub values: HashMap<usize, Lowered<Scoped>>,
-    /// The instructions that no other instruction with the same debug symbols reads.
+    /// The last instruction of each layer, where debug symbols are all that says what a value is.
     pub layer_results: HashSet<usize>,
     /// How many modules are being inlined, one inside the other.
     pub depth: usize,
@@ -181,7 +181,7 @@ impl<'a, 'l> Node<'a, 'l> {
         })
     }
 
-    /// The attribute `key`, which the catalog declares for this operator.
+    /// The attribute `key`, which this operator's row declares.
     pub fn value(&self, key: &str) -> &'a Value {
         self.operation.get(key).unwrap_or(&Value::Null)
     }

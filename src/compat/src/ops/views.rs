@@ -31,7 +31,7 @@ fn slice(node: &mut Node) -> Outcome {
     ensure!(next.is_empty(), "an input repeats an attribute");
     let mut axes = node.ints("axes")?;
     if axes.is_empty() {
-        // With bounds for every axis, which of them are cut need not be known.
+        // With bounds for every axis, which of them are sliced need not be known.
         axes.extend(0..node.rank_of(x) as i64);
         for (index, whole) in [0.0, SIZE_LIMIT as f64].into_iter().enumerate() {
             let all = node.full(DType::I64, &[axes.len().into()], whole)?;
@@ -73,7 +73,7 @@ fn dyn_slice(node: &mut Node) -> Outcome {
     one(Ok(x))
 }
 
-/// The last two only promise that the ends are within the axes.
+/// The two flags are hints that the ends lie within the axes. Bounds are clipped regardless.
 const DYN_SLICE: &[(&str, Kind)] = &[
     ("axes", Kind::Ints(&[])),
     ("starts", Kind::Sizes),

@@ -31,7 +31,7 @@ fn one_to_one(module: &Module) -> Option<SourceProgram> {
     }
     let mut source = SourceProgram { base: None, ..SourceProgram::of(module) };
     check(&mut source).ok()?;
-    // The two differ in how they treat scalars.
+    // MIGraphX has no rank 0, so an operator of the same name may give a scalar another shape.
     let mut pairs = source.instructions.iter().zip(module.iter());
     let agrees =
         pairs.all(|(instruction, (_, own))| instruction.shape.to_ir().standard() == own.shape.standard());

@@ -10,16 +10,16 @@ pub use migraphx_passes::pass_names;
 use crate::program::State;
 use crate::{Program, Result};
 
-/// A copy of the instructions `kept` of `source`, in which `stand_in` may give any of them another value.
+/// A copy of the instructions `kept` of `source`, in which `replace` may give any of them another value.
 fn rebuilt(
     source: &Module,
     kept: &HashSet<InsId>,
-    mut stand_in: impl FnMut(&mut Module, InsId) -> Result<Option<InsId>>,
+    mut replace: impl FnMut(&mut Module, InsId) -> Result<Option<InsId>>,
 ) -> Result<Module> {
     let (mut module, mut copies) = (Module::new(source.name()), HashMap::new());
     let others = source.ids().filter(|&id| !matches!(source[id].op, Op::Parameter(_)));
     for id in source.parameters().map(|(id, _)| id).chain(others).filter(|id| kept.contains(id)) {
-        let copy = match (stand_in(&mut module, id)?, &source[id].op) {
+        let copy = match (replace(&mut module, id)?, &source[id].op) {
             (Some(copy), _) => copy,
             (None, Op::Parameter(Parameter { name, shape })) => module.add_parameter(name, shape.clone())?,
             (None, op) => module
@@ -42,7 +42,7 @@ fn tail(source: &Module, size: usize) -> Result<Module> {
         }
     }
     let ids = Vec::from_iter(source.ids());
-    let (mut kept, mut cut) = (HashSet::from_iter(ids.iter().rev().take(size).copied()), HashSet::new());
+    let (mut kept, mut outside) = (HashSet::from_iter(ids.iter().rev().take(size).copied()), HashSet::new());
     let mut pending: Vec<InsId> = kept.iter().flat_map(|&id| source[id].inputs.clone()).collect();
     while let Some(id) = pending.pop() {
         let stays = constants.contains(&id)
@@ -50,7 +50,9 @@ fn tail(source: &Module, size: usize) -> Result<Module> {
             || matches!(source[id].op.class(), Class::View | Class::Builtin);
         match kept.insert(id) {
             true if stays => pending.extend(&source[id].inputs),
-            true => drop(cut.insert(id)),
+            true => {
+                outside.insert(id);
+            }
             false => {}
         }
     }
@@ -58,7 +60,8 @@ fn tail(source: &Module, size: usize) -> Result<Module> {
         .map(|index| format!("x{index}"))
         .filter(|name| source.parameters().all(|(_, other)| other.name != *name));
     rebuilt(source, &kept, |module, id| {
-        cut.contains(&id)
+        outside
+            .contains(&id)
             .then(|| module.add_parameter(names.next().unwrap_or_default(), source[id].shape.clone()))
             .transpose()
     })

@@ -38,11 +38,11 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    /// The kind that values of both have.
-    pub fn joined(&self, other: &Kind) -> Result<Kind> {
+    /// The most specific kind that fits values of both kinds.
+    pub fn unified(&self, other: &Kind) -> Result<Kind> {
         Ok(match (self, other) {
-            (Self::Optional(a), Self::Optional(b)) => Self::Optional(Box::new(a.joined(b)?)),
-            (Self::Optional(a), b) | (b, Self::Optional(a)) => Self::Optional(Box::new(a.joined(b)?)),
+            (Self::Optional(a), Self::Optional(b)) => Self::Optional(Box::new(a.unified(b)?)),
+            (Self::Optional(a), b) | (b, Self::Optional(a)) => Self::Optional(Box::new(a.unified(b)?)),
             (Self::Sequence { rank: None }, known @ Self::Sequence { .. })
             | (known @ Self::Sequence { .. }, Self::Sequence { rank: None }) => known.clone(),
             _ if self == other => self.clone(),
@@ -207,7 +207,7 @@ impl Packed {
         graph.move_axis(rows, 0, axis)
     }
 
-    /// The tensors joined along `axis`.
+    /// The tensors concatenated along `axis`.
     pub fn concatenated(&self, graph: &mut GraphBuilder, axis: usize) -> Result<InsId> {
         let mut dims = self.dims_at(graph, &Dim::ZERO)?;
         let (outer, inner, rows) =

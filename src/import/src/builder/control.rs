@@ -23,7 +23,7 @@ fn take_apart(graph: &mut GraphBuilder, values: &[InsId], kinds: &[Kind]) -> Res
 /// The kinds that both `values` and `kinds` fit.
 fn joined_kinds(graph: &GraphBuilder, values: &[InsId], kinds: &[Kind]) -> Result<Vec<Kind>> {
     ensure!(values.len() == kinds.len(), "expected {} values, not {}", kinds.len(), values.len());
-    values.iter().zip(kinds).map(|(&value, kind)| kind.joined(&graph.kind_of(value))).collect()
+    values.iter().zip(kinds).map(|(&value, kind)| kind.unified(&graph.kind_of(value))).collect()
 }
 
 /// The members of tuple `id`: first values of `kinds`, then plain tensors.

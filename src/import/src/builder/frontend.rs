@@ -13,7 +13,7 @@ pub trait Frontend: Builder {
     /// Fails with `message` and the `shown` values unless `condition` is positive: now if that is certain, and
     /// otherwise in a run.
     fn require(&mut self, condition: Dim, message: &str, shown: &[Dim]) -> Result<()> {
-        // For the inputs' own sizes the shape rules run again, which keeps the program one segment.
+        // A condition on the inputs' sizes alone needs no instruction: the shape rules check it for each new size.
         if condition.bounds().1 > 0 && !is_from_data(&condition) {
             return Ok(());
         }

@@ -54,8 +54,8 @@ struct Frame {
     /// By instruction index: whether the value is known without running the model.
     is_constant: Vec<bool>,
     evaluated: HashMap<InsId, Tensor>,
-    /// Each value of the enclosing module that is used here, with its stand-in.
-    stand_ins: HashMap<InsId, InsId>,
+    /// Each value of the enclosing module that is used here, with the parameter or copy that takes its place.
+    inner_values: HashMap<InsId, InsId>,
     /// The values of the enclosing module that the trailing parameters stand for.
     captured: Vec<InsId>,
     aggregates: HashMap<InsId, Aggregate>,
@@ -72,7 +72,7 @@ impl Frame {
             module: Module::new(name),
             is_constant: Vec::new(),
             evaluated: HashMap::new(),
-            stand_ins: HashMap::new(),
+            inner_values: HashMap::new(),
             captured: Vec::new(),
             aggregates: HashMap::new(),
             read_sizes: HashMap::new(),
@@ -193,13 +193,13 @@ impl GraphBuilder {
             return Ok(value.id);
         }
         let outer = self.in_enclosing(|graph| graph.reach(value))?;
-        if let Some(&stand_in) = self.current.stand_ins.get(&outer) {
-            return Ok(stand_in);
+        if let Some(&inner) = self.current.inner_values.get(&outer) {
+            return Ok(inner);
         }
         let (aggregate, constant, instruction) = self.in_enclosing(|graph| {
             Ok((graph.aggregate(outer).cloned(), graph.constant(outer)?, graph.module()[outer].clone()))
         })?;
-        let stand_in = match (aggregate, constant, instruction.op) {
+        let inner = match (aggregate, constant, instruction.op) {
             (Some(aggregate), ..) => {
                 let depth = self.enclosing.len() - 1;
                 let inner = aggregate.try_map(|id| self.reach(Scoped { depth, id }))?;
@@ -212,8 +212,8 @@ impl GraphBuilder {
                 self.parameter(instruction.shape.standard())?
             }
         };
-        self.current.stand_ins.insert(outer, stand_in);
-        Ok(stand_in)
+        self.current.inner_values.insert(outer, inner);
+        Ok(inner)
     }
 
     fn in_enclosing<T>(&mut self, action: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
@@ -234,7 +234,7 @@ impl GraphBuilder {
     /// An id that stands for `aggregate`. No operator accepts it.
     pub(crate) fn add_aggregate(&mut self, aggregate: Aggregate) -> Result<InsId> {
         if let Aggregate::List(_, items) = &aggregate {
-            // Each edit of a list makes a copy. A hundred ids take the memory of one instruction.
+            // Each edit of a list makes a copy, so lists count towards the limit too: a hundred ids as one instruction.
             self.instructions += items.len() / 100;
         }
         let id = self.scalar(DType::Bool, 0)?;
@@ -264,7 +264,7 @@ impl GraphBuilder {
             migraphx_reference::work(&module[next].op, &module.input_shapes(next), &module[next].shape)
         };
         let work = needed.iter().map(work_of).fold(0, u64::saturating_add);
-        // Leaving half keeps room for the many small constants that decide ranks and axes.
+        // Spending at most half of the budget keeps room for the many small constants that decide ranks and axes.
         if work > self.folding_budget / 2 {
             self.current.is_constant[id.index()] = false;
             return Ok(None);
@@ -414,7 +414,7 @@ impl Builder for GraphBuilder {
         self.current.is_constant[id.index()] = constant;
         let dims = self.module()[id].shape.dims();
         if dims.iter().any(is_too_long) {
-            // The sizes of a reshape are named, unlike those that an operator works out.
+            // Adding a reshape replaces its long sizes by symbols, which inferring a shape cannot do.
             return self.add(Reshape { dims: dims.to_vec() }, &[id]);
         }
         Ok(id)

@@ -50,7 +50,7 @@ macro_rules! binary_forms {
 
 /// The operations that decompositions are written in.
 pub trait Shorthand: Frontend {
-    /// The two as values of one type.
+    /// Both operands as instructions. A number or a size takes the type of the other.
     fn pair(&mut self, a: Operand, b: Operand) -> Result<[InsId; 2]> {
         let typed = [&a, &b]
             .into_iter()
@@ -173,7 +173,7 @@ pub trait Shorthand: Frontend {
         self.gather(x, axis, index)
     }
 
-    /// `x` cut into `N` equal parts along `axis`.
+    /// `x` split into `N` equal parts along `axis`.
     fn chunk<const N: usize>(&mut self, x: InsId, axis: usize) -> Result<[InsId; N]> {
         let len = self.dims_of(x).get(axis).cloned().unwrap_or(Dim::ZERO);
         let (part, mut parts) = (len.div_floor(&N.into()), [x; N]);
@@ -233,7 +233,7 @@ pub trait Shorthand: Frontend {
         self.move_axis(y, 1, channels)
     }
 
-    /// `x` reduced over `axes`, which go.
+    /// `x` reduced over `axes`, which are then dropped.
     fn reduce_squeezed(&mut self, kind: Reduction, x: InsId, axes: &[usize]) -> Result<InsId> {
         let reduced = self.reduce(kind, x, axes)?;
         let kept = self.dims_of(x).into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));

@@ -59,7 +59,8 @@ pub(crate) fn sizes_behind(builder: &GraphBuilder, id: InsId) -> Option<InsId> {
     }
 }
 
-/// Runs an operator that moves the elements of its first `carried` inputs on their positions in one table.
+/// Folds an operator that only moves the elements of its first `carried` inputs. It is evaluated on their indices
+/// in one table of all their sizes, and the result says which size goes where.
 fn moved(op: &Op, shapes: &[Shape], operands: &[Vec<Dim>], carried: usize) -> Result<Option<Vec<Dim>>> {
     let (mut table, mut tensors) = (Vec::new(), Vec::new());
     for (index, (shape, values)) in shapes.iter().zip(operands).enumerate() {

@@ -291,7 +291,7 @@ impl ResizedAxis {
         else {
             return Ok(None);
         };
-        // What is added before rounding down, in units of half a divisor's reciprocal.
+        // Each mode is a floor after adding this many times 1 / (2 · divisor).
         let bias = match options.nearest_mode {
             NearestMode::RoundPreferFloor => &divisor - 1,
             NearestMode::RoundPreferCeil => divisor.clone(),

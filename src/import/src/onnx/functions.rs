@@ -86,7 +86,9 @@ fn resolve<'a>(nodes: &mut [NodeProto], given: &dyn Fn(&str) -> Option<&'a Attri
     for node in nodes {
         node.attribute.retain_mut(|attribute| {
             if attribute.ref_attr_name().is_empty() {
-                attribute.g.iter_mut().for_each(|graph| resolve(&mut graph.node, given));
+                for graph in attribute.g.iter_mut() {
+                    resolve(&mut graph.node, given);
+                }
                 return true;
             }
             let value = given(attribute.ref_attr_name());

@@ -6,7 +6,7 @@ use migraphx_ir::{Builder, InsId, Result, bail, ensure, error};
 
 use super::functions::{Functions, instantiate};
 use super::importer::{Importer, MAX_NODES, Scope};
-use super::inputs::Inputs;
+use super::inputs::{Inputs, Zero};
 use super::node::Node;
 use super::order::{execution_order, label};
 use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto};
@@ -21,8 +21,23 @@ pub(super) fn import(model: &ModelProto, storage: &Storage, options: &Options) -
     if !options.skip_unknown_operators {
         Functions::new(&model.functions).check_operators(&graph.node)?;
     }
-    let inputs = Inputs::new(graph, options)?;
-    inputs.check_ranks()?;
+    let (open, empty) = (Inputs::new(graph, options, Zero::Open)?, Inputs::new(graph, options, Zero::Empty)?);
+    open.check_ranks()?;
+    let has_zeros = open.parameters != empty.parameters;
+    match import_with(model, graph, open, storage, options) {
+        // The model may mean what it says.
+        Err(error) if has_zeros => import_with(model, graph, empty, storage, options).or(Err(error)),
+        outcome => outcome,
+    }
+}
+
+fn import_with(
+    model: &ModelProto,
+    graph: &GraphProto,
+    inputs: Inputs,
+    storage: &Storage,
+    options: &Options,
+) -> Result<Model> {
     let mut shared = inputs.shared_dims();
     loop {
         let outcome = ranks::search(|choices| {
@@ -37,9 +52,9 @@ pub(super) fn import(model: &ModelProto, storage: &Storage, options: &Options) -
         });
         // Each round that makes more dimensions one symbol imports the model again.
         match outcome {
-            Ok((importer, _)) if !shared.is_complete() && shared.join_compared(importer.graph.module()) => {}
+            Ok((importer, _)) if !shared.is_complete() && shared.merge_compared(importer.graph.module()) => {}
             Ok((importer, outputs)) => return finish(importer, model, graph, &outputs, inputs.constants),
-            Err(_) if !shared.is_complete() => shared.join_all(),
+            Err(_) if !shared.is_complete() => shared.merge_all(),
             Err((error, module)) => {
                 if options.log_program_on_error {
                     log::error!("{module}");
@@ -116,7 +131,7 @@ impl<'m> Importer<'m> {
 
     fn add_initializers(&mut self, graph: &GraphProto) -> Result<()> {
         if let Some(scope) = self.scopes.last_mut() {
-            // Growing would hash every name again.
+            // Reserving avoids hashing every name again as the map grows.
             scope.values.reserve(graph.initializer.len() + graph.input.len() + graph.node.len());
         }
         let storage = self.storage;

@@ -9,7 +9,15 @@ use super::proto::{GraphProto, ValueInfoProto, tensor_shape_proto};
 use super::shared_dims::SharedDims;
 use super::{Options, Range, tensor};
 
+/// What a dimension that is written as 0 means.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Zero {
+    Open,
+    Empty,
+}
+
 /// An input that becomes a parameter.
+#[derive(PartialEq)]
 pub(super) struct Input<'g> {
     pub name: &'g str,
     dtype: DType,
@@ -25,7 +33,7 @@ pub(super) struct Inputs<'g> {
 }
 
 impl<'g> Input<'g> {
-    fn new(input: &'g ValueInfoProto, options: &Options) -> Result<Self> {
+    fn new(input: &'g ValueInfoProto, options: &Options, zero: Zero) -> Result<Self> {
         let Some(declared) = input.r#type.as_ref().and_then(|r#type| r#type.tensor_type.as_ref()) else {
             bail!(Unsupported, "only tensors can be inputs, not sequences, maps or optionals");
         };
@@ -35,7 +43,8 @@ impl<'g> Input<'g> {
             // Exporters write 0 or -1 for a dimension that they leave open.
             let size = dim.dim_value.filter(|&size| size > 0).map(|size| fixed(size as usize));
             let chosen = options.named_dims.get(dim.dim_param()).or(options.default_dim.as_ref());
-            size.or(chosen.cloned()).unwrap_or(fixed(1))
+            let is_empty = zero == Zero::Empty && dim.dim_value == Some(0);
+            size.or(is_empty.then(|| fixed(0))).or(chosen.cloned()).unwrap_or(fixed(1))
         };
         let given = options.input_dims.get(input.name()).cloned();
         let dims = given.or_else(|| stated.map(|dims| dims.iter().map(range).collect())).map(|ranges| {
@@ -67,7 +76,7 @@ impl<'g> Input<'g> {
 }
 
 impl<'g> Inputs<'g> {
-    pub fn new(graph: &'g GraphProto, options: &Options) -> Result<Self> {
+    pub fn new(graph: &'g GraphProto, options: &Options, zero: Zero) -> Result<Self> {
         let sparse = graph.sparse_initializer.iter().filter_map(|tensor| tensor.values.as_ref());
         let initialized: HashSet<&str> =
             graph.initializer.iter().chain(sparse).map(|tensor| tensor.name()).collect();
@@ -78,7 +87,7 @@ impl<'g> Inputs<'g> {
                 inputs.constants.push(name.to_owned());
             } else {
                 inputs.parameters.push(
-                    Input::new(input, options)
+                    Input::new(input, options, zero)
                         .map_err(|error| error.context(format_args!("input \"{name}\"")))?,
                 );
             }

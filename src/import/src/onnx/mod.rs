@@ -13,6 +13,8 @@ mod ranks;
 mod schema;
 mod shared_dims;
 mod tensor;
+#[cfg(test)]
+mod tests;
 mod tracing;
 
 /// The messages of `proto/onnx.proto`.
@@ -81,7 +83,8 @@ pub fn parse(source: Source, options: &Options) -> Result<Model> {
 pub fn parse_inputs(source: Source, options: &Options) -> Result<Module> {
     source.import(Weights::Skip, |model: &proto::ModelProto, _| {
         let Some(graph) = &model.graph else { bail!(Invalid, "the model has no graph") };
-        let (inputs, mut module) = (inputs::Inputs::new(graph, options)?, Module::new("main"));
+        let (inputs, mut module) =
+            (inputs::Inputs::new(graph, options, inputs::Zero::Open)?, Module::new("main"));
         let shared = inputs.shared_dims();
         for input in &inputs.parameters {
             input.add_to(&mut module, &shared)?;

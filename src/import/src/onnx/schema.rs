@@ -289,6 +289,13 @@ pub(super) fn is_declared(domain: &str, op_type: &str) -> bool {
     SCHEMAS.get(full_domain(domain)).is_some_and(|schemas| schemas.contains_key(op_type))
 }
 
+/// The most inputs of a declared operator, and its attributes.
+#[cfg(test)]
+pub(super) fn signature(domain: &str, op_type: &str) -> (usize, &'static [&'static str]) {
+    let schema = &SCHEMAS[domain][op_type];
+    (schema.most_inputs, &schema.attributes)
+}
+
 /// Refuses an opset in which an operator may mean something else than it does in those that are known.
 pub(super) fn check_opset(domain: &str, version: i64) -> Result<()> {
     ensure!(version > 0, "opset {version} does not exist");

@@ -31,8 +31,8 @@ impl<T: Clone + Eq + Hash + Ord> Partition<T> {
         root.clone()
     }
 
-    /// Joins two sets. False if they were one.
-    fn join(&mut self, a: &T, b: &T) -> bool {
+    /// Merges two sets. False if they were one.
+    fn merge(&mut self, a: &T, b: &T) -> bool {
         let (a, b) = (self.find(a), self.find(b));
         let are_apart = a != b;
         if are_apart {
@@ -69,7 +69,7 @@ impl SharedDims {
         }
         for positions in layers.values().filter(|positions| positions.len() >= LAYERS_OF_A_CACHE) {
             for position in positions {
-                shared.groups.join(&positions[0], position);
+                shared.groups.merge(&positions[0], position);
             }
         }
         shared
@@ -83,9 +83,9 @@ impl SharedDims {
             .all(|(position, (name, ..))| self.groups.find(&position) == self.first_uses[name])
     }
 
-    pub fn join_all(&mut self) {
+    pub fn merge_all(&mut self) {
         for (position, (name, ..)) in self.dims.iter().enumerate() {
-            self.groups.join(&position, &self.first_uses[name]);
+            self.groups.merge(&position, &self.first_uses[name]);
         }
     }
 
@@ -100,19 +100,19 @@ impl SharedDims {
         self.positions.get(&(input.to_owned(), axis)).map(|&position| self.symbol_at(position))
     }
 
-    /// Joins the dimensions that an operator of `module`, which was imported with the present symbols, compares with
+    /// Merges the dimensions that an operator of `module`, which was imported with the present symbols, compares with
     /// each other or with one same size. False if there were none.
-    pub fn join_compared(&mut self, module: &Module) -> bool {
+    pub fn merge_compared(&mut self, module: &Module) -> bool {
         let (mut compared, mut sizes) = (Partition::new(), BTreeSet::new());
         for body in module.with_bodies() {
             for (a, b) in body.ids().flat_map(|id| compared_sizes(body, id)) {
                 if a != b && a.as_const().is_none() && b.as_const().is_none() {
-                    compared.join(&a, &b);
+                    compared.merge(&a, &b);
                     sizes.extend([a, b]);
                 }
             }
         }
-        // Two sizes are the same but for their symbols if they agree where each name has one arbitrary value.
+        // To see whether two sizes differ only in symbols of one name, give each name an arbitrary value and compare.
         let positions: HashMap<String, usize> =
             (0..self.dims.len()).map(|position| (self.symbol_at(position), position)).collect();
         let value_of =
@@ -122,7 +122,7 @@ impl SharedDims {
             .map(|(symbol, &position)| (symbol.as_str().into(), value_of(&self.dims[position].0)))
             .collect();
         let mut first_alike: HashMap<(Dim, Dim), BTreeSet<Symbol>> = HashMap::new();
-        let mut has_joined = false;
+        let mut has_merged = false;
         for size in sizes {
             let mut own = BTreeSet::new();
             size.collect_symbols(&mut own);
@@ -131,11 +131,11 @@ impl SharedDims {
             let position = |symbol: &Symbol| positions.get(&*symbol.name).copied();
             for a in own.difference(other).filter_map(position) {
                 for b in other.difference(&own).filter_map(position) {
-                    has_joined |= self.dims[a].0 == self.dims[b].0 && self.groups.join(&a, &b);
+                    has_merged |= self.dims[a].0 == self.dims[b].0 && self.groups.merge(&a, &b);
                 }
             }
         }
-        has_joined
+        has_merged
     }
 }
 
@@ -154,11 +154,11 @@ fn compared_sizes(module: &Module, id: InsId) -> Vec<(Dim, Dim)> {
             [aligned(&q[..1], &k[..1]), aligned(&k[..3], &v[..3])].concat()
         }
         Op::Concat(concat) => {
-            let joined = concat.axis.rem_euclid(result.rank() as i64) as usize;
+            let concat_axis = concat.axis.rem_euclid(result.rank() as i64) as usize;
             let pairs = inputs.iter().flat_map(|input| {
                 input.dims().iter().cloned().zip(result.dims().iter().cloned()).enumerate()
             });
-            pairs.filter(|(axis, _)| *axis != joined).map(|(_, pair)| pair).collect()
+            pairs.filter(|(axis, _)| *axis != concat_axis).map(|(_, pair)| pair).collect()
         }
         _ if op.class() == Class::Pointwise || matches!(op, Op::Multibroadcast(_)) => {
             inputs.iter().flat_map(|input| aligned(input.dims(), result.dims())).collect()

@@ -109,7 +109,9 @@ impl Nibble {
         let (pairs, values) = (read(&pairs, storage)?, Vec::from_iter((0..16).map(|code| self.decode(code))));
         let mut tensor = Tensor::zeros(shape)?;
         let codes = pairs.bytes()?.iter().flat_map(|pair| [pair & 15, pair >> 4]);
-        tensor.bytes_mut()?.iter_mut().zip(codes).for_each(|(slot, code)| *slot = values[usize::from(code)]);
+        for (slot, code) in tensor.bytes_mut()?.iter_mut().zip(codes) {
+            *slot = values[usize::from(code)];
+        }
         Ok(tensor)
     }
 }

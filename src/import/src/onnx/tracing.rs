@@ -39,8 +39,8 @@ pub(super) fn node(node: &NodeProto) {
 /// Prints what was added since `module` had `limit` ids.
 pub(super) fn instructions(module: &Module, limit: usize) {
     if *IS_ON {
-        module.added_since(limit).for_each(|id| {
+        for id in module.added_since(limit) {
             migraphx_env::trace(printable(&format!("    {} -> {}", module[id].op, module[id].shape)))
-        });
+        }
     }
 }

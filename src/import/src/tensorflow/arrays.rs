@@ -1,4 +1,4 @@
-//! Operators that make, cut and rearrange arrays.
+//! Operators that make, slice and rearrange arrays.
 
 use migraphx_ir::op::{Pad, Squeeze, resolve_axis};
 use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};

@@ -77,7 +77,9 @@ impl Expr {
         needed[result] = true;
         for id in (0..=result).rev() {
             if needed[id] {
-                draft.nodes[id].0.operands().for_each(|operand| needed[operand] = true);
+                for operand in draft.nodes[id].0.operands() {
+                    needed[operand] = true;
+                }
             }
         }
         let mut nodes = Vec::with_capacity(needed.iter().filter(|&&needed| needed).count());

@@ -184,7 +184,9 @@ impl Module {
     /// By [index](InsId::index), the number of instructions before each.
     pub fn positions(&self) -> Vec<usize> {
         let mut positions = vec![0; self.id_limit()];
-        self.ids().enumerate().for_each(|(position, id)| positions[id.index()] = position);
+        for (position, id) in self.ids().enumerate() {
+            positions[id.index()] = position;
+        }
         positions
     }
 

@@ -163,7 +163,7 @@ impl Module {
         }
     }
 
-    /// Lets `rule` give each result a stand-in of the same type and sizes, without touching other users.
+    /// Lets `rule` give each result a replacement of the same type and sizes, without touching other users.
     pub fn rewrite_outputs(
         &mut self,
         mut rule: impl FnMut(&mut Rewriter, InsId) -> Result<Option<InsId>>,

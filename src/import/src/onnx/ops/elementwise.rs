@@ -132,7 +132,9 @@ fn clip(node: &mut Node) -> Outputs {
 fn cast_to(node: &mut Node, code: Option<i64>) -> Outputs {
     let mut x = node.input(0)?;
     if let Some(nibble) = code.map_or_else(|| node.importer.nibble(node.proto.input.get(1)?), Nibble::of) {
-        node.proto.output.iter().for_each(|name| node.importer.set_nibble(name, Some(nibble)));
+        for name in node.proto.output.iter() {
+            node.importer.set_nibble(name, Some(nibble));
+        }
         return one(to_nibble(node, x, nibble));
     }
     let dtype = code.map_or_else(|| Ok(node.dtype_of(node.input(1)?)), element_type)?;

@@ -1,4 +1,4 @@
-//! Operators that select, join and pad.
+//! Operators that select, concatenate and pad.
 
 use migraphx_ir::op::{Concat, Gather, GatherElements, GatherNd, Iota, Pad, PadMode, Unsqueeze, Where};
 use migraphx_ir::{Binary, Builder, DType, Dim, bail, ensure, error};

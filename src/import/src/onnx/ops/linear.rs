@@ -27,7 +27,7 @@ fn grouped_matmul(node: &mut Node) -> Outputs {
     let (x, groups) = (node.input(0)?, node.input(2)?);
     let weights =
         if node.flag("transB", false)? { node.transpose_matrices(node.input(1)?)? } else { node.input(1)? };
-    // Every group's product costs less memory than a copy of the weights for every row.
+    // Multiplying by every group's weights and then selecting needs less memory than gathering weights for each row.
     let ([rows, _], [count, _, columns]) = (node.dims(x, "the input")?, node.dims(weights, "the weights")?);
     let (x, weights) = (node.widen(x)?, node.widen(weights)?);
     let mut products = node.matmul(x, weights)?;

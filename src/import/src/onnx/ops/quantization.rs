@@ -52,7 +52,9 @@ pub(super) fn quantize(node: &mut Node) -> Outputs {
         (node.cast(x, precision)?, node.cast(scale, precision)?, node.int("output_dtype", 0)?);
     let ratio = node.div(x, scale)?;
     if let Some(nibble) = Nibble::of(code).or_else(|| node.importer.nibble(node.proto.input.get(2)?)) {
-        node.proto.output.iter().for_each(|name| node.importer.set_nibble(name, Some(nibble)));
+        for name in node.proto.output.iter() {
+            node.importer.set_nibble(name, Some(nibble));
+        }
         let ratio =
             round_to(node, ratio, zero, if nibble == Nibble::Float { DType::F32 } else { DType::I16 })?;
         return one(to_nibble(node, ratio, nibble));
@@ -73,7 +75,7 @@ pub(super) fn dequantize(node: &mut Node) -> Outputs {
     one(node.mul(steps, scale).and_then(|y| node.cast(y, dtype)))
 }
 
-/// `x` as uint8, with the scale and the zero point that span it.
+/// `x` as uint8, with the scale and the zero point that cover its range.
 pub(super) fn dynamic_quantize(node: &mut Node, x: InsId) -> Result<[InsId; 3]> {
     let axes = Vec::from_iter(0..node.rank_of(x));
     let (least, greatest) =

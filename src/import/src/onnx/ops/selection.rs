@@ -51,12 +51,12 @@ fn suppress(node: &mut Node) -> Outputs {
     let overlap = given(node, 3).map_or_else(|| node.scalar(DType::F32, 0.0), Ok)?;
     let operands =
         Vec::from_iter([node.input(0)?, node.input(1)?, overlap].into_iter().chain(given(node, 4)));
-    let [picks, number] = node.members(
+    let [selected, number] = node.members(
         NonMaxSuppression { center_point_box: node.flag("center_point_box", false)?, limit },
         &operands,
     )?;
-    let number = node.count(number, &node.dims_of(picks)[0])?;
-    one(node.slice(picks, 0, 0, number))
+    let number = node.count(number, &node.dims_of(selected)[0])?;
+    one(node.slice(selected, 0, 0, number))
 }
 
 fn scatter(node: &mut Node, operator: fn(&Node, Option<Binary>) -> Result<Op>) -> Outputs {

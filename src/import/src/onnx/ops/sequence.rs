@@ -61,8 +61,8 @@ fn inserted(node: &mut Node, sequence: InsId, x: InsId, at: &Dim) -> Result<InsI
         true => vec![packed, new],
         false => packed.split_at(graph, at).map(|[before, after]| vec![before, new, after])?,
     };
-    let joined = Packed::chained(graph, &parts)?;
-    graph.add_aggregate(Aggregate::Packed(joined))
+    let concatenated = Packed::chained(graph, &parts)?;
+    graph.add_aggregate(Aggregate::Packed(concatenated))
 }
 
 fn erase(node: &mut Node) -> Outputs {
@@ -76,8 +76,8 @@ fn erase(node: &mut Node) -> Outputs {
     let graph = node.graph();
     let packed = graph.packed(sequence)?;
     let ([before, _], [_, after]) = (packed.split_at(graph, &at)?, packed.split_at(graph, &(at + 1))?);
-    let joined = Packed::chained(graph, &[before, after])?;
-    give(node, Aggregate::Packed(joined))
+    let concatenated = Packed::chained(graph, &[before, after])?;
+    give(node, Aggregate::Packed(concatenated))
 }
 
 fn construct(node: &mut Node) -> Outputs {

@@ -14,10 +14,10 @@ fn likelihood_loss(node: &mut Node, log_probabilities: InsId) -> Result<InsId> {
         None => node.full(DType::Bool, &node.dims_of(targets), 0.0)?,
     };
     targets = node.where_(ignored, 0.0, targets)?;
-    let picked = node
+    let gathered = node
         .unsqueeze(targets, 1)
         .and_then(|targets| node.add(GatherElements { axis: 1 }, &[scores, targets]))?;
-    let losses = node.select(picked, 1, 0).and_then(|picked| node.add(Unary::Neg, &[picked]))?;
+    let losses = node.select(gathered, 1, 0).and_then(|gathered| node.add(Unary::Neg, &[gathered]))?;
     let weights = match node.optional_input(2) {
         Some(weights) => node.widen(weights).and_then(|weights| node.gather(weights, 0, targets))?,
         None => node.filled_like(losses, 1.0)?,
@@ -69,7 +69,9 @@ fn optimize(node: &mut Node, states: usize, update: Update) -> Outputs {
         results[0] = node
             .sub(own[0], results[0])
             .and_then(|x| node.mul(x, 1.0 - node.float("norm_coefficient_post", 0.0)?))?;
-        outputs[index..].iter_mut().step_by(count).zip(results).for_each(|(slot, result)| *slot = result);
+        for (slot, result) in outputs[index..].iter_mut().step_by(count).zip(results) {
+            *slot = result;
+        }
     }
     Ok(outputs)
 }

@@ -22,7 +22,7 @@ impl Rule for Reshape {
 operator! {
     /// Joins the inputs along one axis.
     struct Concat = "concat", Gather {
-        /// The axis along which they are joined.
+        /// The axis along which they are concatenated.
         axis: i64 = 0,
     }
 }

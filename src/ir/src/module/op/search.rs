@@ -68,11 +68,11 @@ impl Rule for Unique {
 
 operator! {
     /// (boxes [B, N, 4], scores [B, C, N], overlap threshold, optional score threshold): ONNX's
-    /// NonMaxSuppression. Gives a tuple: the int64 (batch, class, box) of each pick, and their number.
+    /// NonMaxSuppression. Gives a tuple: the int64 (batch, class, box) of each selected box, and their number.
     struct NonMaxSuppression = "suppress_boxes", Scan {
         /// Whether a box is (x, y, width, height) of its centre, and not two opposite corners.
         center_point_box: bool = false,
-        /// The most picks for each batch and class.
+        /// The most boxes that are selected for each batch and class.
         limit: Dim = Dim::ZERO,
     }
 }
@@ -91,8 +91,8 @@ impl Rule for NonMaxSuppression {
             inputs[2..].iter().all(|threshold| threshold.elements().is(1)),
             "a threshold must have one element"
         );
-        let picks = batches * classes * count.lesser(&self.limit.greater(&Dim::ZERO));
-        Ok(Shape::tuple(vec![Shape::new(DType::I64, [picks, Dim::from(3)]), Shape::scalar(DType::I64)]))
+        let selected = batches * classes * count.lesser(&self.limit.greater(&Dim::ZERO));
+        Ok(Shape::tuple(vec![Shape::new(DType::I64, [selected, Dim::from(3)]), Shape::scalar(DType::I64)]))
     }
 }
 

@@ -34,7 +34,7 @@ impl Rule for Transpose {
 operator! {
     /// Keeps a range of some axes. Negative bounds count from the end, and all are clamped to the axis.
     struct Slice = "slice", View {
-        /// The axes that are cut.
+        /// The axes that are sliced.
         axes: Vec<i64> = Vec::new(),
         /// The first index kept on each.
         starts: Vec<Dim> = Vec::new(),
@@ -49,7 +49,7 @@ impl Slice {
         Self { axes: vec![axis as i64], starts: vec![start.into()], ends: vec![end.into()] }
     }
 
-    /// (axis, start, length) for each cut axis of `x`.
+    /// (axis, start, length) for each sliced axis of `x`.
     pub fn ranges(&self, x: &Shape) -> Result<Vec<(usize, Dim, Dim)>> {
         let counts = (self.axes.len(), self.starts.len(), self.ends.len());
         ensure!(

@@ -199,7 +199,7 @@ impl Rule for Pooling {
     }
 }
 
-/// The int64 index, into the flattened input, of each element that max pooling picks.
+/// The int64 index, into the flattened input, of each element that max pooling selects.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PoolingIndices {
     /// The pooling.

@@ -12,7 +12,7 @@ use migraphx_ir::{Result, bail};
 
 use super::Node;
 
-/// Refuses the inputs and the attributes other than 0 that would change the result in a way that is not written.
+/// Refuses a node that uses one of these unsupported inputs, or sets one of these attributes to other than 0.
 fn refuse(node: &Node, inputs: &[(usize, &str)], attributes: &[&str]) -> Result<()> {
     let given =
         inputs.iter().filter(|(index, _)| node.optional_input(*index).is_some()).map(|(_, name)| name);

@@ -185,9 +185,9 @@ fn dynamic_lstm(node: &mut Node) -> Outputs {
         let step = Recurrent { direction: Direction::Forward, activations, ..whole };
         runs.push(dynamic_lstm_direction(node, &step, operands, direction, backwards)?);
     }
-    let mut joined =
+    let mut concatenated =
         |index: usize, axis: usize| node.concat(&Vec::from_iter(runs.iter().map(|run| run[index])), axis);
-    Ok(vec![joined(2, 1)?, joined(0, 0)?, joined(1, 0)?])
+    Ok(vec![concatenated(2, 1)?, concatenated(0, 0)?, concatenated(1, 0)?])
 }
 
 pub(in crate::onnx::ops) const TABLE: Table = &[
