@@ -61,12 +61,12 @@ fn fused_concat(node: &mut Node) -> Outcome {
     let Some((&last, pieces)) = node.instruction.modules.split_last() else {
         bail!(Invalid, "needs modules")
     };
-    let (mut inputs, mut pieces) = (node.all_inputs()?.into_iter(), Vec::new());
+    let (mut inputs, mut results) = (node.all_inputs()?.into_iter(), Vec::new());
     for &piece in pieces {
         let own = Vec::from_iter(inputs.by_ref().take(by_name(node.lowerer.source, piece).len()));
-        pieces.extend(call(node, piece, &own, true)?);
+        results.extend(call(node, piece, &own, true)?);
     }
-    let whole = node.add_op(node.op_named("concat")?, &pieces)?;
+    let whole = node.add_op(node.op_named("concat")?, &results)?;
     let results = call(node, last, &Vec::from_iter([whole].into_iter().chain(inputs)), true)?;
     one(results.first().copied().ok_or_else(|| error!(Invalid, "its last module has no result")))
 }
