@@ -14,6 +14,8 @@ use crate::{Cpus, parallel_for};
 const BLOCK: usize = 1024;
 /// The side of a block that transposes, so that it uses whole cache lines both ways.
 const SQUARE: usize = 32;
+/// As many as coordinates, colours or the parts of a complex number have.
+const FEW_COLUMNS: usize = 4;
 /// Shorter reductions run side by side in a vector's lanes.
 const SHORT_REDUCTION: usize = 32;
 
@@ -47,10 +49,22 @@ impl Pointwise {
         };
         let transposed = axes.iter().rposition(is_contiguous_for_a_strided_input);
         let rows = transposed.map(|axis| axes.remove(axis)).or_else(|| axes.pop()).unwrap_or_else(unit);
+        // With only a few columns, an operand is moved an element at a time unless its rows follow one another. Along
+        // the rows, the same holds unless it is contiguous or repeats.
+        let count =
+            |is_slow: &dyn Fn(usize) -> bool| (0..operands.len()).filter(|&operand| is_slow(operand)).count();
+        let swaps = columns.len <= FEW_COLUMNS
+            && rows.len >= SQUARE
+            && count(&|operand| rows.strides[operand] > 1)
+                < count(&|operand| rows.strides[operand] != columns.len * columns.strides[operand]);
+        let (rows, columns) = if swaps { (columns, rows) } else { (rows, columns) };
 
         let block = if program.is_identity() { 4 * BLOCK } else { BLOCK };
-        let widest =
-            if transposed.is_some() { block / rows.len.min(SQUARE).next_power_of_two() } else { block };
+        let widest = if transposed.is_some() || swaps {
+            block / rows.len.min(SQUARE).next_power_of_two()
+        } else {
+            block
+        };
         let block_columns = columns.len.min(widest);
         let block_rows = rows.len.min(block / block_columns);
         let walk = Walk { elements: elements_of(&operands), outer: axes, rows, columns };

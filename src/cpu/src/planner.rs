@@ -58,9 +58,13 @@ impl Planner for CpuPlanner {
             return Vec::new();
         };
         let widening = Widening::none(&sized);
+        // An input that is empty at these sizes says nothing about the others, and costs the reference nothing.
+        let has_data = |id: InsId| sized[id].inputs.iter().all(|&input| !sized[input].shape.elements().is(0));
         sized
             .ids()
-            .filter(|&id| does_work(&sized, id) && lower(self.cpus, &sized, &widening, id).is_none())
+            .filter(|&id| {
+                does_work(&sized, id) && has_data(id) && lower(self.cpus, &sized, &widening, id).is_none()
+            })
             .collect()
     }
 }

@@ -79,7 +79,10 @@ impl Remap {
             for position in (0..straight.start).chain(straight.end..inner.sources.len()) {
                 *to.add(position * inner.to_stride) = source(position).map_or(fill, |source| *source);
             }
-            if let Some(first) = straight.clone().next().and_then(source) {
+            let first = straight.clone().next().and_then(source);
+            if let (Some(first), 1, 1) = (first, inner.from_stride, inner.to_stride) {
+                to.add(straight.start).copy_from_nonoverlapping(first, straight.len());
+            } else if let Some(first) = first {
                 let tile = |start: *const T, column_stride| Tile {
                     start: start.cast_mut().cast(),
                     element: self.element,

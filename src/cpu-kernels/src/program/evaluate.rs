@@ -38,6 +38,23 @@ impl Evaluation<'_> {
         }
     }
 
+    /// What the arithmetic step of this number fetches: this block of the output, and then the next block of each
+    /// input. Otherwise memory would be idle in all steps but the first and the last.
+    #[inline(always)]
+    fn upcoming(&self, number: usize) -> (*const u8, usize) {
+        let (Region { rows, columns, .. }, output) = (self.region, self.walk.output());
+        let operand = number.checked_sub(1).unwrap_or(output);
+        if number <= output && !self.updates_output {
+            let tile = self.tile(operand);
+            let size = tile.element.size();
+            let repeats = tile.row_stride == 0 && self.walk.rows.len > 1;
+            if tile.column_stride == 1 && (rows == 1 || tile.row_stride == columns) && !repeats {
+                return (tile.start.wrapping_add(if number == 0 { 0 } else { rows * columns * size }), size);
+            }
+        }
+        (self.scratch, 0)
+    }
+
     /// `tile` itself, if it lies as lanes do, padding included.
     #[inline(always)]
     fn in_place(&self, tile: Tile) -> Option<Lanes> {
@@ -105,6 +122,7 @@ impl SimdOp for &Evaluation<'_> {
         let (table, registers) =
             (self.scratch.cast::<Lanes>(), self.scratch.wrapping_add(program.table_bytes()));
         let register_bytes = program.register_bytes(rows * pitch);
+        let mut float_steps = 0;
         // SAFETY: the scratch holds the table and every register. A step reads only entries of earlier steps,
         // whose registers are not reused before it, with the lane types that the builder checked.
         unsafe {
@@ -157,7 +175,15 @@ impl SimdOp for &Evaluation<'_> {
                     Opcode::Normalize { epsilon, centers } => {
                         s.call(Normalization { epsilon, centers, layout, block })
                     }
-                    _ if step.is_on_floats => s.call(FloatStep { step, block }),
+                    _ if step.is_on_floats => {
+                        let upcoming = if mask == VARIES {
+                            self.upcoming(float_steps)
+                        } else {
+                            (self.scratch.cast_const(), 0)
+                        };
+                        float_steps += usize::from(mask == VARIES);
+                        s.call(FloatStep { step, block, upcoming })
+                    }
                     _ => s.call(WideStep { opcode, element, lanes: [lane(0), lane(1), lane(2)], block }),
                 }
             }

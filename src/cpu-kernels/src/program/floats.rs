@@ -3,13 +3,15 @@
 use super::block::Block;
 use super::{BinaryOp, Opcode, Step, UnaryOp};
 use crate::element::Element;
-use crate::simd::{Arithmetic, MAX_LANES, Simd, SimdOp};
+use crate::simd::{Arithmetic, MAX_LANES, Simd, SimdOp, prefetch_near};
 use crate::simd::{math, trigonometry};
 use crate::tile::{narrow_bf16, widen_bf16};
 
 pub(super) struct FloatStep<'a> {
     pub step: &'a Step,
     pub block: &'a Block<'a>,
+    /// Memory that is fetched meanwhile, and how many bytes of it for each lane.
+    pub upcoming: (*const u8, usize),
 }
 
 impl SimdOp for FloatStep<'_> {
@@ -20,6 +22,11 @@ impl SimdOp for FloatStep<'_> {
         let (zero, one) = (s.zero(), s.splat(1.0));
         let &Block { operands, to: &to, .. } = self.block;
         let ((lines, len), unrolled) = (self.block.joined(), s.unrolled());
+        let (mut upcoming, group_bytes) = (self.upcoming.0, self.upcoming.1 * MAX_LANES);
+        let mut fetch_group = || {
+            prefetch_near(upcoming);
+            upcoming = upcoming.wrapping_add(group_bytes);
+        };
         // SAFETY: every vector lies within the padded lines. A value that repeats is read a vector at a time.
         unsafe {
             macro_rules! each {
@@ -28,6 +35,7 @@ impl SimdOp for FloatStep<'_> {
                     for line in 0..lines {
                         let (to, mut i) = (to.at::<f32>(line, 0), 0);
                         while i < len {
+                            fetch_group();
                             for lane in (0..MAX_LANES).step_by(S::LANES) {
                                 $(let $name = s.load($name.at::<f32>(line, i).add(lane));)+
                                 s.store(to.add(i + lane), $value);
@@ -43,6 +51,7 @@ impl SimdOp for FloatStep<'_> {
                     for line in 0..lines {
                         let (from, to, mut i) = (operands[0].at::<f32>(line, 0), to.at::<f32>(line, 0), 0);
                         while i + S::Unrolled::LANES <= len {
+                            (0..S::Unrolled::LANES / MAX_LANES).for_each(|_| fetch_group());
                             unrolled.store(to.add(i), $function(unrolled, unrolled.load(from.add(i))));
                             i += S::Unrolled::LANES;
                         }

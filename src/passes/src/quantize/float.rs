@@ -137,12 +137,21 @@ fn narrow_operand(
         views.push(rw[source].op.clone());
         source = viewed;
     }
-    let Some(tensor) = host_literal(rw, source).filter(|tensor| is_wide(tensor.dtype())) else {
-        return rw.add(Convert { target_type: narrow }, &[x]);
-    };
-    let narrowed = match tensor.dtype() {
-        DType::F32 => weights.narrow(tensor, narrow).and_then(|narrowed| rw.literal(narrowed))?,
-        _ => rw.add(Convert { target_type: narrow }, &[source])?,
+    let spreads = |view: &Op| matches!(view, Op::Broadcast(_) | Op::Multibroadcast(_));
+    let narrowed = match host_literal(rw, source).filter(|tensor| is_wide(tensor.dtype())) {
+        Some(tensor) if tensor.dtype() == DType::F32 => {
+            weights.narrow(tensor, narrow).and_then(|narrowed| rw.literal(narrowed))?
+        }
+        Some(_) => rw.add(Convert { target_type: narrow }, &[source])?,
+        None if views.iter().all(spreads) => {
+            // Fusion may leave only the narrow value, which verification can then still compare.
+            let narrowed = rw.add(Convert { target_type: narrow }, &[source])?;
+            for name in rw[source].provenance.equals.clone() {
+                rw.add_source_value(narrowed, name);
+            }
+            narrowed
+        }
+        None => return rw.add(Convert { target_type: narrow }, &[x]),
     };
     views.into_iter().rev().try_fold(narrowed, |viewed, view| rw.add(view, &[viewed]))
 }

@@ -10,6 +10,14 @@ use crate::builder::{Frontend, Shorthand};
 use crate::composite::Axes;
 use crate::onnx::tensor::element_type;
 
+/// Up to this length one product is as quick as an FFT. Vocoders also need it: they divide the imaginary parts of
+/// short frames by the real ones, and an FFT makes both exactly 0 for a steady signal.
+const LONGEST_PRODUCT: i64 = 64;
+
+fn is_short(len: &Dim) -> bool {
+    len.bounds().1 <= LONGEST_PRODUCT
+}
+
 fn length(node: &mut Node, index: usize) -> Result<Option<Dim>> {
     let Some(input) = node.optional_input(index) else { return Ok(None) };
     let len = node.length(input)?;
@@ -18,12 +26,60 @@ fn length(node: &mut Node, index: usize) -> Result<Option<Dim>> {
 }
 
 /// The transform of length `n` of `x` […, samples, 1 or 2], giving […, frequencies, 1 or 2].
-fn transform(node: &mut Node, x: InsId, n: &Dim, inverse: bool, one_sided: bool) -> Result<InsId> {
+fn by_fft(node: &mut Node, x: InsId, n: &Dim, inverse: bool, one_sided: bool) -> Result<InsId> {
     let dims = node.dims_of(x);
     let (outer, signal) = dims.split_at(dims.len() - 2);
     let signals = node.reshape(x, &[&[Dim::product(outer)], signal].concat()).and_then(|x| node.widen(x))?;
     let y = node.add(Dft { length: n.clone(), inverse, one_sided }, &[signals])?;
     let y = node.reshape(y, &[outer, &node.dims_of(y)[1..]].concat())?;
+    node.cast(y, node.dtype_of(x))
+}
+
+/// As [`by_fft`], by a product with the matrix of rotations.
+fn by_matrix(node: &mut Node, x: InsId, n: &Dim, inverse: bool, one_sided: bool) -> Result<InsId> {
+    let mut dims = node.dims_of(x);
+    let (parts, axis, half) = (dims[dims.len() - 1].clone(), dims.len() - 2, n.div_floor(&2.into()) + 1);
+    ensure!(parts.is(1) || parts.is(2), "the last axis must have length 1 or 2, not {parts}");
+    let to_real = inverse && one_sided;
+    let (read, written) =
+        (dims[axis].lesser(if to_real { &half } else { n }), if one_sided && !inverse { &half } else { n });
+    // Reducing the product of the indices first keeps the angles exact.
+    let (from, to) = (node.iota(DType::I64, &read, 1)?, node.iota(DType::I64, written, 0)?);
+    let turns = node
+        .mul(from, to)
+        .and_then(|product| node.modulo(product, n))
+        .and_then(|turns| node.cast(turns, DType::F64))?;
+    let angle = node.div(turns, n).and_then(|turns| node.mul(turns, if inverse { TAU } else { -TAU }))?;
+    let (cos, sin) = (node.add(Unary::Cos, &[angle])?, node.add(Unary::Sin, &[angle])?);
+    let minus_sin = node.add(Unary::Neg, &[sin])?;
+    let rows = [node.stack(&[cos, sin], 2)?, node.stack(&[minus_sin, cos], 2)?];
+    let results = Dim::from(if to_real { 1 } else { 2 });
+    let mut matrix = node
+        .stack(&rows, 1)
+        .and_then(|matrix| node.slice(matrix, 1, 0, &parts))
+        .and_then(|matrix| node.slice(matrix, 3, 0, &results))?;
+    if to_real {
+        // Each frequency but the first and the middle one stands for its mirror image too.
+        let alone = node
+            .mul(from, 2.0)
+            .and_then(|doubled| node.modulo(doubled, n))
+            .and_then(|rest| node.equal(rest, 0.0))?;
+        let once = node.scalar(DType::F64, 1.0)?;
+        let weight = node.where_(alone, once, 2.0).and_then(|weight| node.unsqueeze_trailing(weight, 2))?;
+        matrix = node.mul(matrix, weight)?;
+    }
+    if inverse {
+        matrix = node.div(matrix, n)?;
+    }
+    let samples = node.slice(x, axis, 0, &read).and_then(|samples| node.widen(samples))?;
+    let matrix = node
+        .reshape(matrix, &[&read * &parts, written * &results])
+        .and_then(|matrix| node.cast(matrix, node.dtype_of(samples)))?;
+    dims.truncate(axis);
+    let y = node
+        .reshape(samples, &[Dim::product(&dims), read * parts])
+        .and_then(|samples| node.matmul(samples, matrix))?;
+    let y = node.reshape(y, &[dims, vec![written.clone(), results]].concat())?;
     node.cast(y, node.dtype_of(x))
 }
 
@@ -39,7 +95,14 @@ fn dft(node: &mut Node) -> Outputs {
     node.require(Dim::ONE - chosen.contains(dims.len()), "the last axis cannot be transformed", &[])?;
     let [before, len, after] = chosen.around(node.graph(), &dims)?;
     let (inverse, one_sided) = (node.flag("inverse", false)?, node.flag("onesided", false)?);
-    let n = length(node, 1)?.unwrap_or(if inverse && one_sided { (&len - 1) * 2 } else { len.clone() });
+    let given = length(node, 1)?;
+    // An axis that is chosen at run time has no bound of its own.
+    let transform = if given.as_ref().map_or(is_short(&len) || dims.iter().all(is_short), is_short) {
+        by_matrix
+    } else {
+        by_fft
+    };
+    let n = given.unwrap_or(if inverse && one_sided { (&len - 1) * 2 } else { len.clone() });
     let signals = node
         .reshape(x, &[before, len, after, parts])
         .and_then(|merged| node.transpose(merged, &[0, 2, 1, 3]))?;
@@ -69,6 +132,7 @@ fn stft(node: &mut Node) -> Outputs {
     if let Some(window) = window {
         frames = node.unsqueeze_trailing(window, 1).and_then(|window| node.mul(frames, window))?;
     }
+    let transform = if is_short(&n) { by_matrix } else { by_fft };
     one(transform(node, frames, &n, false, node.flag("onesided", true)?))
 }
 
