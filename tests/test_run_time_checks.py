@@ -110,3 +110,19 @@ def test_scatter_takes_what_torch_sends(target):
     want = feeds["x"].copy()
     np.add.at(want, ([[0], [1]], feeds["i"].astype(int)), feeds["u"][:2, :2])
     assert_matches(outputs(compiled(program, target), feeds), [want])
+
+
+def test_sizes_that_may_be_zero_stay_plain_in_a_reshape(target):
+    graph = """(float[b,s,4] x) => (y) {
+        flat = Flatten<axis=2>(x) h = MatMul(flat, w)
+        leading = Shape<end=2>(x) sizes = Concat<axis=0>(leading, rest) y = Reshape(h, sizes)
+    }"""
+    proto = model(graph, w=normal(4, 6), rest=np.array([6]))
+    program = parse(proto, default_dyn_dim_value=(0, 2**40))
+    assert "reshape[dims={b, s, 6}]" in str(program)
+    compiled(program, target)
+    for batch in (2, 0):
+        agrees(program, proto, x=normal(batch, 3, 4))
+    # A sequence of 0 would copy the 6, which ONNX Runtime refuses too.
+    with pytest.raises(RuntimeError, match="would copy another size"):
+        outputs(program, {"x": normal(2, 0, 4)})

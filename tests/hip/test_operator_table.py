@@ -107,7 +107,7 @@ def test_the_table_of_operators_is_current(driver, falls_back, monkeypatch):
 
         def compile_for(target, name=name):
             graph = migraphx.parse_tf(ROOT / "tests/tensorflow/operators.pb", output_names=[f"case/{name}"])
-            compiled(graph, migraphx.get_target(target))
+            compiled(graph, target)
 
         of_tensorflow[name] = [[falls_back(compile_for, target) for target in TARGETS]]
 

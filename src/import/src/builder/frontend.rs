@@ -27,6 +27,9 @@ pub trait Frontend: Builder {
         if least > 0 || greatest <= 0 {
             return check.check(&Bindings::new());
         }
+        if !self.graph().current.checked.insert(check.condition.clone()) {
+            return Ok(());
+        }
         if let Some(place) = &self.graph().place {
             check.message = format!("{place}: {message}");
         }

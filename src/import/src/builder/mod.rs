@@ -6,7 +6,7 @@ mod frontend;
 mod shorthand;
 mod size_folding;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use migraphx_ir::op::{BindSizes, Body, DimensionValues, Reshape};
@@ -62,6 +62,8 @@ struct Frame {
     /// The symbols that a tensor has been read into, by the tensor and the range that they are clamped to.
     read_sizes: HashMap<(InsId, i64, i64), Vec<Dim>>,
     named_sizes: HashMap<Dim, Dim>,
+    /// The conditions that an instruction checks already.
+    checked: HashSet<Dim>,
     /// The debug symbols of its return.
     result_symbols: Vec<Arc<str>>,
 }
@@ -73,6 +75,7 @@ impl Frame {
             is_constant: Vec::new(),
             evaluated: HashMap::new(),
             inner_values: HashMap::new(),
+            checked: HashSet::new(),
             captured: Vec::new(),
             aggregates: HashMap::new(),
             read_sizes: HashMap::new(),

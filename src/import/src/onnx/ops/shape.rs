@@ -7,13 +7,29 @@ use super::{Node, Outputs, Table, one};
 use crate::builder::Frontend;
 use crate::composite::{self, Axes};
 
+/// Whether `size` is an open factor of the number of elements `total`.
+fn is_zero_only_when_empty(size: &Dim, total: &Dim) -> bool {
+    size.as_const().is_none() && size.bounds().0 >= 0 && total.div_floor(size) * size == *total
+}
+
 fn reshape(node: &mut Node) -> Outputs {
     let x = node.input(0)?;
     let (old, mut dims) = (node.dims_of(x), node.required_sizes("shape", 1)?);
+    let total = Dim::product(&old);
     if !node.flag("allowzero", false)? {
         for (axis, dim) in dims.iter_mut().enumerate() {
             match old.get(axis) {
-                Some(kept) if *dim != *kept => *dim = &*dim + dim.is_equal(&Dim::ZERO) * kept,
+                Some(kept) if dim == kept => {}
+                Some(kept) if is_zero_only_when_empty(dim, &total) => {
+                    // The formula below would hide that the sizes are the input's own, which prevents fusion.
+                    let copies_nothing = dim.is_positive() + 1 - kept.is_positive();
+                    node.assume(
+                        copies_nothing,
+                        "a size of an empty tensor is 0, which would copy another size",
+                        &[],
+                    )?;
+                }
+                Some(kept) => *dim = &*dim + dim.is_equal(&Dim::ZERO) * kept,
                 None if dim.is(0) => {
                     bail!(Invalid, "a 0 at axis {axis} copies a size that {old:?} does not have")
                 }
