@@ -107,6 +107,13 @@ def test_a_broken_tree_is_refused(child, message):
         parse(stumps("BRANCH_LEQ", child=child))
 
 
+def test_a_small_model_cannot_ask_for_a_huge_table():
+    proto = stumps("BRANCH_LEQ")
+    proto.graph.node[0].attribute[0].i = 2**31
+    with pytest.raises(RuntimeError, match="too many for 4 weights"):
+        parse(proto)
+
+
 FLOATS, INTEGERS = np.float32([[1, np.nan], [0, 0], [-3, 2]]), np.array([[1, 7], [0, 2**53 + 1], [-3, 2]])
 
 

@@ -6,6 +6,10 @@ use migraphx_ir::{Binary, Builder, DType, InsId, Result, Shape, Tensor, bail, en
 use crate::builder::Shorthand;
 use crate::onnx::ops::Node;
 
+/// The table of leaves is dense, so these keep a small model from asking for a huge one.
+const MAX_EMPTY_SLOTS: usize = 1 << 20;
+const MAX_SLOTS_PER_WEIGHT: usize = 1 << 12;
+
 /// What must hold of a feature for a branch to go to its first child.
 pub(super) enum Test {
     AtMost(f64),
@@ -138,6 +142,14 @@ impl Forest {
         let mut splits = Splits { dtype, fields: Vec::new(), thresholds: Vec::new() };
         let roots = self.add_splits(&mut splits)?;
 
+        let slots = self.leaves.saturating_mul(self.columns);
+        ensure!(
+            slots <= MAX_EMPTY_SLOTS + MAX_SLOTS_PER_WEIGHT * self.weights.len(),
+            "{} leaves with {} columns are too many for {} weights",
+            self.leaves,
+            self.columns,
+            self.weights.len()
+        );
         let mut leaves = Tensor::zeros(Shape::of(DType::F64, &[self.leaves, self.columns]))?;
         let table = leaves.as_mut_slice::<f64>()?;
         if combine != Binary::Add {
