@@ -126,3 +126,12 @@ def test_sizes_that_may_be_zero_stay_plain_in_a_reshape(target):
     # A sequence of 0 would copy the 6, which ONNX Runtime refuses too.
     with pytest.raises(RuntimeError, match="would copy another size"):
         outputs(program, {"x": normal(2, 0, 4)})
+
+
+@pytest.mark.parametrize("least", [0, 1])
+def test_a_reshape_by_another_inputs_batch_shares_its_symbol(least):
+    graph = """(float[b,2] queries, float[b,s,6] keys) => (y) {
+        batch = Shape<end=1>(queries) sizes = Concat<axis=0>(batch, rest) y = Reshape(keys, sizes)
+    }"""
+    program = parse(model(graph, rest=np.array([-1, 2, 3])), default_dyn_dim_value=(least, 2**40))
+    assert "reshape[dims={b, -1, 2, 3}]" in str(program)

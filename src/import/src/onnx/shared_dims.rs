@@ -129,9 +129,11 @@ impl SharedDims {
             let other =
                 first_alike.entry((compared.find(&size), size.bind(&by_name))).or_insert_with(|| own.clone());
             let position = |symbol: &Symbol| positions.get(&*symbol.name).copied();
-            for a in own.difference(other).filter_map(position) {
-                for b in other.difference(&own).filter_map(position) {
-                    has_merged |= self.dims[a].0 == self.dims[b].0 && self.groups.merge(&a, &b);
+            for (one, another) in [(&own, &*other), (other, &own)] {
+                for a in one.difference(another).filter_map(position) {
+                    for b in another.iter().filter_map(position) {
+                        has_merged |= self.dims[a].0 == self.dims[b].0 && self.groups.merge(&a, &b);
+                    }
                 }
             }
         }
@@ -144,7 +146,11 @@ fn compared_sizes(module: &Module, id: InsId) -> Vec<(Dim, Dim)> {
     let (op, result, inputs) = (&module[id].op, &module[id].shape, module.input_shapes(id));
     let aligned = |a: &[Dim], b: &[Dim]| Vec::from_iter(a.iter().rev().cloned().zip(b.iter().rev().cloned()));
     match op {
-        Op::Reshape(_) => vec![(inputs[0].elements(), result.elements())],
+        Op::Reshape(_) => {
+            // With a -1 the counts agree whatever the batch is, but a batch of the same name is meant to be kept.
+            let batches = inputs[0].dims().first().cloned().zip(result.dims().first().cloned());
+            batches.into_iter().chain([(inputs[0].elements(), result.elements())]).collect()
+        }
         Op::Dot(_) => {
             let (a, b, batch) = (inputs[0].dims(), inputs[1].dims(), result.rank() - 2);
             [aligned(&a[..batch], &b[..batch]), aligned(a, &b[..=batch])[..1].to_vec()].concat()
