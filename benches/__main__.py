@@ -15,6 +15,7 @@ COMMANDS = {
     "scaling": "cpu.scaling",
     "trees": "cpu.trees",
     "dynamic": "cpu.dynamic",
+    "generation": "cpu.generation",
     "quantization": "cpu.quantization",
     "precision": "cpu.precision",
     "gpu": "gpu.networks",

@@ -258,6 +258,27 @@ migraphx_status migraphx_ext_dynamic_dimension_get_expression(migraphx_ext_strin
 migraphx_status migraphx_ext_dynamic_dimension_get_optimals(const size_t **, size_t *,
     const_migraphx_dynamic_dimension_t);
 migraphx_status migraphx_ext_dynamic_dimension_get_range(size_t *, size_t *, const_migraphx_dynamic_dimension_t);
+migraphx_status migraphx_ext_generator_add_message(migraphx_ext_generator_t, uint64_t, const char *, const char *);
+migraphx_status migraphx_ext_generator_add_sequence(uint64_t *, migraphx_ext_generator_t);
+migraphx_status migraphx_ext_generator_decode(migraphx_ext_strings_t *, migraphx_ext_generator_t, const uint32_t *,
+    size_t);
+migraphx_status migraphx_ext_generator_destroy(migraphx_ext_generator_t);
+migraphx_status migraphx_ext_generator_encode(const uint32_t **, size_t *, migraphx_ext_generator_t, const char *);
+migraphx_status migraphx_ext_generator_get_context(size_t *, migraphx_ext_generator_t);
+migraphx_status migraphx_ext_generator_get_end_tokens(const uint32_t **, size_t *, migraphx_ext_generator_t);
+migraphx_status migraphx_ext_generator_get_program(migraphx_program_t *, migraphx_ext_generator_t);
+migraphx_status migraphx_ext_generator_get_sequence_tokens(const uint32_t **, size_t *, migraphx_ext_generator_t,
+    uint64_t);
+migraphx_status migraphx_ext_generator_get_token(migraphx_ext_token *, migraphx_ext_generator_t, size_t);
+migraphx_status migraphx_ext_generator_open(migraphx_ext_generator_t *, const char *, migraphx_ext_session_options_t);
+migraphx_status migraphx_ext_generator_remove_sequence(migraphx_ext_generator_t, uint64_t);
+migraphx_status migraphx_ext_generator_say(migraphx_ext_generator_t, uint64_t, const char *, migraphx_ext_request_t);
+migraphx_status migraphx_ext_generator_set_inputs(migraphx_ext_generator_t, uint64_t,
+    const_migraphx_program_parameters_t, migraphx_ext_run_options_t);
+migraphx_status migraphx_ext_generator_start(migraphx_ext_generator_t, uint64_t, const uint32_t *, size_t,
+    migraphx_ext_request_t);
+migraphx_status migraphx_ext_generator_step(size_t *, migraphx_ext_generator_t, migraphx_ext_run_options_t);
+migraphx_status migraphx_ext_generator_stop(migraphx_ext_generator_t, uint64_t);
 migraphx_status migraphx_ext_gpu_sync(void);
 migraphx_status migraphx_ext_instruction_get_debug_symbols(migraphx_ext_strings_t *, const_migraphx_program_t,
     const_migraphx_instruction_t);
@@ -319,6 +340,14 @@ migraphx_status migraphx_ext_quantize_auto(migraphx_ext_strings_t *, migraphx_pr
     const const_migraphx_program_parameters_t *, size_t, double, const char *const *, size_t,
     migraphx_ext_progress_callback_t, void *);
 migraphx_status migraphx_ext_quantize_int4_weights(migraphx_program_t);
+migraphx_status migraphx_ext_request_create(migraphx_ext_request_t *);
+migraphx_status migraphx_ext_request_destroy(migraphx_ext_request_t);
+migraphx_status migraphx_ext_request_set_keep_logits(migraphx_ext_request_t, bool);
+migraphx_status migraphx_ext_request_set_max_new_tokens(migraphx_ext_request_t, size_t);
+migraphx_status migraphx_ext_request_set_repetition_penalty(migraphx_ext_request_t, float);
+migraphx_status migraphx_ext_request_set_sampling(migraphx_ext_request_t, float, size_t, float);
+migraphx_status migraphx_ext_request_set_seed(migraphx_ext_request_t, uint64_t);
+migraphx_status migraphx_ext_request_set_stop_tokens(migraphx_ext_request_t, const uint32_t *, size_t, bool);
 migraphx_status migraphx_ext_run_options_add_operator(migraphx_ext_run_options_t, const char *);
 migraphx_status migraphx_ext_run_options_add_symbol(migraphx_ext_run_options_t, const char *);
 migraphx_status migraphx_ext_run_options_cancel(migraphx_ext_run_options_t);

@@ -6,6 +6,7 @@
 
 /* y = x * {1, 2, -3} + offset and z = relu(y); x is [batch, 3] and offset is a scalar. */
 #define AFFINE MODELS "/affine.onnx"
+#define DECODER MODELS "/decoder"
 
 /* Expands to an array and its size. */
 #define SIZES(...) (size_t[]){__VA_ARGS__}, sizeof((size_t[]){__VA_ARGS__}) / sizeof(size_t)

@@ -460,6 +460,49 @@ static void custom_operators(void) {
 }
 
 /* migraphx_ext_set_log_callback takes NULL, and migraphx_ext_set_log_level and migraphx_ext_gpu_sync no pointer. */
+static void generating(void) {
+    migraphx_ext_request_t request;
+    migraphx_ext_generator_t generator;
+    migraphx_ext_token token;
+    migraphx_program_t program;
+    migraphx_ext_strings_t text;
+    uint64_t sequence;
+    const uint32_t ids[] = {5}, *lent;
+    NEW(program_parameters, inputs, migraphx_program_parameters_create(&inputs));
+    NEW(ext_session_options, options, migraphx_ext_session_options_create(&options));
+    OK(migraphx_ext_session_options_set_target(options, "ref"));
+    MAKES(ext_request, request, NULLS_1(migraphx_ext_request_create, &request));
+    NULLS_1_THEN(migraphx_ext_request_set_max_new_tokens, request, 2);
+    NULLS_1_THEN(migraphx_ext_request_set_sampling, request, 0, 0, 1);
+    NULLS_1_THEN(migraphx_ext_request_set_repetition_penalty, request, 1);
+    NULLS_1_THEN(migraphx_ext_request_set_seed, request, 1);
+    NULLS_2_THEN(migraphx_ext_request_set_stop_tokens, request, ids, 1, true);
+    NULLS_1_THEN(migraphx_ext_request_set_keep_logits, request, true);
+    MAKES(ext_generator, generator, NULLS_2_THEN(migraphx_ext_generator_open, &generator, DECODER, options));
+    MAKES(program, program, NULLS_2(migraphx_ext_generator_get_program, &program, generator));
+    NULLS_2(migraphx_ext_generator_get_context, &number, generator);
+    NULLS_3(migraphx_ext_generator_get_end_tokens, &lent, &number, generator);
+    NULLS_4(migraphx_ext_generator_encode, &lent, &number, generator, "a");
+    MAKES(ext_strings, text, NULLS_3_THEN(migraphx_ext_generator_decode, &text, generator, ids, 1));
+    NULLS_2(migraphx_ext_generator_add_sequence, &sequence, generator);
+    NULLS_1_THEN(migraphx_ext_generator_set_inputs, generator, sequence, inputs, NULL);
+    BAD_PARAM(migraphx_ext_generator_set_inputs(generator, sequence, NULL, NULL));
+    NULLS_1_THEN(migraphx_ext_generator_add_message, generator, sequence, "system", "a");
+    BAD_PARAM(migraphx_ext_generator_add_message(generator, sequence, NULL, "a"));
+    BAD_PARAM(migraphx_ext_generator_add_message(generator, sequence, "system", NULL));
+    NULLS_1_THEN(migraphx_ext_generator_say, generator, sequence, "a", request);
+    BAD_PARAM(migraphx_ext_generator_say(generator, sequence, NULL, request));
+    NULLS_1_THEN(migraphx_ext_generator_start, generator, sequence, ids, 1, request);
+    BAD_PARAM(migraphx_ext_generator_start(generator, sequence, NULL, 1, request));
+    NULLS_2_THEN(migraphx_ext_generator_step, &number, generator, NULL);
+    NULLS_2_THEN(migraphx_ext_generator_get_token, &token, generator, 0);
+    NULLS_3_THEN(migraphx_ext_generator_get_sequence_tokens, &lent, &number, generator, sequence);
+    NULLS_1_THEN(migraphx_ext_generator_stop, generator, sequence);
+    NULLS_1_THEN(migraphx_ext_generator_remove_sequence, generator, sequence);
+    OK(migraphx_ext_request_destroy(NULL));
+    OK(migraphx_ext_generator_destroy(NULL));
+}
+
 int main(void) {
     tensorflow();
     files();
@@ -475,6 +518,7 @@ int main(void) {
     tracing();
     verifying();
     sessions();
+    generating();
     running();
     return 0;
 }

@@ -141,7 +141,19 @@ static void building_and_walking() {
     CHECK(has(ext::get_attributes({"softmax", "{axis: 3}"}), "3"));
 }
 
+static void generating() {
+    ext::generator model(MODELS "/decoder");
+    ext::request request;
+    request.set_max_new_tokens(8);
+    const uint64_t sequence = model.add_sequence();
+    model.say(sequence, "Hi", request);
+    std::string text;
+    for (auto tokens = model.step(); !tokens.empty(); tokens = model.step()) text += tokens[0].text;
+    CHECK(text == "rXxu-jjj" && has(model.decode(model.get_sequence_tokens(sequence)), "user:Hi"));
+}
+
 int main() {
+    generating();
     sessions();
     describing_and_storing();
     compiling();

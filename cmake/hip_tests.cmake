@@ -33,7 +33,7 @@ add_test(NAME install-test-tools COMMAND bash -c "source scripts/common.sh && us
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 set_tests_properties(install-test-tools PROPERTIES FIXTURES_SETUP test-tools)
 
-foreach(test gpu_test trace_test wrapper_trace_test)
+foreach(test generator_test gpu_test trace_test wrapper_trace_test)
   add_hip_test(${test} capi-tests "LD_LIBRARY_PATH=${stand_in}/lib;MIGRAPHX_GPU_VENDOR=amd;MIGRAPHX_DISABLE_CACHE=1"
     "${CMAKE_COMMAND}" -E chdir "${stand_in}" "${test_folder}/capi-tests/${test}")
 endforeach()

@@ -38,7 +38,8 @@ class Checkout:
 
     def __init__(self, folder, prefix, page):
         self.folder, self.prefix, self.page = folder, prefix, page
-        shutil.copytree(ROOT / "examples", folder / "examples")
+        for part in ("examples", "capi-tests/models/decoder"):
+            shutil.copytree(ROOT / part, folder / part)
         shutil.copy(ROOT / "examples/digits/digits.onnx", folder / "model.onnx")
         (folder / "build").mkdir()
         (folder / "build/install").symlink_to(prefix)

@@ -1,8 +1,10 @@
 """ONNX Runtime's operators on weights of a few bits, and its mixtures of experts."""
 
 import numpy as np
+import onnx
 import pytest
 
+from benches.programs import compiled, parse
 from onnx_text import assert_matches, check, feeds_for, integers, model, normal, peer_outputs, run
 
 
@@ -78,3 +80,42 @@ def test_quantized_mixture_of_experts(target, bits, blocks):
     attributes += ", block_size=16" if blocks else ""
     call = f"com.microsoft.QMoE<{attributes}>(x, r, u, us, a, d, ds)"
     check(target, model(f"({TOKENS}) => (y) {{ y = {call} }}", **weights))
+
+
+@pytest.mark.parametrize("kind", [onnx.TensorProto.INT4, onnx.TensorProto.UINT4])
+@pytest.mark.parametrize(
+    ("product", "sizes", "attributes", "blocks", "is_packed"),
+    [
+        ("MatMul(x, w)", (80, 7), "axis=0, block_size=32", (3, 7), True),
+        ("MatMul(x, w)", (80, 7), "axis=1", (7,), True),
+        ("Gemm<transB=1>(x, w, bias)", (7, 80), "axis=1, block_size=16", (7, 5), True),
+        ("MatMul(x, w)", (80, 7), "axis=1, block_size=2", (80, 4), False),
+        ("MatMul(x, w)", (80, 7), "axis=0", (80,), False),
+    ],
+)
+@pytest.mark.parametrize("zeros", ["", ", zeros"])
+def test_dequantized_four_bit_weights_stay_packed(
+    target, kind, product, sizes, attributes, blocks, is_packed, zeros
+):
+    graph = (
+        f"(float[3,80] x) => (y) {{ w = DequantizeLinear<{attributes}>(codes, scales{zeros}) y = {product} }}"
+    )
+    proto, low = model(graph, scales=scales(*blocks), bias=normal(7)), -8 * (kind == onnx.TensorProto.INT4)
+    for name, lengths in (("codes", sizes), ("zeros", blocks)):
+        values = integers(low, low + 16, *lengths).astype(onnx.helper.tensor_dtype_to_np_dtype(kind))
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    check(target, proto)
+    assert ("block_dot" in str(compiled(parse(proto), target))) == is_packed
+
+
+@pytest.mark.parametrize("accuracy_level", [0, 4])
+def test_an_embedding_shares_its_codes_with_a_product(target, accuracy_level):
+    graph = f"""(int64[2,3] ids) => (rows, y) {{ table = Reshape(codes, flat)
+        rows = com.microsoft.GatherBlockQuantized<bits=4, block_size=32>(table, ids, scales)
+        y = com.microsoft.MatMulNBits<K=96, N=70, bits=4, block_size=32, accuracy_level={accuracy_level}>
+            (x, codes, scales) }}"""
+    # Rounding to bytes leaves these as they are.
+    x = np.sign(normal(2, 96))
+    proto = model(graph, codes=bytes_of(70, 3, 16), scales=scales(70, 3), flat=np.array([70, 48]))
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, x.shape))
+    check(target, proto, ids=integers(0, 70, 2, 3), x=x)

@@ -41,8 +41,7 @@ class Case:
         return self.scratch / f"{self.name}_{self.batch}" / "model.onnx"
 
     def inputs(self, seed: int = 0) -> dict[str, Array]:
-        inputs = MODELS[self.name].inputs(self.batch, seed)
-        return {name: a.astype(np.float16) if a.dtype == np.float32 else a for name, a in inputs.items()}
+        return MODELS[self.name].inputs(self.batch, seed)
 
     def prepare(self, graphs: Path, threads: int) -> None:
         """Writes the model with seeded weights, and the result of computing it in fp32."""

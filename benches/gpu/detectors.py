@@ -1,7 +1,8 @@
-"""Time torchvision's detectors, post-processing included: `gpu` beside PyTorch eager, or `cpu` beside ONNX Runtime.
+"""Time torchvision's detectors with their post-processing, beside PyTorch eager or, on `cpu`, ONNX Runtime.
 
-The weights are seeded, and scaled so that some tens of objects are found and no scores tie. Each run gets another
-image, so the sizes that the data decides keep changing. Results in float are checked against ONNX Runtime's.
+The weights are seeded, and scaled so that some tens of objects are found and no scores tie. Each run gets
+another image, so the sizes that the data decides keep changing. Results in float are checked against ONNX
+Runtime's.
 """
 
 import argparse
@@ -118,7 +119,6 @@ def check(folder: Path, run: Callable[[Array], Sequence[Array]]) -> int:
         agrees = np.ones(len(nearest), bool)
         for wanted, ours in zip(expected, found, strict=True):
             close = np.abs(ours[nearest] - wanted) <= 1e-3 * np.abs(wanted).max()
-            # A mask is pasted at whole pixels, so a last bit of its box can move all of it.
             agrees &= close.reshape(len(nearest), -1).all(1)
         if abs(len(found[0]) - len(nearest)) > 2 or agrees.mean() < AGREEING:
             raise ValueError(f"{agrees.sum()} of {len(nearest)} detections agree, among {len(found[0])}")

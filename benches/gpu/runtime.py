@@ -1,4 +1,4 @@
-"""Time the `gpu` target on recurrent layers beside PyTorch's cuDNN, on a counted loop, and from host memory."""
+"""Time the `gpu` target on recurrent layers beside cuDNN, on a counted loop, and from host memory."""
 
 import argparse
 import io

@@ -57,7 +57,7 @@ class Workload:
     def inputs(self, lens: Lens) -> dict[str, Array]:
         random = np.random.default_rng(lens)
         if MODELS[self.name].input_names == ("input",):
-            return {"input": random.standard_normal(lens, np.float32).astype(np.float16)}
+            return {"input": random.standard_normal(lens, np.float32)}
         mask = np.arange(lens[1]) <= random.integers(lens[1] // 2, lens[1], (lens[0], 1))
         arrays = (random.integers(1000, VOCABULARY, lens), mask.astype(np.int64), np.zeros(lens, np.int64))
         return dict(zip(MODELS[self.name].input_names, arrays, strict=True))

@@ -1,8 +1,8 @@
 """Write the GPU benchmark's graphs without their weights, small enough to copy to any machine.
 
 A large float tensor keeps its shape and its place in the external data file, and records its
-mean and standard deviation; `fill` writes seeded values with those statistics. Float inputs
-and outputs become half, through a Cast at each end. The graph is otherwise as exported.
+mean and standard deviation; `fill` writes seeded values with those statistics. The graph is
+otherwise as exported.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, external_data_helper, helper, numpy_helper
+from onnx import external_data_helper, numpy_helper
 
 from benches.models.catalog import MODELS
 
@@ -35,29 +35,9 @@ def strip_weights(graph: onnx.GraphProto) -> None:
         external_data_helper.set_external_data(tensor, DATA_FILE, offset, values.nbytes)
         tensor.ClearField("raw_data")
         offset += values.nbytes
-
-
-def cast_ends_to_half(graph: onnx.GraphProto) -> None:
-    first, last = [], []
-    inner_names = {}
-    for ends in (graph.input, graph.output):
-        for end in ends:
-            if end.type.tensor_type.elem_type != TensorProto.FLOAT:
-                continue
-            end.type.tensor_type.elem_type = TensorProto.FLOAT16
-            inner = inner_names[end.name] = f"{end.name}_float"
-            if ends is graph.input:
-                first.append(helper.make_node("Cast", [end.name], [inner], to=TensorProto.FLOAT))
-            else:
-                last.append(helper.make_node("Cast", [inner], [end.name], to=TensorProto.FLOAT16))
-    middle = list(graph.node)
-    for node in middle:
-        node.input[:] = [inner_names.get(name, name) for name in node.input]
-        node.output[:] = [inner_names.get(name, name) for name in node.output]
+    for node in graph.node:
         # The exporter's stack traces are most of a weightless file.
         node.ClearField("metadata_props")
-    graph.ClearField("node")
-    graph.node.extend([*first, *middle, *last])
 
 
 def fill(graph: Path, folder: Path) -> Path:
@@ -81,16 +61,9 @@ def main() -> None:
     parser.add_argument("destination", type=Path)
     parser.add_argument("--batch", type=int, required=True, help="the batch size they were exported with")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=[])
-    parser.add_argument("--decoder", help="a folder in source with a key/value cache, whose ends stay float")
     options = parser.parse_args()
     options.destination.mkdir(parents=True, exist_ok=True)
     for name in options.models:
         model = onnx.load(MODELS[name].path(options.source))
         strip_weights(model.graph)
-        cast_ends_to_half(model.graph)
         graph_path(options.destination, name, options.batch).write_bytes(model.SerializeToString())
-    if options.decoder:
-        model = onnx.load(options.source / options.decoder / "model.onnx")
-        strip_weights(model.graph)
-        path = graph_path(options.destination, f"{options.decoder}_cached", options.batch)
-        path.write_bytes(model.SerializeToString())

@@ -7,6 +7,22 @@
 
 #include <migraphx/migraphx.h>
 
+// Why an answer has ended.
+typedef enum {
+    // It goes on.
+    migraphx_ext_finish_none = 0,
+    // The token is an end token or a stop token.
+    migraphx_ext_finish_stop = 1,
+    migraphx_ext_finish_max_new_tokens = 2,
+    migraphx_ext_finish_context_full = 3,
+} migraphx_ext_finish;
+
+// A language model with the caches of its sequences. One thread at a time may use it.
+typedef struct migraphx_ext_generator migraphx_ext_generator;
+
+// How the tokens of one answer are chosen, and when it ends.
+typedef struct migraphx_ext_request migraphx_ext_request;
+
 // The choices for `migraphx_ext_program_run`. Any number of runs may use them at once.
 typedef struct migraphx_ext_run_options migraphx_ext_run_options;
 
@@ -22,6 +38,30 @@ typedef struct migraphx_ext_strings migraphx_ext_strings;
 // What `migraphx_ext_program_verify` found.
 typedef struct migraphx_ext_verification migraphx_ext_verification;
 
+typedef migraphx_ext_request *migraphx_ext_request_t;
+
+typedef migraphx_ext_generator *migraphx_ext_generator_t;
+
+typedef migraphx_ext_session_options *migraphx_ext_session_options_t;
+
+typedef migraphx_ext_strings *migraphx_ext_strings_t;
+
+typedef migraphx_ext_run_options *migraphx_ext_run_options_t;
+
+// A new token. Its pointers are borrowed until the generator's next step.
+typedef struct {
+    uint64_t sequence;
+    uint32_t id;
+    migraphx_ext_finish finish;
+    // The UTF-8 text that it completes, with a zero after its `text_size` bytes. It is empty in the middle of a
+    // character, for a token that stops the answer, and for a model with no tokenizer.
+    const char *text;
+    size_t text_size;
+    // None, unless the request keeps them.
+    const float *logits;
+    size_t logits_size;
+} migraphx_ext_token;
+
 // `level` is 1 for an error, 2 a warning, 3 information, 4 debugging and 5 tracing. `message` is borrowed for
 // the call, which may come from any thread.
 typedef void (*migraphx_ext_log_callback_t)(int level, const char *message, void *data);
@@ -30,14 +70,8 @@ typedef void (*migraphx_ext_log_callback_t)(int level, const char *message, void
 // the program. False cancels: compiling fails, and can be tried again.
 typedef bool (*migraphx_ext_progress_callback_t)(const char *stage, size_t done, size_t total, void *data);
 
-typedef migraphx_ext_strings *migraphx_ext_strings_t;
-
-typedef migraphx_ext_run_options *migraphx_ext_run_options_t;
-
 // Gives whether the run should stop. It is called on the thread that started the run.
 typedef bool (*migraphx_ext_poll_callback_t)(void *data);
-
-typedef migraphx_ext_session_options *migraphx_ext_session_options_t;
 
 typedef migraphx_ext_session *migraphx_ext_session_t;
 
@@ -133,6 +167,153 @@ MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_gpu_sync(void);
 // As `migraphx_ext_gpu_sync`, on the device that the program is compiled for. On a host target it does nothing.
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_program_gpu_sync(const_migraphx_program_t program);
+
+// The likeliest token each time, until the model ends its text or the context is full.
+MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_request_create(migraphx_ext_request_t *out);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_request_destroy(migraphx_ext_request_t request);
+
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_request_set_max_new_tokens(migraphx_ext_request_t request,
+                                                        size_t count);
+
+// A temperature of 0 takes the likeliest token. With any other, a token is drawn from the `top_k` likeliest (0 for
+// all), and of those from the likeliest that together have the probability `top_p` (1 for all).
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_request_set_sampling(migraphx_ext_request_t request,
+                                                  float temperature,
+                                                  size_t top_k,
+                                                  float top_p);
+
+// Divides the positive logits of tokens that are in the text already, and multiplies their negative ones.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_request_set_repetition_penalty(migraphx_ext_request_t request,
+                                                            float penalty);
+
+// The same seed and text give the same draws. Without one, each answer has another.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_request_set_seed(migraphx_ext_request_t request,
+                                              uint64_t seed);
+
+// Tokens that end the answer: besides the model's own end tokens, or with `ignore_end_tokens` in their place.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_request_set_stop_tokens(migraphx_ext_request_t request,
+                                                     const uint32_t *tokens,
+                                                     size_t count,
+                                                     bool ignore_end_tokens);
+
+// Whether each token comes with the logits that it was chosen from. On a GPU that slows each step.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_request_set_keep_logits(migraphx_ext_request_t request,
+                                                     bool value);
+
+// Reads and compiles the model in the folder `name`, or the ONNX decoder `name` with the other files of its folder.
+// NULL `options` are the defaults. The caller owns the generator.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_open(migraphx_ext_generator_t *out,
+                                            const char *name,
+                                            migraphx_ext_session_options_t options);
+
+MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_generator_destroy(migraphx_ext_generator_t generator);
+
+// The compiled step, which shares the generator's weights. The caller owns it.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_get_program(migraphx_program_t *out,
+                                                   migraphx_ext_generator_t generator);
+
+// The most tokens that a sequence can have.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_get_context(size_t *out,
+                                                   migraphx_ext_generator_t generator);
+
+// The tokens with which the model ends its text. They are borrowed until the next call on the generator.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_get_end_tokens(const uint32_t **out,
+                                                      size_t *out_size,
+                                                      migraphx_ext_generator_t generator);
+
+// The tokens of the UTF-8 `content`, with any that the tokenizer puts around a whole text. They are borrowed until the
+// next call on the generator has returned.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_encode(const uint32_t **out,
+                                              size_t *out_size,
+                                              migraphx_ext_generator_t generator,
+                                              const char *content);
+
+// The text of `tokens` without the special ones, as a list of one string. The caller owns the list.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_decode(migraphx_ext_strings_t *out,
+                                              migraphx_ext_generator_t generator,
+                                              const uint32_t *tokens,
+                                              size_t count);
+
+// Adds an empty sequence, and gives its number. No number is given twice.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_add_sequence(uint64_t *out,
+                                                    migraphx_ext_generator_t generator);
+
+// Ends the sequence, and leaves its cache to the next that is added.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_remove_sequence(migraphx_ext_generator_t generator,
+                                                       uint64_t sequence);
+
+// The sequence's prompt, and the tokens that have been generated since. They are borrowed until the next call on the
+// generator has returned.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_get_sequence_tokens(const uint32_t **out,
+                                                           size_t *out_size,
+                                                           migraphx_ext_generator_t generator,
+                                                           uint64_t sequence);
+
+// Gives the sequence what the model needs besides its tokens, in host memory and with a batch of 1, and empties its
+// cache. If an encoder lies beside the decoder, these are that one's inputs, and it runs now. `options` may be NULL.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_set_inputs(migraphx_ext_generator_t generator,
+                                                  uint64_t sequence,
+                                                  const_migraphx_program_parameters_t inputs,
+                                                  migraphx_ext_run_options_t options);
+
+// Makes the sequence the text `tokens`, which the next steps continue. The tokens with which it began already are not
+// read again. A NULL `request` is the default. After an error the sequence is as it was.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_start(migraphx_ext_generator_t generator,
+                                             uint64_t sequence,
+                                             const uint32_t *tokens,
+                                             size_t count,
+                                             migraphx_ext_request_t request);
+
+// Adds a message of `role`, such as "system", to the sequence's conversation.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_add_message(migraphx_ext_generator_t generator,
+                                                   uint64_t sequence,
+                                                   const char *role,
+                                                   const char *content);
+
+// Adds a message of the user's to the sequence's conversation, and starts the answer, which becomes a message too. A
+// NULL `request` is the default. After an error the conversation is as it was.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_say(migraphx_ext_generator_t generator,
+                                           uint64_t sequence,
+                                           const char *content,
+                                           migraphx_ext_request_t request);
+
+// Ends the sequence's answer. It keeps the tokens that it has.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_stop(migraphx_ext_generator_t generator,
+                                            uint64_t sequence);
+
+// Gives the running sequences their next tokens, and says how many there are: 0 only if no sequence is running.
+// `options` may be NULL; when they cancel the step, nothing is lost, and the next step goes on from there.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_step(size_t *out,
+                                            migraphx_ext_generator_t generator,
+                                            migraphx_ext_run_options_t options);
+
+// One of the last step's tokens.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_generator_get_token(migraphx_ext_token *out,
+                                                 migraphx_ext_generator_t generator,
+                                                 size_t idx);
 
 // Sends the log, and the message of every failed call, to `callback` in place of standard error. NULL
 // restores that. A call that another thread has begun may still reach the former callback.

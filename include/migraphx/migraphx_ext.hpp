@@ -4,6 +4,7 @@
 #ifndef MIGRAPHX_GUARD_EXT_HPP
 #define MIGRAPHX_GUARD_EXT_HPP
 
+#include <migraphx/ext/generator.hpp>
 #include <migraphx/ext/graph.hpp>
 #include <migraphx/ext/library.hpp>
 #include <migraphx/ext/program.hpp>

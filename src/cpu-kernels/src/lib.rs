@@ -6,7 +6,7 @@
 //! Invariants:
 //! - Strides count elements and are never negative.
 //! - An output is never empty, unless it is one of several results. It overlaps no input, except that a pointwise
-//!   program may write over its only one, and a scatter over its data.
+//!   program may write over its only one, and an update over its data.
 //! - Half and bf16 data is widened and computed in `f32`.
 //! - Vector code is written once, generic over the instruction set (see `simd`).
 //!
@@ -35,16 +35,18 @@ mod tile;
 mod walk;
 mod window;
 
-pub use attention::Attention;
+pub use attention::{Attention, CachedAttention, Positional, Rotary};
 pub use conv::{Convolution, Filters, PackedFilters, TransformBudget};
 pub use element::{Element, Operand};
 pub use fourier::FourierTransform;
-pub use gemm::{Direction, FourBitProduct, MatrixProduct, PackedWeights, Packing, Recurrent, Right};
+pub use gemm::{
+    Direction, FourBitProduct, MatrixProduct, PackedWeights, Packing, ROUNDED_TERMS, Recurrent, Right,
+};
 pub use host::cpus::{Cpus, MAX_THREADS, THREADS_VARIABLE};
 pub use host::isa::{ISA_VARIABLE, Isa};
 pub use host::memory::{OutOfMemory, Pages, WeightHeap};
 pub use host::thread_pool::parallel_for;
-pub use indexing::{Combine, Gather, IndexedAxis, Indices, Remap, Scatter, WeightedGather};
+pub use indexing::{Combine, Gather, IndexedAxis, Indices, Remap, Scatter, UpdateSlice, WeightedGather};
 pub use kernel::{IndexOutOfRange, Kernel, MAX_INPUTS};
 pub use pointwise::Pointwise;
 pub use pooling::{Pooling, PoolingMode, RoiAlign, ScalarPooling, ScalarPoolingMode};
@@ -52,7 +54,8 @@ pub use program::{BinaryOp, Number, Program, ProgramBuilder, ReduceOp, UnaryOp, 
 pub use quantized::{Int8Layout, PackedInt8};
 pub use random::RandomUniform;
 pub use search::{
-    Accumulation, Aggregate, Iota, NonMaxSuppression, NonZero, Scan, ScanOp, TopK, TreeEnsemble, UniqueRows,
+    Accumulation, Aggregate, Iota, NonMaxSuppression, NonZero, Sample, Scan, ScanOp, TopK, TreeEnsemble,
+    UniqueRows,
 };
 pub use sequence::{Place, Sequence};
 pub use simd::peak::fma_burst;

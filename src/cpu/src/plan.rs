@@ -50,7 +50,9 @@ enum Work {
 struct Step {
     id: InsId,
     work: Work,
+    /// Those of the instruction, and then the members of its result that have memory of their own.
     inputs: Vec<Address>,
+    updated_members: usize,
     output: Address,
     workspace: usize,
     shape: Shape,
@@ -110,6 +112,12 @@ impl CpuPlan {
                     _ => plan.address(module, &memory, widening, cache, input)?,
                 });
             }
+            for location in memory.updated_members(id) {
+                inputs.push(match location.place {
+                    Place::Output(position) => Address::Output(position, location.offset),
+                    _ => Address::Arena(location.offset * widening.scale()),
+                });
+            }
             let (output, workspace) = (
                 plan.address(module, &memory, widening, cache, id)?,
                 memory.workspace(id) * widening.scale(),
@@ -119,6 +127,7 @@ impl CpuPlan {
                 id,
                 work,
                 inputs,
+                updated_members: memory.updated_members(id).len(),
                 output,
                 workspace,
                 shape: module[id].shape.clone(),
@@ -190,7 +199,7 @@ impl CpuPlan {
             if let Some((observer, start)) = run.observer.as_deref_mut().zip(start) {
                 let elapsed = start.elapsed();
                 // SAFETY: the result has just been written.
-                let view = || unsafe { step.result(output) };
+                let view = || unsafe { step.result(pointers, output) };
                 let result = observer.wants_result(step.id).then(view).transpose()?;
                 observer.observe(step.id, elapsed, result.as_ref())?;
             }
@@ -207,14 +216,32 @@ fn converted(tensor: &Tensor, target_type: DType) -> Result<Tensor> {
 }
 
 impl Step {
+    /// The memory of this step's result as a tensor of `shape`, which must not outlive the run.
+    ///
+    /// # Safety
+    /// The pointers are those that the step is run with.
+    unsafe fn result_memory(&self, shape: Shape, inputs: &[*const u8], output: *mut u8) -> Result<Tensor> {
+        // SAFETY: the caller's guarantee.
+        let over = |shape: Shape, pointer: *mut u8| unsafe { Tensor::from_raw(shape, pointer, Memory::Host) };
+        if self.updated_members == 0 {
+            return over(shape, output);
+        }
+        let updated = inputs[inputs.len() - self.updated_members..].iter().map(|pointer| pointer.cast_mut());
+        let members = shape.members().iter().zip([output].into_iter().chain(updated));
+        members
+            .map(|(member, pointer)| over(member.clone(), pointer))
+            .collect::<Result<_>>()
+            .map(Tensor::tuple)
+    }
+
     /// A copy of this step's result, whose own memory later steps will overwrite.
     ///
     /// # Safety
     /// `output` holds that result.
-    unsafe fn result(&self, output: *mut u8) -> Result<Tensor> {
+    unsafe fn result(&self, inputs: &[*const u8], output: *mut u8) -> Result<Tensor> {
         let held = if self.is_widened { self.shape.with_dtype(DType::F32) } else { self.shape.clone() };
         // SAFETY: the caller's guarantee, and the tensor does not outlive the call.
-        let tensor = unsafe { Tensor::from_raw(held, output, Memory::Host)? };
+        let tensor = unsafe { self.result_memory(held, inputs, output)? };
         if self.is_widened { converted(&tensor, self.shape.dtype()) } else { tensor.copy_as(&self.shape) }
     }
 
@@ -238,7 +265,7 @@ impl Step {
                         op,
                         &shapes.iter().zip(inputs).map(view).collect::<Result<Vec<_>>>()?,
                     )?;
-                    Tensor::from_raw(self.shape.clone(), output, Memory::Host)?.copy_from(&result)
+                    self.result_memory(self.shape.clone(), inputs, output)?.copy_from(&result)
                 }
             }
         }

@@ -52,6 +52,10 @@ impl Planner for CpuPlanner {
         Ok(Box::new(CpuPlan::new(self.cpus, segment, sized, arenas, &mut state.kernels, memory)?))
     }
 
+    fn forget_bounds(&self) {
+        self.state.lock().memory = None;
+    }
+
     fn fallbacks(&self) -> Vec<InsId> {
         let samples = sample_bindings(&Vec::from_iter(self.segment.symbols()));
         let Some(sized) = samples.iter().find_map(|bindings| self.segment.specialize(bindings).ok()) else {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use migraphx_cpu_kernels::{
-    Cpus, FilterShape, Int8Layout, Operand, OutOfMemory, PackedFilters, PackedInt8, PackedWeights, Packing,
-    TransformBudget, WeightHeap,
+    Cpus, Element, FilterShape, Int8Layout, Operand, OutOfMemory, PackedFilters, PackedInt8, PackedWeights,
+    Packing, ROUNDED_TERMS, TransformBudget, WeightHeap,
 };
 use migraphx_ir::{
     Class, DType, Error, InsId, Layout, Module, Op, Result, Shape, StoredLiteral, Tensor, error,
@@ -28,6 +28,8 @@ pub(crate) fn out_of_memory(refusal: OutOfMemory) -> Error {
 pub(crate) enum Role {
     /// As the right factor of a product, the same in the whole batch.
     Matrix(Layout),
+    /// As 4-bit codes that meet bytes. Their columns are contiguous, and are packed as 32-bit words.
+    Words(Layout),
     /// As the weights of a recurrent layer: `[matrices, rows, columns]`.
     Matrices(Layout),
     /// As the filters of a convolution with this many groups.
@@ -37,18 +39,21 @@ pub(crate) enum Role {
 impl Role {
     /// The role of `shape` as the second input of `op`, if it can be packed.
     pub(crate) fn of(op: &Op, shape: &Shape) -> Option<Role> {
-        let has_codes = matches!(op, Op::BlockDot(_));
+        let has_codes = matches!(op, Op::FusedBlockDot(_));
         if !(has_codes || matches!(shape.dtype(), DType::F32 | DType::F16 | DType::BF16 | DType::I8)) {
             return None;
         }
         let role = match op {
-            Op::FusedDot(_) | Op::BlockDot(_) => {
+            Op::FusedDot(_) | Op::FusedBlockDot(_) => {
                 let batch = shape.rank() - 2;
                 let fixed = |dims: &[migraphx_ir::Dim]| migraphx_ir::fixed_dims(&dims[batch..]);
                 let layout = Layout { lens: fixed(shape.dims())?, strides: fixed(shape.strides())? };
                 let is_shared =
                     (0..batch).all(|axis| shape.dims()[axis].is(1) || shape.strides()[axis].is(0));
-                is_shared.then_some(Role::Matrix(layout))?
+                let meets_bytes = matches!(op, Op::FusedBlockDot(fused) if fused.product.rounds_left
+                    && [fused.product.block, 2 * layout.lens[0]].iter().all(|terms| terms.is_multiple_of(ROUNDED_TERMS)));
+                let has_words = meets_bytes && layout.strides[0] == 1 && layout.strides[1].is_multiple_of(4);
+                is_shared.then_some(if has_words { Role::Words(layout) } else { Role::Matrix(layout) })?
             }
             Op::Recurrent(_) => {
                 let Layout { lens, strides } = shape.layout().ok()?;
@@ -73,7 +78,8 @@ impl Role {
     }
 
     pub(crate) fn layout(&self) -> &Layout {
-        let (Role::Matrix(layout) | Role::Matrices(layout) | Role::Filters(layout, _)) = self;
+        let (Role::Matrix(layout) | Role::Words(layout) | Role::Matrices(layout) | Role::Filters(layout, _)) =
+            self;
         layout
     }
 }
@@ -134,6 +140,9 @@ impl StoredLiteral for PackedLiteral {
         // SAFETY: the role's layout reaches exactly the memory that the literal's shape does, and the tensor is new.
         unsafe {
             match &self.packed {
+                Packed::Matrix(words) if matches!(self.role, Role::Words(_)) => {
+                    words.unpack(self.cpus, tensor.as_ptr(), &[0, 1, strides[1] / 4])
+                }
                 Packed::Matrix(matrices) if strides.len() == 3 => {
                     matrices.unpack(self.cpus, tensor.as_ptr(), strides)
                 }
@@ -187,7 +196,8 @@ pub(crate) fn pack(cpus: Cpus, fast_math: bool, segments: &mut [&mut Module]) ->
         let reach = footprint(role.layout());
         let holds_the_same =
             |other: &Tensor| other.dtype() == tensor.dtype() && footprint(other.layout()) == reach;
-        if !holds_the_same(&tensor) {
+        let is_aligned = !matches!(role, Role::Words(_)) || tensor.as_ptr().cast::<u32>().is_aligned();
+        if !holds_the_same(&tensor) || !is_aligned {
             continue;
         }
         let mut places = sharers[&tensor.as_ptr().addr()].clone();
@@ -225,7 +235,9 @@ fn pack_one(
         match role {
             _ if tensor.dtype() == DType::I8 => {
                 let layout = match role {
-                    Role::Matrix(_) | Role::Matrices(_) => Int8Layout::of_matrices(lens, strides),
+                    Role::Matrix(_) | Role::Words(_) | Role::Matrices(_) => {
+                        Int8Layout::of_matrices(lens, strides)
+                    }
                     Role::Filters(layout, groups) => {
                         Int8Layout::of_filters(&filter_shape(layout, *groups), strides)
                     }
@@ -239,6 +251,12 @@ fn pack_one(
                 })
                 .map(Arc::new)
                 .map(Packed::Matrix)
+            }
+            Role::Words(_) => {
+                let packing = Packing::of_matrix(cpus.isa, Element::U32, lens[0] / 4, lens[1]);
+                PackedWeights::new(cpus, heap, packing, source, &[0, 1, strides[1] / 4])
+                    .map(Arc::new)
+                    .map(Packed::Matrix)
             }
             Role::Matrices(_) => {
                 let packing = Packing::of_matrices(cpus.isa, element, lens[0], lens[1], lens[2]);

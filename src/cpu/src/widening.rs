@@ -13,7 +13,7 @@ const LITERAL_BYTES: usize = 64 << 10;
 
 /// The instruction whose memory `id` is a view of, or `id` itself.
 fn owner(module: &Module, mut id: InsId) -> InsId {
-    while module[id].op.class() == Class::View {
+    while module[id].op.class() == Class::View && !module.is_updated_member(id) {
         id = module[id].inputs[0];
     }
     id
@@ -54,7 +54,7 @@ impl Widening {
                 op.class(),
                 Class::Pointwise | Class::Reduce | Class::Contraction | Class::Attention | Class::Window
             );
-            has_kernel(id) && (computes || matches!(op, Op::Concat(_)))
+            has_kernel(id) && op.updated_inputs().is_empty() && (computes || matches!(op, Op::Concat(_)))
         };
         let mut widened = Self::none(module).values;
         for (id, instruction) in module.iter() {

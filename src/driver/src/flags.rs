@@ -72,6 +72,8 @@ pub enum Subcommand {
     Verify(Verify),
     /// Find the quickest mix of precisions within a bound on the error, and compile it
     Quantize(QuantizeAuto),
+    /// Stream a language model's answer, and print its rates
+    Generate(Generate),
     /// Time a folder of GPU benchmark dumps, and write a problem cache
     Tune(Tune),
     /// Run once with ranges for a profiler
@@ -90,6 +92,54 @@ pub enum Subcommand {
     Tf(List),
     /// Print a script that completes this command's words in a shell
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Generate {
+    /// The model's folder, or the ONNX decoder in it
+    pub folder: PathBuf,
+    /// What the user says
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub prompt: String,
+    /// The system's message, before the prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub system: Option<String>,
+    /// Continue the prompt itself, with no chat template
+    #[arg(long, conflicts_with = "system")]
+    pub raw: bool,
+    /// Run on the GPU (default, if there is one)
+    #[arg(long, group = "target")]
+    pub gpu: bool,
+    /// Run on the CPU
+    #[arg(long, group = "target")]
+    pub cpu: bool,
+    /// Run on the reference evaluator
+    #[arg(long = "ref", group = "target")]
+    pub reference: bool,
+    /// Compute a float model in half
+    #[arg(long, group = "precision")]
+    pub fp16: bool,
+    /// Compute a float model in bfloat16
+    #[arg(long, group = "precision")]
+    pub bf16: bool,
+    /// The most tokens to generate
+    #[arg(long, value_name = "N", default_value_t = 256)]
+    pub max_new_tokens: usize,
+    /// 0 takes the likeliest token; with any other, one is drawn
+    #[arg(long, default_value_t = 0.0)]
+    pub temperature: f32,
+    /// Draw from this many of the likeliest tokens, or with 0 from all
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub top_k: usize,
+    /// Draw from the likeliest tokens that together have this probability
+    #[arg(long, value_name = "P", default_value_t = 1.0)]
+    pub top_p: f32,
+    /// Above 1, makes tokens that are in the text already less likely
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
+    pub repetition_penalty: f32,
+    /// Makes the draws repeatable
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
 }
 
 #[derive(Args)]

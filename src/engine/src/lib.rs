@@ -14,11 +14,12 @@
 //! # }
 //! ```
 //!
-//! This is the workspace's only public crate, and the only one that names targets. It wraps the types of the
+//! This crate is public, as `migraphx-generate` is, and the only one that names targets. It wraps the types of the
 //! others, so that they stay free to change.
 
 #![warn(missing_docs)]
 
+pub mod decoder;
 mod equality;
 mod files;
 mod generate;

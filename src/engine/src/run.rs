@@ -28,10 +28,15 @@ impl Arguments {
         self.0.insert(name.into(), tensor.0);
     }
 
+    /// The names that are bound, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     /// The tensor bound to `name`. Fails if there is none.
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
         self.get(name).cloned().map(Tensor).ok_or_else(|| {
-            let known = Vec::from_iter(self.0.keys().map(String::as_str));
+            let known = Vec::from_iter(self.names());
             ir::error!(Invalid, "there is no tensor named {name}, only {}", known.join(", "))
         })
     }
@@ -190,7 +195,7 @@ impl Program {
     }
 
     /// The device that the program's arguments and results are on, unless they are on the host.
-    fn argument_device(&self) -> Option<&dyn Device> {
+    pub(crate) fn argument_device(&self) -> Option<&dyn Device> {
         self.device().filter(|_| self.takes_device_memory())
     }
 

@@ -47,7 +47,7 @@ pub struct Session {
     output_names: Vec<String>,
 }
 
-fn with_open_dimensions() -> OnnxOptions {
+pub(crate) fn with_open_dimensions() -> OnnxOptions {
     // Debug symbols let an error in a run name its node.
     OnnxOptions {
         default_dim: Some(Dimension::range(0, usize::MAX)),
@@ -86,7 +86,10 @@ impl Session {
                 "the program is compiled for {}, so no other target or precision can be chosen",
                 target.name()
             ),
-            None => compile(&mut program, options)?,
+            None => {
+                let target = options.quantize(&mut program)?;
+                program.compile(target, &CompileOptions { offload_copy: true, ..options.for_compiling() })?;
+            }
         }
         let inputs = program.declared_inputs().map(|input| input.name.clone());
         let count = program.output_shapes().len();
@@ -134,16 +137,21 @@ impl Session {
     }
 }
 
-fn compile(program: &mut Program, options: &SessionOptions) -> Result<()> {
-    let target = options.target();
-    match options.precision {
-        Precision::Float => {}
-        Precision::Half => program.quantize_fp16(&[])?,
-        Precision::BFloat16 => program.quantize_bf16(&[])?,
-        Precision::Int8 => program.quantize_int8(target, &[], &[])?,
-        Precision::Fp8 => program.quantize_fp8(target, &[])?,
+impl SessionOptions {
+    /// Gives `program` the precision, and gives the target that it is for.
+    pub(crate) fn quantize(&self, program: &mut Program) -> Result<Target> {
+        let target = self.target();
+        match self.precision {
+            Precision::Float => {}
+            Precision::Half => program.quantize_fp16(&[])?,
+            Precision::BFloat16 => program.quantize_bf16(&[])?,
+            Precision::Int8 => program.quantize_int8(target, &[], &[])?,
+            Precision::Fp8 => program.quantize_fp8(target, &[])?,
+        }
+        Ok(target)
     }
-    let SessionOptions { threads, device, .. } = *options;
-    program
-        .compile(target, &CompileOptions { offload_copy: true, threads, device, ..CompileOptions::default() })
+
+    pub(crate) fn for_compiling(&self) -> CompileOptions {
+        CompileOptions { threads: self.threads, device: self.device, ..CompileOptions::default() }
+    }
 }

@@ -69,8 +69,12 @@ impl Tensor {
         self.0.as_slice()
     }
 
+    /// A host tensor in row-major order. It is copied only if it is in another.
+    pub fn to_row_major(&self) -> Result<Self> {
+        self.0.to_standard().map(Self)
+    }
+
     /// A host tensor as `dtype`. Floats are rounded to another float type; any other change of a value is an error.
-    #[doc(hidden)]
     pub fn converted(&self, dtype: DType) -> Result<Self> {
         if self.0.dtype() == dtype {
             return Ok(self.clone());

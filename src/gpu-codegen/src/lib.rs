@@ -8,7 +8,7 @@
 //! - Source holds only numbers and this crate's own words: no name from a model reaches it.
 //! - Templates in `kernels/` use only what a dialect's prelude defines; those in `kernels/cuda/` and `kernels/hip/` are
 //!   one vendor's own.
-//! - Every kernel calls `await_inputs` before it writes anything or reads anything but constants.
+//! - Every kernel calls `await_inputs` or `await_predecessor` before it writes anything or reads anything but constants.
 //!
 //! This crate may depend on `ir`.
 
@@ -24,6 +24,7 @@ mod lines;
 mod packing;
 mod pointwise;
 mod problem;
+mod projection;
 mod recurrent;
 mod reduce;
 mod solution;
@@ -33,15 +34,17 @@ mod window;
 
 use migraphx_ir::{Expr, Op};
 
-use crate::indexing::{constants, movement, pooling_indices, roi_align, scatter, weighted_gather};
-use crate::sorting::{selection, suppression};
+use crate::indexing::{
+    constants, movement, pooling_indices, roi_align, scatter, update_slice, weighted_gather,
+};
+use crate::sorting::{sample, selection, suppression};
 pub use architecture::{Architecture, Dialect};
-pub use contraction::{delegated, library_for};
+pub use contraction::{FEW_ROWS_LABEL, delegated, library_for};
 pub use launch::{Hints, Launch, Slot, TensorMap, TensorMapMode};
 pub use library::{
     LIBRARY_WORKSPACE, Library, LibraryCall, LibraryConvolution, LibraryMatrix, LibraryProduct, LibraryWork,
 };
-pub use packing::{Packing, is_depthwise};
+pub use packing::{Packing, is_depthwise, right_factors};
 pub use problem::{ALIGNMENT, Operand, Problem};
 pub use solution::Solution;
 
@@ -72,7 +75,8 @@ fn solve(problem: &Problem, architecture: &Architecture, wanted: Wanted) -> Vec<
     if is_empty(&problem.output) && problem.further_outputs.iter().all(is_empty) {
         return vec![Solution { label: "empty".into(), ..Solution::default() }];
     }
-    let takes_empty_inputs = problem.op.updated_input().is_some()
+    let takes_empty_inputs = (!problem.op.updated_inputs().is_empty()
+        && !matches!(problem.op, Op::Sample(_)))
         || matches!(problem.op, Op::Concat(_) | Op::Recurrent(_) | Op::Unique(_) | Op::NonMaxSuppression(_));
     if problem.inputs.iter().any(is_empty) && !takes_empty_inputs {
         return Vec::new();
@@ -83,9 +87,10 @@ fn solve(problem: &Problem, architecture: &Architecture, wanted: Wanted) -> Vec<
         Op::FusedConvolution(op) if is_depthwise(op, &problem.inputs[1].shape()) => {
             window::convolve(problem, op, architecture, wanted)
         }
-        Op::FusedConvolution(_) | Op::FusedDot(_) | Op::BlockDot(_) => {
+        Op::FusedConvolution(_) | Op::FusedDot(_) | Op::FusedBlockDot(_) => {
             contraction::solve(problem, architecture, wanted)
         }
+        Op::Projection(op) => projection::solve(problem, op, architecture, wanted),
         Op::Attention(op) => attention::solve(problem, op, architecture, wanted),
         _ => only_solution(problem, architecture).map(|only| vec![only]),
     };
@@ -104,6 +109,9 @@ fn only_solution(problem: &Problem, architecture: &Architecture) -> Option<Solut
         Op::DimensionValues(op) => constants::sizes(problem, op, architecture),
         Op::RandomUniform(op) => constants::random(problem, op, architecture),
         Op::ScatterElements(_) | Op::ScatterNd(_) => scatter::solve(problem, architecture),
+        Op::UpdateSlice(op) => update_slice::solve(problem, op, architecture),
+        Op::CachedAttention(op) => attention::solve_cached(problem, op, architecture),
+        Op::Sample(_) => sample::solve(problem, architecture),
         Op::RoiAlign(op) => roi_align::solve(problem, op, architecture),
         Op::WeightedGather(op) => weighted_gather::solve(problem, op, architecture),
         Op::Dft(op) => fourier::solve(problem, op, architecture),

@@ -4,7 +4,9 @@
 //! 16-byte runs of a column are swizzled as the tensor cores expect in shared memory. Within each 32, columns are
 //! permuted so that the accumulators of one lane are neighbours in the output. Padding is zero.
 
-use migraphx_ir::op::{FusedConvolution, sum_type};
+use std::ops::Range;
+
+use migraphx_ir::op::{FusedConvolution, Projection, sum_type};
 use migraphx_ir::{DType, Dim, Layout, Op, Shape, coalesce};
 
 /// How a right factor is read as matrices of `depth` rows, and where each element goes when it is packed.
@@ -27,8 +29,16 @@ pub(crate) fn suits_tensor_cores(dtype: DType) -> bool {
     is_narrow(dtype) || sum_type(dtype).is_some()
 }
 
+/// The inputs of `op` that may be packed.
+pub fn right_factors(op: &Op) -> Range<usize> {
+    match op {
+        Op::Projection(op) if op.block == 0 => 1..op.further_inputs().start,
+        _ => 1..2,
+    }
+}
+
 impl Packing {
-    /// The packing for `factor` as second input of `op`, if tensor cores would read it. Batch axes that only repeat
+    /// The packing for `factor` as a right factor of `op`, if tensor cores would read it. Batch axes that only repeat
     /// may have symbolic sizes.
     pub fn of(op: &Op, factor: &Shape) -> Option<Self> {
         let packing = Self::describe(op, factor).filter(|_| suits_tensor_cores(factor.dtype()))?;
@@ -47,7 +57,7 @@ impl Packing {
         };
         let layout = Layout { lens: (0..rank).map(len).collect::<Option<_>>()?, strides };
         let (batch, taps, channels, columns) = match op {
-            Op::FusedDot(_) => (
+            Op::FusedDot(_) | Op::Projection(Projection { block: 0, .. }) => (
                 axes(&layout, 0..rank - 2),
                 Layout::default(),
                 axes(&layout, [rank - 2]),

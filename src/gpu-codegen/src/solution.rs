@@ -4,7 +4,7 @@ use crate::{Launch, LibraryCall};
 
 /// One way to carry a [`Problem`](crate::Problem) out.
 ///
-/// If the operator [updates an input](migraphx_ir::Op::updated_input), the first launch copies that to the result. It does nothing
+/// If the operator has one result and [updates an input](migraphx_ir::Op::updated_inputs), the first launch copies that there. It does nothing
 /// where the two are the same memory, and may then be left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Solution {

@@ -8,8 +8,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use migraphx_gpu_codegen::{Problem, Solution, solutions};
-use migraphx_ir::{Bindings, Class, ErrorKind, InsId, Module, Result, Symbol, Tensor};
+use migraphx_gpu_codegen::{FEW_ROWS_LABEL, Problem, Solution, solutions};
+use migraphx_ir::{Bindings, Class, ErrorKind, InsId, Module, Op, Result, Symbol, Tensor};
 use migraphx_runtime::{
     Kernel, KernelChoices, MemoryPlanner, Plan, PlanShapes, Planner, Run, optimal_bindings, sample_bindings,
 };
@@ -109,9 +109,16 @@ fn build_generic_kernels(
 /// Whether kernels with the sizes of `node` as constants would save enough to be worth compiling and tuning.
 fn gains_from_specialising(node: &Node) -> bool {
     let Some(problem) = node.value.problem.as_ref().filter(|problem| problem.varies()) else { return false };
+    // A decoder's kernels for few tokens are the same either way.
+    let label = node.value.generic.get().and_then(|ready| Some(ready.as_ref()?.kind.as_str()));
+    if matches!(problem.op, Op::CachedAttention(_) | Op::Sample(_)) || label == Some(FEW_ROWS_LABEL) {
+        return false;
+    }
+    // A gather reads only what it gives.
+    let skipped = usize::from(matches!(problem.op, Op::Gather(_)));
     let is_tuned = matches!(problem.op.class(), Class::Contraction | Class::Attention | Class::Window);
     let least = if is_tuned { candidates::TINY } else { 1 << 20 };
-    problem.operands().any(|operand| operand.layout.elements() >= least)
+    problem.operands().skip(skipped).any(|operand| operand.layout.elements() >= least)
 }
 
 impl GpuPlanner {
@@ -203,6 +210,10 @@ impl Planner for GpuPlanner {
             has_started: AtomicBool::new(false),
         });
         Ok(Box::new(DynamicPlan { first: Arc::new(plan), specialisation }))
+    }
+
+    fn forget_bounds(&self) {
+        lock(&self.memory).forget_bounds();
     }
 
     fn fallbacks(&self) -> Vec<InsId> {

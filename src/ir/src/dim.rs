@@ -305,12 +305,12 @@ impl Dim {
     /// Replaces the symbols that `bindings` names by their values.
     #[must_use]
     pub fn bind(&self, bindings: &Bindings) -> Dim {
-        self.substitute(&|symbol| bindings.get(&symbol.name).copied())
+        self.replace(&|symbol| bindings.get(&symbol.name).map(|&value| value.into()))
     }
 
     /// The value when every symbol has a modest size above 1. It orders symbolic strides.
     pub fn typical(&self) -> i64 {
-        let value = self.substitute(&|symbol| Some(symbol.max.min(1024).max(symbol.min)));
+        let value = self.replace(&|symbol| Some(symbol.max.min(1024).max(symbol.min).into()));
         value.as_const().unwrap_or_default()
     }
 
@@ -330,13 +330,14 @@ impl Dim {
         }
     }
 
-    fn substitute(&self, value_of: &dyn Fn(&Symbol) -> Option<i64>) -> Dim {
+    /// This size with each symbol replaced by what `value_of` gives for it, if anything.
+    pub fn replace(&self, value_of: &dyn Fn(&Symbol) -> Option<Dim>) -> Dim {
         let Repr::Poly(terms) = &self.0 else { return self.clone() };
         let replace = |atom: &Atom| match atom {
-            Atom::Symbol(symbol) => value_of(symbol).map_or_else(|| atom.clone().into(), Dim::from),
-            Atom::Quotient(a, b) => a.substitute(value_of).div_floor(&b.substitute(value_of)),
-            Atom::Min(a, b) => a.substitute(value_of).lesser(&b.substitute(value_of)),
-            Atom::Max(a, b) => a.substitute(value_of).greater(&b.substitute(value_of)),
+            Atom::Symbol(symbol) => value_of(symbol).unwrap_or_else(|| atom.clone().into()),
+            Atom::Quotient(a, b) => a.replace(value_of).div_floor(&b.replace(value_of)),
+            Atom::Min(a, b) => a.replace(value_of).lesser(&b.replace(value_of)),
+            Atom::Max(a, b) => a.replace(value_of).greater(&b.replace(value_of)),
         };
         // Constants are added at once, which needs no allocation. They are all that is left once a run has begun.
         let (mut constant, mut symbolic) = (Dim::ZERO, Vec::new());

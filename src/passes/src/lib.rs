@@ -9,6 +9,7 @@
 mod constants;
 mod context;
 mod cse;
+pub mod decoder;
 mod driver;
 mod lowering;
 mod matching;
@@ -21,6 +22,6 @@ mod to_double;
 
 pub use context::{Context, Evaluator};
 pub use named::{apply_named, pass_names};
-pub use pipeline::{optimize, simplify, simplify_for_quantizing};
+pub use pipeline::{fuse_projections, optimize, simplify, simplify_for_quantizing};
 pub use quantize::*;
 pub use to_double::widen_to_double;

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use migraphx_ir::op::{
-    Attention, FusedConvolution, FusedDot, FusedReduce, Gather, Pointwise, QuantConvolution, ReshapeLazy,
-    WeightedGather, channels_last, reshaped_view, resolve_axis, sum_type,
+    Attention, CachedAttention, FusedBlockDot, FusedConvolution, FusedDot, FusedReduce, Gather, Pointwise,
+    QuantConvolution, ReshapeLazy, WeightedGather, channels_last, reshaped_view, resolve_axis, sum_type,
 };
 use migraphx_ir::{Builder, Class, DType, Expr, InsId, Module, Op, Result, Rewriter, Shape};
 
@@ -41,6 +41,7 @@ fn lowered(rw: &mut Rewriter, id: InsId) -> Result<Option<InsId>> {
             return in_stored_order(rw, gather.axis, inputs, |axis| WeightedGather { axis }.into());
         }
         Op::Dot(_) | Op::QuantDot(_) => FusedDot { epilogue: sums_as(dtype) }.into(),
+        Op::BlockDot(product) => FusedBlockDot { product, epilogue: Expr::identity(dtype) }.into(),
         Op::Convolution(convolution) | Op::QuantConvolution(QuantConvolution { convolution }) => {
             let x = rw.shape_of(inputs[0]);
             if !x.strides()[1].is(1) && x.dims()[1].bounds().1 > IMAGE_CHANNELS {
@@ -55,6 +56,17 @@ fn lowered(rw: &mut Rewriter, id: InsId) -> Result<Option<InsId>> {
                 }
             }
             Attention { order: order_for_reader(rw, id), ..attention }.into()
+        }
+        Op::CachedAttention(_) => {
+            for x in &mut inputs[..CachedAttention::POSITIONS] {
+                if !rw[*x].shape.strides()[3].is(1) {
+                    *x = row_major_copy(rw, *x)?;
+                }
+            }
+            if inputs == rw[id].inputs {
+                return Ok(None);
+            }
+            op
         }
         _ if matches!(op.class(), Class::Pointwise | Class::Reduce) => {
             let Some(expr) = op.expr(&rw.input_shapes(id)) else { return Ok(None) };
@@ -150,7 +162,10 @@ pub(crate) fn separate_outputs(module: &mut Module) -> Result<()> {
         let op = &rw[owner].op;
         let is_computed =
             !matches!(op.class(), Class::Builtin | Class::View) && !matches!(op, Op::DimensionValues(_));
-        if is_computed && rw[output].shape.is_standard() && claimed.insert(owner) {
+        if (is_computed || rw.is_updated_member(owner))
+            && rw[output].shape.is_standard()
+            && claimed.insert(owner)
+        {
             return Ok(None);
         }
         row_major_copy(rw, output).map(Some)

@@ -1,12 +1,14 @@
 //! The order of the passes.
 
-use migraphx_ir::{Module, Result};
+use migraphx_ir::{Module, Op, Result};
 
 use crate::context::Context;
 use crate::cse::eliminate_common_subexpressions;
 use crate::driver::{Driver, Rule};
 use crate::lowering;
-use crate::rules::{algebra, attention, folding, fusion, gelu, horizontal, layer_norm, linear, qdq, views};
+use crate::rules::{
+    algebra, attention, cache, folding, fusion, gelu, horizontal, layer_norm, linear, projection, qdq, views,
+};
 
 /// Folds constants, removes repeated and needless work, and recognises layer norm, GELU and attention.
 pub fn simplify(module: &mut Module, context: &Context) -> Result<()> {
@@ -29,7 +31,16 @@ fn simplify_with(driver: &mut Driver, weight_rules: &[Rule]) -> Result<()> {
     driver.optional_pass("eliminate_common_subexpression", eliminate_common_subexpressions)?;
     driver.apply("recognize", &[layer_norm::RULES, gelu::RULES, attention::RULES])?;
     driver.apply("fold_into_weights", &[&cleanup[..], &[linear::RULES, weight_rules]].concat())?;
-    driver.optional_pass("eliminate_common_subexpression", eliminate_common_subexpressions)
+    driver.optional_pass("eliminate_common_subexpression", eliminate_common_subexpressions)?;
+    if driver
+        .module
+        .iter()
+        .any(|(_, instruction)| matches!(instruction.op, Op::Attention(_) | Op::CachedAttention(_)))
+    {
+        driver.apply("recognize_caches", &[&cleanup[..], &[cache::RULES]].concat())?;
+        driver.optional_pass("eliminate_common_subexpression", eliminate_common_subexpressions)?;
+    }
+    Ok(())
 }
 
 /// Turns `module` into the form that fast targets plan.
@@ -50,5 +61,14 @@ pub fn optimize(module: &mut Module, context: &Context) -> Result<()> {
     driver.apply("merge_products", &[folding::VIEW_RULES, horizontal::RULES])?;
     lowering::separate_outputs(module)?;
     module.compact();
+    Ok(())
+}
+
+/// Makes the products of an [optimised](optimize) decoder into projections, for a target that has kernels for those.
+pub fn fuse_projections(module: &mut Module, context: &Context) -> Result<()> {
+    if module.iter().any(|(_, instruction)| matches!(instruction.op, Op::CachedAttention(_))) {
+        Driver::new(module, context).apply("fuse_projections", &[folding::VIEW_RULES, projection::RULES])?;
+        module.compact();
+    }
     Ok(())
 }

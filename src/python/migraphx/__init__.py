@@ -17,6 +17,7 @@ from ._files import (
     save,
     save_buffer,
 )
+from ._generator import generator, sequence, token
 from ._library import version as _version
 from ._module import instruction_ref, module
 from ._operators import has_op_builder, macro, op
@@ -50,6 +51,7 @@ __all__ = [
     "fill_argument",
     "from_gpu",
     "generate_argument",
+    "generator",
     "get_onnx_operators",
     "get_target",
     "gpu_sync",
@@ -74,9 +76,11 @@ __all__ = [
     "run_options",
     "save",
     "save_buffer",
+    "sequence",
     "shape",
     "target",
     "to_gpu",
+    "token",
     "trace_info",
     "verification",
     "verify",

@@ -38,7 +38,7 @@ class ModelMetadata(NamedTuple):
     custom_metadata_map: dict[str, str]
 
 
-def _options(target: str | None, device: int | None, precision: str, threads: int) -> c.Handle:
+def c_options(target: str | None, device: int | None, precision: str, threads: int) -> c.Handle:
     options = c.create("ext_session_options")
     if target is not None:
         c.call("ext_session_options_set_target", options, c.text(target))
@@ -79,7 +79,7 @@ class InferenceSession:
                 device = int(settings["device_id"])
         if threads is None:
             threads = min(max(getattr(sess_options, "intra_op_num_threads", 0), 0), 256)
-        options = _options(target, device, precision, threads)
+        options = c_options(target, device, precision, threads)
         if isinstance(path_or_bytes, bytes):
             size = c_size_t(len(path_or_bytes))
             self._handle = c.Handle("ext_session", "ext_session_open_buffer", path_or_bytes, size, options)

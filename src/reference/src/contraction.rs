@@ -53,7 +53,12 @@ fn dot_sums<T: Accumulator>(a: &Tensor, b: &Tensor, output: &Layout) -> Result<T
     T::store(&sums, sum_type(a.dtype()).unwrap_or(a.dtype()), &output.lens)
 }
 
-pub(crate) fn block_dot(op: &BlockDot, inputs: &[Tensor], shape: &Shape) -> Result<Tensor> {
+pub(crate) fn block_dot(
+    op: &BlockDot,
+    inputs: &[Tensor],
+    epilogue: Option<&Expr>,
+    shape: &Shape,
+) -> Result<Tensor> {
     let (codes, scales, zeros) = (inputs[1].to_f64()?, inputs[2].to_f64()?, inputs[3].to_f64()?);
     let (rows, columns) = (inputs[0].lens()[1], inputs[1].lens()[1]);
     let mut weights = zeroed::<f64>(rows * columns)?;
@@ -64,7 +69,8 @@ pub(crate) fn block_dot(op: &BlockDot, inputs: &[Tensor], shape: &Shape) -> Resu
             *weight = (f64::from(code) - zeros[block]) * scales[block];
         }
     }
-    dot(&[inputs[0].clone(), Tensor::from_slice(&[rows, columns], &weights)?], None, shape)
+    let factors = [inputs[0].clone(), Tensor::from_slice(&[rows, columns], &weights)?];
+    dot(&[&factors, &inputs[4..]].concat(), epilogue, shape)
 }
 
 pub(crate) fn convolve(
@@ -172,7 +178,7 @@ pub(crate) fn attend(op: &Attention, inputs: &[Tensor], shape: &Shape) -> Result
     )
 }
 
-fn softmax(op: &Attention, row: &mut [f64]) {
+pub(crate) fn softmax(op: &Attention, row: &mut [f64]) {
     let largest = reduce_float(Reduction::Max, row);
     for score in row.iter_mut() {
         *score = (*score - largest).exp();

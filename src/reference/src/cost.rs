@@ -22,11 +22,18 @@ pub fn work(op: &Op, inputs: &[Shape], result: &Shape) -> u64 {
     };
     let taps = |lengths: &[usize]| lengths.iter().map(|&len| len as u64).fold(1, u64::saturating_mul);
     let (outputs, steps_each) = match op {
-        Op::Dot(_) | Op::QuantDot(_) | Op::FusedDot(_) | Op::BlockDot(_) => (elements(result), len(0, 0)),
+        Op::Dot(_) | Op::QuantDot(_) | Op::FusedDot(_) | Op::BlockDot(_) | Op::FusedBlockDot(_) => {
+            (elements(result), len(0, 0))
+        }
         Op::Convolution(_) | Op::QuantConvolution(_) | Op::FusedConvolution(_) => {
             (elements(result), elements(&inputs[1]) / len(1, inputs[1].rank() - 1).max(1))
         }
         Op::Attention(_) => (elements(result).saturating_add(elements(&inputs[0])), len(1, 1)),
+        Op::CachedAttention(op) => (
+            elements(&inputs[0]).saturating_mul(2),
+            op.capacity.as_usize().map_or(u64::MAX, |keys| keys as u64),
+        ),
+        Op::Projection(op) => (elements(result).saturating_mul(op.products() as u64), len(0, 0)),
         Op::Pooling(pooling) => (elements(result), taps(&pooling.lengths)),
         Op::PoolingIndices(indices) => (elements(result), taps(&indices.pooling.lengths)),
         Op::WeightedGather(_) => (elements(result), len(1, 1)),

@@ -6,6 +6,7 @@
 
 mod contraction;
 mod cost;
+mod decoder;
 mod determinant;
 mod functions;
 mod indexing;
@@ -64,6 +65,17 @@ fn compute(op: &Op, inputs: &[Tensor], shapes: &[Shape], shape: &Shape) -> Resul
         Op::PrefixScan(op) => scan::prefix_scan(&op.scan, Some(op.kind), &inputs[0]),
         Op::ScatterElements(op) => scatter::scatter_elements(op, inputs),
         Op::ScatterNd(op) => scatter::scatter_nd(op, inputs),
+        Op::UpdateSlice(op) => scatter::update_slice(op, inputs),
+        Op::CachedAttention(op) => decoder::cached_attention(op, inputs, shape),
+        Op::Sample(_) => decoder::sample(inputs, shape),
+        Op::Projection(op) => {
+            let mut values = inputs.to_vec();
+            for part in op.parts(&Vec::from_iter(inputs.iter().map(Tensor::dtype))) {
+                let operands: Vec<Tensor> = part.inputs.iter().map(|&input| values[input].clone()).collect();
+                values.push(evaluate(&part.op, &operands)?);
+            }
+            Ok(values.swap_remove(values.len() - 1))
+        }
         Op::BitCast(_) => inputs[0].copy_as(&shapes[0].standard())?.view(shape.clone(), 0),
         Op::RandomUniform(op) => random::uniform(op.seed, shape),
         Op::Recurrent(op) => recurrent::recurrent(op, inputs, shape),
@@ -73,7 +85,8 @@ fn compute(op: &Op, inputs: &[Tensor], shapes: &[Shape], shape: &Shape) -> Resul
         Op::Unique(op) => search::unique(op, &inputs[0], shape),
         Op::NonMaxSuppression(op) => search::suppress(op, inputs, shape),
         Op::Determinant(_) => determinant::determinants(&inputs[0], shape),
-        Op::BlockDot(op) => contraction::block_dot(op, inputs, shape),
+        Op::BlockDot(op) => contraction::block_dot(op, inputs, None, shape),
+        Op::FusedBlockDot(op) => contraction::block_dot(&op.product, inputs, Some(&op.epilogue), shape),
         Op::QuantConvolution(op) => contraction::convolve(&op.convolution, inputs, None, shape),
         Op::Dot(_) | Op::QuantDot(_) => contraction::dot(inputs, None, shape),
         Op::FusedDot(fused) => contraction::dot(inputs, Some(&fused.epilogue), shape),

@@ -1,7 +1,7 @@
 //! Scatters.
 
-use migraphx_ir::op::{ScatterElements, ScatterNd, resolve_axis};
-use migraphx_ir::{Binary, Result, Scalar, Tensor};
+use migraphx_ir::op::{ScatterElements, ScatterNd, UpdateSlice, resolve_axis};
+use migraphx_ir::{Binary, Result, Scalar, Tensor, bail};
 
 use crate::functions::binary;
 use crate::indexing::{Indices, advance, offset};
@@ -39,4 +39,18 @@ pub(crate) fn scatter_elements(op: &ScatterElements, inputs: &[Tensor]) -> Resul
 
 pub(crate) fn scatter_nd(op: &ScatterNd, inputs: &[Tensor]) -> Result<Tensor> {
     scatter(inputs, op.combine, |reader, index| reader.slice_element(0, index).map(Some))
+}
+
+pub(crate) fn update_slice(op: &UpdateSlice, inputs: &[Tensor]) -> Result<Tensor> {
+    let starts: Vec<i128> = inputs[1].scalars()?.map(Scalar::to_i128).collect();
+    let (len, count) = (inputs[0].lens()[op.axis], inputs[2].lens()[op.axis] as i128);
+    let ends = starts.iter().filter(|_| count > 0).flat_map(|&start| [start, start + count - 1]);
+    if let Some(index) = ends.into_iter().find(|index| !(0..len as i128).contains(index)) {
+        bail!(Invalid, "index {index} is out of range for an axis of length {len}");
+    }
+    scatter(inputs, None, |reader, index| {
+        let strides = &reader.data.strides;
+        Ok(Some(offset(index, strides) + starts[index[0]] as usize * strides[op.axis]))
+    })?
+    .to_standard()
 }

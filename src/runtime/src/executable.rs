@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use migraphx_ir::{Bindings, Memory, Module, Result, Shape, Symbol, Tensor, bail, error};
+use migraphx_ir::{Bindings, Memory, Module, Result, Shape, Symbol, Tensor, bail};
 
 use crate::graph::{CompiledGraph, Destination};
 use crate::{Backend, Interrupt, Observer, Run, Signature, Stream, output_parameter_name};
@@ -36,7 +36,8 @@ pub struct Executable {
     graph: CompiledGraph,
     backend: Box<dyn Backend>,
     signature: Signature,
-    /// For each result on a device: its parameter, unless the data decides its size.
+    /// For each result: its parameter, unless the data decides its size or there is offload copy. A host target needs
+    /// none of these, but uses those that it is given.
     outputs: Vec<Option<OutputParameter>>,
     /// Why a run cannot be recorded into a caller's graph, if it cannot.
     reason_to_wait: Option<&'static str>,
@@ -71,7 +72,8 @@ impl Executable {
             let (name, padded_name) = (output_parameter_name(index), format!("main:#output_:{index:05}"));
             shape.symbols().is_subset(&given).then_some(OutputParameter { name, padded_name, shape })
         };
-        let (outputs, reason_to_wait) = if !backend.takes_device_memory() {
+        let is_offloaded = backend.device().is_some() && !backend.takes_device_memory();
+        let (outputs, reason_to_wait) = if is_offloaded {
             (Vec::new(), Some("was compiled with offload copy"))
         } else {
             let falls_back = (!fallbacks.is_empty()).then_some("has operators that run on the host");
@@ -95,7 +97,8 @@ impl Executable {
 
     /// The parameters that compiling added for result buffers, with their shapes.
     pub fn output_parameters(&self) -> impl Iterator<Item = (&str, Shape)> {
-        self.outputs.iter().flatten().map(|output| (output.name.as_str(), output.shape.clone()))
+        let needed = self.outputs.iter().flatten().filter(|_| self.backend.takes_device_memory());
+        needed.map(|output| (output.name.as_str(), output.shape.clone()))
     }
 
     /// [`output_parameters`](Self::output_parameters) with the sizes that these inputs give them.
@@ -145,16 +148,18 @@ impl Executable {
             *input = self.locate(&parameter.name, input)?;
         }
         let buffer = |output: &OutputParameter| {
-            let argument = lookup(&output.name).or_else(|| lookup(&output.padded_name));
-            let argument = argument.ok_or_else(|| error!(Invalid, "Parameter not found: {}", output.name))?;
-            // Checking the buffer against its result's shape says best what is wrong with a null pointer.
-            if argument.as_ptr().is_null() {
-                Ok(argument.clone())
-            } else {
-                self.locate(&output.name, argument)
+            match lookup(&output.name).or_else(|| lookup(&output.padded_name)) {
+                None if self.backend.takes_device_memory() => {
+                    bail!(Invalid, "Parameter not found: {}", output.name)
+                }
+                // Checking the buffer against its result's shape says best what is wrong with a null pointer.
+                Some(argument) if !argument.as_ptr().is_null() => {
+                    self.locate(&output.name, argument).map(Some)
+                }
+                argument => Ok(argument.cloned()),
             }
         };
-        let buffers = self.outputs.iter().map(|output| output.as_ref().map(buffer).transpose());
+        let buffers = self.outputs.iter().map(|output| output.as_ref().map_or(Ok(None), buffer));
         let buffers = buffers.collect::<Result<Vec<_>>>()?;
 
         let mut context = self.backend.begin_run(options.stream)?;
@@ -187,7 +192,7 @@ impl Executable {
         }
         let device = self.backend.device();
         // The graph gets clones of the caller's tensors, so none of those looks like scratch that it may overwrite.
-        if self.backend.takes_device_memory() {
+        if buffers.iter().any(Option::is_some) || self.backend.takes_device_memory() {
             let destination = |(index, buffer)| {
                 Option::as_ref(buffer)
                     .map_or(Destination::Owned, |buffer| Destination::Buffer(buffer, Some(index)))

@@ -22,6 +22,6 @@ pub use memory::{ARENA_ALIGNMENT, Footprint, Location, MemoryPlan, MemoryPlanner
 pub use sample_sizes::{optimal_bindings, sample_bindings};
 pub use signature::{Signature, output_parameter_name};
 pub use target::{
-    Backend, Cancellation, CompileOptions, Device, HostContext, HostMemory, Interrupt, Kernel, KernelChoices,
-    ObservedModule, Observer, Plan, PlanShapes, Planner, Poll, Run, RunContext, Stream,
+    Backend, Cancellation, CompileOptions, Device, Event, HostContext, HostMemory, Interrupt, Kernel,
+    KernelChoices, ObservedModule, Observer, Plan, PlanShapes, Planner, Poll, Run, RunContext, Stream,
 };

@@ -2,6 +2,7 @@
 
 mod building;
 mod device;
+mod generating;
 mod logging;
 mod options;
 mod program;

@@ -93,7 +93,7 @@ pub type migraphx_ext_session_t = *mut migraphx_ext_session;
 
 /// # Safety
 /// `options` is null or valid.
-unsafe fn or_default(options: migraphx_ext_session_options_t) -> SessionOptions {
+pub(super) unsafe fn or_default(options: migraphx_ext_session_options_t) -> SessionOptions {
     // SAFETY: the caller's promise.
     unsafe { options.as_ref() }.map(|handle| handle.0.clone()).unwrap_or_default()
 }

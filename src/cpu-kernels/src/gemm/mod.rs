@@ -9,7 +9,7 @@ mod single_row;
 mod wide;
 
 pub(crate) use blocked::{Gemm, Panels};
-pub use four_bit::FourBitProduct;
+pub use four_bit::{FourBitProduct, ROUNDED_TERMS};
 pub(crate) use micro::{Strip, TILE_ROWS};
 pub(crate) use packing::panel_width;
 pub use packing::{PackedWeights, Packing};

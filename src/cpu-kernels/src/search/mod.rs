@@ -5,6 +5,7 @@
 
 mod non_max_suppression;
 mod non_zero;
+mod sample;
 mod scan;
 mod top_k;
 mod trees;
@@ -12,6 +13,7 @@ mod unique;
 
 pub use non_max_suppression::NonMaxSuppression;
 pub use non_zero::NonZero;
+pub use sample::Sample;
 pub use scan::{Accumulation, Iota, Scan, ScanOp};
 pub use top_k::TopK;
 pub use trees::{Aggregate, TreeEnsemble};

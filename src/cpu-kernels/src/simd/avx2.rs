@@ -133,7 +133,8 @@ unsafe fn pack_bytes<const SIGNED: bool>(to: *mut u8, [a, b, c, d]: [__m256i; 4]
 
 super::integers::x86_integers! {
     Avx2, _mm256_castps_si256, _mm256_castsi256_ps, _mm256_add_epi32, _mm256_sub_epi32, _mm256_cvtepi32_ps,
-    _mm256_cvtps_epi32, _mm256_srli_epi32, _mm_loadl_epi64, _mm256_cvtepi8_epi32, _mm256_cvtepu8_epi32, pack_bytes
+    _mm256_cvtps_epi32, _mm256_srli_epi32, _mm_loadl_epi64, _mm256_cvtepi8_epi32, _mm256_cvtepu8_epi32, pack_bytes,
+    _mm256_maddubs_epi16, _mm256_add_epi16, _mm256_madd_epi16
 }
 
 impl Simd for Avx2 {

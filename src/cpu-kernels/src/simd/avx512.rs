@@ -120,7 +120,8 @@ unsafe fn pack_bytes<const SIGNED: bool>(to: *mut u8, [a, b, c, d]: [__m512i; 4]
 
 super::integers::x86_integers! {
     Avx512, _mm512_castps_si512, _mm512_castsi512_ps, _mm512_add_epi32, _mm512_sub_epi32, _mm512_cvtepi32_ps,
-    _mm512_cvtps_epi32, _mm512_srli_epi32, _mm_loadu_si128, _mm512_cvtepi8_epi32, _mm512_cvtepu8_epi32, pack_bytes
+    _mm512_cvtps_epi32, _mm512_srli_epi32, _mm_loadu_si128, _mm512_cvtepi8_epi32, _mm512_cvtepu8_epi32, pack_bytes,
+    _mm512_maddubs_epi16, _mm512_add_epi16, _mm512_madd_epi16
 }
 
 impl Simd for Avx512 {

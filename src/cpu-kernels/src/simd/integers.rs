@@ -59,6 +59,40 @@ pub(crate) trait Integers: Arithmetic {
         }
     }
 
+    /// The low and the high halves of each byte of the integers `words`, as bytes.
+    #[inline(always)]
+    fn split_nibbles(self, words: Self::Vector) -> [Self::Vector; 2] {
+        let words = lanes(self, words);
+        [0, 4].map(|shift| from_lanes(self, |i| f32::from_bits((words[i].to_bits() >> shift) & 0x0f0f_0f0f)))
+    }
+
+    /// `sums` plus, in each lane, the products of four `nibbles` with four signed `bytes`.
+    ///
+    /// The sums start as zero, take at most eight such steps, and mean something only to
+    /// [`total_of_byte_products`](Self::total_of_byte_products).
+    #[inline(always)]
+    fn add_byte_products(
+        self,
+        sums: Self::Vector,
+        nibbles: Self::Vector,
+        bytes: Self::Vector,
+    ) -> Self::Vector {
+        let (nibbles, bytes) = (lanes(self, nibbles), lanes(self, bytes));
+        let products = from_lanes(self, |i| {
+            let pairs = nibbles[i].to_le_bytes().into_iter().zip(bytes[i].to_le_bytes());
+            f32::from_bits(
+                pairs.map(|(nibble, byte)| i32::from(nibble) * i32::from(byte as i8)).sum::<i32>() as u32
+            )
+        });
+        self.add_integers(sums, products)
+    }
+
+    /// Those sums as floats.
+    #[inline(always)]
+    fn total_of_byte_products(self, sums: Self::Vector) -> Self::Vector {
+        self.integers_to_floats(sums)
+    }
+
     /// The low and the high halves of bytes as floats, less `zero`, which is a whole number up to 255.
     #[inline(always)]
     unsafe fn load_nibbles(self, from: *const u8, zero: Self::Vector) -> [Self::Vector; 2] {
@@ -75,7 +109,8 @@ pub(crate) trait Integers: Arithmetic {
 #[cfg(target_arch = "x86_64")]
 macro_rules! x86_integers {
     ($token:ty, $bits:ident, $floats:ident, $add:ident, $sub:ident, $convert:ident, $round:ident, $shift:ident,
-     $load:ident, $signed:ident, $unsigned:ident, $pack:ident) => {
+     $load:ident, $signed:ident, $unsigned:ident, $pack:ident, $multiply_bytes:ident, $add_shorts:ident,
+     $multiply_shorts:ident) => {
         impl super::Integers for $token {
             #[inline(always)]
             fn add_integers(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
@@ -116,6 +151,33 @@ macro_rules! x86_integers {
                         *whole = $round(self.min(self.splat(255.0), x));
                     }
                     $pack::<SIGNED>(to, whole);
+                }
+            }
+
+            #[inline(always)]
+            fn split_nibbles(self, words: Self::Vector) -> [Self::Vector; 2] {
+                let mask = self.splat(f32::from_bits(0x0f0f_0f0f));
+                // SAFETY: the token proves that the host has the instructions.
+                [self.and(words, mask), self.and(unsafe { $floats($shift::<4>($bits(words))) }, mask)]
+            }
+
+            /// A lane holds two 16-bit sums, and eight steps add at most 8 · 2 · 15 · 128 to each.
+            #[inline(always)]
+            fn add_byte_products(
+                self,
+                sums: Self::Vector,
+                nibbles: Self::Vector,
+                bytes: Self::Vector,
+            ) -> Self::Vector {
+                // SAFETY: the token proves that the host has the instructions.
+                unsafe { $floats($add_shorts($bits(sums), $multiply_bytes($bits(nibbles), $bits(bytes)))) }
+            }
+
+            #[inline(always)]
+            fn total_of_byte_products(self, sums: Self::Vector) -> Self::Vector {
+                // SAFETY: the token proves that the host has the instructions.
+                unsafe {
+                    $convert($multiply_shorts($bits(sums), $bits(self.splat(f32::from_bits(0x0001_0001)))))
                 }
             }
 

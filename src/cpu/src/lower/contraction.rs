@@ -64,15 +64,19 @@ impl Site<'_> {
         Some(self.with_factor(product.plan(self.cpus)))
     }
 
-    pub(super) fn four_bit_product(&self, op: &op::BlockDot) -> Option<Lowered> {
-        let [a, codes, scales, zeros] = <[Operand; 4]>::try_from(self.inputs.clone()).ok()?;
+    pub(super) fn four_bit_product(&self, op: &op::FusedBlockDot) -> Option<Lowered> {
+        let [a, codes, scales, zeros] = <[Operand; 4]>::try_from(self.inputs[..4].to_vec()).ok()?;
         let codes = match self.packed_factor().map(|literal| literal.packed.clone()) {
             Some(Packed::Matrix(matrix)) => Right::Packed(matrix.packing().clone()),
             _ => Right::Strided(codes),
         };
         let (m, n, k, output) = (self.lens[0], self.lens[1], self.layout(0)?.lens[1], self.output.clone());
-        let product = FourBitProduct { m, n, k, block: op.block, a, codes, scales, zeros, output };
-        Some(self.with_factor(self.takes_floats(1).then(|| self.rounding(product.plan(self.cpus)))??))
+        let epilogue = self
+            .translate(&op.epilogue)
+            .filter(|_| self.takes_floats(1) && self.inputs.len() <= MAX_INPUTS)?;
+        let (block, extras) = (op.product.block, self.inputs[4..].to_vec());
+        let product = FourBitProduct { m, n, k, block, a, codes, scales, zeros, epilogue, extras, output };
+        Some(self.with_factor(product.plan(self.cpus)))
     }
 
     pub(super) fn convolution(&self, fused: &op::FusedConvolution) -> Option<Lowered> {
@@ -155,6 +159,7 @@ impl Site<'_> {
             bias,
             mask,
             lengths,
+            positional: None,
             output: self.output.clone(),
         };
         self.takes_floats(3).then(|| self.rounding(attention.plan(self.cpus)))?.map(Lowered::from)

@@ -1,6 +1,7 @@
 //! Chooses and plans a kernel for each instruction. `None` anywhere means that there is none.
 
 mod contraction;
+mod decoder;
 mod movement;
 mod search;
 mod window;
@@ -65,7 +66,13 @@ pub(crate) fn lower(cpus: Cpus, module: &Module, widening: &Widening, id: InsId)
     match &instruction.op {
         Op::FusedDot(fused) => site.product(&fused.epilogue),
         Op::FusedConvolution(fused) => site.convolution(fused),
-        Op::BlockDot(op) => site.four_bit_product(op),
+        Op::FusedBlockDot(op) => site.four_bit_product(op),
+        Op::CachedAttention(op) => site.cached_attention(op),
+        Op::Sample(_) => site.sample(),
+        Op::UpdateSlice(op) => {
+            let count = site.layout(2)?.lens[op.axis];
+            Some(kernels::UpdateSlice::new(cpus, lens, op.axis, count, &site.inputs, &site.output).into())
+        }
         Op::Attention(attention) => site.attention(attention),
         Op::Recurrent(layer) => site.recurrent(layer),
         Op::Pooling(pooling) => site.pooling(pooling),

@@ -1,14 +1,14 @@
 //! Operators that only move elements.
 
 use migraphx_cpu_kernels::{
-    Combine, Gather, IndexedAxis, Indices, Operand, Place, Pointwise, Remap, Scatter, Sequence,
+    Combine, Element, Gather, IndexedAxis, Indices, Operand, Place, Pointwise, Remap, Scatter, Sequence,
 };
 use migraphx_ir::op::{self, PadMode, resolve_axis};
 use migraphx_ir::{Binary, DType, Dim, Layout, Scalar};
 
 use super::{Lowered, Site};
 use crate::expression::is_minifloat;
-use crate::weights::Packed;
+use crate::weights::{Packed, Role};
 
 /// Which element of the data a gather reads, or a scatter updates, for each element that it moves.
 struct Addressing {
@@ -98,22 +98,33 @@ impl Site<'_> {
     pub(super) fn gather(&self, gather: &op::Gather) -> Option<Lowered> {
         let (Layout { lens, strides }, indices) = (self.layout(0)?, &self.inputs[1].strides);
         let axis = resolve_axis(gather.axis, lens.len()).ok()?;
-        let plan = |strides: &[usize], indexed: IndexedAxis| {
+        let plan = |element: Element, output: &[usize], strides: &[usize], indexed: IndexedAxis| {
             let index_strides = [&vec![0; axis][..], indices, &vec![0; lens.len() - axis - 1]].concat();
-            self.gather_with(Addressing {
-                strides: [&strides[..axis], &vec![0; indices.len()], &strides[axis + 1..]].concat(),
-                indices: self.indices(index_strides, vec![indexed], 0),
-            })
+            let strides = [&strides[..axis], &vec![0; indices.len()], &strides[axis + 1..]].concat();
+            let indices = self.indices(index_strides, vec![indexed], 0);
+            Lowered::from(Gather::new(self.cpus, output, Operand { element, strides }, indices))
         };
         // An embedding that is also an output projection is read from that product's packed columns.
         if let Some(literal) = self.packed_literal(0).filter(|_| lens.len() == 2)
             && let Packed::Matrix(matrix) = &literal.packed
             && *literal.role.layout() == self.layout(0)?.permuted(&[1 - axis, axis])
+            && (axis == 0 || matches!(literal.role, Role::Matrix(_)))
         {
-            let (indexed, row_stride) = IndexedAxis::packed_columns(matrix.packing());
-            return Some(Lowered { packed: Some((0, literal)), ..plan(&[row_stride; 2], indexed) });
+            let (packing, mut output) = (matrix.packing(), self.lens.to_vec());
+            // Bytes that are packed as words are copied as words.
+            let element =
+                if matches!(literal.role, Role::Words(_)) { Element::U32 } else { self.inputs[0].element };
+            *output.last_mut()? /= element.size() / self.inputs[0].element.size();
+            let (indexed, row_stride) = IndexedAxis::packed_columns(packing);
+            let kernel = plan(element, &output, &[row_stride; 2], indexed);
+            return Some(Lowered { packed: Some((0, literal)), ..kernel });
         }
-        Some(plan(strides, IndexedAxis::strided(lens[axis], strides[axis])))
+        Some(plan(
+            self.inputs[0].element,
+            self.lens,
+            strides,
+            IndexedAxis::strided(lens[axis], strides[axis]),
+        ))
     }
 
     pub(super) fn gather_elements(&self, gather: &op::GatherElements) -> Option<Lowered> {

@@ -192,7 +192,7 @@ fn four_bit_products_match() {
         let codes = if is_constant { case.module.literal(codes).unwrap() } else { case.argument(codes) };
         let (scales, zeros) =
             (case.weights(dtype, &blocks), case.module.literal(quantized_values(DType::U8, &blocks, 16, 2)));
-        let y = case.add(BlockDot { block }, &[a, codes, scales, zeros.unwrap()]);
+        let y = case.add(BlockDot { block, rounds_left: false }, &[a, codes, scales, zeros.unwrap()]);
         assert_eq!(case.returning(&[y]).check(), [native("four_bit_gemm")]);
     }
 }

@@ -1,5 +1,6 @@
 //! The subcommands. Those with long reports have modules of their own.
 
+mod generate;
 mod perf;
 mod quantize;
 mod roctx;
@@ -27,6 +28,7 @@ pub fn run(subcommand: &mut Subcommand) -> Result {
         Subcommand::Perf(flags) => profile(flags),
         Subcommand::Verify(flags) => verify::run(flags),
         Subcommand::Quantize(flags) => quantize::run(flags),
+        Subcommand::Generate(flags) => generate::run(flags),
         Subcommand::Tune(flags) => tune::run(flags),
         Subcommand::Roctx(flags) => run_with_ranges(flags),
         Subcommand::Op { name: Some(name), list } if !list.list => attributes(name),

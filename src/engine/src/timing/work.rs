@@ -40,13 +40,15 @@ impl Work {
         let input = |position: usize| &module[inputs[position]].shape;
         let len = |position: usize, axis: usize| input(position).dims()[axis].as_usize().unwrap_or(0) as f64;
         let multiplications = match op {
-            Op::Dot(_) | Op::QuantDot(_) | Op::FusedDot(_) | Op::BlockDot(_) => {
+            Op::Dot(_) | Op::QuantDot(_) | Op::FusedDot(_) | Op::BlockDot(_) | Op::FusedBlockDot(_) => {
                 elements(result) * len(0, input(0).rank() - 1)
             }
             Op::Convolution(_) | Op::QuantConvolution(_) | Op::FusedConvolution(_) => {
                 elements(result) * elements(input(1)) / len(1, 0).max(1.0)
             }
             Op::Attention(_) => (elements(input(0)) + elements(result)) * len(1, 2),
+            Op::CachedAttention(op) => 2.0 * elements(input(0)) * op.capacity.as_usize().unwrap_or(0) as f64,
+            Op::Projection(op) => elements(result) * len(0, 1) * op.products() as f64,
             _ => 0.0,
         };
         let read = match op {

@@ -117,6 +117,7 @@ operators! {
     GatherNd = "gathernd" { batch_dims: usize }
     ScatterElements = "scatter" { combine: Option<Name<Binary>>, axis: i64, skip_out_of_bounds: bool }
     ScatterNd = "scatternd" { combine: Option<Name<Binary>> }
+    UpdateSlice = "update_slice" { axis: usize = 1 }
     DimensionValues = "dimension_values" { values: Vec<Size>, lens: Vec<usize> }
     Iota = "iota" { len: Size = Size::Fixed(0) }
     RandomUniform = "draw_uniform" { dims: Vec<Size>, seed: Option<i64> }
@@ -137,7 +138,7 @@ operators! {
 
     Dot = "dot" {}
     QuantDot = "quant_dot" {}
-    BlockDot = "block_dot" { block: usize = 32 }
+    BlockDot = "block_dot" { block: usize = 32, rounds_left: bool }
     Convolution = "convolution" {
         padding: Vec<usize> = vec![0, 0],
         stride: Vec<usize> = vec![1, 1],
@@ -154,6 +155,21 @@ operators! {
         zero_nan_rows: bool,
         order: Vec<usize> = vec![0, 1, 2, 3],
     }
+    CachedAttention = "cached_attention" {
+        capacity: Size = Size::Fixed(0),
+        query_scale: Float = Float::Finite(1.0),
+        scale: Float = Float::Finite(1.0),
+        fill: Float = Float::Finite(0.0),
+        zero_masked_rows: bool = true,
+        zero_nan_rows: bool,
+        causal: bool,
+        window: usize,
+        softcap: Float = Float::Finite(0.0),
+        rotary: bool,
+        interleaved: bool,
+        sinks: bool,
+    }
+    Sample = "sample" {}
     Pooling = "pooling" {
         mode: Name<PoolingMode> = Name::new("average"),
         padding: Vec<usize> = vec![0, 0],
@@ -189,7 +205,15 @@ operators! {
     Pointwise = "fused_pointwise" { body: Expression, order: Vec<usize> }
     FusedReduce = "fused_reduce" { axes: Vec<usize>, body: Expression, collapse: bool, order: Vec<usize> }
     FusedDot = "fused_dot" { epilogue: Expression }
+    FusedBlockDot = "fused_block_dot" { product: BlockDot, epilogue: Expression }
     FusedConvolution = "fused_convolution" { convolution: Convolution, epilogue: Expression }
+    Projection = "projection" {
+        prologue: Expression,
+        prologue_inputs: usize,
+        block: usize,
+        gated: bool,
+        epilogue: Expression,
+    }
 
     Assert = "assert" { condition: Size = Size::Fixed(1), message: String, shown: Vec<Size> }
     BindSizes = "bind_sizes" { binds: Vec<SymbolIndex>, values: Vec<Size> }

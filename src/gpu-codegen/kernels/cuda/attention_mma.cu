@@ -13,6 +13,9 @@ constexpr int PITCH = (DEPTH_STEPS > VALUE_STEPS ? DEPTH_STEPS : VALUE_STEPS) * 
 
 constexpr bool ADJUSTED = BIASED || MASKED;
 constexpr float WHOLE_SCALE = QUERY_SCALE * SCALE;
+// Where scores are only scaled, by a positive number, that folds into the exponent. Others stay in natural units until
+// the maximum is off, because a mask's lowest value would overflow.
+constexpr bool FOLD = !ADJUSTED && WHOLE_SCALE > 0 && SOFTCAP <= 0;
 
 // With a bias or a mask, keys are permuted within each 32 so that a lane's eight scores are neighbours: one load of each.
 DEVICE u32 place_of(u32 key) { return ADJUSTED ? key / 32 * 32 + key % 8 / 2 * 8 + key % 32 / 8 * 2 + key % 2 : key; }
@@ -204,23 +207,21 @@ struct Queries {
 #endif
 
     // Takes in the first COUNT keys and values of a block, or those LEFT_OVER. A pair is two groups of eight keys.
+    // `position` is that of this lane's first row, counted from the block's first key.
     template <int COUNT, bool LEFT_OVER>
-    DEVICE void attend(u32 keys, u32 values, int valid) {
+    DEVICE void attend(u32 keys, u32 values, int valid, int position = 0) {
         constexpr int PAIRS = ADJUSTED ? ceil_div(COUNT, 32) * 2 : ceil_div(COUNT, 16);
         float scores[BANDS][32];
         score<PAIRS>(scores, keys);
 #pragma unroll
         for (int i = 0; i < BANDS * 2; i++) {
             const int band = i / 2, lower = i % 2;
-            // Where scores are only scaled, by a positive number, that folds into the exponent. Others stay in natural
-            // units until the maximum is off, because a mask's lowest value would overflow.
-            constexpr bool FOLD = !ADJUSTED && WHOLE_SCALE > 0;
             float highest = top[band][lower];
 #pragma unroll
             for (int j = 0; j < PAIRS * 4; j++) {
                 float& score = scores[band][j / 2 * 4 + lower * 2 + j % 2];
-                if (!FOLD) score = adjust(score * WHOLE_SCALE, i, j);
-                if ((LEFT_OVER || LIMITED) && key_of(j) >= valid) score = -INFINITE;
+                if (!FOLD) score = adjust(capped(score * WHOLE_SCALE), i, j);
+                if ((LEFT_OVER || LIMITED) && (key_of(j) >= valid || !sees(position + i * 8, key_of(j)))) score = -INFINITE;
                 highest = fmaxf(highest, score);
             }
             highest = quad_max(highest);
@@ -282,13 +283,20 @@ struct Queries {
     }
 };
 
-// The tile that this block takes in some round.
+// The tile that this block takes in some round. Over a cache there is one round, and only the keys that it sees.
 struct Tile {
     bool exists;
-    int head, first_query;
+    int head, first_query, length, position = 0, first_block = 0, blocks = KEY_BLOCKS;
     DEVICE Tile(const Buffers& buffers, int round) : exists(blockIdx.x + round * BLOCKS < TILES) {
         const u32 index = buffers.hints.piece(blockIdx.x + round * BLOCKS, TILES);
         head = index / HEAD_TILES, first_query = index % HEAD_TILES * TILE_QUERIES;
+        // The last queries see the most keys, so they start first.
+        if (CACHED) head = blockIdx.x % HEADS, first_query = (HEAD_TILES - 1 - blockIdx.x / HEADS) * TILE_QUERIES;
+        length = exists ? valid_keys(buffers, head) : 0;
+        if (CACHED) {
+            position = start_of(buffers, head) + first_query, first_block = first_visible(position) / 64;
+            blocks = max(ceil_div(CAUSAL ? min(length, position + TILE_QUERIES) : length, 64) - first_block, 1);
+        }
     }
 };
 
@@ -297,12 +305,13 @@ DEVICE u32 keys_at(u32 step) { return step % STAGES * 128 * PITCH; }
 DEVICE u32 values_at(u32 step) { return keys_at(step) + 64 * PITCH; }
 DEVICE u32 queries_at(u32 round) { return (STAGES * 128 + round % 2 * TILE_QUERIES) * PITCH; }
 
-DEVICE void load_step(const Buffers& buffers, u32 shared, u32 step) {
-    const Tile tile(buffers, step / KEY_BLOCKS);
-    if (tile.exists) {
-        const int key = step % KEY_BLOCKS * 64, keys = LIMITED || KEYS % 64 ? valid_keys(buffers, tile.head) - key : 64;
-        if (key == 0)
-            copy_rows<TILE_QUERIES, DEPTH, false>(shared + queries_at(step / KEY_BLOCKS),
+DEVICE void load_step(const Buffers& buffers, u32 shared, u32 step, const Tile& current) {
+    const int round = CACHED ? 0 : step / KEY_BLOCKS, block = CACHED ? step : step % KEY_BLOCKS;
+    const Tile tile = CACHED ? current : Tile(buffers, round);
+    if (CACHED ? block < tile.blocks : tile.exists) {
+        const int key = (tile.first_block + block) * 64, keys = LIMITED || CACHED || KEYS % 64 ? tile.length - key : 64;
+        if (block == 0)
+            copy_rows<TILE_QUERIES, DEPTH, false>(shared + queries_at(round),
                                                   buffers.q + (q_offset(tile.head) + tile.first_query * Q_ROW_STRIDE),
                                                   Q_ROW_STRIDE, QUERIES - tile.first_query);
         copy_rows<64, DEPTH, true>(shared + keys_at(step), buffers.k + (k_offset(tile.head) + key * K_ROW_STRIDE),
@@ -320,19 +329,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) KERNEL(co
 
     await_inputs();
 #pragma unroll
-    for (int step = 0; step < LEAD; step++) load_step(buffers, shared, step);
+    for (int step = 0; step < LEAD; step++) load_step(buffers, shared, step, Tile(buffers, 0));
 #pragma unroll 1
-    for (int round = 0; round < ceil_div(TILES, BLOCKS); round++) {
+    for (int round = 0; round < (CACHED ? 1 : ceil_div(TILES, BLOCKS)); round++) {
         const Tile tile(buffers, round);
         if (!tile.exists) break;
-        const int first_query = tile.first_query + warp_row, length = valid_keys(buffers, tile.head);
+        const int first_query = tile.first_query + warp_row, length = tile.length;
         const bool active = QUERIES % TILE_QUERIES == 0 || WARPGROUPS || first_query < QUERIES;
         const u32 own_queries = queries_at(round) + warp_row * PITCH;
 
         Queries own = {};
 #pragma unroll
         for (int i = 0; i < BANDS * 2; i++) {
-            own.top[i / 2][i % 2] = -INFINITE;
+            own.top[i / 2][i % 2] = SINKS ? sink_of(buffers, tile.head) / (FOLD ? WHOLE_SCALE : 1) : -INFINITE;
+            own.total[i / 2][i % 2] = SINKS ? HEADROOM / 4 : 0;
 #if BIASED || MASKED
             const int query = min(first_query + i * 8 + lane / 4, QUERIES - 1);
 #endif
@@ -351,7 +361,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) KERNEL(co
             publish_to_products();
 #endif
             __syncthreads();
-            if (TILES > BLOCKS || LEAD < KEY_BLOCKS) load_step(buffers, shared, step + LEAD);
+            if (TILES > BLOCKS || LEAD < KEY_BLOCKS) load_step(buffers, shared, step + LEAD, tile);
             else commit_copies();
 #pragma unroll
             for (int i = 0; i < BANDS * DEPTH_STEPS && block == 0; i++)
@@ -361,6 +371,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) KERNEL(co
             if (SKIPS_HIDDEN && block == 0) own.bound_scores();
             return step;
         };
+#if CACHED
+#pragma unroll 1
+        for (int block = 0; block < tile.blocks; block++) {
+            const int key = (tile.first_block + block) * 64;
+            own.fetch_adjustments<64, true>(key);
+            const u32 step = await_block(block), keys = shared + keys_at(step), values = shared + values_at(step);
+            if (!active) continue;
+            if (key + 64 <= length && sees(tile.position, key + 63) && sees(tile.position + TILE_QUERIES - 1, key))
+                own.attend<64, false>(keys, values, 64);
+            else own.attend<64, true>(keys, values, length - key, tile.position + warp_row + lane / 4 - key);
+        }
+#else
 #pragma unroll 1
         for (int block = 0; block < KEYS / 64; block++) {
             own.fetch_adjustments<64, false>(block * 64);
@@ -377,6 +399,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) KERNEL(co
             const u32 step = await_block(KEYS / 64);
             if (active) own.attend<REST, true>(shared + keys_at(step), shared + values_at(step), length - KEYS / 64 * 64);
         }
+#endif
         own.write(buffers, tile.head, memory + own_queries,
                   buffers.out + (out_offset(tile.head) + first_query * OUT_ROW_STRIDE), QUERIES - first_query);
     }

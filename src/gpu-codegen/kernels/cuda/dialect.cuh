@@ -106,11 +106,20 @@ DEVICE u32 argument_word() {
 
 // On Hopper a kernel starts while its predecessor still runs. Before this call it may read only constants and may
 // write no global memory. Every kernel must call it, so that a finished kernel implies finished predecessors.
-DEVICE void await_inputs() {
+DEVICE void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+// Lets the next kernel start, once every thread has called this or ended.
+DEVICE void release_successor() {
+#if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
+}
+DEVICE void await_inputs() {
+    await_predecessor();
+    release_successor();
 }
 
 // Starts bringing `bytes`, a multiple of 16, into L2.

@@ -17,7 +17,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     __shared__ __align__(16) In keys[BLOCK_KEYS][STEPS * 16 + 8];
     __shared__ __align__(16) In values[PRODUCTS * 16][BLOCK_KEYS + 4];
     const int head = blockIdx.x / TILES, wanted = blockIdx.x % TILES * TILE_QUERIES + threadIdx.x / WARP * 16 + own_line();
-    const int query = min(wanted, QUERIES - 1), length = valid_keys(buffers, head);
+    const int query = min(wanted, QUERIES - 1), position = start_of(buffers, head) + query;
+    const int first_position = start_of(buffers, head) + blockIdx.x % TILES * TILE_QUERIES;
+    const int length = min(valid_keys(buffers, head), CAUSAL ? first_position + TILE_QUERIES : KEYS);
     const In *const k = buffers.k + k_offset(head), *const v = buffers.v + v_offset(head);
 
     Fragment q[STEPS];
@@ -26,9 +28,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
         q[step] = load_fragment(buffers.q + q_offset(head) + query * Q_ROW_STRIDE + step * 16, DEPTH - step * 16);
 
     Sums sums[PRODUCTS] = {};
-    float top = -INFINITE, total = 0;
+    float top = sink_of(buffers, head), total = SINKS ? HEADROOM / (WARP / 16) : 0;
 #pragma unroll 1
-    for (int first = 0; first < length; first += BLOCK_KEYS) {
+    for (int first = first_visible(first_position); first < length; first += BLOCK_KEYS) {
         __syncthreads();
         for (int i = threadIdx.x; i < BLOCK_KEYS * STEPS * 2; i += THREADS) {
             const int key = i / (STEPS * 2), d = i % (STEPS * 2) * 8;
@@ -53,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
             for (int e = 0; e < SUMS; e++) {
                 const int key = first + part * 16 + line_of_sum(e);
                 const float score = scores[part][e] * (QUERY_SCALE * SCALE);
-                scores[part][e] = key < length ? adjusted(buffers, score, head, query, key) : -INFINITE;
+                scores[part][e] = key < length && sees(position, key) ? adjusted(buffers, score, head, query, key) : -INFINITE;
                 highest = fmaxf(highest, scores[part][e]);
             }
         }

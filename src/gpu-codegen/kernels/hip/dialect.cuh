@@ -59,5 +59,7 @@ DEVICE u32 argument_word() {
 }
 
 // A kernel starts only once its predecessor has finished, and there is no instruction that prefetches a range.
+DEVICE void await_predecessor() {}
+DEVICE void release_successor() {}
 DEVICE void await_inputs() {}
 DEVICE void prefetch(const void*, u32) {}

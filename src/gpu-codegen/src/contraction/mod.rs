@@ -1,6 +1,7 @@
 //! Matrix products and convolutions. Both are a batch of products in which a convolution's rows are its windows.
 
 mod delegated;
+mod few_rows;
 mod left;
 mod matrix_cores;
 mod mma;
@@ -10,9 +11,11 @@ mod vector;
 mod wgmma;
 
 use migraphx_ir::op::sum_type;
-use migraphx_ir::{DType, Expr, Layout, Op};
+use migraphx_ir::{DType, Layout, Op};
 
 pub use self::delegated::{delegated, library_for};
+pub use self::few_rows::FEW_ROWS_LABEL;
+pub(crate) use self::few_rows::FewRows;
 use self::left::Left;
 use crate::source::epilogue::{Epilogue, Matrices};
 
@@ -28,6 +31,7 @@ enum Kernel {
     Mma(mma::Tiling),
     Wgmma(wgmma::Tiling),
     Vector(vector::Tiling),
+    FewRows,
     MatrixCores(matrix_cores::Tiling),
 }
 
@@ -45,6 +49,7 @@ impl Choice {
             Kernel::Mma(tiling) => tiling,
             Kernel::Wgmma(tiling) => tiling,
             Kernel::Vector(tiling) => tiling,
+            Kernel::FewRows => &FEW_ROWS_LABEL,
             Kernel::MatrixCores(tiling) => tiling,
         };
         format!("{kernel}{}", if self.unfold { " unfolded" } else { "" })
@@ -97,6 +102,10 @@ pub(crate) fn solve(problem: &Problem, architecture: &Architecture, wanted: Want
         let place = usize::from(!tiling.is_favourite(&contraction)).min(ranked.len());
         ranked.insert(place, Choice { kernel: Kernel::Vector(tiling), unfold: false });
     }
+    // With little to read, that kernel's queue gains nothing.
+    if FewRows::of(problem, architecture).is_some() && contraction.n * contraction.k >= 1 << 20 {
+        ranked.insert(0, Choice { kernel: Kernel::FewRows, unfold: false });
+    }
     let choices = wanted.shortlist(ranked, Choice { kernel: simplest, unfold: false }, Choice::label);
     choices.into_iter().map(|choice| contraction.solution(choice)).collect()
 }
@@ -119,11 +128,11 @@ impl<'a> Contraction<'a> {
                 }
                 (Left::matrix(a, view(&a.layout)), Epilogue::new(problem, &op.epilogue, view), numbers)
             }
-            Op::BlockDot(_) => {
+            Op::FusedBlockDot(op) => {
                 let view = |layout: &Layout| Matrices::of_product(layout, 0);
                 (
                     Left::matrix(a, view(&a.layout)),
-                    Epilogue::new(problem, &Expr::identity(a.dtype), view),
+                    Epilogue::new(problem, &op.epilogue, view),
                     Layout::default(),
                 )
             }
@@ -276,7 +285,9 @@ impl<'a> Contraction<'a> {
                 (self.batches * self.m * self.k.next_multiple_of(self.run()) * self.right_type().size())
                     .next_multiple_of(256);
         }
-        if !matches!(kernel, Kernel::Plain(_) | Kernel::Vector(_)) && !self.problem.inputs[1].packed {
+        if !matches!(kernel, Kernel::Plain(_) | Kernel::Vector(_) | Kernel::FewRows)
+            && !self.problem.inputs[1].packed
+        {
             launches.push(self.pack(workspace)?);
             right = Slot::Workspace(workspace);
             workspace += self.right.len() * self.right_type().size();
@@ -284,6 +295,7 @@ impl<'a> Contraction<'a> {
         launches.push(match kernel {
             Kernel::Plain(tiling) => tiling.launch(self)?,
             Kernel::Vector(tiling) => tiling.launch(self)?,
+            Kernel::FewRows => FewRows::of(self.problem, self.architecture)?.launch()?,
             Kernel::Mma(tiling) => tiling.launch(self, left, right)?,
             Kernel::Wgmma(tiling) => tiling.launch(self, left, right)?,
             Kernel::MatrixCores(tiling) => tiling.launch(self, left, right)?,

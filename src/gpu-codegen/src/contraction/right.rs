@@ -11,7 +11,7 @@ use crate::{Launch, Packing, Problem, Slot};
 pub(super) fn packing(problem: &Problem) -> Option<Packing> {
     let [a, b] = [0, 1].map(|position| &problem.inputs[position]);
     match problem.op {
-        Op::BlockDot(_) => Packing::describe(
+        Op::FusedBlockDot(_) => Packing::describe(
             &FusedDot::default().into(),
             &Shape::of(a.dtype, &[a.layout.lens[1], b.layout.lens[1]]),
         ),
@@ -21,7 +21,7 @@ pub(super) fn packing(problem: &Problem) -> Option<Packing> {
 
 impl Contraction<'_> {
     pub(super) fn is_four_bit(&self) -> bool {
-        matches!(self.problem.op, Op::BlockDot(_))
+        matches!(self.problem.op, Op::FusedBlockDot(_))
     }
 
     /// The type of the factor's values.
@@ -51,8 +51,8 @@ impl Contraction<'_> {
 
     /// Defines `b_has` and `b_element`, which read those buffers.
     pub(super) fn write_right_reader(&self, source: &mut Source) {
-        let Op::BlockDot(op) = &self.problem.op else { return self.right.write_reader(source) };
-        source.sizes(&[("CODE_BLOCK", op.block.min(self.k))]);
+        let Op::FusedBlockDot(op) = &self.problem.op else { return self.right.write_reader(source) };
+        source.sizes(&[("CODE_BLOCK", op.product.block.min(self.k))]);
         for (name, input) in ["CODE", "SCALE", "ZERO"].iter().zip(&self.problem.inputs[1..]) {
             let strides = &input.layout.strides;
             source.strides(&[

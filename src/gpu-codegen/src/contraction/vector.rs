@@ -30,9 +30,9 @@ const FOUR_BIT_DEPTH: usize = 16;
 impl Tiling {
     pub fn of(contraction: &Contraction) -> Option<Self> {
         let Contraction { problem, m, k, .. } = *contraction;
-        // One kernel for sizes that vary is enough, and a single row is the case that matters.
-        let most_rows = if problem.varies() { 1 } else { 16 };
-        (m <= most_rows && k >= 64 && !contraction.right_varies()).then_some(Self { rows: m.min(4) })
+        // Two kernels serve all the sizes that vary.
+        let rows = if problem.varies() && m > 1 { 4 } else { m.min(4) };
+        (m <= 16 && k >= 64 && !contraction.right_varies()).then_some(Self { rows })
     }
 
     /// Whether it is likelier to win than the best tiled kernel.
@@ -46,9 +46,10 @@ impl Tiling {
             |unit: usize, along_k: bool| b.alignment >= ALIGNMENT && right.has_aligned_runs(unit, along_k);
         match &contraction.problem.op {
             _ if b.packed => Form::Packed,
-            Op::BlockDot(op) => {
+            Op::FusedBlockDot(op) => {
                 let (bytes, strides) = (FOUR_BIT_DEPTH / 2, &b.layout.strides);
-                let is_whole = [op.block, contraction.k].iter().all(|len| len.is_multiple_of(FOUR_BIT_DEPTH));
+                let is_whole =
+                    [op.product.block, contraction.k].iter().all(|len| len.is_multiple_of(FOUR_BIT_DEPTH));
                 let is_aligned = b.alignment >= bytes && strides[0] == 1 && strides[1].is_multiple_of(bytes);
                 if is_whole && is_aligned { Form::FourBitColumns } else { Form::Elements }
             }

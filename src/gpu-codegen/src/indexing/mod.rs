@@ -8,6 +8,7 @@ pub(crate) mod movement;
 pub(crate) mod pooling_indices;
 pub(crate) mod roi_align;
 pub(crate) mod scatter;
+pub(crate) mod update_slice;
 pub(crate) mod weighted_gather;
 
 use migraphx_ir::{DType, Scalar};

@@ -1,5 +1,6 @@
 //! Sorting and compaction, and the operators that are made of them.
 
+pub(crate) mod sample;
 pub(crate) mod selection;
 pub(crate) mod suppression;
 

@@ -55,19 +55,27 @@ pub(crate) struct Epilogue<'a> {
     problem: &'a Problem,
     pub expr: Expr,
     extras: Vec<(&'a Operand, Matrices)>,
+    /// The position of the first extra among the problem's inputs.
+    first_extra: usize,
+    /// How many of the expression's inputs are sums.
+    products: usize,
     pub output: Matrices,
 }
 
 impl<'a> Epilogue<'a> {
-    /// The problem's inputs from the third on are those of `expr` from the second on.
+    /// The inputs of `expr` are the sums of each product, and then the problem's extras.
     pub fn new(problem: &'a Problem, expr: &Expr, view: impl Fn(&Layout) -> Matrices) -> Self {
-        let extras = problem
-            .inputs
-            .iter()
-            .skip(if matches!(problem.op, Op::BlockDot(_)) { 4 } else { 2 })
-            .map(|extra| (extra, view(&extra.layout)))
-            .collect();
-        Self { problem, expr: expr.clone(), extras, output: view(&problem.output.layout) }
+        let first_extra = problem.op.epilogue().map_or(problem.inputs.len(), |(_, factors)| factors);
+        let products = if let Op::Projection(op) = &problem.op { op.products() } else { 1 };
+        let extras = problem.inputs[first_extra..].iter().map(|extra| (extra, view(&extra.layout))).collect();
+        Self {
+            problem,
+            expr: expr.clone(),
+            extras,
+            first_extra,
+            products,
+            output: view(&problem.output.layout),
+        }
     }
 
     /// The registers that the operands of `rows` runs of eight, one above the other, take.
@@ -94,8 +102,9 @@ impl<'a> Epilogue<'a> {
     /// Declares the buffers (`factors`, the extras, the result) and the functions for runs of `width`.
     pub fn write(&self, source: &mut Source, factors: &[(String, DType, Slot)], width: usize) -> Option<()> {
         let output = &self.problem.output;
-        let extras =
-            (1..).zip(&self.extras).map(|(i, (extra, _))| (format!("x{i}"), extra.dtype, Slot::Input(i + 1)));
+        let extras = (1..)
+            .zip(&self.extras)
+            .map(|(i, (extra, _))| (format!("x{i}"), extra.dtype, Slot::Input(self.first_extra + i - 1)));
         let buffers: Vec<_> = factors.iter().cloned().chain(extras).collect();
 
         source.buffers(&buffers, (output.dtype, Slot::Output))?;
@@ -125,10 +134,13 @@ impl<'a> Epilogue<'a> {
         emit!(source, "    }};\n}}\ntemplate <class Sum>");
         emit!(
             source,
-            "DEVICE Vec<Out, {width}> finish(const Operands& operands, const Sum (&sums)[{width}]) {{"
+            "DEVICE Vec<Out, {width}> finish(const Operands& operands, const Sum (&sums)[{}]) {{",
+            self.products * width
         );
-        let input = |i: usize| {
-            if i == 0 { "sums[i]".into() } else { accesses[i - 1].element(&format!("operands.x{i}")) }
+        let input = |input: usize| match input.checked_sub(self.products) {
+            Some(extra) => accesses[extra].element(&format!("operands.x{}", extra + 1)),
+            None if input == 0 => "sums[i]".into(),
+            None => format!("sums[{} + i]", input * width),
         };
         let body = Statements::new(&self.expr, self.problem.fast_math).compute_run(width, &input)?;
         emit!(source, "{body}return results;\n}}");

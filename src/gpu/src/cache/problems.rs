@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use migraphx_gpu_codegen::{ALIGNMENT, Operand, Packing, Problem};
+use migraphx_gpu_codegen::{ALIGNMENT, Operand, Packing, Problem, right_factors};
 use migraphx_ir::{DType, InsId, Module, Node, Result, error};
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
@@ -73,7 +73,9 @@ pub fn revive(module: &Module, id: InsId, description: &Value) -> Option<Problem
     let (op, output) = (module[id].op.clone(), inputs.pop()?);
     let problem = Problem::new(op, inputs, output, description["fast_math"].as_bool()?);
     let can_be = |(position, operand): (usize, &Operand)| {
-        !operand.packed || (position == 1 && Packing::of(&problem.op, &operand.shape()).is_some())
+        !operand.packed
+            || (right_factors(&problem.op).contains(&position)
+                && Packing::of(&problem.op, &operand.shape()).is_some())
     };
     let is_sound = problem.operands().enumerate().all(can_be) && describe(&problem) == *description;
     is_sound.then_some(problem)

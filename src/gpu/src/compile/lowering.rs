@@ -7,10 +7,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use lru::LruCache;
-use migraphx_gpu_codegen::{ALIGNMENT, Operand, Packing, Problem};
+use migraphx_gpu_codegen::{ALIGNMENT, Operand, Packing, Problem, right_factors};
 use migraphx_ir::op::{Parameter, Pointwise};
 use migraphx_ir::{Bindings, Class, Expr, InsId, Module, Op, Result, Shape, Tensor, error};
-use migraphx_runtime::{MemoryPlanner, Place};
+use migraphx_runtime::{Footprint, MemoryPlanner, Place};
 
 use super::kernels::Ready;
 use super::weights::{self, Factor, Weights};
@@ -27,9 +27,8 @@ pub struct SizedValue {
     pub shape: Shape,
     /// Equal numbers mean equal shapes.
     shape_number: u64,
-    pub bytes: usize,
-    /// For a view, how many bytes into its input it starts.
-    pub view_offset: usize,
+    /// Without a workspace, which depends on the solution.
+    pub footprint: Footprint,
     /// `None` if it does no work, or reads a tuple.
     pub problem: Option<Problem>,
     /// The solution that needs no tuning for these sizes, once a plan has asked. `None` inside is a fallback.
@@ -75,8 +74,8 @@ struct SymbolicValue {
     kind: u64,
     /// The symbols in its operator's attributes.
     symbols: Vec<Arc<str>>,
-    /// How its second input would be packed.
-    packing: Option<Packing>,
+    /// How its inputs from the second on would be packed.
+    packings: Vec<Option<Packing>>,
     /// As [`Node::number`].
     number: u32,
 }
@@ -162,7 +161,8 @@ impl Lowering {
                 op => op.visit_dims(&mut |dim| dim.collect_symbols(&mut symbols)),
             }
             let mut shapes = module.input_shapes(id);
-            let packing = shapes.get(1).and_then(|factor| Packing::of(&op, factor));
+            let packings =
+                right_factors(&op).map(|position| Packing::of(&op, shapes.get(position)?)).collect();
             shapes.push(instruction.shape.clone());
             let alike = kinds.entry((op.name(), shapes)).or_default();
             let kind =
@@ -170,12 +170,13 @@ impl Lowering {
                     alike.push((op, id.index() as u64));
                     id.index() as u64
                 });
-            let may_fault = instruction.op.class() == Class::Gather;
+            let may_fault =
+                instruction.op.class() == Class::Gather || matches!(instruction.op, Op::CachedAttention(_));
             symbolic.push(SymbolicValue {
                 id,
                 kind,
                 symbols: symbols.into_iter().map(|symbol| symbol.name).collect(),
-                packing,
+                packings,
                 number: if may_fault { program.number_instruction(module.describe(id)) } else { 0 },
             });
         }
@@ -230,7 +231,8 @@ impl Lowering {
                 }
             };
             if is_view {
-                offsets[id.index()] = offsets[instruction.inputs[0].index()] + value.view_offset;
+                let offset = offsets[instruction.inputs[0].index()] + value.footprint.view_offset;
+                offsets[id.index()] = if module.is_updated_member(id) { 0 } else { offset };
             } else if instruction.op.class() != Class::Builtin {
                 let constants = placements.iter().map(|placement| placement.constant).collect();
                 lowered.nodes.push(Node { id, value: value.clone(), constants, number: symbolic.number });
@@ -254,7 +256,7 @@ impl Lowering {
             return Ok(Placement { alignment, constant: None, is_packed: false });
         };
         let weight = &self.weights[&literal];
-        let packing = reader.packing.as_ref().filter(|_| position == 1);
+        let packing = position.checked_sub(1).and_then(|factor| reader.packings.get(factor)?.as_ref());
         let packed = packing.and_then(|packing| weight.packed(&Factor { offset, packing: packing.clone() }));
         let Some(address) = packed.or(weight.plain.map(|plain| plain + offset as Address)) else {
             let reader = self.module.describe(reader.id);
@@ -281,20 +283,10 @@ impl Lowering {
             *shapes_seen += 1;
             *shapes_seen
         });
-        let (view_offset, problem) = match op.class() {
-            Class::Builtin => (0, None),
-            Class::View => (op.view_offset(&inputs[0])?, None),
-            _ => (0, self.problem(id, &op, &inputs, placements, &shape)),
-        };
-        Ok(SizedValue {
-            op,
-            bytes: shape.bytes()?,
-            shape,
-            shape_number,
-            view_offset,
-            problem,
-            generic: OnceLock::new(),
-        })
+        let does_work = !matches!(op.class(), Class::Builtin | Class::View);
+        let problem = does_work.then(|| self.problem(id, &op, &inputs, placements, &shape)).flatten();
+        let footprint = Footprint::new(&op, inputs.first(), &shape)?;
+        Ok(SizedValue { op, shape, shape_number, footprint, problem, generic: OnceLock::new() })
     }
 
     fn problem(

@@ -5,8 +5,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use migraphx_gpu_codegen::{Architecture, Packing, is_depthwise};
-use migraphx_ir::op::channels_last;
+use migraphx_gpu_codegen::{Architecture, Packing, is_depthwise, right_factors};
+use migraphx_ir::op::{Projection, channels_last};
 use migraphx_ir::{
     Builder, Class, DType, InsId, Literal, Module, Op, Result, Shape, StoredLiteral, Tensor, bail, error,
 };
@@ -50,11 +50,8 @@ impl Uses {
         while let Some((view, offset)) = views.pop() {
             let shape = &module[view].shape;
             for (id, user) in module[view].users.iter().map(|id| (id, &module[id])) {
-                let is_factor = user
-                    .inputs
-                    .iter()
-                    .enumerate()
-                    .all(|(position, &input)| (input == view) == (position == 1));
+                let mut reads = (0..).zip(&user.inputs).filter(|&(_, &input)| input == view);
+                let is_factor = reads.all(|(position, _)| right_factors(&user.op).contains(&position));
                 if let (Class::View, Ok(further)) = (user.op.class(), user.op.view_offset(shape)) {
                     views.push((id, offset + further));
                 } else if let Some(packing) = architecture.packing(&user.op, shape).filter(|_| is_factor) {
@@ -194,7 +191,7 @@ fn preferred_order(op: &Op, weights: &Shape, architecture: &Architecture) -> Opt
         Op::FusedConvolution(convolution) if is_depthwise(convolution, weights) => {
             Some((1..weights.rank()).chain([0]).collect())
         }
-        Op::BlockDot(_) => Some(vec![1, 0]),
+        Op::FusedBlockDot(_) | Op::Projection(Projection { block: 1.., .. }) => Some(vec![1, 0]),
         Op::FusedConvolution(_) if architecture.packing(op, weights).is_none() => {
             Some(channels_last(weights.rank()))
         }
@@ -206,7 +203,9 @@ fn preferred_order(op: &Op, weights: &Shape, architecture: &Architecture) -> Opt
 fn better_order(module: &Module, id: InsId, architecture: &Architecture) -> Option<Vec<usize>> {
     let shape = &module[id].shape;
     let order_for = |user: InsId| {
-        let is_factor = module[user].inputs.get(1) == Some(&id);
+        let last =
+            if let Op::Projection(op) = &module[user].op { op.weights(op.products() - 1).start } else { 1 };
+        let is_factor = [1, last].iter().any(|&position| module[user].inputs.get(position) == Some(&id));
         preferred_order(&module[user].op, shape, architecture).filter(|_| is_factor)
     };
     let orders: Vec<Vec<usize>> = module[id].users.iter().map(order_for).collect::<Option<_>>()?;

@@ -4,11 +4,11 @@ mod recycler;
 
 use std::sync::Arc;
 
-use migraphx_ir::{Buffer, Memory, Result, Shape, Tensor};
-use migraphx_runtime::Device;
+use migraphx_ir::{Buffer, Memory, Result, Shape, Tensor, bail, ensure};
+use migraphx_runtime::{Device, Event, Stream};
 
 use self::recycler::Recycler;
-use crate::driver::{Address, Gpu, Handle, Owned, vendor};
+use crate::driver::{Address, Gpu, Handle, Owned, Rows, vendor};
 
 /// One GPU, with a stream for copies. Clones share the stream.
 #[derive(Clone)]
@@ -91,7 +91,37 @@ impl Device for GpuDevice {
         unsafe { self.read(tensor.shape(), tensor.as_ptr() as Address) }
     }
 
+    unsafe fn copy(&self, target: &Tensor, source: &Tensor, stream: Stream) -> Result<()> {
+        let &[count, bytes] = target.lens() else { bail!(Internal, "a copy needs matrices") };
+        ensure!(source.lens() == target.lens(), "cannot copy {source:?} into {target:?}");
+        let rows =
+            |tensor: &Tensor| Rows { start: tensor.as_ptr() as Address, pitch: tensor.layout().strides[0] };
+        let (gpu, to, from) = (self.gpu, rows(target), rows(source));
+        // SAFETY: the caller's promise.
+        unsafe {
+            if count * bytes == 0 || count == 1 || (to.pitch, from.pitch) == (bytes, bytes) {
+                gpu.copy(to.start, from.start, count * bytes, stream.0 as Handle)
+            } else {
+                gpu.copy_rows(to, from, bytes, count, stream.0 as Handle)
+            }
+        }
+    }
+
+    fn record(&self, stream: Stream) -> Result<Box<dyn Event>> {
+        let event = Owned::event(self.gpu, false)?;
+        self.gpu.event_record(event.handle, stream.0 as Handle)?;
+        Ok(Box::new(GpuEvent(self.gpu, event)))
+    }
+
     fn synchronize(&self) -> Result<()> {
         self.gpu.device_synchronize()
+    }
+}
+
+struct GpuEvent(Gpu, Owned);
+
+impl Event for GpuEvent {
+    fn synchronize(&self) -> Result<()> {
+        self.0.event_synchronize(self.1.handle)
     }
 }

@@ -51,17 +51,21 @@ fn accesses(lowering: &Lowering, lowered: &Lowered, plan: &GpuPlan) -> Option<Ve
     let touched = |id: InsId| {
         extent(
             spot_of(plan.memory.location(id), plan.shapes.inputs.len(), None),
-            lowered.value(id).ok()?.bytes,
+            lowered.value(id).ok()?.shape.bytes().ok()?,
         )
     };
     let mut all = Vec::new();
     for step in &plan.steps {
         let Work::Kernels(kernels, solution) = &step.work else { return None };
         let inputs = &lowering.module[step.id].inputs;
-        let mut writes = Vec::from_iter(touched(step.id));
+        let footprint = &step.value.footprint;
+        let mut writes = Vec::from_iter(extent(step.result, footprint.bytes));
+        let updated = step.further_results.iter().zip(&footprint.updated_bytes);
+        writes.extend(updated.filter_map(|(&spot, &bytes)| extent(spot, bytes)));
         writes.extend(extent(Spot::Arena(plan.memory.workspace(step.id)), solution.workspace));
         // A caller may pass the input's own memory for the result.
-        writes.extend(step.value.op.updated_input().and_then(|position| touched(inputs[position])));
+        writes
+            .extend(step.value.op.updated_inputs().iter().filter_map(|&position| touched(inputs[position])));
         let reads = inputs.iter().copied().filter_map(touched).collect();
         all.push(Accesses { kernels: kernels.clone(), reads, writes });
     }

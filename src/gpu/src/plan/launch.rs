@@ -19,6 +19,8 @@ use crate::run::GpuContext;
 
 /// Up to this many kernels start sooner one by one than as a graph whose nodes must first be updated.
 const FEW_KERNELS: usize = 8;
+/// A loop whose body has no more kernels than this launches several iterations together.
+const SMALL_BODY_KERNELS: usize = 32;
 
 /// The graphs of one plan over one scratch.
 #[derive(Default)]
@@ -77,7 +79,7 @@ pub unsafe fn run(plan: &GpuPlan, run: &mut Run, inputs: &[Tensor], outputs: &[T
         let stand_in = context.block(bytes)?;
         if position < inputs.len() {
             // SAFETY: the caller's promise, and the stand-in is new and as large.
-            unsafe { gpu.copy(stand_in.address(), given, bytes, context.queue())? };
+            unsafe { gpu.copy(stand_in.address(), given, bytes, context.queue()?)? };
         }
         addresses.arguments.push(stand_in.address());
         stand_ins.push((stand_in, given, bytes, position >= inputs.len()));
@@ -91,7 +93,7 @@ pub unsafe fn run(plan: &GpuPlan, run: &mut Run, inputs: &[Tensor], outputs: &[T
     }?;
     for (stand_in, given, bytes, _) in stand_ins.iter().filter(|(.., is_output)| *is_output) {
         // SAFETY: the caller's promise, and the stand-in is as large.
-        unsafe { gpu.copy(*given, stand_in.address(), *bytes, context.queue())? };
+        unsafe { gpu.copy(*given, stand_in.address(), *bytes, context.queue()?)? };
     }
     Ok(())
 }
@@ -100,6 +102,16 @@ impl Launcher<'_> {
     fn unobserved(&mut self) -> Result<()> {
         let plan = self.plan;
         let is_early = plan.runs.fetch_add(1, Ordering::Relaxed) < plan.runs_before_graphs;
+        let is_small = plan.kernels.len() <= SMALL_BODY_KERNELS;
+        if self.context.is_batching()
+            && is_small
+            && plan.steps.iter().all(|step| matches!(step.work, Work::Kernels(..)))
+            && plan.kernels.iter().all(Bound::is_kernel)
+        {
+            let calls = plan.kernels.iter().filter_map(|part| part.call(|spot| self.addresses.of(spot)));
+            // SAFETY: the addresses are valid for these kernels.
+            return unsafe { self.context.add_to_batch(calls, &plan.holdings) };
+        }
         if is_early || plan.kernels.len() < 2 || self.context.is_capturing() {
             return self.between_fallbacks(|launcher, kernels| launcher.launch(kernels));
         }
@@ -157,7 +169,7 @@ impl Launcher<'_> {
         for step in &self.plan.steps {
             let elapsed = match &step.work {
                 Work::Kernels(kernels, _) => {
-                    stopwatch.time(self.context.queue(), || self.launch(kernels.clone()))?
+                    stopwatch.time(self.context.queue()?, || self.launch(kernels.clone()))?
                 }
                 Work::Fallback(inputs) => {
                     let start = Instant::now();
@@ -167,7 +179,7 @@ impl Launcher<'_> {
             };
             self.context.synchronize()?;
             let is_wanted = observer.wants_result(step.id);
-            let result = is_wanted.then(|| self.download(&step.value.shape, step.result)).transpose()?;
+            let result = is_wanted.then(|| self.download_result(step)).transpose()?;
             observer.observe(step.id, elapsed, result.as_ref())?;
         }
         Ok(())
@@ -177,9 +189,9 @@ impl Launcher<'_> {
         let parts = &self.plan.kernels[positions];
         let Some(last) = parts.last() else { return Ok(()) };
         self.context.hold(&self.plan.holdings);
-        let (stream, overlap) = self.context.queue_kernels();
+        let (stream, overlap) = self.context.queue_kernels()?;
         if !last.is_kernel() {
-            self.context.queue();
+            self.context.queue()?;
         }
         // SAFETY: the addresses are valid for these kernels, and the run now holds their binaries and weights.
         unsafe {
@@ -218,7 +230,15 @@ impl Launcher<'_> {
         }
         self.context.hold(&self.plan.holdings);
         // SAFETY: the nodes now have this run's addresses, and the run holds their binaries and weights.
-        unsafe { graph.launch(self.context.queue()) }
+        unsafe { graph.launch(self.context.queue()?) }
+    }
+
+    fn download_result(&mut self, step: &Step) -> Result<Tensor> {
+        if !step.value.shape.is_tuple() {
+            return self.download(&step.value.shape, step.result);
+        }
+        let members = step.value.shape.members().iter().zip(step.results());
+        members.map(|(member, spot)| self.download(member, spot)).collect::<Result<_>>().map(Tensor::tuple)
     }
 
     fn download(&mut self, shape: &Shape, spot: Spot) -> Result<Tensor> {
@@ -240,9 +260,16 @@ impl Launcher<'_> {
         };
         let inputs = inputs.iter().map(on_host).collect::<Result<Vec<_>>>()?;
         let result = migraphx_reference::evaluate(&step.value.op, &inputs)?;
-        for (leaf, offset) in leaves(&step.value.shape, &result, 0)? {
-            // SAFETY: the step's result has room for its shape, of which the leaf is a part.
-            unsafe { self.context.send(&leaf, self.addresses.of(step.result.advanced(offset)))? };
+        let (shapes, results) = if step.value.shape.is_tuple() {
+            (step.value.shape.members(), result.members())
+        } else {
+            (std::slice::from_ref(&step.value.shape), std::slice::from_ref(&result))
+        };
+        for ((shape, result), spot) in shapes.iter().zip(results).zip(step.results()) {
+            for (leaf, offset) in leaves(shape, result, 0)? {
+                // SAFETY: the spot has room for this shape, of which the leaf is a part.
+                unsafe { self.context.send(&leaf, self.addresses.of(spot.advanced(offset)))? };
+            }
         }
         Ok(())
     }

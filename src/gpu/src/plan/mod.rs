@@ -84,6 +84,15 @@ pub struct Step {
     pub value: Arc<SizedValue>,
     pub work: Work,
     pub result: Spot,
+    /// Where the members of a tuple are, from the second on.
+    pub further_results: Vec<Spot>,
+}
+
+impl Step {
+    /// Where its result is, or each member of that.
+    fn results(&self) -> impl Iterator<Item = Spot> {
+        [self.result].into_iter().chain(self.further_results.iter().copied())
+    }
 }
 
 /// One segment at one set of sizes.
@@ -166,8 +175,7 @@ impl GpuPlan {
             if Some(id) == module.return_id() {
                 return Ok(Footprint::default());
             }
-            let &SizedValue { bytes, view_offset, .. } = lowered.value(id)?;
-            Ok(Footprint { bytes, view_offset, workspace: workspaces[id.index()] })
+            Ok(Footprint { workspace: workspaces[id.index()], ..lowered.value(id)?.footprint.clone() })
         })?;
         let shape_of = |id: InsId| Ok(lowered.value(id)?.shape.clone());
         let shapes = PlanShapes {
@@ -193,27 +201,30 @@ impl GpuPlan {
         let mut kernels = Vec::with_capacity(lowered.nodes.len());
         for (Node { id, value, constants, .. }, solution) in lowered.nodes.iter().zip(solutions) {
             let (inputs, result) = (&module[*id].inputs, spot(*id, None));
+            let further_result = |member: usize| match memory.updated_members(*id).get(member - 1) {
+                Some(&location) => Ok(spot_of(location, shapes.inputs.len(), None)),
+                None => Ok(result.advanced(value.shape.member_offset(member)?)),
+            };
+            let further_results =
+                (1..value.shape.members().len()).map(further_result).collect::<Result<Vec<_>>>()?;
             let Some(solution) = solution else {
                 let work = Work::Fallback(inputs.iter().map(source).collect::<Result<_>>()?);
-                steps.push(Step { id: *id, value: value.clone(), work, result });
+                steps.push(Step { id: *id, value: value.clone(), work, result, further_results });
                 continue;
             };
-            let members = (1..value.shape.members().len()).map(|member| value.shape.member_offset(member));
-            let further_offsets = members.collect::<Result<Vec<_>>>()?;
             let locate = |slot: Slot| match slot {
                 Slot::Input(position) => spot(inputs[position], constants[position]),
                 Slot::Output => result,
-                Slot::FurtherOutput(position) => result.advanced(further_offsets[position]),
+                Slot::FurtherOutput(position) => further_results[position],
                 Slot::Workspace(offset) => Spot::Arena(memory.workspace(*id) + offset),
                 Slot::Status => Spot::Status,
             };
             // The first kernel of an update copies the old value, which in place is there already.
-            let is_in_place =
-                value.op.updated_input().is_some_and(|input| locate(Slot::Input(input)) == result);
+            let is_in_place = value.op.updated_inputs() == [0] && locate(Slot::Input(0)) == result;
             let first = kernels.len();
             kernels.extend(solution.bind(locate).skip(is_in_place.into()));
             let work = Work::Kernels(first..kernels.len(), solution.clone());
-            steps.push(Step { id: *id, value: value.clone(), work, result });
+            steps.push(Step { id: *id, value: value.clone(), work, result, further_results });
         }
         add_hints(&mut kernels, &steps, &lowered.nodes);
 

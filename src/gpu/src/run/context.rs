@@ -1,18 +1,18 @@
 //! One run on the GPU.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use migraphx_gpu_codegen::ALIGNMENT;
-use migraphx_ir::{Memory, Result, Shape, Tensor, bail, ensure};
-use migraphx_runtime::{RunContext, Stream};
+use migraphx_ir::{Memory, Result, Shape, Tensor, bail};
+use migraphx_runtime::{Device, RunContext, Stream};
 
+use super::batch::BATCH_KERNELS;
 use super::heap::{Block, Heap};
 use super::program::Program;
 use super::scratch::{Holdings, Scratch};
 use super::status::Status;
 use super::transfer::{BATCH_BYTES, add_to_batches};
-use crate::driver::{Address, Handle, Rows};
+use crate::driver::{Address, Call, Handle};
 
 /// What was last put on the stream.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +30,8 @@ pub struct GpuContext {
     scratch: Scratch,
     stream: Handle,
     is_capturing: bool,
-    latest: Cell<Latest>,
+    latest: Latest,
+    is_batching: bool,
     large_results: usize,
 }
 
@@ -47,7 +48,8 @@ impl GpuContext {
             scratch: program.scratch.take(program.gpu, handle, is_capturing)?,
             stream: handle,
             is_capturing,
-            latest: Cell::new(Latest::Other),
+            latest: Latest::Other,
+            is_batching: false,
             large_results: 0,
         })
     }
@@ -58,14 +60,44 @@ impl GpuContext {
     }
 
     /// The stream, for work that is not a launch of our kernels.
-    pub fn queue(&self) -> Handle {
-        self.latest.set(Latest::Other);
-        self.stream
+    pub fn queue(&mut self) -> Result<Handle> {
+        self.flush_batch()?;
+        self.latest = Latest::Other;
+        Ok(self.stream)
     }
 
     /// The stream, for launches that end with one of our kernels; and whether the first may overlap the work before.
-    pub fn queue_kernels(&self) -> (Handle, bool) {
-        (self.stream, self.latest.replace(Latest::Kernel) == Latest::Kernel)
+    pub fn queue_kernels(&mut self) -> Result<(Handle, bool)> {
+        self.flush_batch()?;
+        Ok((self.stream, std::mem::replace(&mut self.latest, Latest::Kernel) == Latest::Kernel))
+    }
+
+    /// Whether launches may be [collected](Self::add_to_batch).
+    pub fn is_batching(&self) -> bool {
+        self.is_batching
+    }
+
+    /// Queues `calls`, whose kernels `holdings` keeps loaded, before any work that is queued in another way.
+    ///
+    /// # Safety
+    /// Their buffers are valid for them, as if they were launched now.
+    pub unsafe fn add_to_batch<'a>(
+        &mut self,
+        calls: impl Iterator<Item = Call<'a>>,
+        holdings: &Holdings,
+    ) -> Result<()> {
+        self.hold(holdings);
+        self.scratch.batch.add(calls, holdings.clone());
+        if self.scratch.batch.len() >= BATCH_KERNELS { self.flush_batch() } else { Ok(()) }
+    }
+
+    fn flush_batch(&mut self) -> Result<()> {
+        if self.scratch.batch.len() == 0 {
+            return Ok(());
+        }
+        self.latest = Latest::Other;
+        // SAFETY: each call's buffers were promised to be valid, and the heap frees nothing while calls are waiting.
+        unsafe { self.scratch.batch.flush(self.program.gpu, self.stream) }
     }
 
     /// Keeps `holdings` alive until the work that is queued from now on is done.
@@ -87,10 +119,11 @@ impl GpuContext {
 
     fn block_of(&self, heap: &Heap, bytes: usize) -> Result<Block> {
         heap.allocate(bytes, || {
-            if !self.is_capturing {
+            let can_wait = !self.is_capturing && self.scratch.batch.len() == 0;
+            if can_wait {
                 self.program.gpu.stream_synchronize(self.stream)?;
             }
-            Ok(!self.is_capturing)
+            Ok(can_wait)
         })
     }
 
@@ -113,7 +146,7 @@ impl GpuContext {
         let (gpu, bytes) = (self.program.gpu, tensor.shape().bytes()?);
         if tensor.memory() == Memory::Pinned {
             // SAFETY: the caller's promise, and a pinned source is kept until the run has waited.
-            return unsafe { gpu.copy(to, tensor.as_ptr() as Address, bytes, self.queue()) };
+            return unsafe { gpu.copy(to, tensor.as_ptr() as Address, bytes, self.queue()?) };
         }
         let mut batches = Vec::new();
         add_to_batches(&mut batches, tensor.as_ptr(), to, bytes);
@@ -123,7 +156,7 @@ impl GpuContext {
             }
             let staging = self.block_of(&self.scratch.pinned, batch.bytes)?;
             // SAFETY: the caller's promise, and the staging memory is kept until the copies are known to be done.
-            let queued = unsafe { batch.upload(gpu, staging.address(), self.queue()) };
+            let queued = unsafe { batch.upload(gpu, staging.address(), self.queue()?) };
             self.scratch.in_flight.staged_bytes += batch.bytes;
             self.scratch.in_flight.staging.push(staging);
             queued?;
@@ -133,8 +166,13 @@ impl GpuContext {
 }
 
 impl RunContext for GpuContext {
-    fn stream(&self) -> Stream {
-        Stream(self.queue() as *mut _)
+    fn stream(&mut self) -> Result<Stream> {
+        Ok(Stream(self.queue()? as *mut _))
+    }
+
+    fn set_batching(&mut self, is_batching: bool) -> Result<()> {
+        self.is_batching = is_batching && !self.is_capturing;
+        self.flush_batch()
     }
 
     fn is_capturing(&self) -> bool {
@@ -186,33 +224,24 @@ impl RunContext for GpuContext {
         for batch in batches {
             let staging = self.block_of(&self.scratch.pinned, batch.bytes)?;
             // SAFETY: the results are new, and the call returns only when it is done with the staging memory.
-            unsafe { batch.download(self.program.gpu, staging.address(), self.queue())? };
-            self.latest.set(Latest::Nothing);
+            unsafe { batch.download(self.program.gpu, staging.address(), self.queue()?)? };
+            self.latest = Latest::Nothing;
         }
         self.synchronize().map(|()| results)
     }
 
     unsafe fn copy(&mut self, target: &Tensor, source: &Tensor) -> Result<()> {
-        let &[count, bytes] = target.lens() else { bail!(Internal, "a copy needs matrices") };
-        ensure!(source.lens() == target.lens(), "cannot copy {source:?} into {target:?}");
-        let rows =
-            |tensor: &Tensor| Rows { start: tensor.as_ptr() as Address, pitch: tensor.layout().strides[0] };
-        let (gpu, to, from) = (self.program.gpu, rows(target), rows(source));
+        let stream = Stream(self.queue()? as *mut _);
         // SAFETY: the caller's promise.
-        unsafe {
-            if count * bytes == 0 || count == 1 || (to.pitch, from.pitch) == (bytes, bytes) {
-                gpu.copy(to.start, from.start, count * bytes, self.queue())
-            } else {
-                gpu.copy_rows(to, from, bytes, count, self.queue())
-            }
-        }
+        unsafe { self.program.device.copy(target, source, stream) }
     }
 
     fn synchronize(&mut self) -> Result<()> {
         self.refuse_capture("reads values on the host")?;
-        if self.latest.get() != Latest::Nothing {
+        self.flush_batch()?;
+        if self.latest != Latest::Nothing {
             self.program.gpu.stream_synchronize(self.stream)?;
-            self.latest.set(Latest::Nothing);
+            self.latest = Latest::Nothing;
         }
         self.scratch.in_flight.clear();
         self.program.report_fault(self.scratch.take_fault())
@@ -224,6 +253,6 @@ impl RunContext for GpuContext {
             program.scratch.retire(scratch);
             return Ok(());
         }
-        program.scratch.put(scratch, latest.get() == Latest::Nothing)
+        program.scratch.put(scratch, latest == Latest::Nothing)
     }
 }

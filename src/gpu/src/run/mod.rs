@@ -1,5 +1,6 @@
 //! What runs need besides their plans: a stream, scratch memory, and transfers to and from the host.
 
+mod batch;
 mod context;
 mod heap;
 mod program;

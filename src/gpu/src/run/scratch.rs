@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use migraphx_ir::{Memory, Result};
 
+use super::batch::Batch;
 use super::heap::{Block, Heap};
 use super::status::{Fault, Status};
 use crate::driver::{Gpu, Handle, Owned};
@@ -42,6 +43,7 @@ pub struct Scratch {
     /// Made when a plan first needs it.
     pub status: Option<Status>,
     pub in_flight: InFlight,
+    pub batch: Batch<Holdings>,
     /// Marks the end of the last run, which was on `stream`.
     done: Arc<Owned>,
     stream: Handle,
@@ -86,6 +88,7 @@ impl ScratchPool {
                 pinned: Heap::new(gpu, Memory::Pinned),
                 status: None,
                 in_flight: InFlight::default(),
+                batch: Batch::default(),
                 done: Arc::new(Owned::event(gpu, false)?),
                 stream,
             });

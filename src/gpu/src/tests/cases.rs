@@ -58,7 +58,7 @@ pub fn image(dtype: DType, lens: &[usize]) -> Shape {
 }
 
 /// Varies along `axis` alone.
-fn along(dtype: DType, lens: &[usize], axis: usize) -> Shape {
+pub fn along(dtype: DType, lens: &[usize], axis: usize) -> Shape {
     strided(dtype, lens, &(0..lens.len()).map(|other| usize::from(other == axis)).collect::<Vec<_>>())
 }
 
@@ -234,7 +234,15 @@ pub fn four_bits() -> Vec<Case> {
             ordered(dtype, &blocks, order),
             strided(U8, &blocks, &[order[0], 0]),
         ];
-        Case::new(BlockDot { block }, &shapes).values(1, |x| x.abs() * 255.0).values(3, |x| x.abs() * 15.0)
+        Case::new(
+            FusedBlockDot {
+                product: BlockDot { block, rounds_left: false },
+                epilogue: Expr::identity(dtype),
+            },
+            &shapes,
+        )
+        .values(1, |x| x.abs() * 255.0)
+        .values(3, |x| x.abs() * 15.0)
     };
     vec![
         product(F16, [1, 9216, 43], 32, &[1, 0]).literal(1).literal(2).literal(3),

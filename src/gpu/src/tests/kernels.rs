@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 
 use migraphx_gpu_codegen::{
-    Architecture, Dialect, Operand, Packing, Problem, Solution, checks, delegated, library_for, solutions,
+    Architecture, Dialect, Operand, Packing, Problem, Solution, checks, delegated, library_for,
+    right_factors, solutions,
 };
 use migraphx_ir::op::{GetTupleElem, Pointwise};
 use migraphx_ir::{Builder, DType, Error, ErrorKind, Expr, Module, Result, Shape, Tensor};
 use migraphx_runtime::Device;
 
 use super::cases::{self, Case};
-use super::{backend, lower, mismatch, run_plan, selection_cases};
+use super::{backend, decoder_cases, lower, mismatch, run_plan, selection_cases};
 use crate::GpuBackend;
 use crate::compile::kernels::Kernels;
 use crate::compile::lowering::Node;
@@ -178,7 +179,9 @@ fn agree_with_the_reference(cases: &[Case]) {
 fn problem_of(case: &Case) -> Problem {
     let operand = |shape: &Shape| Operand::new(shape.dtype(), shape.layout().unwrap().clone());
     let input = |(position, (tensor, constant)): (usize, &(Tensor, bool))| {
-        let packed = *constant && position == 1 && Packing::of(&case.op, tensor.shape()).is_some();
+        let packed = *constant
+            && right_factors(&case.op).contains(&position)
+            && Packing::of(&case.op, tensor.shape()).is_some();
         Operand { constant: *constant, packed, ..operand(tensor.shape()) }
     };
     let inputs = case.inputs.iter().enumerate().map(input).collect();
@@ -265,6 +268,7 @@ macro_rules! classes {
 
 classes!(cases: functions, layouts, reductions, products, convolutions, windows, attentions, lines, movements);
 classes!(cases: eight_bits, four_bits);
+classes!(decoder_cases: caches, projections, draws);
 classes!(selection_cases: scatters, sorts, suppressions, samplings, recurrences);
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod cases;
 mod control;
+mod decoder_cases;
 mod execution;
 mod groups;
 mod kernels;

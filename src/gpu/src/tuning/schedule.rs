@@ -39,7 +39,7 @@ pub fn choose(
     let is_modest =
         |plan: &GpuPlan| plan.memory.arena_bytes() <= chained.memory.arena_bytes() + MOST_EXTRA_BYTES;
     let Some(branched) = branched()?.filter(is_modest) else { return Ok(chained) };
-    let sizes: Vec<usize> = branched.steps.iter().map(|step| step.value.bytes).collect();
+    let sizes: Vec<usize> = branched.steps.iter().map(|step| step.value.footprint.bytes).collect();
     let key = Key::of(&["schedule", program.gpu.identity(), &format!("{:?} {sizes:?}", branched.branches)]);
     // One byte, which is 1 if the branches are quicker.
     let choice = match program.store.get(&key) {

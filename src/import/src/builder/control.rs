@@ -7,6 +7,7 @@ use migraphx_ir::{Builder, DType, Dim, Error, InsId, Result, Shape, Symbol, bail
 
 use super::aggregate::Kind;
 use super::frontend::Frontend;
+use super::growing::stack_appended;
 use super::shorthand::Shorthand;
 use super::{GraphBuilder, Scoped};
 
@@ -209,7 +210,7 @@ pub fn repeat<F: Frontend>(
         let next_kinds = joined_kinds(graph, &next.carried, &kinds)?;
         let going = graph.reshape(next.condition.unwrap_or(going), &[])?;
         let given = [vec![going], take_apart(graph, &next.carried, &next_kinds)?, next.scanned].concat();
-        let (body, captured) = graph.end_body(&given)?;
+        let (mut body, captured) = graph.end_body(&given)?;
         if next_kinds != kinds {
             (kinds, changing) = (next_kinds, BTreeSet::new());
             continue;
@@ -229,6 +230,9 @@ pub fn repeat<F: Frontend>(
 
         let mut local = local_symbols(std::slice::from_ref(&body));
         local.extend(binds.iter().cloned());
+        let is_plain = initial == starts;
+        let growing = if is_plain { stack_appended(&mut body, starts.len(), &local)? } else { Vec::new() };
+        let given = body.result_shapes();
         let rows = match known_trips.filter(|_| next.condition.is_none()) {
             Some(trips) => trips,
             None if given.len() > 1 + shapes.len() => {
@@ -249,8 +253,13 @@ pub fn repeat<F: Frontend>(
                 .push(Shape::new(row.dtype(), [rows.clone()].into_iter().chain(row.dims().iter().map(size))));
         }
         let op = While { body, carried: starts.len(), results: shapes, binds };
-        let tuple = graph.add(op, &[vec![trips, condition], starts, captured].concat())?;
-        return members(graph, tuple, &kinds);
+        let tuple = graph.add(op, &[&[trips, condition], &starts[..], &captured].concat())?;
+        let mut results = members(graph, tuple, &kinds)?;
+        let stacks = results.split_off(results.len() - growing.len());
+        for (value, stack) in growing.iter().zip(stacks) {
+            results[value.position] = value.joined(graph, starts[value.position], stack)?;
+        }
+        return Ok(results);
     }
 }
 

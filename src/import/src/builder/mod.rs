@@ -3,6 +3,7 @@
 pub(crate) mod aggregate;
 pub mod control;
 mod frontend;
+mod growing;
 mod shorthand;
 mod size_folding;
 
@@ -327,6 +328,13 @@ impl GraphBuilder {
         if is_from_data(&elements) {
             let fixed = self.with_count(id, self.likely_count(id))?;
             return self.read_sizes(fixed, min, max);
+        }
+        // Each part of a list is read alone, so that those that are known stay known.
+        let is_list = self.rank_of(id) == 1 && elements.as_usize().is_some_and(|count| count <= MAX_SIZES);
+        if is_list && matches!(self.module()[id].op, Op::Concat(_)) {
+            let parts = self.module()[id].inputs.clone().into_iter();
+            let sizes = parts.map(|part| self.read_sizes(part, min, max));
+            return Ok(sizes.collect::<Result<Vec<_>>>()?.concat());
         }
         let Some(count) = elements.as_usize().filter(|&count| count <= MAX_SIZES) else {
             bail!(

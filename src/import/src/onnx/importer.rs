@@ -17,12 +17,24 @@ pub(super) const MAX_NODES: usize = 1_000_000;
 /// The opset of a model that names none.
 const DEFAULT_OPSET: i64 = 13;
 
+/// A matrix that a DequantizeLinear makes from 4-bit integers.
+#[derive(Clone)]
+pub(super) struct FourBitMatrix {
+    pub values: Scoped,
+    pub scales: Scoped,
+    pub zeros: Option<Scoped>,
+    /// Along this axis, `block` neighbours share a scale.
+    pub axis: usize,
+    pub block: usize,
+}
+
 /// The names that one graph or function body defines.
 #[derive(Default)]
 pub(super) struct Scope {
     pub values: HashMap<String, Scoped>,
     /// The names whose values stand for 4-bit types.
     pub nibbles: HashMap<String, Nibble>,
+    pub four_bit_matrices: HashMap<String, FourBitMatrix>,
     /// A function sees nothing around its call.
     pub is_function: bool,
 }
@@ -89,6 +101,10 @@ impl<'m> Importer<'m> {
     /// The 4-bit type that the value of `name` stands for, if it does.
     pub fn nibble(&self, name: &str) -> Option<Nibble> {
         self.scope_of(name)?.nibbles.get(name).copied()
+    }
+
+    pub fn four_bit_matrix(&self, name: &str) -> Option<&FourBitMatrix> {
+        self.scope_of(name)?.four_bit_matrices.get(name)
     }
 
     pub fn set_nibble(&mut self, name: &str, nibble: Option<Nibble>) {

@@ -304,6 +304,13 @@ impl Module {
         Ok(Shape::packed(shape.dtype(), shape.dims().to_vec(), &self[id].shape.order()))
     }
 
+    /// Whether `id` takes from a tuple the copy of an [updated input](Op::updated_inputs). Unlike other views, that has
+    /// memory of its own, apart from the rest of the tuple.
+    pub fn is_updated_member(&self, id: InsId) -> bool {
+        matches!(&self[id].op, Op::GetTupleElem(member) if member.index > 0)
+            && !self[self[id].inputs[0]].op.updated_inputs().is_empty()
+    }
+
     /// Numbers the instructions anew, in order and without gaps. Passes leave many, which every side table
     /// and every copy would pay for.
     pub fn compact(&mut self) {

@@ -96,6 +96,9 @@ fn narrow_instruction(
     weights: &mut NarrowedWeights,
 ) -> Result<()> {
     let (op, inputs, dtype) = (module[id].op.clone(), module[id].inputs.clone(), module.dtype_of(id));
+    if matches!(op, Op::CachedAttention(_)) {
+        return narrow_members(module, id, narrow, weights);
+    }
     let keeps_types = op.class() == Class::Builtin || op.has_fixed_types() || module[id].shape.is_tuple();
     // A spectrum spans a wider range than half has.
     let keeps_types = keeps_types || matches!(op, Op::Dft(_));
@@ -117,6 +120,35 @@ fn narrow_instruction(
     for name in equals {
         module.add_source_value(narrowed, name);
     }
+    Ok(())
+}
+
+/// As [`narrow_instruction`], for an instruction whose inputs and whose tuple's members have one float type.
+fn narrow_members(
+    module: &mut Module,
+    id: InsId,
+    narrow: DType,
+    weights: &mut NarrowedWeights,
+) -> Result<()> {
+    let mut members: Vec<InsId> = module[id].users.iter().collect();
+    members.sort_by_key(|&member| module.sequence(member));
+    let Some(&first) = members.first().filter(|&&first| is_wide(module.dtype_of(first))) else {
+        return Ok(());
+    };
+    module.rewrite(first, |rw| {
+        let operands = rw[id].inputs.clone().into_iter();
+        let inputs =
+            operands.map(|input| narrow_operand(rw, input, narrow, weights)).collect::<Result<Vec<_>>>()?;
+        let narrowed = rw.add(rw[id].op.clone(), &inputs)?;
+        let widened = |rw: &mut Rewriter, member: InsId| {
+            rw.add(rw[member].op.clone(), &[narrowed]).and_then(|value| rw.cast(value, rw.dtype_of(member)))
+        };
+        for &member in &members[1..] {
+            let value = widened(rw, member)?;
+            rw.also_replace(member, value);
+        }
+        widened(rw, first).map(Some)
+    })?;
     Ok(())
 }
 

@@ -58,5 +58,5 @@ fn with_small_weights(rw: &mut Rewriter, id: InsId) -> Result<Option<InsId>> {
         rw.cast(scales, dtype)?,
         rw.literal(Tensor::from_slice(&blocks, &zeros)?)?,
     ];
-    rw.add(BlockDot { block: BLOCK }, &operands).map(Some)
+    rw.add(BlockDot { block: BLOCK, rounds_left: false }, &operands).map(Some)
 }

@@ -16,7 +16,7 @@ pub struct Selection<'a> {
 
 impl Selection<'_> {
     pub(super) fn lists(&self, op: &Op) -> bool {
-        let multiplies_matrices = matches!(op, Op::Attention(_) | Op::BlockDot(_));
+        let multiplies_matrices = matches!(op, Op::Attention(_) | Op::CachedAttention(_) | Op::BlockDot(_));
         let names =
             |&name: &&str| name == "all" || name == op.name() || (name == "dot" && multiplies_matrices);
         self.operators.is_empty() || self.operators.iter().any(names)

@@ -9,12 +9,14 @@ use crate::matching::{operand_orders, scaled, uniform};
 pub(crate) const RULES: &[Rule] = rules![attention: Contraction];
 
 /// How many steps may lie between the product of q and k and the softmax.
-const DEPTH: usize = 8;
+const DEPTH: usize = 10;
 
 /// One step from the product of q and k towards the softmax.
 enum Step {
     Scale(f64),
     Add(InsId),
+    /// The keys are broadcast against a mask whose length has another name.
+    Broadcast,
     /// The scores are replaced by `fill` where `condition` is `when`.
     Mask {
         condition: InsId,
@@ -38,6 +40,10 @@ fn scores(rw: &Rewriter, id: InsId, depth: usize) -> Option<(InsId, Vec<Step>)> 
     }
     if let Some(narrow) = widened_from(rw, id) {
         return through(narrow, None);
+    }
+    if let (Op::Multibroadcast(_), &[inner]) = (&rw[id].op, rw[id].inputs.as_slice()) {
+        let [before, after] = [inner, id].map(|x| rw[x].shape.dims().split_last().map(|(_, rows)| rows));
+        return if before == after { through(inner, Some(Step::Broadcast)) } else { None };
     }
     if let Some((inner, scale)) = scaled(rw, id).filter(|&(_, scale)| scale > 0.0) {
         return through(inner, Some(Step::Scale(scale)));
@@ -80,16 +86,22 @@ struct Adjustment {
 }
 
 impl Adjustment {
-    fn append(&mut self, rw: &mut Rewriter, step: Step, dtype: DType) -> Result<()> {
+    /// `dims` are those of the product.
+    fn append(&mut self, rw: &mut Rewriter, step: Step, dtype: DType, dims: &[Dim]) -> Result<()> {
         match step {
+            Step::Broadcast => {}
             Step::Scale(factor) => {
                 self.scale *= factor;
                 self.fill *= factor;
                 self.bias = self.bias.map(|bias| rw.with_constant(Binary::Mul, bias, factor)).transpose()?;
             }
             Step::Add(term) if uniform(rw, term) == Some(0.0) => {}
-            Step::Add(term) => self.add(rw, term)?,
+            Step::Add(term) => {
+                let term = rw.broadcast(term, dims)?;
+                self.add(rw, term)?;
+            }
             Step::Mask { condition, when, fill } => {
+                let condition = rw.broadcast(condition, dims)?;
                 let condition = rw.cast(condition, DType::Bool)?;
                 let keep = if when { rw.add(Unary::Not, &[condition])? } else { condition };
                 self.mask(rw, keep, fill, dtype)?;
@@ -145,9 +157,14 @@ fn attention(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let unscaled = |x: InsId| scaled(rw, x).filter(|(_, scale)| scale.abs() <= 1.0).unwrap_or((x, 1.0));
     let [(q, q_scale), (keys, k_scale)] = rw.args_of(product, Dot)?.map(unscaled);
 
+    // The product with v needs as many weights as values, so with as many keys a broadcast can repeat no score.
+    let dims = rw.dims_of(product);
+    if dims != rw.dims_of(softmax) && dims[rank - 1] != rw.dims_of(v)[rank - 2] {
+        return None;
+    }
     let mut adjustment = Adjustment { scale: 1.0, keep: None, fill: 0.0, bias: None };
     for step in steps {
-        adjustment.append(rw, step, dtype).ok()?;
+        adjustment.append(rw, step, dtype, &dims).ok()?;
     }
     let op = Attention {
         query_scale: (q_scale * k_scale) as f32,

@@ -1,6 +1,8 @@
 //! Fuses lowered operators with the one that reads them. No value moves in memory.
 
-use migraphx_ir::op::{FusedConvolution, FusedDot, FusedReduce, Pointwise, ReshapeLazy, Transpose};
+use migraphx_ir::op::{
+    FusedBlockDot, FusedConvolution, FusedDot, FusedReduce, Pointwise, ReshapeLazy, Transpose,
+};
 use migraphx_ir::{Builder, DType, Expr, InsId, NodeId, Op, Rewriter};
 
 use crate::driver::{Rule, rules};
@@ -43,10 +45,10 @@ impl Body {
             Op::Pointwise(Pointwise { body, .. }) | Op::FusedReduce(FusedReduce { body, .. }) => {
                 (body, inputs.clone())
             }
-            Op::FusedDot(FusedDot { epilogue }) | Op::FusedConvolution(FusedConvolution { epilogue, .. }) => {
-                (epilogue, [&[id], &inputs[2..]].concat())
+            op => {
+                let (epilogue, factors) = op.epilogue().filter(|_| !matches!(op, Op::Projection(_)))?;
+                (epilogue, [&[id], &inputs[factors..]].concat())
             }
-            _ => return None,
         };
         Some(Self { expr: expr.clone(), inputs })
     }
@@ -151,11 +153,12 @@ fn extend(rw: &mut Rewriter, root: InsId, reader: &Body, operand: InsId, source:
     let op: Op = match rw[producer].op.clone() {
         Op::FusedReduce(fused) => FusedReduce { body: expr, order, ..fused }.into(),
         Op::FusedDot(_) => FusedDot { epilogue: expr }.into(),
+        Op::FusedBlockDot(fused) => FusedBlockDot { epilogue: expr, ..fused }.into(),
         Op::FusedConvolution(fused) => FusedConvolution { epilogue: expr, ..fused }.into(),
         _ => Pointwise { body: expr, order }.into(),
     };
-    if op.class() == migraphx_ir::Class::Contraction {
-        inputs.splice(..1, rw[producer].inputs[..2].iter().copied());
+    if let Some((_, factors)) = op.epilogue() {
+        inputs.splice(..1, rw[producer].inputs[..factors].iter().copied());
     }
     let fused = rw.add(op, &inputs).ok()?;
     if !same_placement(&rw[fused].shape, &result) {

@@ -11,7 +11,7 @@ pub(crate) const RULES: &[Rule] = rules![merge_products(folder): Contraction];
 
 /// The weights of product `id` and the one row of each further operand, if all those are constants.
 fn constant_columns(rw: &Rewriter, id: InsId) -> Option<Vec<Tensor>> {
-    if !(matches!(rw[id].op, Op::FusedDot(_)) && rw.rank_of(id) == 2) {
+    if !(matches!(rw[id].op, Op::FusedDot(_) | Op::FusedBlockDot(_)) && rw.rank_of(id) == 2) {
         return None;
     }
     let row_of = |&extra: &InsId| {
@@ -25,8 +25,20 @@ fn constant_columns(rw: &Rewriter, id: InsId) -> Option<Vec<Tensor>> {
         };
         host_literal(rw, behind_broadcasts(rw, extra))?.view(Shape::with_layout(shape.dtype(), &row), 0).ok()
     };
-    let weights = host_literal(rw, rw[id].inputs[1]).filter(|_| rw.has_one_user(rw[id].inputs[1])).cloned();
-    std::iter::once(weights).chain(rw[id].inputs[2..].iter().map(row_of)).collect()
+    let (factors, extras) = rw[id].inputs.split_at(rw[id].op.epilogue()?.1);
+    let weights = factors[1..].iter().map(|&part| host_literal(rw, part).cloned());
+    weights.chain(extras.iter().map(row_of)).collect::<Option<_>>().filter(|_| rw.has_one_user(factors[1]))
+}
+
+/// The matrices `pieces` joined along their columns. Broadcasts of one value stay a broadcast.
+fn side_by_side(rw: &Rewriter, folder: &mut ConstantFolder, pieces: &[Tensor]) -> Option<Tensor> {
+    let is_same_value =
+        |piece: &Tensor| piece.layout().span() == 1 && piece.bytes().ok() == pieces[0].bytes().ok();
+    if !pieces.iter().all(is_same_value) {
+        return folder.fold(rw, &Concat { axis: 1 }.into(), pieces);
+    }
+    let lens = vec![pieces[0].lens()[0], pieces.iter().map(|piece| piece.lens()[1]).sum()];
+    pieces[0].view(Shape::with_layout(pieces[0].dtype(), &Layout { lens, strides: vec![0, 0] }), 0).ok()
 }
 
 /// f(a·w₁, b₁), f(a·w₂, b₂) => slices of f(a·concat(w₁, w₂), concat(b₁, b₂))
@@ -45,13 +57,13 @@ fn merge_products(rw: &mut Rewriter, root: InsId, folder: &mut ConstantFolder) -
         return None;
     }
 
-    let mut operands = vec![a];
+    let (mut operands, weights) = (vec![a], rw[root].op.epilogue()?.1 - 1);
     for position in 0..columns[0].len() {
         let pieces: Vec<Tensor> = columns.iter().map(|constants| constants[position].clone()).collect();
-        let joined = folder.fold(rw, &Concat { axis: 1 }.into(), &pieces)?;
+        let joined = side_by_side(rw, folder, &pieces)?;
         let joined = rw.literal(joined).ok()?;
         let rows = [rw.dims_of(a)[0].clone(), rw.dims_of(joined)[1].clone()];
-        operands.push(if position == 0 { joined } else { rw.broadcast(joined, &rows).ok()? });
+        operands.push(if position < weights { joined } else { rw.broadcast(joined, &rows).ok()? });
     }
     let merged = rw.add(rw[root].op.clone(), &operands).ok()?;
     let (mut start, mut slices) = (Dim::ZERO, Vec::new());

@@ -2,11 +2,13 @@
 
 pub(crate) mod algebra;
 pub(crate) mod attention;
+pub(crate) mod cache;
 pub(crate) mod folding;
 pub(crate) mod fusion;
 pub(crate) mod gelu;
 pub(crate) mod horizontal;
 pub(crate) mod layer_norm;
 pub(crate) mod linear;
+pub(crate) mod projection;
 pub(crate) mod qdq;
 pub(crate) mod views;

@@ -12,7 +12,7 @@ struct RunQueue<'a>(RefCell<&'a mut dyn RunContext>);
 
 impl Queue for RunQueue<'_> {
     fn stream(&self) -> Result<*mut c_void> {
-        Ok(self.0.borrow().stream().0)
+        Ok(self.0.borrow_mut().stream()?.0)
     }
 
     fn finish(&self) -> Result<()> {

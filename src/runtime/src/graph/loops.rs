@@ -4,13 +4,16 @@ use migraphx_ir::op::{Body, While};
 use migraphx_ir::{Bindings, Builder, DType, Dim, InsId, Literal, Module, Op, Result, Shape, Tensor, error};
 
 use super::stack::Stack;
-use super::{Destination, Step, read, read_sizes};
+use super::{CompiledGraph, Destination, Step, read, read_sizes};
 use crate::{Device, Run, RunContext};
 
 /// How many iterations find their number in a table on the device. Later ones have it uploaded.
 const TABLED_ITERATIONS: usize = 1 << 16;
 /// The table's numbers lie this many elements apart, which keeps each as aligned as any plan wants.
 const TABLE_STRIDE: usize = 2;
+
+/// A counted loop of this many iterations has its launches batched.
+const BATCHED_FROM: usize = 16;
 
 /// What a loop's body takes besides the loop's own inputs, in the target's memory.
 pub(crate) struct LoopConstants {
@@ -120,6 +123,9 @@ pub(super) fn repeat(
         stacks.push((stack.transpose()?, is_known));
     }
 
+    let is_batched = known_count.is_some_and(|trips| trips >= BATCHED_FROM)
+        && matches!(step.bodies[0], CompiledGraph::Segment(_));
+    run.context.set_batching(is_batched)?;
     let mut iteration = 0;
     while goes_on && iteration < trips {
         let mut inputs = Vec::with_capacity(parameters.len());
@@ -158,6 +164,8 @@ pub(super) fn repeat(
         }
         iteration += 1;
     }
+
+    run.context.set_batching(false)?;
 
     for ((stack, _), stacked) in stacks.into_iter().zip(&op.results[op.carried..]) {
         let stack = stack.map_or_else(|| Stack::new(run.context, row_shape(stacked, bindings), None), Ok)?;

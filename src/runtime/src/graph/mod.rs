@@ -153,7 +153,9 @@ impl CompiledGraph {
         destinations: &[Destination],
     ) -> Result<Vec<Tensor>> {
         match self {
-            Self::Segment(segment) => segment.run(run, device, bindings, inputs, destinations),
+            Self::Segment(segment) => segment
+                .run(run, device, bindings, inputs, destinations)
+                .inspect_err(|why| segment.recover_from(why)),
             Self::Control(graph) => graph.run(run, device, bindings, inputs, destinations),
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use lru::LruCache;
-use migraphx_ir::{Bindings, DType, Module, Result, Shape, Tensor, error};
+use migraphx_ir::{Bindings, DType, Error, ErrorKind, Module, Result, Shape, Tensor, error};
 
 use super::Destination;
 use super::gap_filler::GapFiller;
@@ -72,11 +72,12 @@ impl Segment {
         }
         // Planning can be slow, so it holds no lock; two threads may then plan the same sizes.
         let plan: Arc<dyn Plan> = planner.plan(bindings)?.into();
+        let mut held = cache.lock();
+        let evicted = if held.0.len() >= planner.capacity() { held.0.pop_lru() } else { None };
+        held.0.put(sizes, plan.clone());
         // Dropping a plan can be slow too, so the evicted one outlives the lock.
-        let _evicted;
-        let PlanCache(plans) = &mut *cache.lock();
-        _evicted = if plans.len() >= planner.capacity() { plans.pop_lru() } else { None };
-        plans.put(sizes, plan.clone());
+        drop(held);
+        drop(evicted);
         Ok(plan)
     }
 
@@ -105,7 +106,8 @@ impl Segment {
             // An observer may keep an input that it has been shown.
             let spent = updated
                 .map(|position| &inputs[position])
-                .filter(|input| input.is_unique() && run.observer.is_none());
+                .filter(|input| input.is_unique() && run.observer.is_none())
+                .filter(|input| input.shape().bytes().ok() == shape.bytes().ok());
             outputs.push(match (*destination, spent, device) {
                 (Destination::Buffer(buffer, index), ..) => fit_output(index, shape, buffer)?,
                 (Destination::Scratch, Some(spent), _) => spent.view(shape.clone(), 0)?,
@@ -141,6 +143,15 @@ impl Segment {
         // and `separate` that they do not overlap; the others are this run's own.
         unsafe { plan.run(&mut Run { context: *context, observer, interrupt }, &inputs, &outputs)? };
         Ok(outputs)
+    }
+
+    /// Sizes whose memory could not be had must not set the bounds for the sizes that follow.
+    pub fn recover_from(&self, failure: &Error) {
+        if let (Plans::Dynamic { cache, planner, .. }, ErrorKind::OutOfMemory) = (&self.plans, failure.kind())
+        {
+            planner.forget_bounds();
+            let _plans = std::mem::take(&mut *cache.lock());
+        }
     }
 }
 

@@ -1,6 +1,10 @@
 //! Gives every value a place, sharing scratch memory between values that are never alive together.
 
-use migraphx_ir::{Class, InsId, Module, Op, Result, bail};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use migraphx_ir::{Class, InsId, Instruction, Module, Op, Result, Shape, bail};
 
 use super::arena::{Claim, assign};
 
@@ -27,10 +31,12 @@ pub struct Location {
 }
 
 /// The memory that one instruction needs at some sizes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Footprint {
-    /// The size of its result.
+    /// The size of its result, without the members in `updated_bytes`.
     pub bytes: usize,
+    /// The size of each member of a tuple that [has memory of its own](Module::is_updated_member).
+    pub updated_bytes: Vec<usize>,
     /// The scratch bytes that it needs only while it runs.
     pub workspace: usize,
     /// For a view, how many bytes into its input it starts.
@@ -38,25 +44,36 @@ pub struct Footprint {
 }
 
 impl Footprint {
+    /// That of `op` with a result of `shape`, whose sizes are known. `viewed` is the shape of its first input.
+    pub fn new(op: &Op, viewed: Option<&Shape>, shape: &Shape) -> Result<Self> {
+        Ok(match (op.class(), viewed, shape.members()) {
+            (Class::View, Some(viewed), _) => {
+                Self { view_offset: op.view_offset(viewed)?, ..Self::default() }
+            }
+            (Class::Builtin | Class::View, ..) => Self::default(),
+            (.., [first, updated @ ..]) if !op.updated_inputs().is_empty() => Self {
+                bytes: first.bytes()?,
+                updated_bytes: updated.iter().map(Shape::bytes).collect::<Result<_>>()?,
+                ..Self::default()
+            },
+            _ => Self { bytes: shape.bytes()?, ..Self::default() },
+        })
+    }
+
     /// That of `id` in `module`, whose sizes are known.
     pub fn of(module: &Module, id: InsId, workspace: usize) -> Result<Self> {
-        let instruction = &module[id];
-        Ok(match instruction.op.class() {
-            Class::Builtin => Self::default(),
-            Class::View => {
-                let view_offset = instruction.op.view_offset(&module[instruction.inputs[0]].shape)?;
-                Self { view_offset, ..Self::default() }
-            }
-            _ => Self { bytes: instruction.shape.bytes()?, workspace, view_offset: 0 },
-        })
+        let Instruction { op, inputs, shape, .. } = &module[id];
+        Ok(Self { workspace, ..Self::new(op, inputs.first().map(|&input| &module[input].shape), shape)? })
     }
 }
 
 /// The location of every value of a segment at some sizes. A result overlaps no input of its instruction, except that
-/// it may be the very input that the operator [updates](Op::updated_input).
+/// it may be the very input that the operator [updates](Op::updated_inputs).
 #[derive(Clone, Debug)]
 pub struct MemoryPlan {
+    /// By value, as [`Values`] numbers them.
     locations: Vec<Location>,
+    values: Arc<Values>,
     workspaces: Vec<usize>,
     arena_bytes: usize,
 }
@@ -65,6 +82,11 @@ impl MemoryPlan {
     /// Where the value of `id` starts. Views are resolved.
     pub fn location(&self, id: InsId) -> Location {
         self.locations[id.index()]
+    }
+
+    /// Where the members of the tuple `id` are that [have memory of their own](Module::is_updated_member).
+    pub fn updated_members(&self, id: InsId) -> &[Location] {
+        &self.locations[self.values.members_of(id)]
     }
 
     /// Where in the arena the workspace of `id` starts.
@@ -78,14 +100,62 @@ impl MemoryPlan {
     }
 }
 
+/// Numbers what needs a place: each instruction's result by its index, and after those the members of tuples that have
+/// memory of their own.
+#[derive(Debug)]
+struct Values {
+    count: usize,
+    members: HashMap<InsId, Range<usize>>,
+}
+
+impl Values {
+    fn of(module: &Module) -> Self {
+        let mut values = Self { count: module.id_limit(), members: HashMap::new() };
+        for (id, instruction) in module.iter().filter(|(_, instruction)| instruction.shape.is_tuple()) {
+            let members = values.count..values.count + instruction.op.updated_inputs().len();
+            values.count = members.end;
+            values.members.insert(id, members);
+        }
+        values
+    }
+
+    fn members_of(&self, id: InsId) -> Range<usize> {
+        self.members.get(&id).cloned().unwrap_or_default()
+    }
+
+    /// The value that the view `id` shows.
+    fn viewed_by(&self, module: &Module, id: InsId) -> usize {
+        let input = module[id].inputs[0];
+        match &module[id].op {
+            Op::GetTupleElem(member) if module.is_updated_member(id) => {
+                self.members_of(input).start + member.index - 1
+            }
+            _ => input.index(),
+        }
+    }
+}
+
+/// One value of a segment.
+#[derive(Clone, Copy)]
+struct Value {
+    number: usize,
+    /// The instruction that gives it.
+    id: InsId,
+    /// The value whose memory it is in, if it has none of its own.
+    holder: Option<usize>,
+    /// Whether it starts at its instruction's view offset in that one.
+    is_offset: bool,
+}
+
 /// Makes the memory plans of one segment. Lifetimes do not depend on sizes, so they are found once. The arena is laid
 /// out for an upper bound on each value, and again only when a value outgrows its bound.
 #[derive(Clone)]
 pub struct MemoryPlanner {
-    /// The instructions in order, each with the input whose memory it is in, if it has none of its own.
-    order: Vec<(InsId, Option<InsId>)>,
+    values: Arc<Values>,
+    /// In the order of their instructions, with a tuple's members after it.
+    order: Vec<Value>,
     places: Vec<Place>,
-    /// By instruction, the claim of its result; then by instruction, that of its workspace.
+    /// By value, the claim of its memory; then by instruction, that of its workspace.
     claims: Vec<Claim>,
     /// The offset of each claim and the size of the arena, once there has been a plan.
     layout: Option<(Vec<usize>, usize)>,
@@ -113,73 +183,91 @@ fn upper_bound(bytes: usize) -> usize {
 impl MemoryPlanner {
     /// For `module`, whose results each fill a buffer of their own, as they do after optimisation.
     pub fn new(module: &Module) -> Result<Self> {
-        let count = module.id_limit();
-        let positions = module.positions();
-        // By instruction: the one that is not a view behind it, and the position of the last reader through any view.
-        let mut sources: Vec<Option<InsId>> = vec![None; count];
-        let mut last_reads = positions.clone();
-        let source = |sources: &[Option<InsId>], id: InsId| sources[id.index()].unwrap_or(id);
+        let (values, positions) = (Values::of(module), module.positions());
+        let count = values.count;
+        // By value: the one that is not a view behind it, and the position of the last reader through any view.
+        let mut sources: Vec<usize> = (0..count).collect();
+        let mut last_reads = vec![0; count];
         for (id, instruction) in module.iter() {
-            for &input in &instruction.inputs {
-                last_reads[source(&sources, input).index()] = positions[id.index()];
-            }
             if instruction.op.class() == Class::View {
-                sources[id.index()] = Some(source(&sources, instruction.inputs[0]));
+                sources[id.index()] = sources[values.viewed_by(module, id)];
+            }
+            let touched = instruction.inputs.iter().chain([&id]).map(|value| value.index());
+            for value in touched.chain(values.members_of(id)) {
+                last_reads[sources[value]] = positions[id.index()];
             }
         }
 
-        // The value that `id` updates, if nothing else reads it during or after the update.
-        let overwritable = |id: InsId| {
-            let instruction = &module[id];
-            let input = instruction.inputs[instruction.op.updated_input()?];
-            let old = source(&sources, input);
-            let readers = instruction.inputs.iter().filter(|&&other| source(&sources, other) == old).count();
-            let is_whole = whole_source(module, input) == old && module[input].shape == instruction.shape;
-            (is_whole && readers == 1 && last_reads[old.index()] == positions[id.index()]).then_some(old)
+        // The value that `id` updates as its input `position`, if nothing else reads it during or after the update.
+        let overwritable = |id: InsId, position: usize, result: &Shape| {
+            let (inputs, input) = (&module[id].inputs, module[id].inputs[position]);
+            let (old, whole) = (sources[input.index()], whole_source(module, input));
+            let readers = inputs.iter().filter(|other| sources[other.index()] == old).count();
+            let is_whole = module[whole].op.class() != Class::View || module.is_updated_member(whole);
+            let is_alike =
+                module[input].shape == *result || (module[input].shape.is_standard() && result.is_standard());
+            (is_whole && is_alike && readers == 1 && last_reads[old] == positions[id.index()]).then_some(old)
         };
 
         let mut places = vec![Place::Arena; count];
         for (position, (id, _)) in module.parameters().enumerate() {
             places[id.index()] = Place::Input(position);
         }
-        let mut claims = vec![Claim { first: 0, last: 0, bytes: 0 }; 2 * count];
-        // By instruction: the one that allocates its memory, and the argument that it updates.
-        let mut owners: Vec<Option<InsId>> = vec![None; count];
+        let mut claims = vec![Claim { first: 0, last: 0, bytes: 0 }; count + module.id_limit()];
+        // By value: the one that allocates its memory, and the argument that it updates.
+        let mut owners: Vec<usize> = (0..count).collect();
         let mut updated_arguments = vec![None; count];
         let mut order = Vec::new();
-        for (id, instruction) in module.iter() {
+        for (id, Instruction { op, inputs, shape, .. }) in module.iter() {
             let position = positions[id.index()];
-            let mut holder = (instruction.op.class() == Class::View).then(|| instruction.inputs[0]);
-            match overwritable(id).map(|old| (old, places[old.index()])) {
-                Some((old, Place::Arena)) => holder = Some(old),
-                Some((_, Place::Input(argument))) => updated_arguments[id.index()] = Some(argument),
-                _ => {}
+            let holder = (op.class() == Class::View).then(|| values.viewed_by(module, id));
+            let is_offset = holder.is_some() && !module.is_updated_member(id);
+            let first = order.len();
+            order.push(Value { number: id.index(), id, holder, is_offset });
+            order.extend(values.members_of(id).map(|number| Value {
+                number,
+                id,
+                holder: None,
+                is_offset: false,
+            }));
+            let results = if shape.is_tuple() { shape.members() } else { std::slice::from_ref(shape) };
+            let updates = order[first..].iter_mut().zip(results).skip(shape.is_tuple().into());
+            for ((value, result), &input) in updates.zip(op.updated_inputs()) {
+                match overwritable(id, input, result).map(|old| (old, places[old])) {
+                    Some((old, Place::Arena)) if module[inputs[input]].shape == *result => {
+                        value.holder = Some(old)
+                    }
+                    // Whether the two have one size too, only a run can tell.
+                    Some((_, Place::Input(argument))) => updated_arguments[value.number] = Some(argument),
+                    _ => {}
+                }
             }
-            if matches!(instruction.op, Op::Literal(_)) {
+            if matches!(op, Op::Literal(_)) {
                 places[id.index()] = Place::Literal(id);
             }
-            owners[id.index()] = holder.map(|holder| source(&owners, holder));
-            claims[id.index()].first = position;
-            let claim = &mut claims[source(&owners, id).index()];
-            claim.last = claim.last.max(last_reads[id.index()]);
+            for &Value { number, holder, .. } in &order[first..] {
+                owners[number] = holder.map_or(number, |holder| owners[holder]);
+                claims[number].first = position;
+                claims[owners[number]].last = claims[owners[number]].last.max(last_reads[number]);
+            }
             claims[count + id.index()] = Claim { first: position, last: position, bytes: 0 };
-            order.push((id, holder));
         }
 
         let mut updated_inputs = Vec::new();
         for (position, &output) in module.outputs().iter().enumerate() {
-            let owner = source(&owners, output);
-            let is_whole = does_work(&module[whole_source(module, output)].op);
-            if !is_whole || places[owner.index()] != Place::Arena {
+            let (owner, whole) = (owners[output.index()], whole_source(module, output));
+            if !(does_work(&module[whole].op) || module.is_updated_member(whole))
+                || places[owner] != Place::Arena
+            {
                 bail!(Internal, "result {position} does not fill a buffer of its own");
             }
-            places[owner.index()] = Place::Output(position);
-            updated_inputs.push(updated_arguments[owner.index()]);
+            places[owner] = Place::Output(position);
+            updated_inputs.push(updated_arguments[owner]);
         }
-        for &(id, _) in &order {
-            places[id.index()] = places[source(&owners, id).index()];
+        for &Value { number, .. } in &order {
+            places[number] = places[owners[number]];
         }
-        Ok(Self { order, places, claims, layout: None, updated_inputs })
+        Ok(Self { values: values.into(), order, places, claims, layout: None, updated_inputs })
     }
 
     /// A planner that shares memory only between values with `distance` working instructions of `module` between
@@ -197,6 +285,12 @@ impl MemoryPlanner {
         planner
     }
 
+    /// Makes the next plan as if it were the first.
+    pub fn forget_bounds(&mut self) {
+        self.claims.iter_mut().for_each(|claim| claim.bytes = 0);
+        self.layout = None;
+    }
+
     /// The block that the value of `id` is in.
     pub fn place(&self, id: InsId) -> Place {
         self.places[id.index()]
@@ -212,16 +306,20 @@ impl MemoryPlanner {
         let count = self.places.len();
         let mut view_offsets = vec![0; count];
         let mut claims = None;
-        for &(id, holder) in &self.order {
-            let Footprint { bytes, workspace, view_offset } = footprint(id)?;
-            view_offsets[id.index()] = view_offset;
-            let is_allocated = holder.is_none() && self.places[id.index()] == Place::Arena;
-            for (at, bytes) in
-                [(id.index(), if is_allocated { bytes } else { 0 }), (count + id.index(), workspace)]
-            {
-                if bytes > self.claims[at].bytes {
-                    claims.get_or_insert_with(|| self.claims.clone())[at].bytes =
-                        if self.layout.is_some() { upper_bound(bytes) } else { bytes };
+        let mut claim = |at: usize, bytes: usize| {
+            if bytes > self.claims[at].bytes {
+                claims.get_or_insert_with(|| self.claims.clone())[at].bytes =
+                    if self.layout.is_some() { upper_bound(bytes) } else { bytes };
+            }
+        };
+        for results in self.order.chunk_by(|a, b| a.id == b.id) {
+            let id = results[0].id;
+            let Footprint { bytes, updated_bytes, workspace, view_offset } = footprint(id)?;
+            view_offsets[id.index()] = if results[0].is_offset { view_offset } else { 0 };
+            claim(count + id.index(), workspace);
+            for (value, bytes) in results.iter().zip([bytes].into_iter().chain(updated_bytes)) {
+                if value.holder.is_none() && self.places[value.number] == Place::Arena {
+                    claim(value.number, bytes);
                 }
             }
         }
@@ -230,14 +328,14 @@ impl MemoryPlanner {
             self.layout = Some(assign(&claims)?);
             self.claims = claims;
         }
-        let (offsets, arena_bytes) = self.layout.get_or_insert_with(|| (vec![0; 2 * count], 0));
+        let (offsets, arena_bytes) = self.layout.get_or_insert_with(|| (vec![0; self.claims.len()], 0));
 
         let mut locations = vec![Location { place: Place::Arena, offset: 0 }; count];
-        for &(id, holder) in &self.order {
-            let start = holder.map_or(offsets[id.index()], |holder| locations[holder.index()].offset);
-            locations[id.index()] =
-                Location { place: self.places[id.index()], offset: start + view_offsets[id.index()] };
+        for &Value { number, holder, .. } in &self.order {
+            let start = holder.map_or(offsets[number], |holder| locations[holder].offset);
+            locations[number] = Location { place: self.places[number], offset: start + view_offsets[number] };
         }
-        Ok(MemoryPlan { locations, workspaces: offsets[count..].to_vec(), arena_bytes: *arena_bytes })
+        let (values, workspaces) = (self.values.clone(), offsets[count..].to_vec());
+        Ok(MemoryPlan { locations, values, workspaces, arena_bytes: *arena_bytes })
     }
 }

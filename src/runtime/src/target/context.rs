@@ -12,7 +12,12 @@ use super::Stream;
 /// downcast the context to the type that its own back end made.
 pub trait RunContext: Any {
     /// The stream that the work is queued on; null on a host target.
-    fn stream(&self) -> Stream;
+    fn stream(&mut self) -> Result<Stream>;
+
+    /// Says whether the work that follows is one plan run many times, which a target may then queue in batches.
+    fn set_batching(&mut self, _is_batching: bool) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether the caller is recording the stream into a graph, so that nothing may wait for it.
     fn is_capturing(&self) -> bool;

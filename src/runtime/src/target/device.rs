@@ -8,7 +8,13 @@ use migraphx_ir::{Memory, Result, Shape, Tensor};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stream(pub *mut c_void);
 
-/// One card's memory, and copies to and from it. Each call returns when its work is done.
+/// A point in the work on a stream.
+pub trait Event: Send + Sync {
+    /// Waits for the work before it.
+    fn synchronize(&self) -> Result<()>;
+}
+
+/// One card's memory, and copies to and from it. A call that takes no stream returns when its work is done.
 pub trait Device: Send + Sync {
     /// What the tensors on this card say of their [memory](Tensor::memory).
     fn memory(&self) -> Memory;
@@ -27,6 +33,15 @@ pub trait Device: Send + Sync {
 
     /// A host copy of `tensor`, which is on this card.
     fn download(&self, tensor: &Tensor) -> Result<Tensor>;
+
+    /// Queues on `stream` what [`RunContext::copy`](super::RunContext::copy) does.
+    ///
+    /// # Safety
+    /// As there, until the copy is done, and the stream is one of this card's.
+    unsafe fn copy(&self, target: &Tensor, source: &Tensor, stream: Stream) -> Result<()>;
+
+    /// The end of the work that is on `stream` now.
+    fn record(&self, stream: Stream) -> Result<Box<dyn Event>>;
 
     /// Waits for the work on all of this card's streams, whoever queued it.
     fn synchronize(&self) -> Result<()>;

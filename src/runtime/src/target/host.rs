@@ -93,8 +93,8 @@ impl HostContext {
 }
 
 impl RunContext for HostContext {
-    fn stream(&self) -> Stream {
-        Stream(std::ptr::null_mut())
+    fn stream(&mut self) -> Result<Stream> {
+        Ok(Stream(std::ptr::null_mut()))
     }
 
     fn is_capturing(&self) -> bool {

@@ -10,7 +10,7 @@ mod plan;
 
 pub use backend::{Backend, CompileOptions};
 pub use context::RunContext;
-pub use device::{Device, Stream};
+pub use device::{Device, Event, Stream};
 pub use host::{HostContext, HostMemory};
 pub use interrupt::{Cancellation, Interrupt, Poll};
 pub use observer::{Kernel, KernelChoices, ObservedModule, Observer};

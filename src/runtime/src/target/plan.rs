@@ -58,6 +58,9 @@ pub trait Planner: Send + Sync {
     /// The plan for the sizes that `bindings` give the segment's symbols. Fails if they break a shape rule.
     fn plan(&self, bindings: &Bindings) -> Result<Box<dyn Plan>>;
 
+    /// Lays out the next plan's memory for its own sizes, whatever earlier ones needed.
+    fn forget_bounds(&self) {}
+
     /// The instructions that runs of a segment with symbols would leave to the reference evaluator.
     fn fallbacks(&self) -> Vec<InsId>;
 }

@@ -1,6 +1,8 @@
 //! Attention and its relatives, with the pieces that the contributed operators share.
 
-use migraphx_ir::op::{Attention, Convolution, ScatterElements, Softmax};
+use migraphx_ir::op::{
+    Attention, CachedAttention, Convolution, GetTupleElem, ScatterElements, Softmax, UpdateSlice,
+};
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Reduction, Result, Unary, bail, ensure};
 
 use super::window::with_bias;
@@ -29,15 +31,13 @@ pub(super) struct Bias {
     dtype: DType,
     /// The sum of the terms that are added.
     total: Option<InsId>,
-    /// False where a score is replaced by -inf.
-    pub keep: Option<InsId>,
     /// How many keys and values each batch has, [B, 1, 1, 1]. The rest of a cache may hold anything.
     pub lengths: Option<InsId>,
 }
 
 impl Bias {
     pub fn new(dtype: DType) -> Self {
-        Self { dtype, total: None, keep: None, lengths: None }
+        Self { dtype, total: None, lengths: None }
     }
 
     pub fn add(&mut self, node: &mut Node, term: InsId) -> Result<()> {
@@ -114,9 +114,6 @@ impl Heads {
             capped = node.add(Unary::Tanh, &[ratio]).and_then(|ratio| node.mul(ratio, self.softcap))?;
         }
         let mut biased = capped;
-        if let Some(keep) = self.bias.keep {
-            biased = node.where_(keep, biased, f64::NEG_INFINITY)?;
-        }
         if let Some(bias) = self.bias.total {
             biased = node.widen(bias).and_then(|bias| node.plus(biased, bias))?;
         }
@@ -151,21 +148,48 @@ impl Heads {
             operands.push(if are_known { x } else { self.repeated(node, x)? });
         }
         let scores = [batch.clone(), heads.clone(), queries, node.dims_of(self.k)[2].clone()];
-        for x in [self.bias.total, self.bias.keep].into_iter().flatten() {
-            operands.push(node.broadcast(x, &scores)?);
+        if let Some(bias) = self.bias.total {
+            operands.push(node.broadcast(bias, &scores)?);
         }
         if let Some(lengths) = self.bias.lengths {
             let lengths = node.cast(lengths, DType::I32)?;
             operands.push(node.broadcast(lengths, &[batch, heads, Dim::ONE, Dim::ONE])?);
         }
-        // Shrinking before the product, and growing after it, keeps it from overflowing.
-        let (query_scale, scale) = if scale.abs() < 1.0 { (scale, 1.0) } else { (1.0, scale) };
-        let fill = f32::NEG_INFINITY;
-        node.add(
-            Attention { query_scale, scale, fill, zero_masked_rows: true, ..Attention::default() },
-            &operands,
-        )
+        node.add(scoring(scale), &operands)
     }
+
+    /// Attention by `op`, which gets this one's scale, cap and bias, after k and v have been written into the `past`
+    /// ones. `positions` are the starts and the lengths, each [B or 1, 1], and `learned` the angles and the sinks.
+    /// Gives the result, and the two caches.
+    pub fn attend_cached(
+        &self,
+        node: &mut Node,
+        op: CachedAttention,
+        past: [InsId; 2],
+        positions: [InsId; 2],
+        learned: &[InsId],
+    ) -> Result<[InsId; 3]> {
+        let (q, scale) = self.queries(node)?;
+        let [batch, heads, queries, _] = node.dims(q, "the queries")?;
+        let [starts, lengths] = positions.map(|column| node.broadcast(column, &[batch.clone(), Dim::ONE]));
+        let positions = node.concat(&[starts?, lengths?], 1)?;
+        let mut operands = [&[q, self.k, self.v], &past[..], &[positions], learned].concat();
+        if let Some(bias) = self.bias.total {
+            operands.push(node.broadcast(bias, &[batch, heads, queries, op.capacity.clone()])?);
+        }
+        let Attention { query_scale, scale, .. } = scoring(scale);
+        let softcap = self.softcap.max(0.0) as f32;
+        let results = node.add(CachedAttention { query_scale, scale, softcap, ..op }, &operands)?;
+        let [y, keys, values] = [0, 1, 2].map(|index| node.add(GetTupleElem { index }, &[results]));
+        Ok([node.transpose(y?, &[0, 2, 1, 3])?, keys?, values?])
+    }
+}
+
+/// The operator whose scores are multiplied by `scale`.
+fn scoring(scale: f32) -> Attention {
+    // Shrinking before the product, and growing after it, keeps it from overflowing.
+    let (query_scale, scale) = if scale.abs() < 1.0 { (scale, 1.0) } else { (1.0, scale) };
+    Attention { query_scale, scale, fill: f32::NEG_INFINITY, zero_masked_rows: true, ..Attention::default() }
 }
 
 /// `x` after input `index`, a cache of earlier positions, if there is one.
@@ -179,9 +203,9 @@ fn attention(node: &mut Node) -> Outputs {
         true => split_heads(node, node.input(index)?, node.positive(count)?),
         false => node.input(index),
     };
-    let (q, new_keys, v) =
+    let (q, new_keys, new_values) =
         (headed(0, "q_num_heads")?, headed(1, "kv_num_heads")?, headed(2, "kv_num_heads")?);
-    let (k, v) = (after_past(node, 4, new_keys)?, after_past(node, 5, v)?);
+    let (k, v) = (after_past(node, 4, new_keys)?, after_past(node, 5, new_values)?);
     let ([_, _, queries, _], [_, _, keys, _]) = (node.dims(q, "Q")?, node.dims(k, "K")?);
 
     let (mut bias, never) = (Bias::new(node.dtype_of(q)), f64::NEG_INFINITY);
@@ -218,6 +242,24 @@ fn attention(node: &mut Node) -> Outputs {
 
     let heads =
         Heads { q, k, v, bias, scale: node.optional_float("scale")?, softcap: node.float("softcap", 0.0)? };
+    // Passes find the cache of any other attention by themselves, but a cap has no operator without one.
+    let is_capped =
+        heads.softcap > 0.0 && heads.bias.lengths.is_none() && node.dtype_of(v) == node.dtype_of(q);
+    let adds_queries = node.dims_of(new_keys)[2] == queries
+        && [q, k].iter().all(|&x| node.dims_of(x)[1].as_const().is_some());
+    if let (Some(past_keys), Some(past_values)) = (node.optional_input(4), node.optional_input(5))
+        && is_capped
+        && adds_queries
+        && !node.wants_output(3)
+    {
+        let positions = [offset, node.size_value(&keys, DType::I64)?];
+        let (op, heads) = (
+            CachedAttention { capacity: keys, ..CachedAttention::default() },
+            Heads { k: new_keys, v: new_values, ..heads },
+        );
+        let [y, k, v] = heads.attend_cached(node, op, [past_keys, past_values], positions, &[])?;
+        return Ok(vec![if packed { merge_heads(node, y)? } else { y }, k, v]);
+    }
     let y = heads.attend(node)?;
     let mut outputs = vec![if packed { merge_heads(node, y)? } else { y }, k, v];
     if node.wants_output(3) {
@@ -275,38 +317,25 @@ fn rotary_embedding(node: &mut Node) -> Outputs {
     one(if packed { merge_heads(node, y) } else { Ok(y) })
 }
 
-/// `cache` with `update` written along `axis` from each batch's entry of `starts` on, wrapping if `circular`.
-pub(super) fn write_into(
-    node: &mut Node,
-    [cache, update, starts]: [InsId; 3],
-    axis: usize,
-    circular: bool,
-) -> Result<InsId> {
-    let dims = node.dims_of(update);
+fn tensor_scatter(node: &mut Node) -> Outputs {
+    let (cache, update) = (node.input(0)?, node.input(1)?);
+    let (dims, axis) = (node.dims_of(update), node.axis(cache, -2)?);
     ensure!(
         axis > 0 && dims.len() == node.rank_of(cache),
         "the update needs the cache's rank, and a batch axis first"
     );
-    let (steps, starts) = (
-        node.iota(DType::I64, &dims[axis], dims.len() - 1 - axis)?,
-        node.unsqueeze_trailing(starts, dims.len() - 1)?,
-    );
-    let mut positions = node.plus(starts, steps)?;
-    if circular {
-        positions = node.modulo(positions, &node.dims_of(cache)[axis])?;
-    }
-    let positions = node.broadcast(positions, &dims)?;
-    node.add(
-        ScatterElements { combine: None, axis: axis as i64, skip_out_of_bounds: false },
-        &[cache, positions, update],
-    )
-}
-
-fn tensor_scatter(node: &mut Node) -> Outputs {
-    let (cache, update) = (node.input(0)?, node.input(1)?);
     let starts = node.optional_input(2).map_or_else(|| node.vector(DType::I64, [0.0]), Ok)?;
-    let circular = node.choice("mode", &[("linear", false), ("circular", true)])?;
-    one(write_into(node, [cache, update, starts], node.axis(cache, -2)?, circular))
+    if !node.choice("mode", &[("linear", false), ("circular", true)])? {
+        let starts = node.broadcast(starts, &dims[..1])?;
+        return one(node.add(UpdateSlice { axis }, &[cache, starts, update]));
+    }
+    let steps = node.iota(DType::I64, &dims[axis], dims.len() - 1 - axis)?;
+    let starts = node.unsqueeze_trailing(starts, dims.len() - 1)?;
+    let positions = node.plus(starts, steps)?;
+    let positions = node.modulo(positions, &node.dims_of(cache)[axis])?;
+    let positions = node.broadcast(positions, &dims)?;
+    let scatter = ScatterElements { combine: None, axis: axis as i64, skip_out_of_bounds: false };
+    one(node.add(scatter, &[cache, positions, update]))
 }
 
 fn linear_attention(node: &mut Node) -> Outputs {

@@ -3,7 +3,7 @@
 use migraphx_ir::op::Determinant;
 use migraphx_ir::{Builder, DType};
 
-use super::{Node, Outputs, Table, one};
+use super::{Node, Outputs, Table, four_bit, one};
 use crate::builder::{Frontend, Shorthand};
 use crate::composite::{self, Gemm};
 
@@ -15,7 +15,18 @@ pub(super) fn gemm(node: &mut Node) -> Outputs {
         transpose_b: node.flag("transB", false)?,
     };
     let (a, b, c) = (node.input(0)?, node.input(1)?, node.optional_input(2));
+    if (options.alpha, options.beta, options.transpose_a, node.rank_of(a)) == (1.0, 1.0, false, 2)
+        && let Some(y) = four_bit::product(node, a, options.transpose_b.into())?
+    {
+        let bias = c.map(|c| node.broadcast(c, &node.dims_of(y))).transpose()?;
+        return one(bias.map_or(Ok(y), |bias| node.plus(y, bias)));
+    }
     one(options.apply(node.graph(), a, b, c))
+}
+
+fn matmul(node: &mut Node) -> Outputs {
+    let (a, b) = (node.input(0)?, node.input(1)?);
+    one(four_bit::product(node, a, 0)?.map_or_else(|| node.matmul(a, b), Ok))
 }
 
 fn einsum(node: &mut Node) -> Outputs {
@@ -48,5 +59,5 @@ pub(super) const TABLE: Table = &[
     ("Einsum", einsum),
     ("GroupedMatMul", grouped_matmul),
     ("Gemm", gemm),
-    ("MatMul", |n| one(n.matmul(n.input(0)?, n.input(1)?))),
+    ("MatMul", matmul),
 ];

@@ -6,6 +6,7 @@ mod classical;
 mod contrib;
 mod control;
 mod elementwise;
+mod four_bit;
 mod indexing;
 mod linear;
 mod normalization;
@@ -84,6 +85,7 @@ const DOMAINS: &[(&str, &[Table])] = &[
             contrib::attention::TABLE,
             contrib::experts::TABLE,
             contrib::fused::TABLE,
+            contrib::grouped_query::TABLE,
             contrib::packed::TABLE,
             contrib::quantized::TABLE,
         ],

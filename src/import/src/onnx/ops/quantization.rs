@@ -3,7 +3,7 @@
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Reduction, Result, Unary, bail, ensure};
 
 use super::window::{convolution_of, with_bias};
-use super::{Node, Outputs, Table, one};
+use super::{Node, Outputs, Table, four_bit, one};
 use crate::builder::{Frontend, Shorthand};
 use crate::composite::{self, Granularity, centered};
 use crate::onnx::tensor::{Nibble, element_type};
@@ -71,6 +71,11 @@ pub(super) fn dequantize(node: &mut Node) -> Outputs {
         0 => node.dtype_of(scale),
         code => element_type(code)?,
     };
+    if let Some(matrix) = four_bit::dequantized_matrix(node)?
+        && let (Some(scope), [name]) = (node.importer.scopes.last_mut(), node.proto.output.as_slice())
+    {
+        scope.four_bit_matrices.insert(name.clone(), matrix);
+    }
     let (steps, scale) = (centered(node.graph(), x, zero, DType::F32)?, node.cast(scale, DType::F32)?);
     one(node.mul(steps, scale).and_then(|y| node.cast(y, dtype)))
 }

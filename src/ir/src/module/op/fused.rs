@@ -3,7 +3,7 @@
 use super::quantized::{sum_type, widened_product};
 use super::reduce::collapsed;
 use super::rules::{have_dims, is_permutation};
-use super::{Convolution, Dot, Rule};
+use super::{BlockDot, Convolution, Dot, Rule};
 use crate::{DType, Dim, Expr, Result, Shape, bail, ensure};
 
 /// The sizes that all `inputs` of `body` share.
@@ -95,6 +95,26 @@ operator! {
 impl Rule for FusedDot {
     fn infer(&self, inputs: &[Shape]) -> Result<Shape> {
         Ok(Shape::new(self.epilogue.dtype(), finished_dims(&Dot, &self.epilogue, inputs)?))
+    }
+}
+
+/// (a, codes, scales, zeros, extras…): [`BlockDot`], then `epilogue` on each element. The result is row-major.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FusedBlockDot {
+    /// The product.
+    pub product: BlockDot,
+    /// Input 0 is the sum, and the others are the extras.
+    pub epilogue: Expr,
+}
+
+wrapping_operator!(FusedBlockDot = "fused_block_dot", Contraction, product, epilogue);
+
+impl Rule for FusedBlockDot {
+    fn infer(&self, inputs: &[Shape]) -> Result<Shape> {
+        let (factors, extras) = inputs.split_at(inputs.len().min(4));
+        ensure!(!self.epilogue.has_reduction(), "the epilogue must not reduce");
+        let operands = [&[self.product.infer(factors)?], extras].concat();
+        Ok(Shape::new(self.epilogue.dtype(), body_dims(&self.epilogue, &operands)?.to_vec()))
     }
 }
 

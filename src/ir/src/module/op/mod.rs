@@ -5,9 +5,11 @@ mod declare;
 mod contraction;
 mod control;
 mod custom;
+mod decoder;
 mod elementwise;
 mod fused;
 mod indexing;
+mod projection;
 mod quantized;
 mod recurrent;
 mod reduce;
@@ -22,9 +24,11 @@ mod window;
 pub use contraction::*;
 pub use control::*;
 pub use custom::*;
+pub use decoder::*;
 pub use elementwise::*;
 pub use fused::*;
 pub use indexing::*;
+pub use projection::*;
 pub use quantized::*;
 pub use recurrent::*;
 pub use reduce::*;
@@ -193,9 +197,9 @@ all_operators! {
     Reshape, Concat, Pad, Reverse, Gather, GatherElements, GatherNd, DimensionValues, Iota,
     Reduce, Softmax, LogSoftmax, LayerNorm, ArgMax, ArgMin, PrefixScanSum, Dft,
     Dot, Convolution, Attention, Pooling, PoolingIndices, RoiAlign, WeightedGather, TreeEnsemble,
-    QuantDot, QuantConvolution, BlockDot, Recurrent,
-    Pointwise, FusedReduce, FusedDot, FusedConvolution,
-    ScatterElements, ScatterNd, BitCast, RandomUniform, PrefixScan, TopK, NonZero, Unique, NonMaxSuppression, Determinant,
+    QuantDot, QuantConvolution, BlockDot, Recurrent, CachedAttention, Sample,
+    Pointwise, FusedReduce, FusedDot, FusedBlockDot, FusedConvolution, Projection,
+    ScatterElements, ScatterNd, UpdateSlice, BitCast, RandomUniform, PrefixScan, TopK, NonZero, Unique, NonMaxSuppression, Determinant,
     Assert, BindSizes, Call, If, While, Custom, Unknown,
 }
 
@@ -249,10 +253,29 @@ impl Op {
         }
     }
 
-    /// The input of which the result is a copy with some elements changed. Where nothing else needs that input, the
+    /// For a fused contraction: its epilogue, and how many inputs come before that one's extras.
+    pub fn epilogue(&self) -> Option<(&Expr, usize)> {
+        match self {
+            Op::FusedDot(FusedDot { epilogue }) | Op::FusedConvolution(FusedConvolution { epilogue, .. }) => {
+                Some((epilogue, 2))
+            }
+            Op::FusedBlockDot(op) => Some((&op.epilogue, 4)),
+            Op::Projection(op) => Some((&op.epilogue, op.further_inputs().end)),
+            _ => None,
+        }
+    }
+
+    /// The inputs that it gives copies of, with some elements changed. Where nothing else needs such an input, the
     /// two may share their memory.
-    pub fn updated_input(&self) -> Option<usize> {
-        matches!(self, Op::ScatterElements(_) | Op::ScatterNd(_)).then_some(0)
+    ///
+    /// With one result, that is the copy. In a tuple, the copies are all members but the first.
+    pub fn updated_inputs(&self) -> &'static [usize] {
+        match self {
+            Op::ScatterElements(_) | Op::ScatterNd(_) | Op::UpdateSlice(_) => &[0],
+            Op::CachedAttention(_) => &[CachedAttention::PAST, CachedAttention::PAST + 1],
+            Op::Sample(_) => &[1],
+            _ => &[],
+        }
     }
 
     /// Replaces the symbols in the attributes by their values.

@@ -72,6 +72,8 @@ operator! {
     struct BlockDot = "block_dot", Contraction {
         /// The rows in a block, an even number. The last block may be short.
         block: usize = 32,
+        /// Whether a kernel may first round each block of a's rows to 8 bits, under a scale of its own.
+        rounds_left: bool = false,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::rules::{exactly, have_dims, same_type};
 use super::{Class, Declared, GatherElements, GatherNd, Rule};
-use crate::{Binary, Result, Shape};
+use crate::{Binary, DType, Result, Shape, ensure};
 
 /// Each way of combining an update with the element that is there, with the names that it gives.
 const COMBINATIONS: [(Option<Binary>, [&str; 2]); 5] = [
@@ -85,5 +85,29 @@ impl Declared for ScatterNd {
 impl Rule for ScatterNd {
     fn infer(&self, inputs: &[Shape]) -> Result<Shape> {
         scattered(&GatherNd { batch_dims: 0 }, inputs)
+    }
+}
+
+operator! {
+    /// (data, starts, update): the data with each entry of its first axis overwritten by that of the update, from that
+    /// entry's start on `axis`. The starts are a vector of `I64`. It is an error if an update does not fit.
+    struct UpdateSlice = "update_slice", Gather {
+        /// The one axis on which the update may be shorter than the data. It is not the first.
+        axis: usize = 1,
+    }
+}
+
+impl Rule for UpdateSlice {
+    fn infer(&self, inputs: &[Shape]) -> Result<Shape> {
+        let [data, starts, update] = exactly(inputs)?;
+        same_type(&[data.clone(), update.clone()])?;
+        let has_axis = (1..data.rank()).contains(&self.axis) && update.rank() == data.rank();
+        ensure!(has_axis, "the data and the update need one rank, and axis {} after the first", self.axis);
+        ensure!(starts.dtype() == DType::I64, "needs int64 starts, not {}", starts.dtype());
+        have_dims(&inputs[1..2], &data.dims()[..1])?;
+        let mut dims = data.dims().to_vec();
+        dims[self.axis] = update.dims()[self.axis].clone();
+        have_dims(&inputs[2..], &dims)?;
+        Ok(data.standard())
     }
 }

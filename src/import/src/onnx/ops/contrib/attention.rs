@@ -6,12 +6,12 @@ use migraphx_ir::{Builder, DType, Dim, InsId, Result, bail, ensure};
 use super::refuse;
 use crate::builder::{Frontend, Shorthand};
 use crate::composite::rotate;
-use crate::onnx::ops::attention::{Bias, Heads, after_past, key_lead, merge_heads, split_heads, write_into};
+use crate::onnx::ops::attention::{Bias, Heads, after_past, key_lead, merge_heads, split_heads};
 use crate::onnx::ops::quantization::matmul_steps;
 use crate::onnx::ops::{Node, Outputs, Table, one};
 
 /// The scale, for which 0 means the default.
-fn scale(node: &Node) -> Result<Option<f32>> {
+pub(super) fn scale(node: &Node) -> Result<Option<f32>> {
     Ok(node.optional_float("scale")?.filter(|&scale| scale != 0.0))
 }
 
@@ -153,11 +153,6 @@ fn multi_head(node: &mut Node) -> Outputs {
     Ok(vec![masked(node, [projections[0], k, v], [4, 5])?, k, v])
 }
 
-/// The rows of the cosine and sine tables, inputs `first` and the next, at `positions` [B, S].
-fn angles(node: &mut Node, first: usize, positions: InsId) -> Result<[InsId; 2]> {
-    Ok([node.gather(node.input(first)?, 0, positions)?, node.gather(node.input(first + 1)?, 0, positions)?])
-}
-
 fn rotary_embedding(node: &mut Node) -> Outputs {
     refuse(node, &[], &["is_packed_batching"])?;
     let (input, mut positions, [_, pairs]) =
@@ -197,71 +192,8 @@ fn rotary_embedding(node: &mut Node) -> Outputs {
     one(if x == input { Ok(y) } else { merge_heads(node, y) })
 }
 
-fn grouped_query(node: &mut Node) -> Outputs {
-    let extras = [
-        (11, "head_sink"),
-        (12, "k_scale"),
-        (13, "v_scale"),
-        (14, "q_norm_weight"),
-        (15, "k_norm_weight"),
-        (16, "query_seqlens"),
-    ];
-    refuse(node, &extras, &["qk_output", "sliding_window_cache", "kv_cache_bit_width"])?;
-    ensure!(
-        node.int("smooth_softmax", 0)? != 1 && node.flag("causal", true)?,
-        "smooth_softmax and causal = 0 are not supported"
-    );
-    let (heads, shared) = (node.positive("num_heads")?, node.positive("kv_num_heads")?);
-    let [q, k, v] = match node.optional_input(1) {
-        Some(_) => [(0, heads), (1, shared), (2, shared)]
-            .map(|(index, count)| split_heads(node, node.input(index)?, count)),
-        None => {
-            let all = split_heads(node, node.input(0)?, heads.saturating_add(2 * shared))?;
-            [(0, heads), (heads, shared), (heads + shared, shared)]
-                .map(|(start, count)| node.slice(all, 1, start, start + count))
-        }
-    };
-    let (mut q, mut k, v) = (q?, k?, v?);
-    let (queries, longest) = (node.dims_of(q)[2].clone(), node.count(node.input(6)?, &i32::MAX.into())?);
-    // Input 5 is each batch's last position. A first prompt starts at 0 however much of it is padding.
-    let last = node.cast(node.input(5)?, DType::I64).and_then(|last| node.flatten(last))?;
-    let starts = node.sub(last, &queries - 1).and_then(|starts| node.maximum(starts, 0.0))?;
-    if node.flag("do_rotary", false)? {
-        let (first, steps) = (node.unsqueeze_trailing(starts, 1)?, node.iota(DType::I64, &queries, 0)?);
-        let positions = node.optional_input(9).map_or_else(|| node.plus(first, steps), Ok)?;
-        let (angles, interleaved) = (angles(node, 7, positions)?, node.flag("rotary_interleaved", false)?);
-        (q, k) =
-            (rotate(node.graph(), q, angles, interleaved)?, rotate(node.graph(), k, angles, interleaved)?);
-    }
-    let mut cached = |index: usize, new: InsId| {
-        let past = node.optional_input(index).map_or_else(|| node.slice(new, 2, 0, 0), Ok)?;
-        let room = (&longest - &node.dims::<4>(past, "the cache")?[2]).greater(&Dim::ZERO);
-        node.pad_axis(past, 2, [Dim::ZERO, room], 0.0)
-            .and_then(|cache| write_into(node, [cache, new, starts], 2, false))
-    };
-    let (k, v) = (cached(3, k)?, cached(4, v)?);
-    let (keys, mut bias) = (node.dims_of(k)[2].clone(), Bias::new(node.dtype_of(q)));
-    let lead =
-        node.unsqueeze_trailing(starts, 3).and_then(|offset| key_lead(node, &queries, &keys, offset))?;
-    let mut keep = node.less(lead, 1.0)?;
-    if let window @ 1.. = node.int("local_window_size", -1)? {
-        let recent = node.greater(lead, -window as f64)?;
-        keep = node.and(keep, recent)?;
-    }
-    bias.keep = Some(keep);
-    bias.lengths = Some(node.plus(last, 1.0).and_then(|lengths| node.unsqueeze_trailing(lengths, 3))?);
-    if let Some(extra) = node.optional_input(10) {
-        let covered = node.dims::<4>(extra, "attention_bias")?[3].clone();
-        node.pad_axis(extra, 3, [Dim::ZERO, keys - covered], 0.0).and_then(|extra| bias.add(node, extra))?;
-    }
-    let y =
-        Heads { q, k, v, bias, scale: scale(node)?, softcap: node.float("softcap", 0.0)? }.attend(node)?;
-    Ok(vec![merge_heads(node, y)?, k, v])
-}
-
 pub(in crate::onnx::ops) const TABLE: Table = &[
     ("Attention", attention),
-    ("GroupQueryAttention", grouped_query),
     ("MultiHeadAttention", multi_head),
     ("QAttention", quantized_attention),
     ("RotaryEmbedding", rotary_embedding),

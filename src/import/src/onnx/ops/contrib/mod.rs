@@ -3,6 +3,7 @@
 pub(super) mod attention;
 pub(super) mod experts;
 pub(super) mod fused;
+pub(super) mod grouped_query;
 pub(super) mod microscaling;
 pub(super) mod packed;
 pub(super) mod quantized;

@@ -39,7 +39,8 @@ fn packed_product(node: &mut Node, a: InsId, weights: [InsId; 3], n: &Dim, block
     if depth != k {
         operands[0] = node.pad_axis(operands[0], 1, [Dim::ZERO, depth - k], 0.0)?;
     }
-    let y = node.add(BlockDot { block: block.as_usize().unwrap_or(0) }, &operands)?;
+    let rounds_left = node.int("accuracy_level", 0)? == 4;
+    let y = node.add(BlockDot { block: block.as_usize().unwrap_or(0), rounds_left }, &operands)?;
     node.reshape(y, &[dims, vec![n.clone()]].concat())
 }
 

@@ -1,8 +1,12 @@
 //! Products of floats with 4-bit weights, which are unpacked as they are used.
 
+mod bytes;
+
+use self::bytes::ByteProduct;
+pub use self::bytes::ROUNDED_TERMS;
 use super::{Packing, Right, Strip};
 use crate::element::{Element, Operand};
-use crate::epilogue::{PendingEpilogue, PostOps};
+use crate::epilogue::PostOps;
 use crate::kernel::{Kernel, Outcome, Shared};
 use crate::left_rows::Segment;
 use crate::program::Program;
@@ -10,7 +14,7 @@ use crate::sequence::{Place, Sequence};
 use crate::simd::{MAX_LANES, Simd, SimdOp, dispatch};
 use crate::tile::{CopyTile, Tile, clear_padding};
 use crate::walk::share;
-use crate::{Cpus, parallel_for};
+use crate::{Cpus, Pointwise, parallel_for};
 
 /// With up to this many rows, each row unpacks the weights in registers. With more, the rows share one unpacked copy.
 const FEW_ROWS: usize = 2;
@@ -28,12 +32,16 @@ pub struct FourBitProduct {
     /// Even.
     pub block: usize,
     pub a: Operand,
-    /// `[k / 2, n]` bytes, each with the earlier row in its low half.
+    /// `[k / 2, n]` bytes, each with the earlier row in its low half. If they are packed as `U32`, four rows of
+    /// bytes to a word, then `a` is rounded to bytes. The block must then be a multiple of [`ROUNDED_TERMS`](crate::ROUNDED_TERMS).
     pub codes: Right,
     /// `[blocks, n]` floats, halves or bf16.
     pub scales: Operand,
     /// `[blocks, n]` bytes.
     pub zeros: Operand,
+    /// Takes the sum as its input 0, and then `extras`, which follow the zeros among the kernel's inputs.
+    pub epilogue: Program,
+    pub extras: Vec<Operand>,
     pub output: Operand,
 }
 
@@ -42,28 +50,37 @@ impl FourBitProduct {
     pub fn plan(&self, cpus: Cpus) -> Sequence {
         let (mut sequence, &FourBitProduct { m, n, k, .. }) = (Sequence::new("four_bit_gemm", cpus), self);
         let a = sequence.dense_floats(&[m, k], Place::Input(0, 0), &self.a);
-        let packing = Packing::of_matrix(cpus.isa, Element::U8, k / 2, n);
-        let codes = match &self.codes {
-            Right::Strided(codes) => {
-                let plain = Operand { element: Element::U8, strides: [&[0], &codes.strides[..]].concat() };
-                packing.push_packing(&mut sequence, Place::Input(1, 0), &plain)
+        let (sums, cpus) =
+            (Operand::dense(Element::F32, &[m, n]), cpus.for_work(((m + 4) * n).saturating_mul(k) / 4));
+        let is_direct = self.epilogue.is_identity() && self.output.lies_as(&sums, &[m, n]);
+        let output = if is_direct { Place::Output(0) } else { sequence.temporary(m * n) };
+        let mut inputs = vec![a, Place::Input(1, 0), Place::Input(2, 0), Place::Input(3, 0)];
+        match &self.codes {
+            Right::Packed(Packing { element: Element::U32, width, .. }) => {
+                sequence.push(ByteProduct { problem: self.clone(), cpus, width: *width }, inputs, output);
             }
-            _ => Place::Input(1, 0),
-        };
-        let kernel = Planned {
-            cpus: cpus.for_work(((m + 4) * n).saturating_mul(k) / 4),
-            problem: self.clone(),
-            width: packing.width,
-            rows: (0..m).map(|row| row * k).collect(),
-        };
-        let program = &Program::identity(Element::F32);
-        PendingEpilogue { program, lens: &[m, n], extras: &[], output: &self.output }.plan(
-            &mut sequence,
-            true,
-            |sequence, _, _, output| {
-                sequence.push(kernel, vec![a, codes, Place::Input(2, 0), Place::Input(3, 0)], output);
-            },
-        );
+            codes => {
+                let packing = Packing::of_matrix(cpus.isa, Element::U8, k / 2, n);
+                if let Right::Strided(codes) = codes {
+                    let plain =
+                        Operand { element: Element::U8, strides: [&[0], &codes.strides[..]].concat() };
+                    inputs[1] = packing.push_packing(&mut sequence, inputs[1], &plain);
+                }
+                let rows = (0..m).map(|row| row * k).collect();
+                sequence.push(
+                    Planned { cpus, problem: self.clone(), width: packing.width, rows },
+                    inputs,
+                    output,
+                );
+            }
+        }
+        if !is_direct {
+            let operands = [&[sums], &self.extras[..]].concat();
+            let epilogue =
+                Pointwise::new(sequence.cpus(), self.epilogue.clone(), &[m, n], &operands, &self.output);
+            let extras = (0..self.extras.len()).map(|extra| Place::Input(4 + extra, 0));
+            sequence.push(epilogue, [output].into_iter().chain(extras).collect(), Place::Output(0));
+        }
         sequence
     }
 }

@@ -15,13 +15,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     const In *const q = buffers.q + q_offset(head), *const k = buffers.k + k_offset(head),
                     *const v = buffers.v + v_offset(head);
 
-    Real sums[ROWS][COLUMNS] = {}, total[ROWS] = {}, top[ROWS];
-#pragma unroll
-    for (int r = 0; r < ROWS; r++) top[r] = -INFINITE;
+    Real sums[ROWS][COLUMNS] = {}, total[ROWS], top[ROWS];
 
     await_inputs();
-    const int length = valid_keys(buffers, head);
-    for (int first_key = 0; first_key < length; first_key += WARP) {
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) top[r] = sink_of(buffers, head), total[r] = SINKS && lane == 0 ? HEADROOM : 0;
+    const int start = start_of(buffers, head);
+    const int length = min(valid_keys(buffers, head), CAUSAL ? start + tile_query + TILE_QUERIES : KEYS);
+    const int begin = first_visible(start + tile_query);
+    for (int first_key = begin; first_key < length; first_key += WARP) {
         Real scores[ROWS] = {};
         for (int first = 0; first < DEPTH; first += SLICE) {
             __syncthreads();
@@ -30,7 +32,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
                 keys[i / SLICE][i % SLICE] =
                     key < length && d < DEPTH ? load<1>(k + key * K_ROW_STRIDE + d * K_DEPTH_STRIDE)[0] : 0;
             }
-            if (first_key == 0 || DEPTH > SLICE)
+            if (first_key == begin || DEPTH > SLICE)
                 for (int i = threadIdx.x; i < TILE_QUERIES * SLICE; i += THREADS) {
                     const int query = min(tile_query + i / SLICE, QUERIES - 1), d = first + i % SLICE;
                     queries[i / SLICE][i % SLICE] =
@@ -45,7 +47,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
             const int query = min(tile_query + warp_row + r, QUERIES - 1), key = first_key + lane;
-            const Real score = key < length ? adjusted(buffers, scores[r] * SCALE, head, query, key) : -INFINITE;
+            const bool is_visible = key < length && sees(start + query, key);
+            const Real score = is_visible ? adjusted(buffers, scores[r] * SCALE, head, query, key) : -INFINITE;
             Real highest = fmax(top[r], score);
             for (int mask = 1; mask < WARP; mask *= 2) highest = fmax(highest, exchange(highest, mask));
             const Real base = highest == -INFINITE ? 0 : highest, decay = exp(top[r] - base);

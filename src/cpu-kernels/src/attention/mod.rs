@@ -1,5 +1,10 @@
 //! Scaled dot-product attention. A thread holds the scores of a few queries at a time, and never all of them.
 
+mod cache;
+
+use std::ops::Range;
+
+pub use self::cache::{CachedAttention, Rotary};
 use crate::element::{Element, Operand};
 use crate::epilogue::PostOps;
 use crate::gemm::{Strip, TILE_ROWS, panel_width};
@@ -47,12 +52,33 @@ pub struct Attention {
     pub mask: Option<usize>,
     /// The position of one `I32` for each head: how many of its keys and values may be read.
     pub lengths: Option<usize>,
+    pub positional: Option<Positional>,
     pub output: Operand,
+}
+
+/// What attention over a cache has besides. A key that it hides has no effect, whatever it holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Positional {
+    /// The position among the inputs of two `I64` for each head: the position of the first query, and how many keys
+    /// and values may be read.
+    pub positions: usize,
+    /// Whether a query sees no key after its own position.
+    pub causal: bool,
+    /// If positive, a query sees only this many keys, up to its own.
+    pub window: usize,
+    /// If positive, a scaled score x becomes softcap · tanh(x / softcap).
+    pub softcap: f32,
+    /// The position of a score for each head that takes part in the softmax, but has no value.
+    pub sinks: Option<usize>,
 }
 
 impl Attention {
     /// Plans the attention.
     pub fn plan(self, cpus: Cpus) -> impl Kernel {
+        self.planned(cpus)
+    }
+
+    fn planned(self, cpus: Cpus) -> Planned {
         let mut operands = [&self.inputs[..], std::slice::from_ref(&self.output)].concat();
         for (position, Operand { strides, .. }) in operands.iter_mut().enumerate() {
             let is_shared = matches!(position, 1 | 2);
@@ -254,7 +280,7 @@ impl Adjustments {
 struct Task<'a> {
     planned: &'a Planned,
     origins: Origins,
-    queries: std::ops::Range<usize>,
+    queries: Range<usize>,
     scratch: *mut f32,
 }
 
@@ -296,7 +322,7 @@ impl Task<'_> {
     unsafe fn visible_keys<S: Simd>(
         &self,
         s: S,
-        queries: std::ops::Range<usize>,
+        queries: Range<usize>,
         keys: usize,
         [bound, floor]: [f32; 2],
     ) -> usize {
@@ -321,19 +347,88 @@ impl Task<'_> {
         visible
     }
 
-    /// Scales the row of scores of `query`, applies the mask and the bias, and gives the largest.
+    /// The position of the first query, and how many keys may be read.
+    ///
+    /// # Safety
+    /// The inputs are valid.
+    #[inline(always)]
+    unsafe fn positions(&self) -> (usize, usize) {
+        let Attention { keys, lengths, positional, .. } = self.planned.problem;
+        // SAFETY: each head has its length, or its two positions.
+        let (start, length) = unsafe {
+            match (positional, lengths) {
+                (Some(Positional { positions, .. }), _) => {
+                    (*self.input(positions).row::<i64>(0), *self.input(positions).at(0, 1).row::<i64>(0))
+                }
+                (None, Some(lengths)) => (0, i64::from(*self.input(lengths).row::<i32>(0))),
+                (None, None) => (0, i64::MAX),
+            }
+        };
+        (start as usize, keys.min(length.max(0) as usize))
+    }
+
+    /// Those of `valid` keys that the query at `position` sees.
+    #[inline(always)]
+    fn reach(&self, position: usize, valid: usize) -> Range<usize> {
+        let Some(Positional { causal: true, window, .. }) = self.planned.problem.positional else {
+            return 0..valid;
+        };
+        let end = valid.min(position + 1);
+        let first = if window > 0 { (position + 1).saturating_sub(window) } else { 0 };
+        first.min(end)..end
+    }
+
+    /// This head's sink, or -inf.
+    ///
+    /// # Safety
+    /// The inputs are valid.
+    #[inline(always)]
+    unsafe fn sink<S: Simd>(&self, s: S) -> f32 {
+        let mut sink = f32::NEG_INFINITY;
+        if let Some(Positional { sinks: Some(position), .. }) = self.planned.problem.positional {
+            // SAFETY: each head has one, and it is copied to one float.
+            unsafe {
+                s.call(CopyTile {
+                    from: self.input(position),
+                    to: Tile::of_floats(&mut sink, 0),
+                    rows: 1,
+                    columns: 1,
+                })
+            };
+        }
+        sink
+    }
+
+    /// Scales the row of scores of `query`, hides the keys outside `reach`, applies the mask and the bias, and gives the largest.
     ///
     /// # Safety
     /// The query and the keys exist, and `scores` is padded to whole vectors.
     #[inline(always)]
-    unsafe fn adjust<S: Simd>(&self, s: S, scores: *mut f32, query: usize, keys: usize) -> f32 {
+    unsafe fn adjust<S: Simd>(
+        &self,
+        s: S,
+        scores: *mut f32,
+        query: usize,
+        keys: usize,
+        reach: Range<usize>,
+    ) -> f32 {
         let scale = s.splat(self.planned.problem.scale);
+        let softcap = self.planned.problem.positional.map_or(0.0, |positional| positional.softcap);
+        let hidden = s.splat(f32::NEG_INFINITY);
         let mut largest = s.splat(f32::NEG_INFINITY);
         // SAFETY: the last vector ends within the padding, which is set so that it weighs nothing.
         unsafe {
             let adjustments = self.adjustments(s, query, keys);
             for key in (0..keys).step_by(S::LANES) {
-                let score = adjustments.apply(s, s.mul(s.load(scores.add(key)), scale), key, keys);
+                let mut score = s.mul(s.load(scores.add(key)), scale);
+                if softcap > 0.0 {
+                    score = s.mul(math::tanh(s, s.div(score, s.splat(softcap))), s.splat(softcap));
+                }
+                score = adjustments.apply(s, score, key, keys);
+                if key < reach.start || key + S::LANES > reach.end {
+                    score = s.select(s.first_lanes(reach.start.saturating_sub(key)), hidden, score);
+                    score = s.select(s.first_lanes(reach.end.saturating_sub(key)), score, hidden);
+                }
                 s.store(scores.add(key), score);
                 largest = s.max(largest, score);
             }
@@ -347,8 +442,15 @@ impl Task<'_> {
     /// # Safety
     /// `scores` has been through [`adjust`](Self::adjust).
     #[inline(always)]
-    unsafe fn exponentiate<S: Simd>(&self, s: S, scores: *mut f32, largest: f32, keys: usize) -> f32 {
-        let problem = &self.planned.problem;
+    unsafe fn exponentiate<S: Simd>(
+        &self,
+        s: S,
+        scores: *mut f32,
+        largest: f32,
+        keys: usize,
+        sink: f32,
+    ) -> f32 {
+        let (problem, largest) = (&self.planned.problem, largest.max(sink));
         let is_masked = largest == f32::NEG_INFINITY && problem.zero_masked_rows;
         let (shift, padded) = (if is_masked { 0.0 } else { largest }, keys.next_multiple_of(S::LANES));
         let (unrolled, mut total, mut key) = (s.unrolled(), s.zero(), 0);
@@ -373,7 +475,7 @@ impl Task<'_> {
                 }
                 key += if is_whole { S::Unrolled::LANES } else { S::LANES };
             }
-            let total = s.sum_lanes(total);
+            let total = s.sum_lanes(total) + (sink - shift).exp();
             if total.is_nan() && problem.zero_nan_rows {
                 scores.write_bytes(0, keys);
                 return 0.0;
@@ -457,11 +559,9 @@ impl SimdOp for Task<'_> {
         let Planned { problem, walk, key_width, value_width, score_stride, offsets, .. } = self.planned;
         let &Attention { depth, value_depth, .. } = problem;
         let [q, k, v, output] = [0, 1, 2, walk.output()].map(|position| self.input(position));
-        let valid = problem.lengths.map_or(problem.keys, |position| {
-            // SAFETY: each head has a length.
-            let length = unsafe { *self.input(position).row::<i32>(0) };
-            problem.keys.min(length.max(0) as usize)
-        });
+        // SAFETY: the caller's promise.
+        let ((start, valid), sink) = unsafe { (self.positions(), self.sink(s)) };
+        let valid = self.reach(start + self.queries.end - 1, valid).end;
         let [packed_keys, packed_values, queries, scores, _, results] =
             offsets.map(|offset| self.scratch.wrapping_add(offset));
         let packed_keys = Packed { start: packed_keys, rows: depth, columns: valid, width: *key_width };
@@ -477,7 +577,12 @@ impl SimdOp for Task<'_> {
             if !is_single {
                 packed_keys.fill(s, k.transposed());
                 packed_values.fill(s, v);
-                if problem.bias.or(problem.mask).is_some() && packed_values.magnitude(s).is_finite() {
+                if problem.bias.or(problem.mask).is_some()
+                    && problem
+                        .positional
+                        .is_none_or(|positional| !positional.causal && positional.softcap <= 0.0)
+                    && packed_values.magnitude(s).is_finite()
+                {
                     key_magnitude = packed_keys.magnitude(s);
                 }
             }
@@ -492,6 +597,8 @@ impl SimdOp for Task<'_> {
                     scale_row(s, queries.row(0), queries.row(0), rows * depth, problem.query_scale);
                 }
 
+                let reach = |row: usize| self.reach(start + first + row, valid);
+                let valid = reach(rows - 1).end;
                 let (mut keys, mut floor) = (valid, f32::NEG_INFINITY);
                 if key_magnitude.is_finite() {
                     let largest_term = magnitude(s, queries, [1, rows * depth]) * key_magnitude;
@@ -502,12 +609,19 @@ impl SimdOp for Task<'_> {
                 let mut largest = [0.0; QUERY_BLOCK];
                 loop {
                     if is_single {
-                        score_one(s, queries.row(0), k, [keys, depth], scores.row(0))
+                        let (seen, row) = (reach(0), scores.row::<f32>(0));
+                        score_one(
+                            s,
+                            queries.row(0),
+                            k.at(seen.start, 0),
+                            [seen.len(), depth],
+                            row.add(seen.start),
+                        )
                     } else {
                         packed_keys.multiply(s, queries, [rows, depth, keys], scores)
                     }
                     for (row, largest) in largest.iter_mut().enumerate().take(rows) {
-                        *largest = self.adjust(s, scores.row(row), first + row, keys);
+                        *largest = self.adjust(s, scores.row(row), first + row, keys, reach(row));
                     }
                     // The skipped keys do matter to a query whose other keys are as low.
                     if keys == valid || largest[..rows].iter().all(|&largest| largest > floor + VANISHING) {
@@ -517,13 +631,36 @@ impl SimdOp for Task<'_> {
                 }
                 let mut factors = [0.0; QUERY_BLOCK];
                 for (row, factor) in factors.iter_mut().enumerate().take(rows) {
-                    *factor = self.exponentiate(s, scores.row(row), largest[row], keys);
+                    *factor = self.exponentiate(s, scores.row(row), largest[row], keys, sink);
                 }
 
                 for is_normalised in [false, true] {
                     if is_single {
                         for row in 0..rows {
-                            mix_one(s, scores.row(row), v, [keys, value_depth], results.row(row));
+                            let (seen, weights) = (reach(row), scores.row::<f32>(row));
+                            mix_one(
+                                s,
+                                weights.add(seen.start),
+                                v.at(seen.start, 0),
+                                [seen.len(), value_depth],
+                                results.row(row),
+                            );
+                        }
+                    } else if is_normalised && problem.positional.is_some_and(|positional| positional.causal)
+                    {
+                        // A hidden value may be what is not finite, so each query now reads only those that it sees.
+                        for row in 0..rows {
+                            let seen = reach(row);
+                            let values = Packed {
+                                start: packed_values.start.add(seen.start * value_width),
+                                ..packed_values
+                            };
+                            values.multiply(
+                                s,
+                                scores.at(row, seen.start),
+                                [1, seen.len(), value_depth],
+                                results.at(row, 0),
+                            );
                         }
                     } else {
                         packed_values.multiply(s, scores, [rows, keys, value_depth], results);

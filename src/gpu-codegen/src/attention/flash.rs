@@ -1,14 +1,12 @@
-//! Attention: on tensor cores where heads are aligned 16-bit floats, and plainly otherwise.
+//! FlashAttention: on tensor cores where heads are aligned 16-bit floats, and plainly otherwise.
 
-use migraphx_ir::op::{Attention, AttentionInputs};
-
-use crate::source::access::Access;
-use crate::source::{NARROW_INDEX_LIMIT, Source, axes, emit, is_narrow, offset, template};
-use crate::{Architecture, Dialect, Operand, Problem, Slot, Solution, Wanted};
+use super::{Heads, row_access};
+use crate::source::{emit, is_narrow, template};
+use crate::{Dialect, Launch};
 
 /// Each of `warps` takes `bands` of 16 queries, and `resident` blocks share a multiprocessor.
 #[derive(Clone, Copy, PartialEq)]
-struct Tiling {
+pub(super) struct Tiling {
     warps: usize,
     bands: usize,
     resident: usize,
@@ -23,19 +21,8 @@ struct Pipeline {
     shared_bytes: usize,
 }
 
-struct Heads<'a> {
-    problem: &'a Problem,
-    op: &'a Attention,
-    architecture: &'a Architecture,
-    count: usize,
-    queries: usize,
-    keys: usize,
-    depth: usize,
-    value_depth: usize,
-}
-
 #[derive(Clone, Copy, PartialEq)]
-enum Kernel {
+pub(super) enum Kernel {
     Plain,
     TensorCores(Tiling),
     /// AMD's, with this many waves of 16 queries each.
@@ -43,7 +30,7 @@ enum Kernel {
 }
 
 impl Kernel {
-    fn label(&self) -> String {
+    pub fn label(&self) -> String {
         match *self {
             Self::Plain => "attention_plain".into(),
             Self::TensorCores(Tiling { warps, bands, resident, warpgroups }) => {
@@ -55,59 +42,29 @@ impl Kernel {
     }
 }
 
-/// The access to runs of `width` along the last axis.
-fn row_access(operand: &Operand, width: usize) -> Access {
-    Access::new(operand, width, operand.layout.strides[3], &[&axes(&operand.layout, 0..3)])
-        .within(operand.layout.lens[3])
-}
-
-pub(crate) fn solve(
-    problem: &Problem,
-    op: &Attention,
-    architecture: &Architecture,
-    wanted: Wanted,
-) -> Option<Vec<Solution>> {
-    let (q, v) = (&problem.inputs[0].layout.lens, &problem.inputs[2].layout.lens);
-    let heads = Heads {
-        problem,
-        op,
-        architecture,
-        count: q[0] * q[1],
-        queries: q[2],
-        keys: v[2],
-        depth: q[3],
-        value_depth: v[3],
-    };
-    if problem.output.dtype.size() < 2
-        || !(op.scale * op.query_scale).is_finite()
-        || heads.count * heads.queries >= NARROW_INDEX_LIMIT
-        || heads.value_depth > 2048
-    {
-        return None;
-    }
-    let aligned =
-        problem.inputs[..3].iter().chain([&problem.output]).all(|operand| row_access(operand, 8).whole);
-    let widest = heads.depth.max(heads.value_depth);
-    let dtype = problem.output.dtype;
-    let ranked = match architecture.dialect {
-        _ if !(is_narrow(dtype) && architecture.has_cores_for(dtype) && aligned && widest <= 256) => {
-            Vec::new()
-        }
-        Dialect::Cuda => heads.tilings().into_iter().map(Kernel::TensorCores).collect(),
-        Dialect::Hip { .. } if problem.varies() => vec![Kernel::MatrixCores(4)],
-        Dialect::Hip { .. } => {
-            let has_work = |waves: &usize| waves / 2 * 16 < heads.queries;
-            [4, 8, 2, 1].into_iter().filter(has_work).map(Kernel::MatrixCores).collect()
-        }
-    };
-    wanted
-        .shortlist(ranked, Kernel::Plain, Kernel::label)
-        .into_iter()
-        .map(|kernel| heads.solution(kernel))
-        .collect()
-}
-
 impl Heads<'_> {
+    /// The kernels on tensor or matrix cores that can be used, most promising first.
+    pub(super) fn tiled_kernels(&self) -> Vec<Kernel> {
+        let (dtype, widest) = (self.problem.output.dtype, self.depth.max(self.value_depth));
+        if !(is_narrow(dtype) && self.architecture.has_cores_for(dtype) && self.is_aligned() && widest <= 256)
+        {
+            return Vec::new();
+        }
+        match self.architecture.dialect {
+            Dialect::Cuda => self.tilings().into_iter().map(Kernel::TensorCores).collect(),
+            Dialect::Hip { .. } if self.has_open_lengths() => vec![Kernel::MatrixCores(4)],
+            Dialect::Hip { .. } => {
+                let has_work = |waves: &usize| waves / 2 * 16 < self.queries;
+                [4, 8, 2, 1].into_iter().filter(has_work).map(Kernel::MatrixCores).collect()
+            }
+        }
+    }
+
+    /// Whether only a run knows how many keys there are.
+    fn has_open_lengths(&self) -> bool {
+        self.problem.varies() || self.cached.is_some()
+    }
+
     fn tilings(&self) -> Vec<Tiling> {
         let mut all = Vec::new();
         for bands in [1, 2] {
@@ -125,7 +82,7 @@ impl Heads<'_> {
                 (1..=4).map(move |resident| Tiling { warps, bands: 1, resident, warpgroups: true })
             }));
         }
-        if self.problem.varies() {
+        if self.has_open_lengths() {
             // One kernel for all sizes. The sizes take registers, which the widest heads cannot spare.
             let warpgroups = all.iter().any(|tiling| tiling.warpgroups) && self.value_depth <= 192;
             all = Vec::from([3, 2, 1].map(|resident| Tiling { warps: 4, bands: 1, resident, warpgroups }));
@@ -133,12 +90,12 @@ impl Heads<'_> {
         all.retain(|tiling| {
             let registers = (512 / (tiling.warps * tiling.resident).div_ceil(4)).min(255);
             let needed = 40 + tiling.bands * (32 + self.depth / 4 + self.value_depth / 2);
-            let is_needed = self.problem.varies()
+            let is_needed = self.has_open_lengths()
                 || (tiling.resident - 1) * self.architecture.multiprocessors < self.tiles(*tiling);
             let is_small = (tiling.bands, tiling.resident) == (1, 1) && tiling.warps <= 8;
             (needed <= registers || is_small) && is_needed && self.pipeline(*tiling).is_some()
         });
-        if self.problem.varies() {
+        if self.has_open_lengths() {
             all.truncate(1);
         }
         all.sort_by_key(|&tiling| self.cost(tiling));
@@ -150,14 +107,18 @@ impl Heads<'_> {
     }
 
     fn blocks(&self, tiling: Tiling) -> usize {
+        if self.cached.is_some() {
+            return self.tiles(tiling);
+        }
         self.tiles(tiling).min(self.architecture.multiprocessors * tiling.resident)
     }
 
     fn pipeline(&self, tiling: Tiling) -> Option<Pipeline> {
         let pitch = self.depth.max(self.value_depth).next_multiple_of(16) * 2 + 16;
-        let (key_blocks, repeats) = match self.problem.varies() {
-            true => (1, true),
-            false => (self.keys.div_ceil(64), self.tiles(tiling) > self.blocks(tiling)),
+        let (key_blocks, repeats) = if self.has_open_lengths() {
+            (1, true)
+        } else {
+            (self.keys.div_ceil(64), self.tiles(tiling) > self.blocks(tiling))
         };
         let query_rows = tiling.warps * tiling.bands * 16 * (1 + usize::from(repeats));
         let pipelines = (1..=key_blocks.min(4)).rev().map(|lead| {
@@ -180,51 +141,11 @@ impl Heads<'_> {
             + rounds * (400 + 400 / warps)
     }
 
-    fn solution(&self, kernel: Kernel) -> Option<Solution> {
-        let Problem { inputs, output, .. } = self.problem;
-        let mut source = Source::new("attention", self.architecture, self.problem.operands());
-        let optional = AttentionInputs::of(inputs.iter().map(|input| input.dtype));
-        let [bias, mask] = [optional.bias, optional.mask].map(|at| Some(&inputs[at?]));
-        let extras = [("bias", optional.bias), ("mask", optional.mask), ("lengths", optional.lengths)];
-        let mut names = vec!["q", "k", "v"];
-        names.extend(extras.into_iter().filter(|(_, at)| at.is_some()).map(|(name, _)| name));
-        let buffers: Vec<_> =
-            (0..inputs.len()).map(|i| (names[i].into(), inputs[i].dtype, Slot::Input(i))).collect();
-        source.alias("In", output.dtype)?;
-        source.buffers(&buffers, (output.dtype, Slot::Output))?;
-        for (name, operand) in names.into_iter().zip(inputs).chain([("out", output)]) {
-            let (prefix, strides) = (name.to_uppercase(), &operand.layout.strides);
-            let across = if matches!(name, "bias" | "mask") { "KEY" } else { "DEPTH" };
-            source.strides(&[
-                (&format!("{prefix}_ROW_STRIDE"), strides[2]),
-                (&format!("{prefix}_{across}_STRIDE"), strides[3]),
-            ]);
-            // Heads of queries that share their keys and values step through those by 0.
-            let mut heads = axes(&operand.layout, 0..2);
-            heads.lens.push(output.layout.lens[1] / heads.lens[1].max(1));
-            heads.strides.push(0);
-            emit!(source, "DEVICE Index {name}_offset(int head) {{ return {}; }}", offset("head", &heads));
-        }
-        source.varying(&[("QUERIES", self.queries), ("KEYS", self.keys)]);
-        source.sizes(&[("DEPTH", self.depth), ("VALUE_DEPTH", self.value_depth)]);
-        let &Attention { query_scale, scale, fill, zero_masked_rows, zero_nan_rows, .. } = self.op;
-        source.flags(&[
-            ("MASKED_ROWS_ARE_ZERO", zero_masked_rows || zero_nan_rows),
-            ("NAN_ROWS_ARE_ZERO", zero_nan_rows),
-            ("BIAS_ALIGNED", bias.is_some_and(|bias| row_access(bias, 8).whole)),
-            ("MASK_ALIGNED", mask.is_some_and(|mask| row_access(mask, 8).whole)),
-        ]);
-        for (name, at) in
-            [("BIASED", optional.bias), ("MASKED", optional.mask), ("LIMITED", optional.lengths)]
-        {
-            emit!(source, "#define {name} {}", u8::from(at.is_some()));
-        }
-        emit!(source, "constexpr float QUERY_SCALE = {query_scale:e}f, SCALE = {scale:e}f;");
-        emit!(source, "#define FILL __uint_as_float({:#x}u)", fill.to_bits());
-        source.line(template!("attention.cuh"));
-
+    pub(super) fn tiled(&self, kernel: Kernel) -> Option<Launch> {
+        let mut source = self.source("attention", "", &[])?;
+        let [bias, mask] = ["bias", "mask"].map(|name| self.operand(name));
         let wave = self.architecture.wave();
-        let launch = match kernel {
+        match kernel {
             Kernel::TensorCores(tiling @ Tiling { warps, bands, resident, warpgroups }) => {
                 let (Pipeline { stages, lead, shared_bytes }, blocks) =
                     (self.pipeline(tiling)?, self.blocks(tiling));
@@ -232,10 +153,14 @@ impl Heads<'_> {
                 let rest = if self.problem.varies() { 64 } else { self.keys % 64 };
                 source.sizes(&[("RESIDENT_BLOCKS", resident), ("MOST_LEFT_OVER", rest)]);
                 // Looking costs each block of keys a wait, which a long causal mask repays with half of the products.
-                let is_long = self.queries.min(self.keys) >= 512 && !self.problem.varies();
+                let is_long = self.queries.min(self.keys) >= 512 && !self.has_open_lengths();
                 let varies_by_row = [bias, mask].into_iter().flatten().any(|x| x.layout.strides[2] > 0);
-                source.flags(&[("SKIPS_HIDDEN", is_long && varies_by_row)]);
-                source.varying(&[("HEADS", self.count), ("BLOCKS", blocks)]);
+                source.flags(&[
+                    ("SKIPS_HIDDEN", is_long && varies_by_row),
+                    ("BIAS_ALIGNED", bias.is_some_and(|bias| row_access(bias, 8).whole)),
+                    ("MASK_ALIGNED", mask.is_some_and(|mask| row_access(mask, 8).whole)),
+                ]);
+                source.varying(&[("BLOCKS", blocks)]);
                 source.line(template!("cuda/warp_matrix.cuh"));
                 emit!(source, "#define WARPGROUPS {}", u8::from(warpgroups));
                 source.line(if warpgroups { template!("cuda/hopper.cuh") } else { "" });
@@ -251,10 +176,9 @@ impl Heads<'_> {
             Kernel::Plain => {
                 let rows = if self.value_depth <= 256 { 4 } else { 1 };
                 source.sizes(&[("WARPS", 4), ("ROWS", rows)]);
-                source.line(template!("attention_plain.cu"));
+                source.line(template!("attention/plain.cu"));
                 source.launch(self.count * self.queries.div_ceil(4 * rows), 4 * wave, 0)
             }
-        };
-        Some(Solution::single(kernel.label(), launch?))
+        }
     }
 }

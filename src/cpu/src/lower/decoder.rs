@@ -1,0 +1,71 @@
+//! Attention over a cache, and sampling.
+
+use migraphx_cpu_kernels::{Attention, CachedAttention, Operand, Positional, Rotary, Sample};
+use migraphx_ir::{Shape, op};
+
+use super::{Lowered, Site};
+
+impl Site<'_> {
+    pub(super) fn cached_attention(&self, op: &op::CachedAttention) -> Option<Lowered> {
+        let (&[batch, heads, queries, depth], &[_, shared, past, value_depth]) =
+            (&self.layout(0)?.lens[..], &self.layout(op::CachedAttention::PAST + 1)?.lens[..])
+        else {
+            return None;
+        };
+        let element = self.inputs[0].element;
+        if !element.widens_to_f32() || [shared, depth, value_depth].contains(&0) {
+            return None;
+        }
+        let op::CachedAttentionInputs { angles, sinks, bias, mask } =
+            op.optional_inputs(self.shapes.iter().map(Shape::dtype));
+        // The kernel walks all its inputs as [batch, heads, rows, columns].
+        let (mut inputs, positions) = (self.inputs.clone(), op::CachedAttention::POSITIONS);
+        inputs[positions].strides.splice(1..1, [0, 0]);
+        if let Some(sinks) = sinks {
+            inputs[sinks].strides = vec![0, inputs[sinks].strides[0], 0, 0];
+        }
+        let mut output = Operand::dense(element, &[batch, queries, heads, value_depth]);
+        output.strides.swap(1, 2);
+        let attention = Attention {
+            batch,
+            heads,
+            group: heads / shared,
+            queries,
+            keys: op.capacity.as_usize()?,
+            depth,
+            value_depth,
+            query_scale: op.query_scale,
+            scale: op.scale,
+            fill: op.fill,
+            zero_masked_rows: op.zero_masked_rows,
+            zero_nan_rows: op.zero_nan_rows,
+            inputs,
+            bias,
+            mask,
+            lengths: None,
+            positional: Some(Positional {
+                positions,
+                causal: op.causal,
+                window: op.window,
+                softcap: op.softcap,
+                sinks,
+            }),
+            output,
+        };
+        let rotary = angles
+            .and_then(|at| Some(Rotary { pairs: self.layout(at)?.lens[3], interleaved: op.interleaved }));
+        Some(CachedAttention { attention, past, rotary }.plan(self.cpus).into())
+    }
+
+    pub(super) fn sample(&self) -> Option<Lowered> {
+        let &[rows, vocabulary] = self.layout(0)?.lens.as_slice() else { return None };
+        let sample = Sample {
+            cpus: self.cpus,
+            rows,
+            vocabulary,
+            inputs: self.inputs.clone(),
+            uniform: op::Sample::uniform,
+        };
+        (self.takes_floats(1) && u32::try_from(vocabulary).is_ok()).then(|| sample.into())
+    }
+}
