@@ -16,10 +16,19 @@ NO_GPU = re.compile("no GPU driver was found|finds no GPU")
 def pytest_addoption(parser):
     default = Path(__file__).parent.parent / "build" / "install"
     parser.addoption("--prefix", type=Path, default=default, help="where migraphx is installed")
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
 
 
 def pytest_configure(config):
     sys.path.insert(0, str(config.getoption("--prefix").absolute() / "lib"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -288,8 +288,8 @@ def block_scales(x):
 
 
 def through_mxfp4(x):
-    scales, levels = np.repeat(block_scales(x), 32, 1), np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
-    return np.sign(x) * levels[np.abs(np.abs(x / scales)[..., None] - levels).argmin(-1)] * scales
+    scales, values = np.repeat(block_scales(x), 32, 1), np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    return np.sign(x) * values[np.abs(np.abs(x / scales)[..., None] - values).argmin(-1)] * scales
 
 
 BAGS = {"i": [4, 0, 2, 2, 1], "o": [0, 2, 2]}

@@ -290,4 +290,4 @@ def test_a_step_verifies_by_layer(form, driver, target, tmp_path):
         "--inputs",
         "inputs.npz",
     )
-    assert re.search(r"from (\d+) of \1 kernels; skipped 0", done.stderr)
+    assert int(re.search(r"Compared (\d+) layers", done.stderr)[1]) > 12 * LAYERS

@@ -13,7 +13,7 @@ F = np.float32
 X, ROW, A, B = normal(2, 3, 4), normal(4), normal(3, 4), normal(4, 5)
 IMAGE, FILTERS, BIAS = normal(2, 2, 5, 6), normal(3, 2, 2, 3), normal(3)
 BYTES, UNSIGNED = integers(-128, 128, 2, 3, 4, dtype=np.int8), integers(0, 256, 1, 2, 4, 4, dtype=np.uint8)
-LEVELS, ZEROS = integers(-128, 128, 3, 2, 2, 2, dtype=np.int8), np.int8([1, -2, 3])
+SIGNED, ZEROS = integers(-128, 128, 3, 2, 2, 2, dtype=np.int8), np.int8([1, -2, 3])
 STATISTICS = [normal(3, seed=seed) ** 2 for seed in range(4)]
 SCALE, SHIFT, MEAN, VARIANCE = (each[:, None] for each in STATISTICS)
 HEADS, ANGLES = normal(2, 2, 3, 4), normal(9, 2)
@@ -93,14 +93,14 @@ CASES = [
         [IMAGE, FILTERS],
         convolve(IMAGE, FILTERS, dilation=(3, 1), pads=(1, 1, 2, 1)),
     ),
-    ("quant_convolution", {}, [UNSIGNED, LEVELS], convolve(UNSIGNED.astype(np.int32), LEVELS)),
+    ("quant_convolution", {}, [UNSIGNED, SIGNED], convolve(UNSIGNED.astype(np.int32), SIGNED)),
     (
         "quant_convolution",
         {"paddings": [1, 1]},
-        [UNSIGNED, LEVELS, np.uint8(200), ZEROS],
+        [UNSIGNED, SIGNED, np.uint8(200), ZEROS],
         convolve(
             UNSIGNED.astype(np.int32) - 200,
-            LEVELS.astype(np.int32) - ZEROS[:, None, None, None],
+            SIGNED.astype(np.int32) - ZEROS[:, None, None, None],
             pads=(1, 1, 1, 1),
         ),
     ),

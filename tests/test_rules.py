@@ -23,7 +23,7 @@ CONSTANTS = {
     "row": normal(4),
     "filters": normal(4, 2, 3, 3),
     "channels": normal(4, 1, 1),
-    "levels": integers(-100, 100, 4, 4, dtype=np.int8),
+    "quantized": integers(-100, 100, 4, 4, dtype=np.int8),
     "offset": np.int8(0),
     "first": np.array([0]),
     "last": np.array([-1]),
@@ -94,7 +94,7 @@ RULES = {
         "a = MatMul(x, w) b = MatMul(z, v) y = MatMul(a, b)",
     ),
     "quantized_product": (
-        QUANTIZED.format("b = DequantizeLinear(levels, step)"),
+        QUANTIZED.format("b = DequantizeLinear(quantized, step)"),
         QUANTIZED.format("b = Neg(w)"),
     ),
 }

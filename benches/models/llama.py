@@ -39,7 +39,7 @@ CONFIGS = {
 
 
 def four_bit(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """The levels [N, blocks, BLOCK] from -7 to 7, and the scales [N, blocks, 1]."""
+    """The values [N, blocks, BLOCK] from -7 to 7, and the scales [N, blocks, 1]."""
     blocks = matrix.unflatten(1, (-1, BLOCK))
     scales = blocks.abs().amax(-1, keepdim=True) / 7
     return (blocks / scales).round().clamp(-7, 7), scales
@@ -133,8 +133,8 @@ class Writer:
         matrix, is_last = self.network.matrices[name], name == "head"
         if not self.has_four_bits:
             return self.node("MatMul", x, self.weight(matrix.T), is_last=is_last)
-        levels, scales = four_bit(matrix)
-        codes = (levels + 8).to(torch.uint8)
+        values, scales = four_bit(matrix)
+        codes = (values + 8).to(torch.uint8)
         inputs = x, self.weight(codes[..., ::2] + 16 * codes[..., 1::2]), self.weight(scales[..., 0])
         sizes = {"N": matrix.shape[0], "K": matrix.shape[1], "bits": 4, "block_size": BLOCK}
         return self.node("com.microsoft:MatMulNBits", *inputs, is_last=is_last, **sizes)

@@ -76,7 +76,7 @@ impl Packing {
             }
             _ => return None,
         };
-        // The copy engine fetches a block of channels of one tap at a time, which is worth up to twice the products.
+        // TMA fetches a block of channels of one tap at a time, which is worth up to twice the products.
         let (count, run) = (channels.elements(), 16 / factor.dtype().size().max(1));
         let pads = suits_tensor_cores(factor.dtype())
             && taps.elements() > 1

@@ -45,6 +45,7 @@ fn attention_with_masks_and_any_strides() {
             inputs.iter().map(|input| (input.operand.clone(), input.ptr())).unzip();
         let output = random.layout(element, &lens, false);
         let attention = Attention {
+            positional: None,
             batch,
             heads,
             queries,

@@ -1,5 +1,5 @@
 // Matrix product or convolution of 16-bit floats or 8-bit values on Hopper. One thread feeds a ring of stages through
-// the copy engine; CONSUMERS warpgroups multiply. A block stays for tile after tile, so the next tile loads during an
+// TMA; CONSUMERS warpgroups multiply. A block stays for tile after tile, so the next tile loads during an
 // epilogue.
 //
 // ALTERNATE: the warpgroups take turns on tiles of their own, so that one's epilogue hides behind the other's products.

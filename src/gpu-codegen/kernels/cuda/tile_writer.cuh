@@ -68,11 +68,11 @@ struct TileWriter {
     }
 
     // This tile's part of one output row: `head` elements, then `body` in whole 32-byte sectors, then a tail.
-    struct Stretch {
+    struct RowSegment {
         Out* start;
         int count, head, body;
     };
-    DEVICE Stretch stretch(int row) const {
+    DEVICE RowSegment row_segment(int row) const {
         Out* const start = buffers.out + out_offset(batch, min(row, M - 1), first_column);
         const int count = row < M ? max(0, min(COLUMNS, N - first_column)) : 0,
                   head = min(count, (int)(-(u64)start / 2 % 16));
@@ -99,14 +99,14 @@ struct TileWriter {
 #pragma unroll 2
             for (int i = 0; i < GROUPS; i++) {
                 const u32 of_eight = (i * 32 + lane) / (COLUMNS / 8), at = (i * 32 + lane) % (COLUMNS / 8) * 8;
-                const Stretch s = stretch(row(r, of_eight));
+                const RowSegment s = row_segment(row(r, of_eight));
                 if (at >= s.body) continue;
                 const Out* const from = &staged[of_eight][at + (s.head & 8)];
                 store(s.start + s.head + at, run_from(load<8>(from), load<8>(from + 8), s.head % 8));
             }
 #pragma unroll 4
             for (int of_eight = 0; of_eight < 8; of_eight++) {
-                const Stretch s = stretch(row(r, of_eight));
+                const RowSegment s = row_segment(row(r, of_eight));
                 const int at = lane < 16 ? lane : s.head + s.body + lane - 16;
                 if (at < (lane < 16 ? s.head : s.count)) s.start[at] = staged[of_eight][at];
             }

@@ -10,11 +10,11 @@ DEVICE Vec<T, N> quantized(const float (&values)[N]) {
         return v;
     }
 #endif
-    Value<T> levels[N];
+    Value<T> quantized[N];
 #pragma unroll
     for (int i = 0; i < N; i++) {
-        if constexpr (MINIFLOAT<T>) levels[i] = op_min(op_max(values[i], -448.f), 448.f);
-        else levels[i] = convert<T>(rintf(values[i]));
+        if constexpr (MINIFLOAT<T>) quantized[i] = op_min(op_max(values[i], -448.f), 448.f);
+        else quantized[i] = convert<T>(rintf(values[i]));
     }
-    return pack<T>(levels);
+    return pack<T>(quantized);
 }

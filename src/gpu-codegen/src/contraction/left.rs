@@ -72,7 +72,7 @@ impl Left {
         }
     }
 
-    /// The description for the copy engine, fetching `rows` at a time, if it can read this factor.
+    /// The description for TMA, fetching `rows` at a time, if it can read this factor.
     pub fn tensor_map(&self, rows: usize) -> Option<TensorMap> {
         let (outer, mode) = match &self.windows {
             _ if !self.aligned => return None,
@@ -106,7 +106,7 @@ impl Left {
         })
     }
 
-    /// The (length, stride) of each spatial axis from x on, and of images, if the windows are within the copy engine's limits.
+    /// The (length, stride) of each spatial axis from x on, and of images, if the windows are within TMA's limits.
     fn window_axes(
         &self,
         geometry: &Geometry,

@@ -91,7 +91,7 @@ impl<'a> Statements<'a> {
     }
 
     /// A cheaper value for the cast `id`, if it is a saturating `convert` in mid-expression of a float that has no
-    /// other use. Rounding it again at the end is enough, and levels saturate by themselves.
+    /// other use. Rounding it again at the end is enough, and quantized values saturate by themselves.
     fn unrounded(&self, id: NodeId) -> Option<String> {
         let (nodes, limit) = (self.expr.nodes(), self.expr.dtype_of(id).max_finite());
         let Node::Cast(choice) = nodes[id].0 else { return None };

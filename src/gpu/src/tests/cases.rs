@@ -133,15 +133,15 @@ pub fn functions() -> Vec<Case> {
     cases
 }
 
-/// `x` as the nearest level of `dtype`, as quantizing spells it.
-fn to_levels(e: &mut Expr, x: NodeId, dtype: DType) -> NodeId {
-    let level = if dtype.is_integer() {
+/// `x` as the nearest value of `dtype`, as quantizing spells it.
+fn quantize(e: &mut Expr, x: NodeId, dtype: DType) -> NodeId {
+    let value = if dtype.is_integer() {
         e.unary(Unary::Nearbyint, x)
     } else {
         let raised = e.with_constant(Binary::Max, x, -dtype.max_finite());
         e.with_constant(Binary::Min, raised, dtype.max_finite())
     };
-    e.cast(level, dtype)
+    e.cast(value, dtype)
 }
 
 /// `product` of factors with `types`, scaled by a power of two for each column, plus a residual, as `result`.
@@ -154,7 +154,7 @@ fn quantized(mut product: Case, types: [DType; 2], result: DType) -> Case {
         });
         let scaled = e.binary(Binary::Mul, sum, scale);
         let y = e.binary(Binary::Add, scaled, residual);
-        if result.size() == 1 { to_levels(e, y, result) } else { e.cast(y, result) }
+        if result.size() == 1 { quantize(e, y, result) } else { e.cast(y, result) }
     });
     match &mut product.op {
         Op::FusedDot(op) => op.epilogue = epilogue,
@@ -199,7 +199,7 @@ pub fn eight_bits() -> Vec<Case> {
     for (dtype, len) in [(I8, 264), (U8, 264), (U8, 263), (F8E4M3Fn, 264), (F8E4M3Fn, 263)] {
         let body = Expr::build(|e| {
             let x = e.input(0, F32);
-            to_levels(e, x, dtype)
+            quantize(e, x, dtype)
         });
         cases.push(pointwise(body, &[Shape::of(F32, &[len])]).values(0, |x| awkward(x).powi(5)));
     }
@@ -218,7 +218,7 @@ pub fn eight_bits() -> Vec<Case> {
             let scaled = e.with_constant(Binary::Mul, input, 32768.0);
             let half = e.inline(&convert.expr(std::slice::from_ref(&x)).unwrap(), |_, _, _| scaled);
             let y = e.with_constant(Binary::Mul, half, 0.25);
-            if result == F16 { y } else { to_levels(e, y, result) }
+            if result == F16 { y } else { quantize(e, y, result) }
         });
         cases.push(pointwise(body, &[x]).values(0, |x| (awkward(x) * 64.0).round() / 64.0));
     }

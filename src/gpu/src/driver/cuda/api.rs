@@ -183,3 +183,44 @@ impl Api {
         Err(Error::new(kind, format!("CUDA: {} ({function}, status {status})", reason.to_string_lossy())))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+
+    use cudarc::driver::sys::*;
+
+    use super::*;
+
+    macro_rules! assert_same_layout {
+        ($ours:ty, $theirs:ty; $($($field:ident).+ => $other:ident),*) => {
+            assert_eq!(size_of::<$ours>(), size_of::<$theirs>());
+            assert!(align_of::<$ours>() >= align_of::<$theirs>());
+            $(assert_eq!(offset_of!($ours, $($field).+), offset_of!($theirs, $other), stringify!($other));)*
+        };
+    }
+
+    #[test]
+    fn structures_and_codes_are_those_that_cudarc_declares() {
+        assert_same_layout!(EncodedMap, CUtensorMap;);
+        assert_same_layout!(KernelNode, CUDA_KERNEL_NODE_PARAMS;
+            function => func, extent.grid => gridDimX, extent.block => blockDimX, extent.shared_bytes => sharedMemBytes,
+            parameters => kernelParams, alternatives => extra);
+        assert_same_layout!(LaunchAttribute, CUlaunchAttribute; id => id, value => value);
+        assert_same_layout!(LaunchConfig, CUlaunchConfig;
+            extent.grid => gridDimX, extent.block => blockDimX, extent.shared_bytes => sharedMemBytes,
+            stream => hStream, attributes => attrs, attribute_count => numAttrs);
+        assert_same_layout!(Edge, CUgraphEdgeData; from_port => from_port, to_port => to_port, kind => type_);
+        assert_same_layout!(Copy2d, CUDA_MEMCPY2D;
+            from.corner => srcXInBytes, from.memory_type => srcMemoryType, from.host => srcHost,
+            from.address => srcDevice, from.array => srcArray, from.pitch => srcPitch,
+            to.corner => dstXInBytes, to.memory_type => dstMemoryType, to.address => dstDevice, to.pitch => dstPitch,
+            bytes => WidthInBytes, count => Height);
+        let codes = [
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY,
+            CUresult::CUDA_ERROR_NO_DEVICE,
+            CUresult::CUDA_ERROR_NOT_READY,
+        ];
+        assert_eq!([OUT_OF_MEMORY, NO_DEVICE, NOT_READY], codes.map(|code| code as i32));
+    }
+}

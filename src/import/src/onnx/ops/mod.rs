@@ -1,4 +1,4 @@
-//! The importer of each operator. Every family's file ends with its table.
+//! The importer of each operator. Each file ends with its table.
 
 mod activation;
 mod attention;

@@ -1,4 +1,4 @@
-//! Operators. Each one's name, attributes, class and shape rule sit together in its family's file.
+//! Operators. Each one's name, attributes, class and shape rule sit together in the file for its kind.
 
 #[macro_use]
 mod declare;
