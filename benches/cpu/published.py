@@ -42,7 +42,7 @@ MODELS: dict[str, tuple[str, str, Callable[[np.random.Generator], dict[str, Arra
     "kokoro_quantized": (KOKORO, "onnx/model_quantized.onnx", speech),
     "minilm_quantized": (MINILM, "onnx/model_quantized.onnx", sentence),
 }
-LEAST_CORRELATION = 0.95
+LEAST_CORRELATION = 0.98
 
 
 def correlation_with_peer(path: Path, feeds: dict[str, Array]) -> float:

@@ -64,7 +64,8 @@ pub struct Guarded {
 impl Guarded {
     pub fn new(bytes: usize) -> Guarded {
         const PAGE: usize = 1 << 16;
-        let usable = bytes.next_multiple_of(PAGE);
+        // QEMU refuses to protect an empty range.
+        let usable = bytes.max(1).next_multiple_of(PAGE);
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: only the fresh mapping is touched.
         unsafe {
