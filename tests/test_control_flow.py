@@ -15,6 +15,15 @@ def test_loop_stops_on_its_count_or_its_condition(target, trips):
     check(target, model(graph, yes=True, seven=np.int64(7)), n=np.int64(trips))
 
 
+@pytest.mark.parametrize("count", [0, 1, 6])
+def test_a_loop_that_only_appends_to_a_value(target, count):
+    graph = """(int64 n, float[2,4] x) => (grown) {
+        grown = Loop(n, "", x) <body = b (int64 i, bool go, float[?,4] a) => (bool more, float[?,4] next) {
+            more = Identity(go)  step = Cast<to=1>(i)  rows = Mul(x, step)
+            next = Concat<axis=0>(a, rows) }> }"""
+    check(target, model(graph), n=np.int64(count))
+
+
 def test_loop_value_grows_and_nested_bodies_capture(target):
     graph = """(int64 n, float[1,4] x) => (grown) {
         grown = Loop(n, "", x) <body = b (int64 i, bool go, float[?,4] a) => (bool more, float[?,4] next) {

@@ -44,7 +44,7 @@ def image(side: int, seed: int) -> Tensor:
     """Noise at several scales, so that regions differ from each other."""
     generator = torch.Generator().manual_seed(seed)
     layers = (torch.rand(1, 3, cells, cells, generator=generator) for cells in (5, 20, 80))
-    return sum(functional.interpolate(layer, side, mode="bilinear") for layer in layers)[0] / 3
+    return torch.cat([functional.interpolate(layer, side, mode="bilinear") for layer in layers]).mean(0)
 
 
 def build(name: str) -> nn.Module:
@@ -57,7 +57,7 @@ def calibrate(name: str, network: nn.Module) -> None:
     _, side, classifier = MODELS[name]
     seen: set[nn.Module] = set()
 
-    def normalise(layer: Any, inputs: object, y: Tensor, spread: float, background: float | None) -> Tensor:
+    def normalise(layer: Any, inputs: Any, y: Tensor, spread: float, background: float | None) -> Tensor:
         if layer in seen or y.numel() <= y.shape[1]:
             return y
         seen.add(layer)
@@ -209,7 +209,7 @@ def main() -> int:
     parser.add_argument("--images", type=int, default=45, help="on gpu; cpu takes a fifth as many")
     parser.add_argument("--scratch", type=Path, help="keep the models here, and use those that are there")
     options = parser.parse_args()
-    passed = []
+    passed: list[bool | None] = []
     with tempfile.TemporaryDirectory() as temporary:
         scratch = options.scratch or Path(temporary)
         scratch.mkdir(parents=True, exist_ok=True)

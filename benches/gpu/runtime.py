@@ -43,7 +43,7 @@ def exported(network: nn.Module, x: Tensor) -> bytes:
 
 
 def recurrent(kind: type[nn.Module], width: int, layers: int, both_ways: bool) -> bool:
-    """In float, beside PyTorch with its defaults, which allow cuDNN to use TF32."""
+    """In float, beside PyTorch with cuDNN's TF32, eager or as a CUDA graph, whichever is quicker."""
     torch.set_grad_enabled(False)
     start_device()
     network = Steps(kind(width, width, layers, bidirectional=both_ways)).eval().to(DEVICE)
@@ -53,7 +53,10 @@ def recurrent(kind: type[nn.Module], width: int, layers: int, both_ways: bool) -
             buffers = Buffers({"x": x.cpu().numpy()}, network(x).cpu().numpy())
         began, program = time.perf_counter(), compiled(parse(exported(network, x)), "gpu", offload_copy=False)
         seconds, ours = time.perf_counter() - began, median_milliseconds(buffers.runner(program), 15)
-        theirs = median_milliseconds(partial(network, x), 15)
+        network(x)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            network(x)
+        theirs = min(median_milliseconds(run, 5) for run in (partial(network, x), graph.replay))
         name = f"{kind.__name__} {layers}x{width}{' both ways' * both_ways}, {length} steps, batch {batch}"
         details = f"ratio {theirs / ours:5.2f}, error {buffers.error(1e-4):.0e}, compiled in {seconds:.1f} s"
         print(f"{name:46} ours {ours:7.3f} ms, cuDNN {theirs:7.3f}; {details}", flush=True)

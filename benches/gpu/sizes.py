@@ -19,6 +19,7 @@ import onnx
 import torch
 from onnx import numpy_helper
 
+import migraphx
 from benches.gpu.timing import (
     CORES,
     Buffers,
@@ -37,6 +38,7 @@ NEW_SHAPES = 40
 MANY_SHAPES = 1000
 # How long a shape is left to recur, while its own plan is made in the background.
 RECURRING_SECONDS = 3.0
+NEIGHBOURS = [(1, length) for length in range(97, 120)]
 
 Lens = tuple[int, ...]
 
@@ -95,10 +97,21 @@ def wall_milliseconds(run: Callable[[], object]) -> float:
     return (time.perf_counter() - began) * 1e3
 
 
+def cost_of_a_length(neighbours: list[Buffers], program: migraphx.program) -> float:
+    """The median of the milliseconds by which a length's first run is slower than its tenth."""
+    costs = []
+    for each in neighbours:
+        run = each.runner(program)
+        times = [wall_milliseconds(run) for _ in range(10)]
+        costs.append(times[0] - times[-1])
+        each.error()
+    return statistics.median(costs)
+
+
 def measure(workload: Workload, model: Path) -> bool:
     os.environ["MIGRAPHX_CACHE_DIR"] = str(model.with_name("cache"))
     session, shapes = reference_session(model, CORES), workload.shapes(NEW_SHAPES + MANY_SHAPES)
-    checked = [*shapes[:NEW_SHAPES], *workload.recurring]
+    checked = [*shapes[:NEW_SHAPES], *workload.recurring, *(NEIGHBOURS if len(workload.ranges) == 2 else ())]
     expected = {lens: session.run(None, workload.inputs(lens))[0] for lens in checked}
     del session
     start_device()
@@ -115,6 +128,10 @@ def measure(workload: Workload, model: Path) -> bool:
         f"  first run of {NEW_SHAPES} new shapes, in all: median {statistics.median(firsts):.1f} ms,"
         f" most {max(firsts):.1f} ms; largest error {max(errors):.1e}"
     )
+
+    if len(workload.ranges) == 2:
+        cost = cost_of_a_length([buffers[lens] for lens in NEIGHBOURS], dynamic)
+        print(f"  a new length adds {cost * 1e3:.0f} us")
 
     for lens in workload.recurring:
         static = in_half(parse(model, map_input_dims=dict.fromkeys(names, lens)))

@@ -136,7 +136,8 @@ class sequence:
         """
         with self._owner._lock:
             self.start(prompt, **options)
-            self._arrived = arrived = deque()
+            arrived: deque[token] = deque()
+            self._arrived = arrived
         return self._drained(arrived)
 
     def _drained(self, arrived: deque[token]) -> Iterator[token]:
