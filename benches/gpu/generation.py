@@ -25,7 +25,7 @@ from benches.models.llama import CONFIGS, Llama, write
 
 NEW_TOKENS = 64
 #: By model, the batches and the lengths of the prompts.
-CASES = {"tiny": [(1, 128), (4, 128)], "1b": [(1, 128), (1, 2048), (16, 128)], "8b": [(1, 128), (1, 2048)]}
+CASES = {"tiny": [(1, 128), (4, 128)], "1b": [(1, 128), (1, 2048), (16, 128)], "8b": [(1, 128)]}
 
 
 def prompts_for(network: Llama, batch: int, length: int) -> list[list[int]]:
