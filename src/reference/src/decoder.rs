@@ -50,7 +50,7 @@ pub(crate) fn cached_attention(op: &CachedAttention, inputs: &[Tensor], shape: &
     let (q, k, v, positions) = (q.to_f64()?, keys.to_f64()?, values.to_f64()?, positions.to_f64()?);
     let read = |at: Option<usize>| at.map(|at| inputs[at].to_f64()).transpose();
     let (sinks, bias, mask) = (read(sinks)?, read(bias)?, read(mask)?);
-    let mut result = crate::matrix::zeroed::<f64>(batch * queries * heads * width)?;
+    let mut result = crate::contraction::matrix::zeroed::<f64>(batch * queries * heads * width)?;
     for row in 0..batch * heads * queries {
         let (entry, head, query) = (row / (heads * queries), row / queries % heads, row % queries);
         let first_key = (entry * shared + head / (heads / shared)) * capacity;

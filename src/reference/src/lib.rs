@@ -10,7 +10,6 @@ mod decoder;
 mod determinant;
 mod functions;
 mod indexing;
-mod matrix;
 mod random;
 mod recurrent;
 mod sampling;

@@ -1,10 +1,12 @@
 //! Scaled dot-product attention. A thread holds the scores of a few queries at a time, and never all of them.
 
 mod cache;
+mod one_query;
 
 use std::ops::Range;
 
 pub use self::cache::{CachedAttention, Rotary};
+use self::one_query::{mix_one, score_one};
 use crate::element::{Element, Operand};
 use crate::epilogue::PostOps;
 use crate::gemm::{Strip, TILE_ROWS, panel_width};
@@ -481,68 +483,6 @@ impl Task<'_> {
                 return 0.0;
             }
             if is_masked { 0.0 } else { 1.0 / total }
-        }
-    }
-}
-
-/// `scores = query × keysᵀ`, reading the keys where they are. For one query, packing them would cost more.
-///
-/// # Safety
-/// `keys` has `count` contiguous rows of `depth` floats, as `query` has one.
-#[inline(always)]
-unsafe fn score_one<S: Simd>(
-    s: S,
-    query: *const f32,
-    keys: Tile,
-    [count, depth]: [usize; 2],
-    scores: *mut f32,
-) {
-    for key in 0..count {
-        let mut sum = s.zero();
-        // SAFETY: only `depth` floats of each row are read.
-        unsafe {
-            for at in (0..depth).step_by(S::LANES) {
-                let (a, b) = (
-                    s.load_first(query.add(at), depth - at),
-                    s.load_first(keys.row::<f32>(key).add(at), depth - at),
-                );
-                sum = s.mul_add(a, b, sum);
-            }
-            *scores.add(key) = s.sum_lanes(sum);
-        }
-    }
-}
-
-/// `result = weights × values` for one query, likewise.
-///
-/// # Safety
-/// `values` has `count` contiguous rows of `depth` floats, as `result` has one.
-#[inline(always)]
-unsafe fn mix_one<S: Simd>(
-    s: S,
-    weights: *const f32,
-    values: Tile,
-    [count, depth]: [usize; 2],
-    result: *mut f32,
-) {
-    const VECTORS: usize = 4;
-    for first in (0..depth).step_by(VECTORS * S::LANES) {
-        let places: [usize; VECTORS] = std::array::from_fn(|v| depth.min(first + v * S::LANES));
-        let mut sums = [s.zero(); VECTORS];
-        // SAFETY: only `depth` floats of each row are touched.
-        unsafe {
-            for key in 0..count {
-                for (sum, at) in sums.iter_mut().zip(places) {
-                    *sum = s.mul_add(
-                        s.splat(*weights.add(key)),
-                        s.load_first(values.row::<f32>(key).add(at), depth - at),
-                        *sum,
-                    );
-                }
-            }
-            for (sum, at) in sums.into_iter().zip(places) {
-                s.store_first(result.add(at), sum, depth - at);
-            }
         }
     }
 }

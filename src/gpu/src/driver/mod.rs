@@ -18,6 +18,9 @@ use migraphx_ir::{Memory, Result, bail};
 pub use self::handles::{Function, Graph, Owned, Stopwatch, chain};
 pub use self::named::NamedGpu;
 
+/// Turns a kernel's source into a binary.
+pub type Compiler = Box<dyn Fn(&str) -> Result<Vec<u8>> + Send + Sync>;
+
 /// A driver's name for a stream, event, function or graph.
 pub type Handle = usize;
 /// A place in the address space that the host and the devices share.

@@ -77,7 +77,7 @@ impl NamedGpu {
 
 struct Absent {
     named: NamedGpu,
-    compiler: vendor::Compiler,
+    compiler: super::Compiler,
     /// Host memory in place of the device's, by its address.
     memory: Mutex<BTreeMap<Handle, Tensor>>,
 }

@@ -58,11 +58,8 @@ pub fn open(number: Option<usize>) -> Result<Gpu> {
     )
 }
 
-/// Turns a kernel's source into a binary.
-pub type Compiler = Box<dyn Fn(&str) -> Result<Vec<u8>> + Send + Sync>;
-
 /// The compiler for `processor`, such as `gfx942`. It needs no device.
-pub fn amd_compiler(processor: String) -> Result<Compiler> {
+pub fn amd_compiler(processor: String) -> Result<super::Compiler> {
     #[cfg(feature = "hip")]
     return super::hip::compiler(processor);
     #[cfg(not(feature = "hip"))]

@@ -86,7 +86,7 @@ pub fn open(number: Option<usize>) -> Result<Gpu> {
 }
 
 /// The compiler of the newest ROCm that is installed, for `processor`.
-pub fn compiler(processor: String) -> Result<super::vendor::Compiler> {
+pub fn compiler(processor: String) -> Result<super::Compiler> {
     // Within ROCm 6, the name of the library behind hiprtc changed with 6.4.
     let hiprtc = Hiprtc::get([7, 0])
         .or_else(|why| Hiprtc::get([6, 4]).or_else(|_| Hiprtc::get([6, 0])).or(Err(why)))?;

@@ -1,12 +1,14 @@
 //! Matrix products, convolution and attention.
 
+pub(crate) mod matrix;
+
 use std::num::Wrapping;
 
 use migraphx_ir::op::{Attention, AttentionInputs, BlockDot, Cast, Convolution, sum_type};
 use migraphx_ir::{DType, Expr, Layout, Reduction, Result, Shape, Tensor};
 
+use self::matrix::{Accumulator, multiply, zeroed};
 use crate::functions::reduce_float;
-use crate::matrix::{Accumulator, multiply, zeroed};
 use crate::scalar_program;
 use crate::window::Taps;
 
