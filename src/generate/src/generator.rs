@@ -47,7 +47,8 @@ impl Generator {
     pub fn open(path: impl AsRef<Path>, options: &SessionOptions) -> Result<Self> {
         let folder = Folder::open(path.as_ref())?;
         let step = DecoderStep::open(&folder.decoder, folder.context(), options)?;
-        let has_other_inputs = step.inputs.iter().any(|(_, role)| *role == InputRole::Given);
+        let has_other_inputs =
+            step.inputs.iter().any(|(_, role)| matches!(role, InputRole::Given | InputRole::EncoderCache));
         let encoder = folder.encoder().filter(|_| has_other_inputs).map(|path| Session::open(path, options));
         let mut end_tokens = folder.end_tokens();
         #[cfg(feature = "text")]

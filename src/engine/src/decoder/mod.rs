@@ -30,8 +30,12 @@ pub struct DecoderStep {
     pub takes_batches: bool,
     /// The names of the parameters that hold the cache.
     pub caches: Vec<String>,
-    /// What each of the model's own parameters is for. With a fixed cache none of them is left.
+    /// What each of the model's own parameters is for. With a fixed cache, only those are left that stay the same for
+    /// a whole sequence.
     pub inputs: Vec<(String, InputRole)>,
+    /// With a fixed cache: a program whose results are the inputs with these names, an encoder's keys and values. Its
+    /// own parameters are the caller's to give.
+    pub encoder_caches: Option<(Program, Vec<String>)>,
     /// The most tokens that one run takes for a sequence.
     pub most_new_tokens: usize,
     /// The most tokens that a sequence can have.
@@ -63,10 +67,15 @@ impl DecoderStep {
         let module = std::mem::replace(model.module_mut("generate")?, migraphx_ir::Module::new("main"));
         let step = decoder_step(module, model.output_names(), longest, &pass_context(options.threads));
         let step = step.map_err(|error| error.context(path.as_ref().display()))?;
-        let mut program = Program::from_module(step.module, Vec::new());
-        program.compile(target, &options.for_compiling())?;
+        let compiled = |module| {
+            let mut program = Program::from_module(module, Vec::new());
+            program.compile(target, &options.for_compiling()).map(|()| program)
+        };
+        let encoder_caches =
+            step.encoder_caches.map(|(module, names)| compiled(module).map(|program| (program, names)));
         Ok(Self {
-            program,
+            program: compiled(step.module)?,
+            encoder_caches: encoder_caches.transpose()?,
             has_fixed_cache: step.has_fixed_cache,
             takes_batches: step.takes_batches,
             caches: step.caches,

@@ -3,8 +3,10 @@
 use migraphx::decoder::{DecoderStep, InputRole, input_value, parameters};
 use migraphx::{Arguments, Program, Result, RunOptions, Shape, Tensor};
 
-use super::{CACHES, LOGITS, NEXT, Queued, Row, Runner, SEEN, marks, parameter, token_row, vocabulary};
-use crate::{Request, invalid};
+use super::{
+    CACHES, LOGITS, NEXT, Queued, Row, Runner, SEEN, given, marks, parameter, token_row, vocabulary,
+};
+use crate::Request;
 
 #[derive(Clone, Default)]
 struct Slot {
@@ -45,11 +47,7 @@ impl FedBack {
                     Tensor::zeros(Shape::of(shape.dtype(), &lens))?
                 }
                 _ if arguments.tensor(name).is_ok() => continue,
-                _ => {
-                    return Err(invalid(format!(
-                        "the model needs the input {name}: give the sequence its inputs first"
-                    )));
-                }
+                _ => return Err(given::missing(name)),
             };
             arguments.insert(name, program.upload(&value)?);
         }
@@ -104,9 +102,7 @@ impl Runner for FedBack {
     fn set_inputs(&mut self, slot: usize, inputs: &Arguments) -> Result<()> {
         let mut placed = Arguments::new();
         for (name, _, _) in self.inputs.iter().filter(|(_, role, _)| *role == InputRole::Given) {
-            // On the host an upload copies nothing, and the caller's memory need not outlive this call.
-            let given = inputs.tensor(name)?.to_row_major()?;
-            placed.insert(name, self.program.upload(&Tensor::from_bytes(given.shape(), given.bytes()?)?)?);
+            placed.insert(name, given::placed(&self.program, inputs, name)?);
         }
         self.slots[slot] = Slot { arguments: placed, next: 0 };
         Ok(())

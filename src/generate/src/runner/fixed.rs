@@ -8,8 +8,9 @@ use std::ops::Range;
 use migraphx::decoder::{DecoderStep, parameters};
 use migraphx::{Arguments, DType, Layout, Program, Result, RunOptions, Shape, Tensor};
 
+use super::given::GivenInputs;
 use super::{CACHES, LOGITS, NEXT, Queued, Row, Runner, SEEN, marks, parameter, token_row, vocabulary};
-use crate::{Request, invalid};
+use crate::Request;
 
 /// A cache starts with this many positions, and doubles until a step would be more than four times that.
 const LEAST_CAPACITY: usize = 1024;
@@ -34,6 +35,7 @@ pub(super) struct Fixed {
     buffers: Buffers,
     /// Each with its parameter's name. They are [slots, heads, capacity, width].
     caches: Vec<(String, Tensor)>,
+    given: GivenInputs,
     /// Those of the last step, with its slots.
     last_arguments: Option<(Range<usize>, Arguments)>,
     /// Pinned starts and tokens that no queued work uses.
@@ -93,6 +95,7 @@ impl Fixed {
             capacity: 0,
             buffers: Buffers::new(&step.program, 1)?,
             caches: step.caches.iter().map(empty).collect::<Result<_>>()?,
+            given: GivenInputs::new(step),
             last_arguments: None,
             idle: Vec::new(),
             prompt: step.program.allocate(&Shape::of(DType::I64, &[1, 1]))?,
@@ -109,7 +112,7 @@ impl Fixed {
     /// The arguments of a run for `slots`, with the tokens that were last chosen.
     fn arguments(&self, slots: &Range<usize>) -> Result<Arguments> {
         let Buffers { tokens, starts, seen, settings, seeds, next, logits } = &self.buffers;
-        let mut arguments = Arguments::new();
+        let mut arguments = self.given.of(slots.start)?;
         let inputs = [
             parameters::TOKENS,
             parameters::STARTS,
@@ -241,11 +244,19 @@ impl Runner for Fixed {
         Ok(())
     }
 
-    fn clear(&mut self, _slot: usize) {}
+    fn clear(&mut self, slot: usize) {
+        // Queued steps may still read the inputs. If the wait fails, the device is lost and they do not.
+        if self.given.has(slot) {
+            let _ = self.program.finish();
+            self.given.clear(slot);
+            self.last_arguments = None;
+        }
+    }
 
-    fn set_inputs(&mut self, _slot: usize, inputs: &Arguments) -> Result<()> {
-        let refuse = |name| Err(invalid(format!("the model takes no {name}, only its tokens")));
-        inputs.names().next().map_or(Ok(()), refuse)
+    fn set_inputs(&mut self, slot: usize, inputs: &Arguments) -> Result<()> {
+        self.program.finish()?;
+        self.last_arguments = None;
+        self.given.set(&self.program, slot, inputs)
     }
 
     fn set_sampling(&mut self, slot: usize, request: &Request, text: &[u32]) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod fed_back;
 mod fixed;
+mod given;
 
 use migraphx::decoder::{DecoderStep, Event};
 use migraphx::{Arguments, Program, Result, RunOptions, Shape, Tensor};

@@ -369,6 +369,15 @@ impl Module {
         }
     }
 
+    /// Erases the parameters that nothing reads.
+    pub fn remove_unused_parameters(&mut self) {
+        let unused = self.parameters().map(|(id, _)| id).filter(|&id| self[id].users.is_empty());
+        for id in Vec::from_iter(unused) {
+            self.parameters.retain(|&other| other != id);
+            self.erase(id);
+        }
+    }
+
     /// Checks order, use lists and shapes.
     pub fn validate(&self) -> Result<()> {
         for (id, instruction) in self.iter() {

@@ -3,14 +3,20 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use migraphx_ir::op::{CachedAttention, Concat, DimensionValues, GetTupleElem, Iota, Slice};
+use migraphx_ir::op::{
+    CachedAttention, Concat, DimensionValues, Gather, GetTupleElem, Iota, Parameter, Slice,
+};
 use migraphx_ir::{
-    Binary, Builder, DType, Dim, InsId, Module, Op, Reduction, Result, Shape, Symbol, bail, ensure, error,
+    Binary, Builder, DType, Dim, InsId, Module, Op, Reduction, Result, Scalar, Shape, Symbol, Tensor, bail,
+    ensure, error,
 };
 
 use super::inputs::{InputRole, Interface};
-use super::probing::{Probe, causal_window};
+use super::probing::{CausalMask, Probe, causal_mask};
 use super::{Scored, advanced, parameters, side_by_side};
+
+/// What the names of the sizes start with that only the inputs of a sequence decide.
+const GIVEN: &str = "given.";
 
 pub(super) struct Rebuilt {
     pub module: Module,
@@ -23,7 +29,7 @@ fn symbol(name: &str, min: i64, max: i64) -> Symbol {
 }
 
 /// `id` without the conversions that it comes from.
-fn unconverted(model: &Module, mut id: InsId) -> InsId {
+pub(super) fn unconverted(model: &Module, mut id: InsId) -> InsId {
     while matches!(model[id].op, Op::Cast(_) | Op::Convert(_)) {
         id = model[id].inputs[0];
     }
@@ -34,8 +40,8 @@ struct Rebuilder<'m> {
     model: &'m Module,
     roles: HashMap<InsId, InputRole>,
     probes: Vec<Probe<'m>>,
-    /// By the positions, the bias and the mask of an attention, and its own window.
-    windows: HashMap<(Vec<InsId>, usize), usize>,
+    /// The step's window and bias, by the positions, the bias and the mask of an attention, and its own window.
+    masks: HashMap<(Vec<InsId>, usize), (usize, Option<InsId>)>,
     /// The model's symbols, as expressions over the step's and `past`.
     sizes: HashMap<Arc<str>, Dim>,
     /// The length of the cache, which must be gone from every size in the step.
@@ -56,23 +62,24 @@ pub(super) fn rebuild(
     logits: InsId,
     presents: &[InsId],
     longest: usize,
+    most_new_tokens: usize,
 ) -> Result<Rebuilt> {
     ensure!(model.with_bodies().len() == 1, "the model has branches or loops");
     let longest_size = i64::try_from(longest).unwrap_or(i64::MAX);
-    let [batch, count] = [(0, "batch"), (1, "tokens")].map(|(axis, name)| {
-        let dim = &model[interface.tokens].shape.dims()[axis];
-        if dim.is(1) {
-            Dim::ONE
-        } else {
-            symbol(name, 1, dim.bounds().1.min(longest_size).min(1 << 16)).into()
-        }
+    let (given, others): (Vec<_>, Vec<_>) =
+        interface.roles.iter().partition(|(.., role)| *role == InputRole::Given);
+    // Each sequence has inputs of its own, whose sizes may differ.
+    let most_rows = if given.is_empty() { model.dims_of(interface.tokens)[0].bounds().1 as usize } else { 1 };
+    let [batch, count] = [("batch", most_rows), ("tokens", most_new_tokens)].map(|(name, most)| match most {
+        1 => Dim::ONE,
+        _ => symbol(name, 1, most.min(longest).min(1 << 16) as i64).into(),
     });
     let past = symbol("past", 0, longest_size);
     let mut sizes = HashMap::new();
-    for (id, name, role) in &interface.roles {
+    for (id, name, role) in others {
         let (dims, total) = (model[*id].shape.dims(), Dim::from(past.clone()) + &count);
         let meanings = match (role, dims.len()) {
-            (InputRole::Given | InputRole::EncoderCache, _) => {
+            (InputRole::EncoderCache, _) => {
                 bail!(Unsupported, "the model has the input {name}")
             }
             (InputRole::Cache, 4) => vec![batch.clone(), dims[1].clone(), past.clone().into()],
@@ -84,6 +91,12 @@ pub(super) fn rebuild(
             sizes.extend(dim.as_symbol().map(|symbol| (symbol.name.clone(), meaning)));
         }
     }
+    for dim in given.iter().flat_map(|(id, ..)| model[*id].shape.dims()) {
+        if let Some(open) = dim.as_symbol() {
+            let renamed = || symbol(&format!("{GIVEN}{}", open.name), open.min, open.max).into();
+            sizes.entry(open.name.clone()).or_insert_with(renamed);
+        }
+    }
     let mut module = Module::new("main");
     let tokens =
         module.add_parameter(parameters::TOKENS, Shape::new(DType::I64, [batch.clone(), count.clone()]))?;
@@ -91,8 +104,8 @@ pub(super) fn rebuild(
     let mut rebuilder = Rebuilder {
         model,
         roles: interface.roles.iter().map(|&(id, _, role)| (id, role)).collect(),
-        probes: Probe::several(model, interface, longest)?,
-        windows: HashMap::new(),
+        probes: Probe::several(model, interface, longest, most_new_tokens)?,
+        masks: HashMap::new(),
         sizes,
         past,
         capacity: symbol("capacity", 1, longest_size).into(),
@@ -101,7 +114,7 @@ pub(super) fn rebuild(
         tokens,
         starts,
         copies: HashMap::new(),
-        takes_batches: true,
+        takes_batches: most_rows > 1,
     };
     let logits = rebuilder.copy(logits)?;
     let mut caches = Vec::new();
@@ -170,7 +183,7 @@ impl Rebuilder<'_> {
         size.collect_symbols(&mut symbols);
         symbols
             .iter()
-            .any(|symbol| symbol.name == self.past.name || !["batch", "tokens"].contains(&&*symbol.name))
+            .any(|symbol| !["batch", "tokens"].contains(&&*symbol.name) && !symbol.name.starts_with(GIVEN))
     }
 
     fn copy_one(&mut self, id: InsId) -> Result<InsId> {
@@ -179,6 +192,16 @@ impl Rebuilder<'_> {
         let mut op = model[id].op.clone();
         op.visit_dims(&mut |size| *size = self.resized(size));
         let value = match op {
+            Op::Parameter(Parameter { name, shape }) if self.roles[&id] == InputRole::Given => {
+                let dims = Vec::from_iter(model[id].shape.dims().iter().map(|size| self.resized(size)));
+                let mut symbols = BTreeSet::new();
+                dims.iter().for_each(|size| size.collect_symbols(&mut symbols));
+                ensure!(
+                    symbols.iter().all(|symbol| symbol.name.starts_with(GIVEN)),
+                    "{name} changes with the tokens"
+                );
+                self.module.add_parameter(name, Shape::new(shape.dtype(), dims))?
+            }
             Op::Parameter(parameter) => {
                 self.input(self.roles[&id], &parameter.name, parameter.shape.rank())?
             }
@@ -241,16 +264,45 @@ impl Rebuilder<'_> {
         self.module.reshape(joined, &Vec::from_iter(op.lens.iter().map(|&len| Dim::from(len))))
     }
 
+    /// [B, H, S, capacity]: what `mask` adds to the scores of `queries`, if anything.
+    fn bias(&mut self, mask: &CausalMask, queries: InsId) -> Result<Option<InsId>> {
+        if mask.biases.iter().all(|&bias| bias == 0.0) {
+            return Ok(None);
+        }
+        let positions = self.input(InputRole::Positions, "", 2)?;
+        let (module, distances) = (&mut self.module, mask.biases.len() / mask.heads);
+        let mut dims = module.dims_of(queries);
+        dims[3] = self.capacity.clone();
+        let positions = module.reshape(positions, &[dims[0].clone(), dims[2].clone(), Dim::ONE])?;
+        let keys = module.add(Iota { len: self.capacity.clone() }, &[])?;
+        let behind = module.elementwise(Binary::Sub, &[positions, keys])?;
+        // Keys that are out of reach are hidden, whichever bias they get.
+        let behind = module.with_constant(Binary::Max, behind, 0)?;
+        let behind = module.with_constant(Binary::Min, behind, distances as i64 - 1)?;
+        let biases = mask.biases.iter().map(|&bias| Scalar::Float(bias));
+        let table =
+            Tensor::from_scalars(Shape::of(module.dtype_of(queries), &[distances, mask.heads]), biases)?;
+        let table = module.literal(table)?;
+        let table = module.transpose(table, &[1, 0])?;
+        let biases = module.add(Gather { axis: 1 }, &[table, behind])?;
+        let biases = module.transpose(biases, &[1, 0, 2, 3])?;
+        module.broadcast(biases, &dims).map(Some)
+    }
+
     /// The attention `id` with no mask, over new caches. `inputs` are the copies of those that it keeps.
     fn attention(&mut self, id: InsId, op: CachedAttention, mut inputs: Vec<InsId>) -> Result<InsId> {
         let original = &self.model[id].inputs;
         let masks = &original[inputs.len() + 3..];
         let key = ([&[original[CachedAttention::POSITIONS]], masks].concat(), op.window);
-        let window = match self.windows.get(&key) {
-            Some(&window) => window,
-            None => causal_window(&mut self.probes, id)?,
+        let (window, bias) = match self.masks.get(&key) {
+            Some(&known) => known,
+            None => {
+                let mask = causal_mask(&mut self.probes, id)?;
+                (mask.window, self.bias(&mask, inputs[0])?)
+            }
         };
-        self.windows.insert(key, window);
+        self.masks.insert(key, (window, bias));
+        inputs.extend(bias);
 
         let (batch, mut added) = (self.module.dims_of(self.starts).remove(0), Vec::new());
         for (&past, &new) in original[CachedAttention::PAST..].iter().zip(&inputs[1..3]) {

@@ -71,6 +71,7 @@ pub(super) struct Cache {
     pub name: String,
     pub parameter: InsId,
     pub output: usize,
+    pub is_encoders: bool,
 }
 
 pub(super) struct Interface {
@@ -105,7 +106,7 @@ impl Interface {
             if let Some(output) = output_keys.iter().position(|other| other.is_some() && *other == key) {
                 let is_encoders = name.contains("encoder") || name.contains("cross");
                 role = if is_encoders { InputRole::EncoderCache } else { InputRole::Cache };
-                caches.push(Cache { name: name.clone(), parameter, output });
+                caches.push(Cache { name: name.clone(), parameter, output, is_encoders });
             }
             roles.push((parameter, name, role));
         }
@@ -133,6 +134,15 @@ impl Interface {
         let has_vocabulary = matches!(dims.len(), 2 | 3) && dims[dims.len() - 1].as_const().is_some();
         ensure!(has_vocabulary, "the logits have the sizes {dims:?}, whose last is not a fixed vocabulary");
         Ok(Self { roles, tokens, logits, caches })
+    }
+
+    /// The parameter that chooses the branch of a merged decoder.
+    pub fn flag(&self) -> Option<InsId> {
+        self.roles.iter().find(|(.., role)| *role == InputRole::HasPast).map(|&(id, ..)| id)
+    }
+
+    pub fn cache_names(&self) -> Vec<String> {
+        self.caches.iter().map(|cache| cache.name.clone()).collect()
     }
 
     /// The most tokens that the model's caches and its tables of positions have room for.
