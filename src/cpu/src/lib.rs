@@ -92,6 +92,7 @@ impl Backend for CpuBackend {
     }
 
     fn planner(&self, segment: &Arc<Module>) -> Result<Box<dyn Planner>> {
+        self.passes.watcher().report("plan", 0, 1)?;
         Ok(Box::new(planner::CpuPlanner::new(self.cpus, segment, self.arenas.clone())))
     }
 

@@ -135,7 +135,11 @@ impl Program {
                 .into_iter()
                 .for_each(|(name, on)| *on = chosen.iter().any(|other| other == name));
             migraphx_ir::ensure!(!program.lowered()?.outputs().is_empty(), "the program has no results");
-            program.compile_on(target.backend(&options, &state)?, target, &options)?;
+            program.compile_on(
+                target.backend(&options, &state, migraphx_ir::Watcher::default())?,
+                target,
+                &options,
+            )?;
             if let State::Compiled { view, source: Some(source), .. } = &mut program.state {
                 view.instructions = source.clone().into();
             }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use migraphx_compat::{self as compat, ScalarShapes, SourceProgram};
 use migraphx_formats::TupleStructure;
 use migraphx_import::Model;
-use migraphx_ir::{Builder, DType, Module, Printer, bail, ensure, progress};
+use migraphx_ir::{Builder, DType, Module, Printer, ProgressCallback, Watcher, bail, ensure};
 use migraphx_runtime::{Backend, Executable};
 
 use crate::graph::Identity;
@@ -241,9 +241,7 @@ impl Program {
 
     /// Compiles for `target`, once. After a failure the program still computes the same, and can be compiled.
     pub fn compile(&mut self, target: Target, options: &CompileOptions) -> Result<()> {
-        self.check_uncompiled("compile")?;
-        ensure!(!self.lowered()?.outputs().is_empty(), "the program has no results");
-        self.compile_on(target.backend(options, &[])?, target, options)
+        self.compile_watched(target, options, |_, _, _| true)
     }
 
     /// As [`compile`](Self::compile), and calls `watcher` on this thread with the name of each stage, and how
@@ -255,7 +253,10 @@ impl Program {
         options: &CompileOptions,
         watcher: impl Fn(&str, usize, usize) -> bool + Send + Sync + 'static,
     ) -> Result<()> {
-        progress::watched(Some(Arc::new(watcher)), || self.compile(target, options))
+        self.check_uncompiled("compile")?;
+        ensure!(!self.lowered()?.outputs().is_empty(), "the program has no results");
+        let callback: Arc<ProgressCallback> = Arc::new(watcher);
+        self.compile_on(target.backend(options, &[], Watcher::new(&callback))?, target, options)
     }
 
     pub(crate) fn compile_on(

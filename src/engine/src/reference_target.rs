@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use migraphx_ir::{Bindings, Class, InsId, Module, Result, Tensor};
+use migraphx_ir::{Bindings, Class, InsId, Module, Result, Tensor, Watcher};
 use migraphx_runtime::{
     Backend, HostContext, HostMemory, Kernel, KernelChoices, Plan, PlanShapes, Planner, Run, RunContext,
     Stream,
 };
 
-pub(crate) struct ReferenceBackend;
+#[derive(Default)]
+pub(crate) struct ReferenceBackend {
+    pub watcher: Watcher,
+}
 
 impl Backend for ReferenceBackend {
     fn simplify(&self, _module: &mut Module) -> Result<()> {
@@ -25,6 +28,7 @@ impl Backend for ReferenceBackend {
     }
 
     fn planner(&self, segment: &Arc<Module>) -> Result<Box<dyn Planner>> {
+        self.watcher.report("plan", 0, 1)?;
         Ok(Box::new(ReferencePlanner(segment.clone())))
     }
 

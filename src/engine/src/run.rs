@@ -68,7 +68,7 @@ impl Program {
         match self.compiled() {
             Some(executable) => Ok(Cow::Borrowed(executable)),
             None => Ok(Cow::Owned(Arc::new(Executable::new(
-                Box::new(ReferenceBackend),
+                Box::new(ReferenceBackend::default()),
                 &mut self.lowered()?.clone(),
             )?))),
         }

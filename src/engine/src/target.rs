@@ -1,6 +1,6 @@
 //! The targets, and the options of a compile.
 
-use migraphx_ir::error;
+use migraphx_ir::{Watcher, error};
 use migraphx_runtime::{self as runtime, Backend};
 
 use crate::Result;
@@ -35,7 +35,12 @@ impl Target {
     }
 
     /// `state` is what the back end of a saved program exported; a new compile has none.
-    pub(crate) fn backend(self, options: &CompileOptions, state: &[u8]) -> Result<Box<dyn Backend>> {
+    pub(crate) fn backend(
+        self,
+        options: &CompileOptions,
+        state: &[u8],
+        watcher: Watcher,
+    ) -> Result<Box<dyn Backend>> {
         let CompileOptions { offload_copy, fast_math, exhaustive_tune, eager, threads, device, .. } =
             *options;
         let backend_options = options.backend_options.clone();
@@ -47,9 +52,9 @@ impl Target {
             device,
             backend_options,
         };
-        let passes = || pass_context(threads).for_compiling();
+        let passes = || pass_context(threads).for_compiling(watcher.clone());
         match self {
-            Self::Ref => Ok(Box::new(ReferenceBackend)),
+            Self::Ref => Ok(Box::new(ReferenceBackend { watcher })),
             Self::Cpu => Ok(Box::new(migraphx_cpu::CpuBackend::new(threads, fast_math, passes())?)),
             Self::Gpu => {
                 Ok(Box::new(migraphx_gpu::GpuBackend::with_state(&options, state)?.with_passes(passes())))

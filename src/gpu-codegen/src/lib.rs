@@ -39,7 +39,7 @@ use crate::indexing::{
 };
 use crate::sorting::{sample, selection, suppression};
 pub use architecture::{Architecture, Dialect};
-pub use contraction::{FEW_ROWS_LABEL, delegated, library_for};
+pub use contraction::{FEW_ROWS_LABEL, delegated, few_rows_sizes, library_for};
 pub use launch::{Hints, Launch, Slot, TensorMap, TensorMapMode};
 pub use library::{
     LIBRARY_WORKSPACE, Library, LibraryCall, LibraryConvolution, LibraryMatrix, LibraryProduct, LibraryWork,

@@ -118,7 +118,9 @@ impl Backend for GpuBackend {
     }
 
     fn planner(&self, segment: &Arc<Module>) -> Result<Box<dyn Planner>> {
-        Ok(Box::new(GpuPlanner::new(&self.program, segment)?))
+        let watcher = self.passes.watcher();
+        watcher.report("plan", 0, 1)?;
+        Ok(Box::new(GpuPlanner::new(&self.program, segment, watcher)?))
     }
 
     fn finish_compile(&self) -> Result<()> {

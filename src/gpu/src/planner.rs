@@ -8,8 +8,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use migraphx_gpu_codegen::{FEW_ROWS_LABEL, Problem, Solution, solutions};
-use migraphx_ir::{Bindings, Class, ErrorKind, InsId, Module, Op, Result, Symbol, Tensor};
+use migraphx_gpu_codegen::{FEW_ROWS_LABEL, Problem, Solution, few_rows_sizes, solutions};
+use migraphx_ir::{Bindings, Class, ErrorKind, InsId, Module, Op, Result, Symbol, Tensor, Watcher};
 use migraphx_runtime::{
     Kernel, KernelChoices, MemoryPlanner, Plan, PlanShapes, Planner, Run, optimal_bindings, sample_bindings,
 };
@@ -26,6 +26,8 @@ use crate::tuning::{self, candidates, tuner};
 pub const RECURRING: usize = 4;
 /// Plans hold no scratch memory, so many can be kept.
 const CACHED_PLANS: usize = 64;
+/// How many symbols are tried as a product's number of rows. Each costs a few lowerings.
+const MOST_SYMBOLS_FOR_ROWS: usize = 8;
 
 /// What a segment's generic plans run.
 #[derive(Default)]
@@ -46,6 +48,7 @@ pub struct GpuPlanner {
     memory: Mutex<MemoryPlanner>,
     optimal: Vec<(Bindings, Arc<GpuPlan>)>,
     fallbacks: BTreeSet<InsId>,
+    watcher: Watcher,
 }
 
 /// The solutions that other sizes of `problem` may pick. Of several, the last serves only to check the rest.
@@ -55,11 +58,27 @@ fn variants(program: &Program, problem: &Problem) -> Vec<Solution> {
     found
 }
 
+/// Sizes at which products and attention take their kernels for few rows, which the sample sizes pass over: one symbol
+/// is such a number of rows, and the others are least.
+fn few_rows_bindings(program: &Program, symbols: &[Symbol]) -> BTreeSet<Bindings> {
+    let bind = |chosen: &Symbol, rows: usize| {
+        let size = |symbol: &Symbol| {
+            let wanted = if symbol.name == chosen.name { rows as i64 } else { 1 };
+            (symbol.name.clone(), wanted.clamp(symbol.min, symbol.max))
+        };
+        Bindings::from_iter(symbols.iter().map(size))
+    };
+    let forms = [&[2], few_rows_sizes(program.gpu.architecture())].concat();
+    let chosen = symbols.iter().take(MOST_SYMBOLS_FOR_ROWS);
+    chosen.flat_map(|chosen| forms.iter().map(move |&rows| bind(chosen, rows))).collect()
+}
+
 /// Builds the kernels that the sample sizes need. Also gives the instructions that fall back at any of those.
 fn build_generic_kernels(
     program: &Program,
     lowering: &Lowering,
     symbols: &[Symbol],
+    watcher: &Watcher,
 ) -> Result<(GenericKernels, BTreeSet<InsId>)> {
     let mut generic = GenericKernels::default();
     let mut sampled: HashMap<Problem, Vec<Solution>> = HashMap::new();
@@ -81,7 +100,8 @@ fn build_generic_kernels(
             }
         }
         if number == 0 {
-            for (node, solution) in nodes.iter().zip(tuner::choose(program, &nodes, None)?.solutions) {
+            for (node, solution) in nodes.iter().zip(tuner::choose(program, &nodes, None, watcher)?.solutions)
+            {
                 fallbacks.extend(solution.is_none().then_some(node.id));
                 generic.invariant.extend(node.value.problem.clone().map(|problem| (problem, solution)));
             }
@@ -90,7 +110,16 @@ fn build_generic_kernels(
     if program.settings.builds_on_demand {
         return Ok((generic, fallbacks));
     }
-    let mut kernels = Kernels::default();
+    for bindings in few_rows_bindings(program, symbols) {
+        let nodes = lowering.lower(&bindings).map(|lowered| lowered.nodes).unwrap_or_default();
+        for problem in nodes.iter().filter_map(|node| node.value.problem.as_ref()) {
+            if problem.varies() && matches!(problem.op.class(), Class::Contraction | Class::Attention) {
+                let first = |problem: &Problem| solutions(problem, program.gpu.architecture(), 1);
+                sampled.entry(problem.clone()).or_insert_with_key(first);
+            }
+        }
+    }
+    let mut kernels = Kernels::watched(watcher);
     let spare = || sampled.values().flatten().flat_map(|solution| &solution.spare_launches);
     kernels
         .build(program, sampled.values().flatten().flat_map(|solution| &solution.launches).chain(spare()))?;
@@ -122,16 +151,16 @@ fn gains_from_specialising(node: &Node) -> bool {
 }
 
 impl GpuPlanner {
-    pub fn new(program: &Arc<Program>, module: &Arc<Module>) -> Result<Self> {
+    pub fn new(program: &Arc<Program>, module: &Arc<Module>, watcher: &Watcher) -> Result<Self> {
         let lowering = Arc::new(Lowering::new(program, module)?);
         let symbols = Vec::from_iter(module.symbols());
         let (mut generic, mut fallbacks, mut optimal) = Default::default();
         if !symbols.is_empty() {
-            (generic, fallbacks) = build_generic_kernels(program, &lowering, &symbols)?;
+            (generic, fallbacks) = build_generic_kernels(program, &lowering, &symbols, watcher)?;
             for bindings in optimal_bindings(&symbols) {
                 // Sizes that are each optimal need not fit together.
                 if let Ok(lowered) = lowering.lower(&bindings) {
-                    let plan = tuning::tuned_plan(program, &lowering, &lowered)?;
+                    let plan = tuning::tuned_plan(program, &lowering, &lowered, watcher)?;
                     Vec::push(&mut optimal, (bindings, Arc::new(plan)));
                 }
             }
@@ -146,6 +175,7 @@ impl GpuPlanner {
             generic,
             optimal,
             fallbacks,
+            watcher: watcher.clone(),
         })
     }
 
@@ -188,7 +218,7 @@ impl Planner for GpuPlanner {
         }
         let lowered = self.lowering.lower(bindings)?;
         if self.symbols.is_empty() {
-            return Ok(Box::new(tuning::tuned_plan(&self.program, &self.lowering, &lowered)?));
+            return Ok(Box::new(tuning::tuned_plan(&self.program, &self.lowering, &lowered, &self.watcher)?));
         }
         let solutions = self.generic_solutions(&lowered.nodes)?;
         let mut plan = GpuPlan::new(
@@ -244,10 +274,10 @@ impl Specialisation {
         let (program, lowering, bindings) =
             (self.program.clone(), self.lowering.clone(), self.bindings.clone());
         let (watched, place) = (Arc::downgrade(&self.plan), Arc::downgrade(&self.plan));
-        let job = move || {
+        let job = move |watcher: &Watcher| {
             let plan = lowering
                 .lower(&bindings)
-                .and_then(|lowered| tuning::tuned_plan(&program, &lowering, &lowered));
+                .and_then(|lowered| tuning::tuned_plan(&program, &lowering, &lowered, watcher));
             match plan {
                 Ok(plan) => {
                     if let Some(place) = place.upgrade() {

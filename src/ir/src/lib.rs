@@ -22,11 +22,11 @@ mod layout;
 mod literal;
 mod minifloat;
 mod module;
-pub mod progress;
 mod scalar;
 mod shape;
 mod tensor;
 mod text;
+mod watcher;
 
 pub use attribute::Value;
 pub use buffer::{Buffer, Memory};
@@ -43,3 +43,4 @@ pub use scalar::Scalar;
 pub use shape::{MAX_RANK, Shape};
 pub use tensor::Tensor;
 pub use text::{format_g, printable};
+pub use watcher::{ProgressCallback, Watcher};

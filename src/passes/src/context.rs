@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use migraphx_ir::{Op, Result, Tensor};
+use migraphx_ir::{Op, Result, Tensor, Watcher};
 
 /// Environment switches that turn rules off.
 const RULES_BY_SWITCH: [(&str, &[&str]); 3] = [
@@ -31,6 +31,7 @@ pub type Evaluator = Arc<dyn Fn(&Op, &[Tensor]) -> Result<Option<Tensor>> + Send
 pub struct Context {
     /// Folds large constants.
     pub(crate) evaluator: Option<Evaluator>,
+    watcher: Watcher,
     trace_passes: bool,
     trace_compile: bool,
     trace_quantization: bool,
@@ -58,6 +59,7 @@ impl Context {
         let rules = Vec::from_iter(by_pass.chain(by_switch).flat_map(|(_, rules)| *rules));
         Self {
             evaluator: None,
+            watcher: Watcher::default(),
             trace_passes: migraphx_env::switch("TRACE_PASSES"),
             trace_compile: migraphx_env::switch("TRACE_COMPILE"),
             trace_quantization: migraphx_env::switch("TRACE_QUANTIZATION"),
@@ -80,8 +82,13 @@ impl Context {
 
     /// These settings inside a compile, where `MIGRAPHX_TRACE_COMPILE` also prints the module after each pass.
     #[must_use]
-    pub fn for_compiling(self) -> Self {
-        Self { trace_passes: self.trace_passes || self.trace_compile, ..self }
+    pub fn for_compiling(self, watcher: Watcher) -> Self {
+        Self { trace_passes: self.trace_passes || self.trace_compile, watcher, ..self }
+    }
+
+    /// Where the compile reports its progress.
+    pub fn watcher(&self) -> &Watcher {
+        &self.watcher
     }
 
     /// Whether the module is printed after the pass `name`.

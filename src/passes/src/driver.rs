@@ -76,7 +76,7 @@ impl<'a> Driver<'a> {
     }
 
     fn traced(&mut self, name: &str, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        migraphx_ir::progress::report(name, 0, 1)?;
+        self.context.watcher().report(name, 0, 1)?;
         let started = Instant::now();
         body(self)?;
         if self.context.time_passes {

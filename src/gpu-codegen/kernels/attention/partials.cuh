@@ -12,7 +12,7 @@ struct Division {
         begin = first_visible(start), end = CACHED ? min(max(CAUSAL ? 0 : length, start + QUERIES), KEYS) : length;
         // A 64-bit division would be a call.
         const u32 count = max(end - begin, 1), teams = SPLITS * TEAMS;
-        each = max((count + teams - 1) / teams * TEAMS, AT_ONCE), used = (count + each - 1) / each;
+        each = max((count + teams - 1) / teams * TEAMS, (u32)AT_ONCE), used = (count + each - 1) / each;
     }
 };
 

@@ -15,6 +15,11 @@ pub const FEW_ROWS_LABEL: &str = "few_rows";
 const MOST_STAGED: usize = 1 << 14;
 const MOST_WARPS: usize = 8;
 
+/// The numbers of rows that the kernel is built for, rising. Each also serves fewer.
+pub fn few_rows_sizes(architecture: &Architecture) -> &'static [usize] {
+    if architecture.dialect == Dialect::Cuda { &[1, 8, 16, 32] } else { &[1, 4] }
+}
+
 /// One such product.
 pub(crate) struct FewRows<'a> {
     problem: &'a Problem,
@@ -43,8 +48,7 @@ impl<'a> FewRows<'a> {
         let (a, &[m, n]) = (&problem.inputs[0], problem.output.layout.lens.as_slice()) else { return None };
         let (dtype, k) =
             (if op.prologue_inputs > 0 { op.prologue.dtype() } else { a.dtype }, a.layout.lens[1]);
-        let sizes: &[usize] = if architecture.dialect == Dialect::Cuda { &[1, 8, 16, 32] } else { &[1, 4] };
-        let rows = sizes.iter().copied().find(|&rows| rows >= m)?;
+        let rows = few_rows_sizes(architecture).iter().copied().find(|&rows| rows >= m)?;
         let product = Self { problem, architecture, op, dtype, rows, n, k };
 
         let is_readable = |weights: &Operand| match product.op.block {

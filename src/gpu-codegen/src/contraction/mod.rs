@@ -14,8 +14,8 @@ use migraphx_ir::op::sum_type;
 use migraphx_ir::{DType, Layout, Op};
 
 pub use self::delegated::{delegated, library_for};
-pub use self::few_rows::FEW_ROWS_LABEL;
 pub(crate) use self::few_rows::FewRows;
+pub use self::few_rows::{FEW_ROWS_LABEL, few_rows_sizes};
 use self::left::Left;
 use crate::source::epilogue::{Epilogue, Matrices};
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Once};
 use std::thread;
 use std::time::Duration;
 
-use migraphx_ir::progress;
+use migraphx_ir::{ProgressCallback, Watcher};
 
 use super::parallel::STACK_BYTES;
 
@@ -30,7 +30,10 @@ extern "C" fn stop() {
 }
 
 /// Starts `job` unless another is running. Its reports of progress fail once it is no longer `wanted`.
-pub fn start(wanted: impl Fn() -> bool + Send + Sync + 'static, job: impl FnOnce() + Send + 'static) -> bool {
+pub fn start(
+    wanted: impl Fn() -> bool + Send + Sync + 'static,
+    job: impl FnOnce(&Watcher) + Send + 'static,
+) -> bool {
     static REGISTERED: Once = Once::new();
     // SAFETY: `stop` takes nothing and cannot unwind. It is run before this library is unloaded.
     REGISTERED.call_once(|| _ = unsafe { libc::atexit(stop) });
@@ -38,9 +41,10 @@ pub fn start(wanted: impl Fn() -> bool + Send + Sync + 'static, job: impl FnOnce
         return false;
     }
     let guard = BusyGuard;
-    let watcher = Arc::new(move |_: &str, _: usize, _: usize| wanted() && !EXITING.load(Ordering::SeqCst));
+    let goes_on: Arc<ProgressCallback> =
+        Arc::new(move |_: &str, _: usize, _: usize| wanted() && !EXITING.load(Ordering::SeqCst));
     let watched = move || {
-        progress::watched(Some(watcher), job);
+        job(&Watcher::new(&goes_on));
         drop(guard);
     };
     !EXITING.load(Ordering::SeqCst) && thread::Builder::new().stack_size(STACK_BYTES).spawn(watched).is_ok()

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use migraphx_gpu_codegen::{Hints, Launch, Slot, Solution};
-use migraphx_ir::{Result, error};
+use migraphx_ir::{Result, Watcher, error};
 
 use super::parallel;
 use super::progress::Progress;
@@ -45,16 +45,24 @@ impl Loaded {
 
 /// Loaded kernels by source, or why they could not be had.
 #[derive(Default)]
-pub struct Kernels(HashMap<String, Result<Arc<Loaded>>>);
+pub struct Kernels {
+    by_source: HashMap<String, Result<Arc<Loaded>>>,
+    watcher: Watcher,
+}
 
 impl Kernels {
+    /// None yet. Building them is reported to `watcher`.
+    pub fn watched(watcher: &Watcher) -> Self {
+        Self { watcher: watcher.clone(), ..Self::default() }
+    }
+
     /// Adds those of `launches` that are not here yet. Fails only if the compile is cancelled.
     pub fn build<'a>(
         &mut self,
         program: &Program,
         launches: impl IntoIterator<Item = &'a Launch>,
     ) -> Result<()> {
-        let is_missing = |launch: &&Launch| !self.0.get(&launch.source).is_some_and(Result::is_ok);
+        let is_missing = |launch: &&Launch| !self.by_source.get(&launch.source).is_some_and(Result::is_ok);
         let mut missing: Vec<&Launch> = launches.into_iter().filter(is_missing).collect();
         if missing.is_empty() {
             return Ok(());
@@ -63,20 +71,23 @@ impl Kernels {
         missing.dedup_by_key(|launch| &launch.source);
         // The longest sources tend to take longest, so they start first.
         missing.sort_by_cached_key(|launch| Reverse(launch.text().len()));
-        let mut progress = Progress::new("kernels", missing.len());
+        let mut progress = Progress::new(&self.watcher, "kernels", missing.len());
         let load = |launch: &&Launch| Loaded::new(program, launch);
         let loaded = parallel::watched_map(&missing, program.settings.compile_threads, load, |done| {
             progress.reach(done)
         });
         program.store.trim();
-        self.0.extend(missing.iter().map(|launch| launch.source.clone()).zip(loaded?));
+        self.by_source.extend(missing.iter().map(|launch| launch.source.clone()).zip(loaded?));
         Ok(())
     }
 
     /// `launch`, which has been built.
     pub fn part(&self, launch: &Launch) -> Result<Arc<Part>> {
-        let loaded =
-            self.0.get(&launch.source).ok_or_else(|| error!(Internal, "a kernel was not built"))?.clone()?;
+        let loaded = self
+            .by_source
+            .get(&launch.source)
+            .ok_or_else(|| error!(Internal, "a kernel was not built"))?
+            .clone()?;
         Ok(Arc::new(Part::Kernel(loaded, launch.clone().into())))
     }
 

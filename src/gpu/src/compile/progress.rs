@@ -2,20 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use migraphx_ir::{Result, progress};
+use migraphx_ir::{Result, Watcher};
 
 const LOGGED_EVERY: Duration = Duration::from_secs(2);
 
 /// Tells the log and the progress callback how many steps of a stage are done.
-pub struct Progress {
+pub struct Progress<'a> {
+    watcher: &'a Watcher,
     stage: &'static str,
     total: usize,
     logged: Instant,
 }
 
-impl Progress {
-    pub fn new(stage: &'static str, total: usize) -> Self {
-        Self { stage, total, logged: Instant::now() }
+impl<'a> Progress<'a> {
+    pub fn new(watcher: &'a Watcher, stage: &'static str, total: usize) -> Self {
+        Self { watcher, stage, total, logged: Instant::now() }
     }
 
     /// Fails if the compile has been cancelled.
@@ -24,6 +25,6 @@ impl Progress {
             log::info!("GPU {}: {done} of {}", self.stage, self.total);
             self.logged = Instant::now();
         }
-        progress::report(self.stage, done, self.total)
+        self.watcher.report(self.stage, done, self.total)
     }
 }

@@ -217,16 +217,17 @@ fn compile_cleanly(jobs: &[(String, String, String)]) {
     );
 }
 
-/// Each case's first choice for one architecture in turn, and each kind of solution for both.
+/// Each kind of solution for both architectures, and the first choice of each case in the [`share`] for one in turn.
 fn compile(cases: &[Case]) {
-    let mut jobs = Vec::new();
+    let (mut jobs, [own, period]) = (Vec::new(), share());
     for (turn, architecture) in architectures().iter().enumerate() {
         let mut seen = HashSet::new();
         for (number, case) in cases.iter().enumerate() {
             let all = solutions(&problem_of(case), architecture, usize::MAX);
             let first = all.first().unwrap_or_else(|| panic!("no kernel for {:?}", case.op)).clone();
             let mut chosen = varied(all, &mut seen);
-            chosen.extend(Some(first).filter(|first| number % 2 == turn && !chosen.contains(first)));
+            let is_its_turn = number % period + 1 == own && number / period % 2 == turn;
+            chosen.extend(Some(first).filter(|first| is_its_turn && !chosen.contains(first)));
             let others = generic(&problem_of(case), architecture).into_iter().chain(delegated(
                 &problem_of(case),
                 architecture,

@@ -139,7 +139,8 @@ fn branches_side_by_side_give_the_right_result() {
     let (backend, mut module) = (backend(false), forked());
     backend.optimize(&mut module).unwrap();
     let (lowering, lowered) = lower(&backend, module).unwrap();
-    let chosen = tuner::choose(&backend.program, &lowered.nodes, None).unwrap().solutions;
+    let chosen =
+        tuner::choose(&backend.program, &lowered.nodes, None, &Default::default()).unwrap().solutions;
     let (plan, device) =
         (branched_plan(&lowering, &lowered, &chosen).unwrap().unwrap(), &backend.program.device);
     for seed in 0..20 {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use migraphx_formats::{Encoding, Graph};
-use migraphx_ir::{Binary, Builder, ErrorKind, Module, Result, progress};
+use migraphx_ir::{Binary, Builder, ErrorKind, Module, ProgressCallback, Result, Watcher};
 use migraphx_runtime::{Backend, CompileOptions, Executable};
 use tempfile::TempDir;
 
@@ -202,9 +202,11 @@ fn a_saved_state_spares_compiling_and_tuning_and_damage_only_costs_time() {
 #[test]
 fn tuning_reports_progress_and_can_be_cancelled() {
     for last in ["kernels", "tuning"] {
-        let (device, watcher) = (Mock::new(), Arc::new(move |stage: &str, _: usize, _: usize| stage != last));
-        let cancelled =
-            progress::watched(Some(watcher), || compile(device.gpu(), Settings::default(), block(200usize)));
+        let device = Mock::new();
+        let callback: Arc<ProgressCallback> = Arc::new(move |stage, _, _| stage != last);
+        let passes = migraphx_passes::Context::default().for_compiling(Watcher::new(&callback));
+        let backend = backend_on(device.gpu(), Settings::default()).with_passes(passes);
+        let cancelled = Executable::new(Box::new(backend), &mut block(200usize));
         assert_eq!((cancelled.err().unwrap().kind(), device.counts().live), (ErrorKind::Cancelled, 0));
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use migraphx_ir::{ErrorKind, Result};
+use migraphx_ir::{ErrorKind, Result, Watcher};
 
 use super::plan_benchmark::PlanBenchmark;
 use super::timing::TimingLock;
@@ -58,12 +58,13 @@ pub fn best_candidates(
     plan: Planning,
     mut solutions: Solutions,
     shortlists: &[Shortlist],
+    watcher: &Watcher,
 ) -> Result<Vec<usize>> {
     let changes_of = |(at, list): (usize, &Shortlist)| (1..list.candidates.len()).map(move |rank| (rank, at));
     let mut changes = Vec::from_iter(shortlists.iter().enumerate().flat_map(changes_of));
     changes.sort();
     let spent = &program.end_to_end_time;
-    let mut progress = Progress::new("end-to-end tuning", changes.len());
+    let mut progress = Progress::new(watcher, "end-to-end tuning", changes.len());
     let mut ranks = vec![0; shortlists.len()];
     let mut best = plan(&solutions)?;
     for (done, &(rank, at)) in (1..).zip(&changes).take_while(|_| *lock(spent) < BUDGET) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use log::Level;
 use migraphx_gpu_codegen::{Launch, Problem, Solution, solutions};
-use migraphx_ir::{ErrorKind, Result};
+use migraphx_ir::{ErrorKind, Result, Watcher};
 
 use super::benchmark::{self, Benchmark};
 use super::candidates::{candidates, labelled};
@@ -208,6 +208,7 @@ fn tune_end_to_end(
     tasks: &mut [Task],
     places: &[Option<usize>],
     kernels: &Kernels,
+    watcher: &Watcher,
 ) -> Result<()> {
     let shortlist = |task: &Task| {
         let count = if task.origin == Origin::Timed { usize::MAX } else { 1 };
@@ -222,7 +223,7 @@ fn tune_end_to_end(
         }
     }
     let firsts = shortlists.iter().map(|shortlist| shortlist.candidates.first().cloned()).collect();
-    let chosen = end_to_end::best_candidates(program, plan, by_node(places, &firsts), &shortlists)?;
+    let chosen = end_to_end::best_candidates(program, plan, by_node(places, &firsts), &shortlists, watcher)?;
     for (task, best) in tasks.iter_mut().zip(chosen).filter(|&(_, best)| best > 0) {
         task.candidates.swap(0, best);
         if program.settings.trace_benchmarking > 0 {
@@ -237,7 +238,12 @@ fn tune_end_to_end(
 }
 
 /// Chooses and builds kernels that have the sizes of `nodes` as constants. End-to-end tuning needs `plan`.
-pub fn choose(program: &Program, nodes: &[Node], plan: Option<Planning>) -> Result<Chosen> {
+pub fn choose(
+    program: &Program,
+    nodes: &[Node],
+    plan: Option<Planning>,
+    watcher: &Watcher,
+) -> Result<Chosen> {
     let file = program.settings.problem_cache.as_deref();
     let mut filed = Choices::new();
     for path in program.settings.read_only_problem_caches.iter().rev() {
@@ -258,10 +264,10 @@ pub fn choose(program: &Program, nodes: &[Node], plan: Option<Planning>) -> Resu
 
     let is_open = |task: &Task| task.candidates.len() > 1;
     let open = tasks.iter().filter(|task| is_open(task));
-    let mut progress = Progress::new("tuning", open.clone().count());
+    let mut progress = Progress::new(watcher, "tuning", open.clone().count());
     let helpers: Vec<_> = open.flat_map(|task| benchmark::helpers(program.gpu, &task.problem)).collect();
     let launches = tasks.iter().flat_map(|task| &task.candidates).flat_map(|solution| &solution.launches);
-    let mut kernels = Kernels::default();
+    let mut kernels = Kernels::watched(watcher);
     kernels.build(program, launches.chain(&helpers))?;
     for (done, task) in (1..).zip(tasks.iter_mut().filter(|task| is_open(task))) {
         match program.dump_folder() {
@@ -277,7 +283,7 @@ pub fn choose(program: &Program, nodes: &[Node], plan: Option<Planning>) -> Resu
     if let Some(plan) =
         plan.filter(|_| any_timed && program.options.exhaustive_tune && program.is_compiling())
     {
-        tune_end_to_end(program, plan, &mut tasks, &places, &kernels)?;
+        tune_end_to_end(program, plan, &mut tasks, &places, &kernels, watcher)?;
         share_choices(program, &mut tasks, &mut kernels)?;
     }
 

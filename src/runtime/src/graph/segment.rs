@@ -38,7 +38,6 @@ impl Segment {
     /// A segment with no symbols is planned at once.
     pub fn new(backend: &dyn Backend, module: &Arc<Module>) -> Result<Self> {
         let symbols: Vec<Arc<str>> = module.symbols().into_iter().map(|symbol| symbol.name).collect();
-        migraphx_ir::progress::report("plan", 0, 1)?;
         let planner = backend.planner(module)?;
         let plans = if symbols.is_empty() {
             Plans::Static(planner.plan(&Bindings::new())?.into())
