@@ -80,7 +80,7 @@ endfunction()
 set(built "${test_folder}/examples")
 set(affine "${PROJECT_SOURCE_DIR}/capi-tests/models/affine.onnx")
 add_example(build_graph "probabilities: 0.269 0.731\n" "${built}/build_graph")
-add_example(chat "^> [^\n]*context of 200\n> ..*\n> "
+add_example(chat "^> [^\n]*context of 200\nThe conversation is as it was.\n> ..*\n> "
   sh -c "printf '%0200d\\nHi\\n' 0 | \"$0\" \"$1\" 2>&1"
   "${built}/chat" "${PROJECT_SOURCE_DIR}/capi-tests/models/decoder")
 add_example(custom_op "^1\n2\n3\n4\n" "${built}/custom_op")

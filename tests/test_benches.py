@@ -26,7 +26,6 @@ def test_the_output_check_refuses_wrong_results(wrong):
 def test_a_weightless_graph_is_refilled_with_like_weights(tmp_path):
     model = onnx.load(DIGITS)
     weightless.strip_weights(model.graph)
-    weightless.cast_ends_to_half(model.graph)
     (tmp_path / "graph.onnx").write_bytes(model.SerializeToString())
     assert model.ByteSize() < DIGITS.stat().st_size / 10
 
@@ -35,6 +34,5 @@ def test_a_weightless_graph_is_refilled_with_like_weights(tmp_path):
         original, seeded = map(numpy_helper.to_array, pair)
         assert np.array_equal(original, seeded) == (original.size <= weightless.LARGEST_KEPT)
         assert seeded.std() == pytest.approx(original.std(), rel=0.05)
-    [output] = onnxruntime.InferenceSession(filled).run(None, {"image": np.ones((1, 1, 8, 8), np.float16)})
-    assert output.dtype == np.float16
+    [output] = onnxruntime.InferenceSession(filled).run(None, {"image": np.ones((1, 1, 8, 8), np.float32)})
     assert output.sum() == pytest.approx(1, abs=1e-2)

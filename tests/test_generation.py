@@ -49,7 +49,7 @@ def test_every_form_becomes_attention_over_a_cache_of_fixed_capacity(form, windo
     generator = migraphx.generator(decoders.save(tmp_path, form=form, window=window), target)
     check_logits(generator, 1e-4, window)
     assert "step.tokens" in generator.program.get_parameter_names()
-    assert str(generator.program).count("= cached_attention") == LAYERS
+    assert len(re.findall(r"= (?:ref::)?cached_attention", str(generator.program))) == LAYERS
     assert generator.context == CONTEXT
 
 
@@ -68,7 +68,7 @@ def test_narrow_types(options, precision, bound, target, tmp_path):
     check_logits(migraphx.generator(decoders.save(tmp_path, **options), target, precision=precision), bound)
 
 
-def test_a_model_with_another_input_has_its_cache_fed_back(target, tmp_path):
+def test_a_model_with_another_input_needs_it_for_each_sequence(target, tmp_path):
     generator = migraphx.generator(decoders.save(tmp_path, form="concat", more_inputs=["offset"]), target)
     with pytest.raises(RuntimeError, match="offset"):
         generate(generator, PROMPT, 1)
@@ -251,6 +251,18 @@ def test_the_driver_streams_the_answer_and_then_its_rates(driver, folder):
     expected = "".join(migraphx.generator(folder, "ref").sequence().say("Hello", max_new_tokens=12))
     assert done.stdout.startswith(expected)
     assert re.search(r"Prompt: 24 tokens, [\d.]+ a second.*\nAnswer: 12 tokens, [\d.]+ a second", done.stdout)
+
+
+def test_the_drivers_flags_are_the_options_of_an_answer(driver, folder):
+    generator, common = migraphx.generator(folder, "cpu"), ["generate", folder, "--cpu", "--prompt", "Hello"]
+    flags = ["--temperature", 2, "--top-k", 9, "--top-p", 0.75, "--repetition-penalty", 1.5, "--seed", 3]
+    options = {"temperature": 2, "top_k": 9, "top_p": 0.75, "repetition_penalty": 1.5, "seed": 3}
+    chat = generator.sequence()
+    chat.add_message("system", "Be brief.")
+    expected = "".join(chat.say("Hello", max_new_tokens=30, **options))
+    done = driver(*common, "--max-new-tokens", 30, "--system", "Be brief.", *flags)
+    assert len(expected) > 10 and done.stdout.startswith(f"{expected}\n")
+    assert "Prompt: 5 tokens" in driver(*common, "--max-new-tokens", 1, "--raw").stdout
 
 
 def feeds_of(form, tokens, start, caches):

@@ -35,7 +35,9 @@ def fast_target(target):
 
 
 def runner(proto, target):
-    program = compiled(parse(proto), target)
+    # A size that is written as 0 is open unless it is given.
+    sizes = {x.name: [dim.dim_value for dim in x.type.tensor_type.shape.dim] for x in proto.graph.input}
+    program = compiled(parse(proto, map_input_dims=sizes), target)
     return lambda feeds: outputs(program, feeds)[0]
 
 

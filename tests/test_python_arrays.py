@@ -39,7 +39,8 @@ def test_each_type_means_the_same_on_both_sides(name):
 @pytest.mark.parametrize("dims", [(), (1,), (0, 3)])
 def test_scalars_and_empty_arrays_keep_their_shape(dims):
     x = np.full(dims, 1.5, np.float32)
-    same, _ = outputs(compiled(parse(identity_and_double(TensorProto.FLOAT, dims)), "ref"), {"x": x})
+    program = parse(identity_and_double(TensorProto.FLOAT, dims), map_input_dims={"x": dims})
+    same, _ = outputs(compiled(program, "ref"), {"x": x})
     np.testing.assert_array_equal(same, x, strict=True)
 
 

@@ -102,6 +102,8 @@ RULES = {
 
 # The unit tests of the passes have these: no finite ONNX model that is only compiled holds what they match.
 TESTED_IN_RUST = ["unsigned_weights", "scale_weights", "separate_padding", "pad_for_non_finite_weights"]
+# Only the gpu target asks for these.
+TESTED_IN_RUST += ["product_as_projection", "absorb_gate", "absorb_norm"]
 
 
 def rules_fired(driver, nodes):

@@ -36,9 +36,9 @@ int main(int argc, char** argv) try {
     for (std::string line; std::cout << "> " << std::flush && std::getline(std::cin, line);) {
         try {
             answer(model, conversation, line);
-        } catch (const std::exception& error) {
-            // A message that does not fit the context leaves the conversation as it was.
-            std::cerr << error.what() << '\n';
+        } catch (const std::exception&) {
+            // The library has logged the cause, such as a message that does not fit the context.
+            std::cout << "The conversation is as it was.\n";
         }
     }
 } catch (const std::exception& error) {

@@ -58,16 +58,23 @@ fn doubling_again_and_again_stops() {
 
 #[test]
 fn huge_broadcast_weights_are_not_copied() {
-    let mut module = function(Shape::of(DType::F32, &[1, 1]), |module, x| {
-        let mut products = Vec::new();
-        for len in [1 << 38, 1 << 39] {
-            let weights = broadcast(module, &[1, len])?;
-            products.push(module.add(Dot, &[x, weights])?);
-        }
-        module.add(Concat { axis: 1 }, &products)
-    });
-    optimize(&mut module, &Context::default()).unwrap();
-    assert_eq!(module.iter().filter(|(_, each)| each.op.name() == "fused_dot").count(), 2);
+    // Only weights of one value can be joined without being written out.
+    for (second, expected_products) in [(1.0, 1), (2.0, 2)] {
+        let mut module = function(Shape::of(DType::F32, &[1, 1]), |module, x| {
+            let mut products = Vec::new();
+            for (value, len) in [(1.0, 1usize << 38), (second, 1 << 39)] {
+                let value = module.scalar(DType::F32, value)?;
+                let weights = module.broadcast(value, &[Dim::ONE, len.into()])?;
+                products.push(module.add(Dot, &[x, weights])?);
+            }
+            module.add(Concat { axis: 1 }, &products)
+        });
+        optimize(&mut module, &Context::default()).unwrap();
+        assert_eq!(
+            module.iter().filter(|(_, each)| each.op.name() == "fused_dot").count(),
+            expected_products
+        );
+    }
 }
 
 #[test]

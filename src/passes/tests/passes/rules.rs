@@ -1,8 +1,10 @@
 //! Rules at the edge of where they hold.
 
-use migraphx_ir::op::{Convolution, Dot, QuantDot};
-use migraphx_ir::{Binary, Builder, DType, Module, Shape};
-use migraphx_passes::{Context, apply_named, optimize, pass_names, simplify_for_quantizing};
+use migraphx_ir::op::{CachedAttention, Convolution, Dot, GetTupleElem, LayerNorm, QuantDot};
+use migraphx_ir::{Binary, Builder, DType, Module, Op, Shape, Unary};
+use migraphx_passes::{
+    Context, apply_named, fuse_projections, optimize, pass_names, simplify_for_quantizing,
+};
 
 use crate::support::{assert_same, constant, function, has, result, simplified, tensor, types_of};
 
@@ -86,4 +88,43 @@ fn every_named_pass_keeps_the_result() {
     }
     let error = apply_named(&mut module.clone(), "absent", &Context::default()).unwrap_err();
     assert!(error.to_string().contains("Unknown pass: absent"));
+}
+
+#[test]
+fn a_decoders_products_take_in_a_norm_and_a_gate_that_nothing_else_reads() {
+    // What else the attention reads, and (has a norm, has a gate) for each projection.
+    for (dtype, also_read, expected) in [
+        (DType::F16, "x", vec![(true, true)]),
+        (DType::F16, "norm", vec![(false, true)]),
+        (DType::F16, "gate", vec![(false, false); 2]),
+        (DType::F32, "x", vec![]),
+    ] {
+        let x = tensor(dtype, &[1, 8], &[1.0, -2.0, 0.5]);
+        let mut module = function(x.shape().clone(), |module, x| {
+            let norm = module.add(LayerNorm { axes: vec![1], ..LayerNorm::default() }, &[x])?;
+            let weights = [0.5, -0.25].map(|first| constant(module, dtype, &[8, 8], &[first, 0.125, 1.0]));
+            let gate = module.add(Dot, &[norm, weights[0]])?;
+            let gate = module.add(Unary::Sigmoid, &[gate])?;
+            let up = module.add(Dot, &[norm, weights[1]])?;
+            let gated = module.add(Binary::Mul, &[gate, up])?;
+            let other = [("norm", norm), ("gate", gate)].into_iter().find(|(name, _)| *name == also_read);
+            let heads = [1, 1, 1, 8].map(Into::into);
+            let (q, k) =
+                (module.reshape(gated, &heads)?, module.reshape(other.map_or(x, |(_, id)| id), &heads)?);
+            let past = constant(module, dtype, &[1, 1, 1, 8], &[0.5, 1.0]);
+            let positions = module.literal(migraphx_ir::Tensor::from_slice(&[1, 2], &[1i64, 2])?)?;
+            let attention = CachedAttention { capacity: 2.into(), ..CachedAttention::default() };
+            let results = module.add(attention, &[q, k, k, past, past, positions])?;
+            module.add(GetTupleElem { index: 0 }, &[results])
+        });
+        let before = result(&module, &x);
+        optimize(&mut module, &Context::default()).unwrap();
+        fuse_projections(&mut module, &Context::default()).unwrap();
+        let projections = module.iter().filter_map(|(_, each)| match &each.op {
+            Op::Projection(op) => Some((op.prologue_inputs > 0, op.gated)),
+            _ => None,
+        });
+        assert_eq!(Vec::from_iter(projections), expected, "{dtype} with {also_read}");
+        assert_same(&result(&module, &x), &before, 1e-2);
+    }
 }
