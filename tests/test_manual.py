@@ -1,4 +1,4 @@
-"""Every code block of the README and docs/ works as it is written, unless it needs a GPU or a download.
+"""Every code block of the README and docs/ works as it is written, unless it needs a GPU, Ray or a download.
 
 A block runs in a folder that looks like a checkout after `scripts/demo`, where `model.onnx` is the digit
 classifier.
@@ -19,6 +19,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS = {
     "a GPU": re.compile(r'--gpu|"gpu"|migraphx-driver tune|scripts/test-gpu|benches gpu|-p migraphx-gpu'),
+    "Ray, which scripts/test-ray has": re.compile(r"migraphx\.ray|tritonclient"),
     "a download": re.compile(r"scripts/|pip install|benches export|cmake -S|git clone"),
 }
 

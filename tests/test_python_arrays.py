@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import migraphx
-from onnx_text import compiled, model, outputs, parse
+from onnx_text import compiled, model, normal, outputs, parse
 
 TYPES = [
     *["BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"],
@@ -108,3 +108,11 @@ def test_a_result_keeps_only_the_input_that_it_lies_in():
     del whole, other, params
     assert [name for name, array in alive.items() if array() is not None] == ["whole"]
     assert tail.tolist() == [6, 7]
+
+
+@pytest.mark.parametrize("x", [normal(2, 3).T, np.array(3), np.zeros((0, 2), np.int8), np.array([True])])
+def test_dlpack_shares_a_result(x):
+    result = migraphx.argument(x)
+    shared = np.from_dlpack(result)
+    assert (shared.dtype, shared.shape) == (x.dtype, x.shape) and np.array_equal(shared, x)
+    assert np.shares_memory(shared, x) == bool(x.size)

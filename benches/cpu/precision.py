@@ -65,13 +65,15 @@ def export(name: str, example: Array, path: Path) -> None:
 def measure(name: str, path: Path, options: argparse.Namespace) -> bool:
     inputs = crops(SAMPLES + 200) if name in CLASSIFIERS else sentences()
     export(name, inputs[0], path)
-    program, started = parse(path, use_debug_symbols=True), time.perf_counter()
+    program = parse(path, use_debug_symbols=True)
+    started, used = time.perf_counter(), time.process_time()
     precisions = ["int8"] if name in CLASSIFIERS else ["fp16"]
     samples = [{"x": x} for x in inputs[:SAMPLES]]
     report = migraphx.quantize_auto(
         program, options.target, samples, options.max_error, precisions=precisions
     )
-    seconds, chosen, plain = time.perf_counter() - started, report.chosen, report.candidates[1]
+    seconds, used = time.perf_counter() - started, time.process_time() - used
+    chosen, in_float, plain = report.chosen, *report.candidates[:2]
     compiled(program, options.target)
     peer = onnxruntime.InferenceSession(path)
     expected = np.concatenate([peer.run(None, {"x": x})[0] for x in inputs[SAMPLES:]])
@@ -80,11 +82,13 @@ def measure(name: str, path: Path, options: argparse.Namespace) -> bool:
     agreement = np.mean(actual.argmax(-1) == expected.argmax(-1))
     print(
         f"| {name} | {chosen['precision']} | {plain['error']:.3f} | {sum(map(len, chosen['kept'].values()))} "
-        f"| {error:.3f} | {agreement:.1%} | {report.candidates[0]['milliseconds']:.2f} "
-        f"| {chosen['milliseconds']:.2f} | {seconds:.0f} |",
+        f"| {error:.3f} | {agreement:.1%} | {in_float['milliseconds']:.2f} "
+        f"| {chosen['milliseconds']:.2f} | {seconds:.0f} | {used:.0f} |",
         flush=True,
     )
-    return bool(agreement >= 0.97 if name in CLASSIFIERS else np.isfinite(actual).all())
+    if name in CLASSIFIERS:
+        return bool(agreement >= 0.97 and chosen["milliseconds"] < in_float["milliseconds"])
+    return bool(np.isfinite(actual).all())
 
 
 def main() -> int:
@@ -96,7 +100,7 @@ def main() -> int:
     options = parser.parse_args()
     print(
         "| Model | Precision | Error with none kept | Layers kept | Held-out error | Same top class "
-        "| Float, ms | Chosen, ms | Search, s |"
+        "| Float, ms | Chosen, ms | Search, s | Processor, s |"
     )
     with tempfile.TemporaryDirectory() as folder:
         passed = [measure(name, Path(folder, f"{name}.onnx"), options) for name in options.models]

@@ -26,7 +26,7 @@ typedef struct migraphx_ext_request migraphx_ext_request;
 // The choices for `migraphx_ext_program_run`. Any number of runs may use them at once.
 typedef struct migraphx_ext_run_options migraphx_ext_run_options;
 
-// A model that is ready to run on host memory, at any size that it leaves open. Any number of threads may run one.
+// A model that is ready to run, at any size that it leaves open. Any number of threads may run one.
 typedef struct migraphx_ext_session migraphx_ext_session;
 
 // How to open a session.
@@ -160,6 +160,13 @@ migraphx_status migraphx_ext_argument_to_gpu(migraphx_argument_t *out,
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_argument_from_gpu(migraphx_argument_t *out,
                                                const_migraphx_argument_t argument);
+
+// Where the library put an argument: DLPack's device type (1 for the host, 2 for CUDA, 10 for ROCm), and the number of
+// the device. Memory that the caller has wrapped counts as the host's.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_argument_get_device(int32_t *out_type,
+                                                 size_t *out_number,
+                                                 const_migraphx_argument_t argument);
 
 // Waits for all the work on the device, on any stream.
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_gpu_sync(void);
@@ -531,6 +538,12 @@ migraphx_status migraphx_ext_session_open_buffer(migraphx_ext_session_t *out,
                                                  size_t size,
                                                  migraphx_ext_session_options_t options);
 
+// The program that `migraphx_ext_session_open` reads, before it is compiled. It can be saved, and opened on another
+// machine. The caller owns it.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_session_read(migraphx_program_t *out,
+                                          const char *name);
+
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_session_destroy(migraphx_ext_session_t session);
 
 // The compiled program, which shares the session's weights. The caller owns it.
@@ -549,9 +562,10 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_session_get_outputs(migraphx_program_parameter_shapes_t *out,
                                                  migraphx_ext_session_t session);
 
-// Gives the results by name, for `migraphx_ext_program_parameters_get`. The `inputs` are in host memory, with any
-// strides; a name that is not an input is an error. `options` may be NULL; of them, only what cancels a run counts.
-// The caller owns the map.
+// Gives the results by name, for `migraphx_ext_program_parameters_get`. The `inputs` may have any strides; a name that
+// is not an input is an error. If the session runs on a GPU and an input is in its memory, so are the results; work
+// that writes such an input must have finished. `options` may be NULL; of them, only what cancels a run counts. The
+// caller owns the map.
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_session_run(migraphx_program_parameters_t *out,
                                          migraphx_ext_session_t session,

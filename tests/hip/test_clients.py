@@ -100,3 +100,53 @@ def test_the_calls_of_the_plug_in_with_capture(tmp_path):
         assert hip.hipGraphLaunch(executable, stream) == 0 == hip.hipStreamSynchronize(stream)
         result = np.array(migraphx.from_gpu(buffers["main:#output_0"]))
         assert_matches([result], peer_outputs(proto, feeds_for(proto, {"x": x})))
+
+
+class Foreign:
+    """Another library's array, which offers DLPack alone."""
+
+    def __init__(self, source):
+        self.__dlpack__, self.__dlpack_device__ = source.__dlpack__, source.__dlpack_device__
+
+
+def copies():
+    return ctypes.c_size_t.in_dll(ctypes.CDLL("libamdhip64.so.7"), "hip_stand_in_copies").value
+
+
+def test_a_session_copies_nothing_of_device_tensors():
+    graph = "(float[n,8] x) => (y, total) { y = Tanh(x) total = ReduceSum<keepdims=0>(y) }"
+    proto, x = model(graph), normal(5, 8)
+    session = migraphx.InferenceSession(proto.SerializeToString())
+    given = Foreign(migraphx.to_gpu(x))
+    start = copies()
+    session.run(None, {"x": x})
+    before = copies()
+    assert before > start
+    first, _ = session.run(None, {"x": given})
+    second = session.run(None, {"x": Foreign(first)})
+    assert copies() == before
+    assert [each.__dlpack_device__() for each in second] == [(10, 0)] * 2
+    # Later runs, and the end of the session, leave these results as they are.
+    session.run(None, {"x": given})
+    del session
+    assert_matches([migraphx.from_gpu(Foreign(first)).to_numpy()], [np.tanh(x)])
+    found = [migraphx.from_gpu(Foreign(each)).to_numpy() for each in second]
+    assert_matches(found, peer_outputs(proto, {"x": np.tanh(x)}))
+
+
+@pytest.mark.parametrize("offload_copy", [True, False])
+def test_a_session_takes_tensors_from_anywhere(offload_copy):
+    proto = model(
+        "(float[4,8] x, float[8] b) => (y, same, where) { "
+        "y = Add(x, b) same = Identity(b) where = NonZero(b) }"
+    )
+    feeds = {"x": normal(8, 4).T, "b": np.float32([0, 1, 0, 2, 3, 0, 0, 4])}
+    saved = migraphx.save_buffer(compiled(parse(proto), "gpu", offload_copy=offload_copy))
+    session, wanted = migraphx.InferenceSession(saved), peer_outputs(proto, feeds)
+    assert_matches(session.run(None, feeds), wanted)
+    for name in feeds:
+        results = session.run(None, feeds | {name: migraphx.to_gpu(feeds[name])})
+        assert {each.__dlpack_device__() for each in results} == {(10, 0)}
+        assert_matches([migraphx.from_gpu(each).to_numpy() for each in results], wanted)
+    with pytest.raises(RuntimeError, match="memory of GPU 0, but the program runs on GPU 1"):
+        migraphx.InferenceSession(saved, device=1).run(None, feeds | {"b": migraphx.to_gpu(feeds["b"])})

@@ -9,6 +9,11 @@
 
 #include "runtime.h"
 
+// For tests: how many copies the client has asked for.
+extern "C" {
+size_t hip_stand_in_copies = 0;
+}
+
 namespace stand_in {
 namespace {
 
@@ -51,6 +56,7 @@ bool fits(const void* pointer, size_t bytes, bool on_device) {
 
 Status queue_copy(void* to, const void* from, size_t bytes, int direction, Stream* stream) {
     if (bytes == 0) return SUCCESS;
+    hip_stand_in_copies++;
     const bool to_device = direction == BY_ADDRESS ? is_device(to) : direction & HOST_TO_DEVICE;
     const bool from_device = direction == BY_ADDRESS ? is_device(from) : direction & DEVICE_TO_HOST;
     if (!fits(to, bytes, to_device) || !fits(from, bytes, from_device)) return refuse(INVALID_VALUE);

@@ -35,7 +35,7 @@ private:
         detail::owned(migraphx_ext_session_options_destroy, migraphx_ext_session_options_create);
 };
 
-// A model that is ready to run on host memory, at any size that it leaves open. Any number of threads may run one.
+// A model that is ready to run, at any size that it leaves open. Any number of threads may run one.
 class session {
 public:
     explicit session(const std::string& file, const session_options& options = {})
@@ -45,6 +45,11 @@ public:
     session(const void* data, size_t size, const session_options& options = {})
         : m_handle(detail::owned(migraphx_ext_session_destroy, migraphx_ext_session_open_buffer, data, size,
                                  options.get_handle_ptr())) {}
+
+    // The program that a session would read from `file`, before it is compiled.
+    static program read(const std::string& file) {
+        return {make<migraphx_program>(migraphx_ext_session_read, file.c_str()), own{}};
+    }
 
     program get_program() const {
         return {make<migraphx_program>(migraphx_ext_session_get_program, m_handle.get()), own{}};
@@ -58,7 +63,7 @@ public:
         return {make<migraphx_program_parameter_shapes>(migraphx_ext_session_get_outputs, m_handle.get()), own{}};
     }
 
-    // The results by name.
+    // The results by name. They are in the GPU's memory if an input is.
     std::map<std::string, argument> run(const program_parameters& inputs, const run_options& options = {}) const {
         const auto found = detail::rethrowing([&] {
             return program_parameters(make<migraphx_program_parameters>(migraphx_ext_session_run, m_handle.get(),

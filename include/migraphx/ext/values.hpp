@@ -27,7 +27,7 @@ inline std::vector<size_t> get_optimals(const dynamic_dimension& dimension) {
 
 // Empty for a plain range.
 inline std::string get_expression(const dynamic_dimension& dimension) {
-        return detail::string(migraphx_ext_dynamic_dimension_get_expression, dimension.get_handle_ptr());
+    return detail::string(migraphx_ext_dynamic_dimension_get_expression, dimension.get_handle_ptr());
 }
 
 inline shapes get_members(const shape& tuple) {
@@ -60,6 +60,13 @@ inline argument to_gpu(const argument& value, bool pinned = false) {
 
 inline argument from_gpu(const argument& value) {
     return {make<migraphx_argument>(migraphx_ext_argument_from_gpu, value.get_handle_ptr()), own{}};
+}
+
+// DLPack's device type, and the number of the device.
+inline std::pair<int32_t, size_t> get_device(const argument& value) {
+    std::pair<int32_t, size_t> device;
+    call(migraphx_ext_argument_get_device, &device.first, &device.second, value.get_handle_ptr());
+    return device;
 }
 
 inline void gpu_sync() { call(migraphx_ext_gpu_sync); }

@@ -53,21 +53,33 @@ fn switches(options: &mut CompileOptions) -> [(&'static str, &mut bool); 4] {
 impl Program {
     /// Reads a program that this library or MIGraphX saved. One that was compiled comes back ready to run.
     pub fn load(path: impl AsRef<Path>, format: FileFormat) -> Result<Self> {
-        let path = path.as_ref();
-        Self::from_saved(formats::load(path, format.encoding())?)
+        Self::load_with(path.as_ref(), format, CompileOptions::default())
+    }
+
+    /// A compiled program gets the threads and the device of `options`, which no file holds.
+    pub(crate) fn load_with(path: &Path, format: FileFormat, options: CompileOptions) -> Result<Self> {
+        Self::from_saved(formats::load(path, format.encoding())?, options)
             .map_err(|error| error.context(path.display()))
     }
 
     /// As [`load`](Self::load), from the file's contents.
     pub fn load_buffer(bytes: &[u8], format: FileFormat) -> Result<Self> {
-        Self::from_saved(formats::read(bytes, format.encoding())?)
+        Self::load_buffer_with(bytes, format, CompileOptions::default())
+    }
+
+    pub(crate) fn load_buffer_with(
+        bytes: &[u8],
+        format: FileFormat,
+        options: CompileOptions,
+    ) -> Result<Self> {
+        Self::from_saved(formats::read(bytes, format.encoding())?, options)
     }
 
     /// As [`load`](Self::load), but as a program that is not compiled, so that its target need not be here.
     #[doc(hidden)]
     pub fn load_uncompiled(path: &Path, format: FileFormat) -> Result<Self> {
         let saved = Saved { compilation: None, ..formats::load(path, format.encoding())? };
-        Self::from_saved(saved).map_err(|error| error.context(path.display()))
+        Self::from_saved(saved, CompileOptions::default()).map_err(|error| error.context(path.display()))
     }
 
     /// Writes the program to `path`. After a failure, any file there is as it was.
@@ -119,7 +131,8 @@ impl Program {
         })
     }
 
-    fn from_saved(Saved { graph, compilation, output_names, constant_inputs }: Saved) -> Result<Self> {
+    fn from_saved(saved: Saved, mut options: CompileOptions) -> Result<Self> {
+        let Saved { graph, compilation, output_names, constant_inputs } = saved;
         let state = match graph {
             Graph::Migraphx(modules) => {
                 let mut source = files::read_modules(&modules).map_err(|error| error.context("modules"))?;
@@ -130,7 +143,7 @@ impl Program {
         };
         let mut program = Self { output_names, constant_inputs, ..Self::new(state) };
         if let Some(Compilation { target, options: chosen, state }) = compilation {
-            let (target, mut options) = (Target::from_name(&target)?, CompileOptions::default());
+            let target = Target::from_name(&target)?;
             switches(&mut options)
                 .into_iter()
                 .for_each(|(name, on)| *on = chosen.iter().any(|other| other == name));

@@ -60,6 +60,7 @@ pub struct RunOptions {
     pub poll: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
     /// Whether a host argument with other strides than its parameter's is copied, rather than refused.
     pub any_strides: bool,
+    pub(crate) results_on_device: bool,
 }
 
 impl Program {
@@ -105,7 +106,7 @@ impl Program {
         observer: Option<&mut dyn Observer>,
         options: &RunOptions,
     ) -> Result<Vec<Tensor>> {
-        let RunOptions { cancellation, deadline, poll, any_strides } = options.clone();
+        let RunOptions { cancellation, deadline, poll, any_strides, results_on_device } = options.clone();
         let arguments = if any_strides { &self.with_parameter_strides(arguments)? } else { arguments };
         let mut printer = EvalPrinter::requested(self.operator_prefix());
         let observer = match &mut printer {
@@ -113,7 +114,8 @@ impl Program {
             None => observer.map(|observer| observer as &mut dyn Observer),
         };
         let interrupt = Interrupt { cancellation, deadline, poll };
-        self.run_with(arguments, &mut runtime::RunOptions { stream: stream.map(Stream), observer, interrupt })
+        let stream = stream.map(Stream);
+        self.run_with(arguments, &mut runtime::RunOptions { stream, observer, interrupt, results_on_device })
     }
 
     /// `arguments`, with a copy in place of each host tensor that only has the wrong strides. A run reports other faults.
@@ -190,7 +192,7 @@ impl Program {
         self.device().map_or(Ok(()), Device::synchronize)
     }
 
-    fn device(&self) -> Option<&dyn Device> {
+    pub(crate) fn device(&self) -> Option<&dyn Device> {
         self.compiled()?.backend().device()
     }
 

@@ -1,15 +1,16 @@
 //! The short way to run a model: open it, and pass tensors by name.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use migraphx_ir::{bail, ensure};
+use migraphx_ir::{Memory, bail, ensure};
 
 use crate::graph::Device;
 use crate::import::suggestion;
 use crate::{
     Arguments, CompileOptions, Dimension, FileFormat, OnnxOptions, Precision, Program, Result, RunOptions,
-    Shape, Target, TfOptions,
+    Shape, Target, Tensor, TfOptions,
 };
 
 /// How to open a [`Session`]. The default suits any model.
@@ -39,7 +40,7 @@ impl SessionOptions {
     }
 }
 
-/// A model that is ready to run on host tensors, at any size that it leaves open. Any number of threads may run it.
+/// A model that is ready to run, at any size that it leaves open. Any number of threads may run it.
 #[derive(Clone, Debug)]
 pub struct Session {
     program: Program,
@@ -59,20 +60,24 @@ pub(crate) fn with_open_dimensions() -> OnnxOptions {
 impl Session {
     /// Opens a saved program if `path` ends in `.mxr` or `.json`, a TensorFlow graph if in `.pb`, and else an ONNX model.
     pub fn open(path: impl AsRef<Path>, options: &SessionOptions) -> Result<Self> {
+        Self::new(Self::read(path, options)?, options)
+    }
+
+    /// The program that [`open`](Self::open) reads, before it is compiled. It can be saved, and opened on another machine.
+    pub fn read(path: impl AsRef<Path>, options: &SessionOptions) -> Result<Program> {
         let path = path.as_ref();
-        let program = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("mxr") => Program::load(path, FileFormat::MessagePack),
-            Some("json") => Program::load(path, FileFormat::Json),
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("mxr") => Program::load_with(path, FileFormat::MessagePack, options.for_compiling()),
+            Some("json") => Program::load_with(path, FileFormat::Json, options.for_compiling()),
             Some("pb") => Program::parse_tf(path, &TfOptions { nhwc: false, ..TfOptions::default() }),
             _ => Program::parse_onnx(path, &with_open_dimensions()),
-        };
-        Self::new(program?, options)
+        }
     }
 
     /// Opens the ONNX model, or the program saved in MessagePack, in `bytes`.
     pub fn open_buffer(bytes: &[u8], options: &SessionOptions) -> Result<Self> {
         let program = match migraphx_formats::Encoding::starts_message_pack(bytes) {
-            true => Program::load_buffer(bytes, FileFormat::MessagePack),
+            true => Program::load_buffer_with(bytes, FileFormat::MessagePack, options.for_compiling()),
             false => Program::parse_onnx_buffer(bytes, &with_open_dimensions()),
         };
         Self::new(program?, options)
@@ -115,7 +120,10 @@ impl Session {
         self.output_names.iter().cloned().zip(self.program.output_shapes()).collect()
     }
 
-    /// The results by name, for host `inputs` of any strides. A name that is not an input is an error.
+    /// The results by name, for `inputs` of any strides. A name that is not an input is an error.
+    ///
+    /// If the session runs on a GPU and an input is in its memory, so are the results. Work that writes such an input must
+    /// have finished.
     pub fn run(&self, inputs: &Arguments) -> Result<Arguments> {
         self.run_with_options(inputs, &RunOptions::default())
     }
@@ -128,12 +136,40 @@ impl Session {
             let advice = suggestion(name, known.iter().copied());
             bail!(Invalid, "the model has no input named {name}, only {}{advice}", known.join(", "));
         }
-        let results = self.program.run_with_options(&self.program.place_arguments(inputs)?, options)?;
+        let (inputs, results_on_device) = self.located(inputs)?;
+        let options = RunOptions {
+            any_strides: true,
+            results_on_device: results_on_device || self.program.takes_device_memory(),
+            ..options.clone()
+        };
+        let results = self.program.run_with_options(&inputs, &options)?;
         let mut outputs = Arguments::new();
-        for (name, result) in self.output_names.iter().zip(&results) {
-            outputs.insert(name, self.program.fetch_result(result)?);
+        for (name, result) in self.output_names.iter().zip(results) {
+            outputs
+                .insert(name, if results_on_device { result } else { self.program.fetch_result(&result)? });
         }
         Ok(outputs)
+    }
+
+    /// `inputs` marked with where they are, and whether any is on a GPU. Only the host can change a tensor's strides, so one
+    /// that is not row-major is copied there.
+    fn located<'a>(&self, inputs: &'a Arguments) -> Result<(Cow<'a, Arguments>, bool)> {
+        let (mut located, mut is_any_on_device) = (Cow::Borrowed(inputs), false);
+        let Some(device) = self.program.device() else { return Ok((located, false)) };
+        for (name, tensor) in inputs.0.iter().filter(|(_, tensor)| !tensor.shape().is_tuple()) {
+            let memory = match tensor.memory() {
+                // Callers wrap pointers without saying where they lead.
+                Memory::Host if !tensor.as_ptr().is_null() => device.locate(tensor.as_ptr())?,
+                memory => memory,
+            };
+            if matches!(memory, Memory::Device(_)) {
+                is_any_on_device = true;
+                let is_strided = memory == device.memory() && !tensor.layout().is_standard();
+                let usable = if is_strided { device.download(tensor)? } else { tensor.marked_as(memory) };
+                located.to_mut().insert(name, Tensor(usable));
+            }
+        }
+        Ok((located, is_any_on_device))
     }
 }
 

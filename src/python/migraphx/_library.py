@@ -38,13 +38,19 @@ def _function(name: str) -> Any:
 def call(function: str, *arguments: Any) -> None:
     """Integers must be wrapped in their C type, and strings encoded."""
     if _function(function)(*arguments):
-        raise RuntimeError(get(c_char_p, "ext_last_error").decode(errors="replace"))
+        raise _failure()
+
+
+def _failure() -> RuntimeError:
+    return RuntimeError(get(c_char_p, "ext_last_error").decode(errors="replace"))
 
 
 def get(result_type: Any, function: str, *arguments: Any) -> Any:
     """Calls a function whose first parameter receives the result."""
     result = result_type()
-    call(function, byref(result), *arguments)
+    # A small run makes a dozen such calls, and going through `call` shows in its time.
+    if _function(function)(byref(result), *arguments):
+        raise _failure()
     return result.value
 
 
@@ -78,7 +84,8 @@ def elements(kind: str, container: Handle) -> list[c_void_p]:
 
 def get_sizes(function: str, owner: Any) -> list[int]:
     values, count = ctypes.POINTER(c_size_t)(), c_size_t()
-    call(function, byref(values), byref(count), owner)
+    if _function(function)(byref(values), byref(count), owner):
+        raise _failure()
     return values[: count.value]
 
 

@@ -7,7 +7,7 @@ from ctypes import c_size_t
 from typing import Any, NamedTuple
 
 from . import _library as c
-from ._data.argument import argument
+from ._data.argument import DLPACK_HOST, argument
 from ._data.binding import binding
 from ._data.foreign import numpy_array
 from ._program import named_shapes, program
@@ -89,6 +89,7 @@ class InferenceSession:
         self.program = program._made_by("ext_session_get_program", self._handle)
         self._inputs = named_shapes("ext_session_get_inputs", self._handle)
         self._outputs = named_shapes("ext_session_get_outputs", self._handle)
+        self._on_gpu = self.get_target() == "gpu"
 
     def _described(self, name: str, layout: shape) -> NodeArg:
         kind = layout.type_string().removesuffix("_type")
@@ -122,7 +123,15 @@ class InferenceSession:
             return c.get_strings("ext_program_get_target", handle)[0]
 
     def get_providers(self) -> list[str]:
-        return ["MIGraphXExecutionProvider", _CPU_PROVIDER] if self.get_target() == "gpu" else [_CPU_PROVIDER]
+        return ["MIGraphXExecutionProvider", _CPU_PROVIDER] if self._on_gpu else [_CPU_PROVIDER]
+
+    def _result(self, found: c.Handle, name: str) -> argument:
+        result = argument._made_by("ext_program_parameters_get", found, c.text(name))
+        # Asking the library only for what the model leaves open saves much of a small run's time.
+        if not (declared := self._outputs[name])._members:
+            pointer = c.borrow("argument_shape", result._handle)
+            vars(result)["_shape"] = shape._plain_from_c(declared._type.code, pointer)
+        return result
 
     def run(
         self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
@@ -130,17 +139,25 @@ class InferenceSession:
         """The named results, or with None all, as NumPy arrays.
 
         An input is an array of its type with any strides, or a number or lists of numbers. `run_options` are
-        ours or ONNX Runtime's.
+        ours or ONNX Runtime's. If the session runs on a GPU and an input is in its memory, the results stay
+        there, as arguments that DLPack shares.
         """
-        names = c.listed(() if output_names is None else output_names) or self._outputs
+        names = self._outputs if output_names is None else c.listed(output_names) or self._outputs
         feeds = dict(input_feed)
         for name, value in feeds.items():
             if type(value) in (list, tuple, int, float, bool):
                 # The library reports a name that is unknown.
                 feeds[name] = numpy_array(value, self._inputs.get(name, shape()))
-        bound = binding(feeds)
+        bound = binding(feeds, None if self._on_gpu else False)
+        if bound._may_be_on_gpu:
+            with self.program._guard.reading() as handle:
+                bound._wait_for_writers(handle)
         found = run("program_parameters", "ext_session_run", run_options, self._handle, bound._handle)
-        results = [argument._made_by("ext_program_parameters_get", found, c.text(name)) for name in names]
+        results = [self._result(found, name) for name in names]
+        if bound._may_be_on_gpu and results[0]._library_device() != DLPACK_HOST:
+            for result in results:
+                result._on_gpu = True
+            return results
         bound._keep_inputs_of(results)
         # A result that is an input as well is copied, so that writing to one does not change the other.
         return [each.to_numpy() if each._owner is None else each.to_numpy().copy() for each in results]

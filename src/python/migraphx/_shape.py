@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from ctypes import byref, c_bool, c_int, c_size_t
@@ -207,8 +208,31 @@ class shape:
         if c.get(c_bool, "shape_dynamic", pointer):
             ranges = c.Handle("dynamic_dimensions", "shape_dyn_dims", pointer)
             return cls(type=code, dyn_dims=map(_Dimension._from_c, c.elements("dynamic_dimensions", ranges)))
+        return cls._plain_from_c(code, pointer)
+
+    @classmethod
+    def _plain_from_c(cls, code: int, pointer: Any) -> shape:
+        """A shape that is known to have that element type, and not to be dynamic."""
         lens, strides = c.get_sizes("shape_lengths", pointer), c.get_sizes("shape_strides", pointer)
-        return cls(type=code, lens=lens, strides=strides)
+        return cls._fixed(code, tuple(lens), tuple(strides))
+
+    @staticmethod
+    @functools.lru_cache(maxsize=256)
+    def _fixed(code: int, lens: tuple[int, ...], strides: tuple[int, ...]) -> shape:
+        """Cached, because most results repeat the shapes of the run before."""
+        return shape(type=code, lens=lens, strides=strides)
+
+    @c.lazy
+    def _array_interface(self) -> dict[str, Any]:
+        """NumPy's description, but for the address. Floats that NumPy lacks appear as unsigned integers."""
+        kind = self._type
+        letter = "u" if kind.format in ("z", "") else "f" if kind.is_float else kind.name[0]
+        return {
+            "version": 3,
+            "shape": tuple(self.lens()),
+            "strides": tuple(stride * kind.size for stride in self.strides()),
+            "typestr": f"<{letter}{kind.size}",
+        }
 
     @c.lazy
     def _handle(self) -> c.Handle:

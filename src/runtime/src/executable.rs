@@ -20,6 +20,8 @@ pub struct RunOptions<'a> {
     pub observer: Option<&'a mut dyn Observer>,
     /// What may end the run early.
     pub interrupt: Interrupt,
+    /// Give results in new device memory, and take each input from wherever it is, with or without offload copy.
+    pub results_on_device: bool,
 }
 
 /// The parameter for a result's buffer.
@@ -108,7 +110,7 @@ impl Executable {
     }
 
     /// `argument`, marked with where it really is. Fails if the program cannot use that memory.
-    fn locate(&self, name: &str, argument: &Tensor) -> Result<Tensor> {
+    fn locate(&self, name: &str, argument: &Tensor, needs_device_memory: bool) -> Result<Tensor> {
         let Some(device) = self.backend.device() else {
             if let Memory::Device(number) = argument.memory() {
                 bail!(
@@ -126,7 +128,7 @@ impl Executable {
             memory => memory,
         };
         match (memory, device.memory()) {
-            (Memory::Host, _) if self.backend.takes_device_memory() => bail!(
+            (Memory::Host, _) if needs_device_memory => bail!(
                 Invalid,
                 "parameter {name} is in host memory, but the program takes device memory: copy it to the GPU, or \
                  compile with offload copy"
@@ -144,17 +146,18 @@ impl Executable {
     /// Runs with the arguments that `lookup` gives.
     pub fn run(&self, lookup: Lookup, options: &mut RunOptions) -> Result<Vec<Tensor>> {
         let (mut inputs, mut bindings) = self.signature.bind(lookup)?;
+        let needs_device_memory = self.backend.takes_device_memory() && !options.results_on_device;
         for (input, parameter) in inputs.iter_mut().zip(self.signature.parameters()) {
-            *input = self.locate(&parameter.name, input)?;
+            *input = self.locate(&parameter.name, input, needs_device_memory)?;
         }
         let buffer = |output: &OutputParameter| {
             match lookup(&output.name).or_else(|| lookup(&output.padded_name)) {
-                None if self.backend.takes_device_memory() => {
+                None if needs_device_memory => {
                     bail!(Invalid, "Parameter not found: {}", output.name)
                 }
                 // Checking the buffer against its result's shape says best what is wrong with a null pointer.
                 Some(argument) if !argument.as_ptr().is_null() => {
-                    self.locate(&output.name, argument).map(Some)
+                    self.locate(&output.name, argument, needs_device_memory).map(Some)
                 }
                 argument => Ok(argument.cloned()),
             }
@@ -168,7 +171,7 @@ impl Executable {
             observer: options.observer.as_deref_mut(),
             interrupt: &options.interrupt,
         };
-        let results = self.queue(&mut run, &mut bindings, &inputs, &buffers);
+        let results = self.queue(&mut run, &mut bindings, &inputs, &buffers, options.results_on_device);
         // A run that has failed waits too, since its caller may then free the arguments.
         let must_wait = options.stream.is_none() || (results.is_err() && !context.is_capturing());
         let waited = if must_wait { context.synchronize() } else { Ok(()) };
@@ -182,6 +185,7 @@ impl Executable {
         bindings: &mut Bindings,
         inputs: &[Tensor],
         buffers: &[Option<Tensor>],
+        results_on_device: bool,
     ) -> Result<Vec<Tensor>> {
         let is_traced = run.observer.is_some().then_some("is being traced");
         if let Some(reason) = self.reason_to_wait.or(is_traced).filter(|_| run.context.is_capturing()) {
@@ -192,7 +196,7 @@ impl Executable {
         }
         let device = self.backend.device();
         // The graph gets clones of the caller's tensors, so none of those looks like scratch that it may overwrite.
-        if buffers.iter().any(Option::is_some) || self.backend.takes_device_memory() {
+        if !results_on_device && (buffers.iter().any(Option::is_some) || self.backend.takes_device_memory()) {
             let destination = |(index, buffer)| {
                 Option::as_ref(buffer)
                     .map_or(Destination::Owned, |buffer| Destination::Buffer(buffer, Some(index)))
@@ -201,9 +205,10 @@ impl Executable {
             return self.graph.run(run, device, bindings, inputs.to_vec(), &destinations);
         }
         let uploaded = inputs.iter().map(|input| run.context.upload(input)).collect::<Result<_>>()?;
-        let destinations = vec![Destination::Scratch; self.module().outputs().len()];
+        let destination = if results_on_device { Destination::Owned } else { Destination::Scratch };
+        let destinations = vec![destination; self.module().outputs().len()];
         let results = self.graph.run(run, device, bindings, uploaded, &destinations)?;
-        run.context.download(&results)
+        if results_on_device { Ok(results) } else { run.context.download(&results) }
     }
 
     /// Checks the inputs and finds their plan, as a run does, but computes nothing.

@@ -2,7 +2,7 @@
 
 use migraphx::graph::Device;
 
-use crate::pointers::{borrow, give, not_null};
+use crate::pointers::{borrow, give, not_null, put};
 use crate::program::const_migraphx_program_t;
 use crate::status::{guard, migraphx_status};
 use crate::values::argument::{const_migraphx_argument_t, migraphx_argument_t};
@@ -35,6 +35,22 @@ pub unsafe extern "C" fn migraphx_ext_argument_from_gpu(
         not_null(out, "out")?;
         let tensor = borrow(argument, "argument")?.readable("argument")?;
         give(out, Device::current()?.download(tensor)?.into())
+    })
+}
+
+/// Where the library put an argument: DLPack's device type (1 for the host, 2 for CUDA, 10 for ROCm), and the number of
+/// the device. Memory that the caller has wrapped counts as the host's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_argument_get_device(
+    out_type: *mut i32,
+    out_number: *mut usize,
+    argument: const_migraphx_argument_t,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_ext_argument_get_device", || unsafe {
+        not_null(out_number, "out_number")?;
+        let (kind, number) = borrow(argument, "argument")?.tensor.dlpack_device()?;
+        put(out_type, kind).and_then(|()| put(out_number, number))
     })
 }
 

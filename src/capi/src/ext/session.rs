@@ -87,7 +87,7 @@ pub unsafe extern "C" fn migraphx_ext_session_options_set_threads(
     })
 }
 
-/// A model that is ready to run on host memory, at any size that it leaves open. Any number of threads may run one.
+/// A model that is ready to run, at any size that it leaves open. Any number of threads may run one.
 pub struct migraphx_ext_session(Session);
 pub type migraphx_ext_session_t = *mut migraphx_ext_session;
 
@@ -126,6 +126,20 @@ pub unsafe extern "C" fn migraphx_ext_session_open_buffer(
         not_null(out, "out")?;
         let bytes = array(data.cast(), size, "data")?;
         give(out, migraphx_ext_session(Session::open_buffer(bytes, &or_default(options))?))
+    })
+}
+
+/// The program that `migraphx_ext_session_open` reads, before it is compiled. It can be saved, and opened on another
+/// machine. The caller owns it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_session_read(
+    out: *mut migraphx_program_t,
+    name: *const c_char,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_ext_session_read", || unsafe {
+        not_null(out, "out")?;
+        give(out, Session::read(path(name, "name")?, &SessionOptions::default())?.into())
     })
 }
 
@@ -172,9 +186,10 @@ pub unsafe extern "C" fn migraphx_ext_session_get_outputs(
     })
 }
 
-/// Gives the results by name, for `migraphx_ext_program_parameters_get`. The `inputs` are in host memory, with any
-/// strides; a name that is not an input is an error. `options` may be NULL; of them, only what cancels a run counts.
-/// The caller owns the map.
+/// Gives the results by name, for `migraphx_ext_program_parameters_get`. The `inputs` may have any strides; a name that
+/// is not an input is an error. If the session runs on a GPU and an input is in its memory, so are the results; work
+/// that writes such an input must have finished. `options` may be NULL; of them, only what cancels a run counts. The
+/// caller owns the map.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn migraphx_ext_session_run(
     out: *mut migraphx_program_parameters_t,

@@ -40,3 +40,12 @@ impl Device {
         self.0.synchronize()
     }
 }
+
+impl Tensor {
+    /// DLPack's device type (1 for the host, 2 for CUDA, 10 for ROCm) and the number of the device. Memory that a caller
+    /// has wrapped counts as the host's.
+    pub fn dlpack_device(&self) -> Result<(i32, usize)> {
+        let Memory::Device(number) = self.0.memory() else { return Ok((1, 0)) };
+        Ok((if GpuDevice::is_amd(number)? { 10 } else { 2 }, number))
+    }
+}

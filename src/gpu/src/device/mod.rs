@@ -4,6 +4,7 @@ mod recycler;
 
 use std::sync::Arc;
 
+use migraphx_gpu_codegen::Dialect;
 use migraphx_ir::{Buffer, Memory, Result, Shape, Tensor, bail, ensure};
 use migraphx_runtime::{Device, Event, Stream};
 
@@ -22,6 +23,11 @@ impl GpuDevice {
     /// The device with this `number`, or the one that is current on this thread, or else the first.
     pub fn open(number: Option<usize>) -> Result<Self> {
         Self::on(vendor::open(number)?)
+    }
+
+    /// Whether the device with this `number` is AMD's, and not NVIDIA's.
+    pub fn is_amd(number: usize) -> Result<bool> {
+        Ok(vendor::open(Some(number))?.architecture().dialect != Dialect::Cuda)
     }
 
     pub(crate) fn on(gpu: Gpu) -> Result<Self> {

@@ -5,15 +5,16 @@ from __future__ import annotations
 import array
 import ctypes
 from collections.abc import Iterable
-from ctypes import c_bool, c_double, c_size_t, c_void_p
+from ctypes import byref, c_bool, c_double, c_int32, c_size_t, c_void_p
 from typing import Any
 
 from .. import _library as c
 from .._shape import shape
 from .buffers import Exporter, view_of
-from .foreign import array_interface, locate, numpy_view
+from .foreign import array_interface, dlpack_capsule, locate, numpy_view
 
 _NO_AXES = shape(lens=[])
+DLPACK_HOST = (1, 0)
 
 
 class argument(Exporter):
@@ -116,6 +117,31 @@ class argument(Exporter):
         if self._on_gpu is False or self._shape._type.format in ("", "z"):
             raise AttributeError("only device memory of a NumPy type has a CUDA array interface")
         return array_interface(self._shape, self.data_ptr())
+
+    def _library_device(self) -> tuple[int, int]:
+        """As DLPack names it. The library takes memory that is not its own for the host's."""
+        number = c_size_t()
+        return c.get(c_int32, "ext_argument_get_device", byref(number), self._handle), number.value
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        device = self._library_device()
+        if device == DLPACK_HOST and self._on_gpu is not False:
+            raise BufferError("the device of this memory is not known; export the array that it came from")
+        return device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Shares the memory. The results of `run` are complete, so `stream` has nothing to wait for."""
+        device = self.__dlpack_device__()
+        if copy or dl_device not in (None, device):
+            raise BufferError("an argument only shares its memory; copy it with migraphx.from_gpu or to_gpu")
+        return dlpack_capsule(self._shape, self.data_ptr(), device, self)
 
     def __eq__(self, other: object) -> bool:
         return bool(c.get(c_bool, "argument_equal", self._on_host(), c.expect(other, argument)._on_host()))

@@ -15,7 +15,8 @@ from .gpu import from_gpu
 class binding:
     """Inputs by name, in the kind of memory that a program takes. `program.bind` makes one."""
 
-    def __init__(self, params: Mapping[str, Any], on_gpu: bool = False) -> None:
+    def __init__(self, params: Mapping[str, Any], on_gpu: bool | None = False) -> None:
+        """With `on_gpu` None, each input stays where it is."""
         self._handle = c.create("program_parameters")
         self._on_gpu = on_gpu
         # The names of the inputs that are bound as copies, which later writes to their arrays do not reach.
@@ -23,13 +24,15 @@ class binding:
         # The inputs whose memory is not the library's own, and which a result that lies in one must keep
         # alive.
         self._borrowed: list[argument] = []
+        self._may_be_on_gpu = False
         for name, given in c.expect(params, Mapping).items():  # type: ignore[type-abstract]
             value = argument(given)
             if on_gpu and value._on_gpu is False:
                 raise RuntimeError(
                     f"{name} is in host memory; use migraphx.to_gpu, or compile with offload_copy"
                 )
-            placed = from_gpu(value) if value._on_gpu and not on_gpu else value
+            placed = from_gpu(value) if value._on_gpu and on_gpu is False else value
+            self._may_be_on_gpu |= placed._on_gpu is not False
             c.call("program_parameters_add", self._handle, c.text(name), placed._handle)
             if placed is not value or value._is_copy:
                 self._copied.append(name)
@@ -42,7 +45,9 @@ class binding:
 
     def _wait_for_writers(self, program: c.Handle) -> None:
         """Another library's array may still be written on that library's stream."""
-        if self._on_gpu and any(value._owner is not None for value in self._borrowed):
+        if self._on_gpu is not False and any(
+            value._owner is not None and value._on_gpu is not False for value in self._borrowed
+        ):
             c.call("ext_program_gpu_sync", program)
 
     def _results(self, found: c.Handle) -> list[argument]:

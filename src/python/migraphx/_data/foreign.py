@@ -161,33 +161,54 @@ def locate(source: Any) -> Memory:
 
 
 def array_interface(layout: shape, address: int) -> dict[str, Any]:
-    """Describes memory to NumPy or to a CUDA library. Floats that they lack appear as unsigned integers."""
-    kind = layout._type
-    letter = "u" if kind.format in ("z", "") else "f" if kind.is_float else kind.name[0]
-    return {
-        "version": 3,
-        "shape": tuple(layout.lens()),
-        "strides": tuple(stride * kind.size for stride in layout.strides()),
-        "typestr": f"<{letter}{kind.size}",
-        "data": (address, False),
-    }
+    """Describes memory to NumPy or to a CUDA library."""
+    return {**layout._array_interface, "data": (address, False)}
+
+
+@functools.cache
+def _numpy() -> Any:
+    """The package works without NumPy until an array is asked for."""
+    return importlib.import_module("numpy")
+
+
+def _plain_view(layout: shape, address: int, owner: object) -> Any:
+    """Floats that NumPy lacks appear as unsigned integers."""
+    if layout._type.name == "tuple_type":
+        raise TypeError("a tuple is not an array; get_sub_objects() gives its members")
+    interface = array_interface(layout, address)
+    if not layout.bytes():
+        return _numpy().empty(layout.lens() or [0], interface["typestr"])
+    if not address:
+        raise BufferError("the argument's buffer is NULL")
+    return _numpy().asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
 def numpy_view(layout: shape, address: int, owner: object) -> Any:
     """A NumPy array over host memory, which keeps `owner` alive."""
-    numpy, kind = importlib.import_module("numpy"), layout._type
-    if kind.name == "tuple_type":
-        raise TypeError("a tuple is not an array; get_sub_objects() gives its members")
-    interface = array_interface(layout, address)
+    array = _plain_view(layout, address, owner)
     if layout._has_rank_0():
-        interface.update(shape=(), strides=())
-    if not layout.elements():
-        array = numpy.empty(layout.lens() or [0], interface["typestr"])
-    elif address:
-        array = numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
-    else:
-        raise BufferError("the argument's buffer is NULL")
-    return array.view(_numpy_type(layout)) if kind.format == "z" else array
+        array = array.reshape(())
+    return array.view(_numpy_type(layout)) if layout._type.format == "z" else array
+
+
+def dlpack_capsule(layout: shape, address: int, device: tuple[int, int], owner: object) -> object:
+    """A capsule over host or device memory, which keeps `owner` alive.
+
+    NumPy makes it without reading the memory, and it is then relabelled. A deleter written with ctypes could
+    not be called while an exception is being raised, or while Python exits.
+    """
+    if layout.type_string() == "fp4x2_type":
+        raise BufferError("an argument of fp4x2_type cannot be given by DLPack")
+    array = _plain_view(layout, address, owner)
+    capsule = (array.reshape(()) if layout._has_rank_0() else array).__dlpack__()
+    tensor = _open_capsule(capsule, b"dltensor").contents
+    tensor.device_type, tensor.device_id = device
+    if not array.size:
+        tensor.data = None
+    for name, _, code in _NARROW_FLOATS:
+        if layout.type_string() == f"{name}_type":
+            tensor.code = code
+    return capsule
 
 
 def _numpy_type(layout: shape) -> Any:
@@ -199,7 +220,7 @@ def _numpy_type(layout: shape) -> Any:
 
 def numpy_array(values: object, layout: shape) -> Any:
     """A number, or lists of numbers, as an array of the type of `layout`. Only floats are rounded."""
-    numpy = importlib.import_module("numpy")
+    numpy = _numpy()
     array = numpy.array(values, _numpy_type(layout))
     if not layout._type.is_float and not numpy.array_equal(array, values):
         raise TypeError(f"the values do not fit the type {layout.type_string()}")
