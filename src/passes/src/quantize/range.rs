@@ -18,17 +18,28 @@ enum Excess {
     Large,
 }
 
-/// The float constant that `id` is a view of.
-fn constant_behind(module: &Module, mut id: InsId) -> Option<InsId> {
+fn behind_views(module: &Module, mut id: InsId) -> InsId {
     while module[id].op.class() == Class::View || matches!(module[id].op, Op::Reshape(_)) {
         id = module[id].inputs[0];
     }
+    id
+}
+
+/// The float constant that `id` is a view of.
+fn constant_behind(module: &Module, id: InsId) -> Option<InsId> {
+    let id = behind_views(module, id);
     (module.as_literal(id).is_some() && matches!(module[id].shape.dtype(), DType::F32 | DType::F64))
         .then_some(id)
 }
 
 fn adds(op: &Op) -> bool {
     matches!(op, Op::Binary(Binary::Add | Binary::Sub) | Op::Where(_) | Op::Concat(_) | Op::Pad(_))
+}
+
+/// Whether `id` is a product with weights, or a view of one.
+fn is_weighted_sum(module: &Module, id: InsId) -> bool {
+    let Instruction { op, inputs, .. } = &module[behind_views(module, id)];
+    op.class() == Class::Contraction && inputs.iter().any(|&input| constant_behind(module, input).is_some())
 }
 
 fn clamps(op: &Op) -> bool {
@@ -97,9 +108,13 @@ impl Analysis<'_> {
 
     /// Keeps `id` in float if a constant operand of these `sizes` needs that, and gives what it does to the result.
     fn check_constant(&mut self, id: InsId, sizes: Magnitudes, is_divisor: bool) -> Option<Excess> {
-        let op = &self.module[id].op;
+        let Instruction { op, inputs, .. } = &self.module[id];
         let is_large = sizes.greatest > self.greatest;
-        let is_small = sizes.greatest > 0.0 && sizes.greatest < self.least;
+        // Unlike an epsilon, a layer's bias varies, and it loses no more to rounding than the sum that it is added to.
+        let is_bias = matches!(op, Op::Binary(Binary::Add | Binary::Sub))
+            && sizes.least < sizes.greatest
+            && inputs.iter().any(|&input| is_weighted_sum(self.module, input));
+        let is_small = sizes.greatest > 0.0 && sizes.greatest < self.least && !is_bias;
         // Small weights vanish in a sum beside the large ones, but each factor of a pointwise product stands alone.
         let has_small_factor = sizes.least < self.least && op.class() == Class::Pointwise && !adds(op);
         if is_large || is_small || has_small_factor {

@@ -53,6 +53,19 @@ fn one_tiny_factor_among_others_is_kept() {
 }
 
 #[test]
+fn a_layers_tiny_bias_is_narrowed_and_an_epsilon_is_not() {
+    for (added, dtype) in [(&[1e-8, -3e-9][..], DType::F16), (&[1e-8], DType::F32)] {
+        let module = function(Shape::of(DType::F32, &[2, 2]), |module, x| {
+            let weights = constant(module, DType::F32, &[2, 2], &[1.0, 2.0, 3.0]);
+            let (product, added) =
+                (module.add(Dot, &[x, weights])?, constant(module, DType::F32, &[2], added));
+            module.elementwise(Binary::Add, &[product, added])
+        });
+        assert_eq!(types_of(&in_half(&module), "add"), [dtype]);
+    }
+}
+
+#[test]
 fn a_mask_or_an_epsilon_leaves_the_products_around_it_in_half() {
     for is_mask in [true, false] {
         let module = function(Shape::of(DType::F32, &[2, 2]), |module, x| {
