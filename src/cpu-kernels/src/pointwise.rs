@@ -40,6 +40,7 @@ impl Pointwise {
         inputs: &[Operand],
         output: &Operand,
     ) -> Pointwise {
+        let program = program.optimized(output.element);
         let operands = [inputs, std::slice::from_ref(output)].concat();
         let mut axes = Axis::sorted(0..lens.len(), lens, &operands, inputs.len());
         let unit = || Axis::unit(operands.len());
@@ -101,6 +102,7 @@ impl Pointwise {
         inputs: &[Operand],
         output: &Operand,
     ) -> Option<Pointwise> {
+        let program = program.optimized(output.element);
         let operands = [inputs, std::slice::from_ref(output)].concat();
         // The input that varies most decides the order of the walk.
         let extent = |operand: &Operand| {

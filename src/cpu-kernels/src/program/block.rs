@@ -68,3 +68,23 @@ impl Block<'_> {
         }
     }
 }
+
+/// Computes each lane of one line of a [`Block`] from those of its operands, which have the types named. The groups of
+/// lanes have a fixed size, so the compiler vectorises them for each instruction set.
+macro_rules! each_lane {
+    ($block:expr, $line:expr, |$($name:ident: $type:ty),+| -> $result:ty { $value:expr }) => {{
+        use $crate::simd::MAX_LANES;
+        // Copies, which the stores below cannot change.
+        let ([$(&$name),+, ..], to) = ($block.operands, *$block.to);
+        for group in (0..$block.len).step_by(MAX_LANES) {
+            $(let $name = *$name.at::<$type>($line, group).cast::<[$type; MAX_LANES]>();)+
+            let mut results = [<$result>::default(); MAX_LANES];
+            for (i, result) in results.iter_mut().enumerate() {
+                $(let $name = $name[i];)+
+                *result = $value;
+            }
+            *to.at::<$result>($line, group).cast() = results;
+        }
+    }};
+}
+pub(super) use each_lane;

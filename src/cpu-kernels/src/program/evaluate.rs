@@ -2,6 +2,7 @@
 
 use super::block::{Block, Lanes, LineLayout, REPEATS, VARIES};
 use super::floats::FloatStep;
+use super::narrow::NarrowStep;
 use super::normalize::Normalization;
 use super::reduce::Reduction;
 use super::wide::WideStep;
@@ -60,7 +61,7 @@ impl Evaluation<'_> {
     fn in_place(&self, tile: Tile) -> Option<Lanes> {
         let Region { rows, columns, .. } = self.region;
         let has_lines = self.layout == LineLayout::Rows;
-        let fits = tile.element == tile.element.lane()
+        let fits = tile.element == self.program.lane_of(tile.element)
             && tile.column_stride == 1
             && columns == self.pitch()
             && (has_lines || rows == 1 || tile.row_stride == columns)
@@ -87,7 +88,12 @@ impl Evaluation<'_> {
             LineLayout::Rows => (tile, distinct_rows, columns, VARIES),
             _ => (tile, rows, columns, VARIES),
         };
-        let to = Tile { start: register, element: tile.element.lane(), row_stride: pitch, column_stride: 1 };
+        let to = Tile {
+            start: register,
+            element: self.program.lane_of(tile.element),
+            row_stride: pitch,
+            column_stride: 1,
+        };
         // SAFETY: a register holds the block, and never less than `MAX_LANES` lanes for a line.
         unsafe { s.call(CopyTile { from, to, rows, columns }) };
         Lanes { start: register, line_stride: if has_lines && rows > 1 { pitch } else { 0 }, mask }
@@ -101,7 +107,12 @@ impl Evaluation<'_> {
         let row_stride =
             if self.layout != LineLayout::Rows && varies { self.pitch() } else { result.line_stride };
         let column_stride = usize::from(varies || self.layout == LineLayout::Columns);
-        let from = Tile { start: result.start, element: output.element.lane(), row_stride, column_stride };
+        let from = Tile {
+            start: result.start,
+            element: self.program.lane_of(output.element),
+            row_stride,
+            column_stride,
+        };
         // The output of a collapsing reduction repeats along the reduced axes.
         let rows = if output.row_stride == 0 { 1 } else { self.region.rows };
         let columns = if output.column_stride == 0 { 1 } else { self.region.columns };
@@ -174,6 +185,9 @@ impl SimdOp for &Evaluation<'_> {
                     Opcode::Reduce(op) => s.call(Reduction { op, element, layout, block }),
                     Opcode::Normalize { epsilon, centers } => {
                         s.call(Normalization { epsilon, centers, layout, block })
+                    }
+                    Opcode::Binary(op) if program.has_stored_lanes => {
+                        s.call(NarrowStep { op, element, block })
                     }
                     _ if step.is_on_floats => {
                         let upcoming = if mask == VARIES {

@@ -1,6 +1,7 @@
 //! Steps whose operands and result are all in `f32` lanes.
 
 use super::block::Block;
+use super::peephole::Fused;
 use super::{BinaryOp, Opcode, Step, UnaryOp};
 use crate::element::Element;
 use crate::simd::{Arithmetic, MAX_LANES, Simd, SimdOp, prefetch_near};
@@ -105,6 +106,9 @@ impl SimdOp for FloatStep<'_> {
                 Opcode::Binary(BinaryOp::Min) => each!(|a, b| s.min_or_nan(a, b)),
                 Opcode::Binary(BinaryOp::Equal) => each!(|a, b| s.select(s.equal(a, b), one, zero)),
                 Opcode::Binary(BinaryOp::Less) => each!(|a, b| s.select(s.less(a, b), one, zero)),
+                Opcode::Fused(Fused::MulAdd) => each!(|a, b, c| s.add(s.mul(a, b), c)),
+                Opcode::Fused(Fused::SubMul) => each!(|a, b, c| s.mul(s.sub(a, b), c)),
+                Opcode::Fused(Fused::Clamp) => each!(|a, b, c| s.min_or_nan(s.max_or_nan(a, b), c)),
                 Opcode::Select => each!(|condition, yes, no| s.select(s.equal(condition, zero), no, yes)),
                 Opcode::Cast => match self.step.element {
                     Element::Bool => each!(|a| s.select(s.equal(a, zero), zero, one)),

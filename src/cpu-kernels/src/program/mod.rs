@@ -3,7 +3,9 @@
 mod block;
 mod evaluate;
 mod floats;
+mod narrow;
 mod normalize;
+mod peephole;
 mod reduce;
 mod wide;
 
@@ -127,6 +129,7 @@ pub(crate) enum Opcode {
     Constant(Number, Box<Repeated>),
     Unary(UnaryOp),
     Binary(BinaryOp),
+    Fused(peephole::Fused),
     Select,
     Cast,
     Reduce(ReduceOp),
@@ -321,7 +324,7 @@ impl ProgramBuilder {
             steps.push(step);
         }
         let lane_bytes = steps.iter().map(|step| step.element.lane().size()).max().unwrap_or(4);
-        Program { steps, registers, lane_bytes }
+        Program { steps, registers, lane_bytes, has_stored_lanes: false }
     }
 }
 
@@ -331,6 +334,8 @@ pub struct Program {
     pub(crate) steps: Vec<Step>,
     registers: usize,
     lane_bytes: usize,
+    /// Whether its one type is computed as it is stored, and not in that type's [lanes](Element::lane).
+    has_stored_lanes: bool,
 }
 
 impl Program {
@@ -339,6 +344,11 @@ impl Program {
         let mut builder = ProgramBuilder::default();
         let input = builder.input(0, element);
         builder.finish(input)
+    }
+
+    #[inline(always)]
+    fn lane_of(&self, element: Element) -> Element {
+        if self.has_stored_lanes { element } else { element.lane() }
     }
 
     pub(crate) fn is_identity(&self) -> bool {
@@ -354,6 +364,7 @@ impl Program {
             Opcode::Unary(_) | Opcode::Normalize { .. } => 8,
             Opcode::Binary(BinaryOp::Pow | BinaryOp::Rem | BinaryOp::Mod) => 60,
             Opcode::Call(_) => 500,
+            Opcode::Fused(_) => 2,
             _ => 1,
         };
         3 + self.steps.iter().map(cost).sum::<usize>()

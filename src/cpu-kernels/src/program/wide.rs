@@ -1,10 +1,10 @@
 //! Steps that involve integer or double lanes, or call a scalar function. They are plain loops over
 //! fixed groups of lanes, which the compiler vectorises for each instruction set.
 
-use super::block::Block;
+use super::block::{Block, each_lane};
 use super::{BinaryOp, Number, Opcode, UnaryOp};
 use crate::element::Element::{self, Bool, F16, F32, F64, I8, I64, U8};
-use crate::simd::{MAX_LANES, Simd, SimdOp};
+use crate::simd::{Simd, SimdOp};
 
 pub(super) struct WideStep<'a> {
     pub opcode: &'a Opcode,
@@ -37,7 +37,7 @@ const SHIFT: f64 = (3u64 << 51) as f64;
 const SMALL: i64 = 1 << 50;
 
 #[inline(always)]
-fn small_to_integer(value: f64) -> i64 {
+pub(super) fn small_to_integer(value: f64) -> i64 {
     (value.trunc() + SHIFT).to_bits().wrapping_sub(SHIFT.to_bits()) as i64
 }
 
@@ -116,18 +116,9 @@ impl WideStep<'_> {
         // SAFETY: every group lies within `len` lanes, and each arm names the operands' lane types.
         unsafe {
             macro_rules! each {
-                (|$($name:ident: $type:ty),+| -> $result:ty { $value:expr }) => {{
-                    let [$($name),+, ..] = self.block.operands;
-                    for group in (0..len).step_by(MAX_LANES) {
-                        $(let $name = *$name.at::<$type>(line, group).cast::<[$type; MAX_LANES]>();)+
-                        let mut results = [<$result>::default(); MAX_LANES];
-                        for (i, result) in results.iter_mut().enumerate() {
-                            $(let $name = $name[i];)+
-                            *result = $value;
-                        }
-                        *to.at::<$result>(line, group).cast() = results;
-                    }
-                }};
+                ($($function:tt)+) => {
+                    each_lane!(self.block, line, $($function)+)
+                };
             }
             match (self.opcode, self.lanes[0]) {
                 (Opcode::Call(function), _) => {
