@@ -328,6 +328,8 @@ migraphx_status migraphx_ext_program_get_named_output_shapes(migraphx_program_pa
     const_migraphx_program_t);
 migraphx_status migraphx_ext_program_get_target(migraphx_ext_strings_t *, const_migraphx_program_t);
 migraphx_status migraphx_ext_program_gpu_sync(const_migraphx_program_t);
+migraphx_status migraphx_ext_program_is_capturing(bool *, const_migraphx_program_t, void *);
+migraphx_status migraphx_ext_program_stream_wait(const_migraphx_program_t, void *, void *);
 migraphx_status migraphx_ext_program_parameters_get(migraphx_argument_t *, const_migraphx_program_parameters_t,
     const char *);
 migraphx_status migraphx_ext_program_render(migraphx_ext_strings_t *, const_migraphx_program_t, const char *);

@@ -100,6 +100,10 @@ int main(void) {
         CHECK(maps(program, FLOATS(1, 1, 1), FLOATS(1.5, 2.5, -2.5)));
         puts("skipped: this machine has no usable GPU");
     }
+    bool is_capturing = true;
+    OK(migraphx_ext_program_is_capturing(&is_capturing, program, NULL));
+    CHECK(!is_capturing);
+    OK(migraphx_ext_program_stream_wait(program, NULL, NULL));
     OK(migraphx_program_destroy(program));
     return has_gpu ? 0 : SKIPPED;
 }

@@ -283,6 +283,8 @@ static void sessions(void) {
     MAKES(program_parameter_shapes, listed, NULLS_2(migraphx_ext_session_get_outputs, &listed, session));
     MAKES(program_parameters, results, NULLS_3_THEN(migraphx_ext_session_run, &results, session, inputs, NULL));
     NULLS_1(migraphx_ext_program_gpu_sync, program);
+    NULLS_2_THEN(migraphx_ext_program_is_capturing, &flag, program, NULL);
+    NULLS_1_THEN(migraphx_ext_program_stream_wait, program, NULL, NULL);
     MAKES(argument, y, NULLS_3(migraphx_ext_program_parameters_get, &y, results, "y"));
     MAKES(ext_strings, text, NULLS_3(migraphx_ext_program_get_dimension_names, &text, program, "x"));
     MAKES(ext_strings, text, NULLS_2(migraphx_ext_program_get_metadata, &text, program));

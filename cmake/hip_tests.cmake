@@ -25,7 +25,7 @@ add_hip_test(kernels-gfx1100 installed MIGRAPHX_TEST_SHARE=2/8 "${script}" kerne
 foreach(architecture gfx942 gfx1100)
   add_hip_test(models-${architecture} "installed;test-tools" "" "${script}" models ${architecture})
 endforeach()
-foreach(part operators provider rocm)
+foreach(part instructions runtime operators provider rocm)
   add_hip_test(${part} "installed;test-tools" "" "${script}" ${part})
 endforeach()
 # Several parts share these tools, and must not install them at once.

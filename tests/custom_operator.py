@@ -39,13 +39,16 @@ def _on_device(out, _state, _message, _room):
 @CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p, c_void_p, c_void_p)
 def _compute(out, _state, _message, _room, _context, _output, inputs):
     x, buffer = (np.asarray(argument._sharing(_member("arguments", inputs, index))) for index in (0, 1))
+    _prepare(buffer)
     buffer[...] = 3 * x
     c.call("argument_assign_to", c_void_p(out), _member("arguments", inputs, 1))
     return 0
 
 
-def register_triple():
-    """`triple(x, buffer)` writes 3 * x into the buffer."""
+def register_triple(prepare=lambda _buffer: None):
+    """`triple(x, buffer)` writes 3 * x into the buffer, once `prepare` has seen it."""
+    global _prepare
+    _prepare = prepare
     state = ctypes.c_char()
     made = c.create("experimental_custom_op", byref(state), _copy, _delete, b"triple", b"triple")
     c.call("experimental_custom_op_set_compute_shape", made, _shape)

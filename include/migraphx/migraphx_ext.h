@@ -175,6 +175,19 @@ MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_gpu_sync(void);
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_program_gpu_sync(const_migraphx_program_t program);
 
+// Whether `stream`, of the program's device, is being captured. On a host target it is not.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_program_is_capturing(bool *out,
+                                                  const_migraphx_program_t program,
+                                                  void *stream);
+
+// Makes later work on `stream` wait for the work that is on `producer` now. Both are of the program's device, and
+// NULL is its default stream. On a host target it does nothing.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_program_stream_wait(const_migraphx_program_t program,
+                                                 void *stream,
+                                                 void *producer);
+
 // The likeliest token each time, until the model ends its text or the context is full.
 MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_request_create(migraphx_ext_request_t *out);
 

@@ -67,6 +67,26 @@ def test_a_shuffle_spans_one_wave():
     assert int(done.stdout) == (64 if ARCHITECTURE.startswith("gfx9") else 96)
 
 
+EVENT = """
+stream, event, graph = c_void_p(), c_void_p(), c_void_p()
+hip.hipStreamCreateWithFlags(byref(stream), 1)
+hip.hipEventCreateWithFlags(byref(event), 0)
+hip.hipEventRecord(event, stream)
+"""
+
+
+@pytest.mark.parametrize("call", ["hipEventQuery(event)", "hipDeviceSynchronize()"])
+def test_some_calls_invalidate_even_a_relaxed_capture(call):
+    begin = "hip.hipThreadExchangeStreamCaptureMode(byref(c_int(2))); hip.hipStreamBeginCapture(stream, 2)"
+    done = client(f"{EVENT}{begin}; hip.{call}; print(hip.hipStreamEndCapture(stream, byref(graph)))")
+    assert done.stdout.split() == ["901"], done.stderr
+
+
+def test_an_event_that_outlives_its_stream_shows():
+    done = client(f"{EVENT}hip.hipStreamDestroy(stream); hip.hipEventSynchronize(event)")
+    assert "use after free" in done.stderr
+
+
 def test_a_sample_of_the_node_suite_passes():
     cases = load_cases()
     names = random.Random(ARCHITECTURE).sample(sorted(cases), SAMPLED_CASES)
@@ -86,7 +106,7 @@ def test_half_models_use_the_matrix_cores(driver):
 
 
 def test_another_architecture_gets_the_plain_kernels(driver, monkeypatch):
-    monkeypatch.setenv("HIP_STAND_IN_ARCH", "gfx906" if ARCHITECTURE.startswith("gfx9") else "gfx1201")
+    monkeypatch.setenv("HIP_STAND_IN_ARCH", "gfx906" if ARCHITECTURE.startswith("gfx9") else "gfx1010")
     kernels = kernels_of(driver, transformer(1), "--fp16")
     assert {"plain", "attention_plain"} <= kernels and not any("matrix_cores" in name for name in kernels)
 
@@ -94,7 +114,7 @@ def test_another_architecture_gets_the_plain_kernels(driver, monkeypatch):
 @pytest.mark.parametrize(
     ("variable", "value", "cause"),
     [
-        ("HIP_STAND_IN_ARCH", "gfx950", "hiprtc cannot compile for gfx950"),
+        ("HIP_STAND_IN_ARCH", "gfx1250", "hiprtc cannot compile for gfx1250"),
         ("HIP_STAND_IN_ARCH", "unheard-of", "not an architecture"),
         ("HIP_STAND_IN_DEVICES", "0", "it finds no GPU"),
         ("HIP_STAND_IN_VERSION", "90000000", "libhiprtc.so.9 cannot be loaded"),

@@ -16,7 +16,7 @@ foreach(header kernel_language.h machine.h matrix_instructions.h modules.cpp)
 endforeach()
 string(MD5 language_version "${language}")
 
-add_library(amdhip64 SHARED blocks.cpp device.cpp graphs.cpp memory.cpp modules.cpp streams.cpp)
+add_library(amdhip64 SHARED blocks.cpp captures.cpp device.cpp events.cpp graphs.cpp memory.cpp modules.cpp streams.cpp)
 set_source_files_properties(modules.cpp PROPERTIES COMPILE_DEFINITIONS
   "STAND_IN_COMPILER=\"${CMAKE_CXX_COMPILER}\";STAND_IN_LANGUAGE=\"${PROJECT_SOURCE_DIR}/kernel_language.h\";\
 STAND_IN_LANGUAGE_VERSION=\"${language_version}\";STAND_IN_KERNELS=\"${PROJECT_BINARY_DIR}/kernels\"")

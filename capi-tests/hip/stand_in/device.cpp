@@ -1,5 +1,5 @@
-// Devices and errors. HIP_STAND_IN_ARCH gives their architecture, HIP_STAND_IN_DEVICES their number, and
-// HIP_STAND_IN_VERSION the runtime's version.
+// Devices and errors. HIP_STAND_IN_ARCH gives their architecture, HIP_STAND_IN_DEVICES their number,
+// HIP_STAND_IN_FULL_DEVICE one that has no memory left, and HIP_STAND_IN_VERSION the runtime's version.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -11,7 +11,7 @@ namespace stand_in {
 namespace {
 
 thread_local Status last_error = SUCCESS;
-thread_local int device = 0, capture_mode = 0;
+thread_local int device = 0;
 
 std::string setting(const char* name, const char* otherwise) {
     const char* value = std::getenv(name);
@@ -41,6 +41,8 @@ std::unique_lock<std::mutex> lock() {
 
 int current_device() { return device; }
 
+bool is_full(int number) { return setting("HIP_STAND_IN_FULL_DEVICE", "") == std::to_string(number); }
+
 std::string architecture() { return setting("HIP_STAND_IN_ARCH", "gfx942"); }
 
 unsigned wave_width() { return architecture().rfind("gfx9", 0) == 0 ? 64 : 32; }
@@ -51,7 +53,6 @@ Status hipGetDeviceCount(int* count) { return *count = device_count(), check_dev
 Status hipGetDevice(int* number) { return check_device(0) ? last_error : (*number = device, SUCCESS); }
 Status hipSetDevice(int number) { return check_device(number) ? last_error : (device = number, SUCCESS); }
 Status hipRuntimeGetVersion(int* version) { return *version = std::stoi(setting("HIP_STAND_IN_VERSION", "70200000")), SUCCESS; }
-Status hipThreadExchangeStreamCaptureMode(int* mode) { return std::swap(*mode, capture_mode), SUCCESS; }
 Status hipGetLastError() { return std::exchange(last_error, SUCCESS); }
 
 const char* hipGetErrorString(Status status) {
@@ -62,6 +63,7 @@ const char* hipGetErrorString(Status status) {
         case INVALID_DEVICE: return "invalid device ordinal";
         case INVALID_HANDLE: return "invalid resource handle";
         case CAPTURE_UNSUPPORTED: return "operation not permitted when stream is capturing";
+        case CAPTURE_INVALIDATED: return "operation failed due to a previous error during capture";
         default: return "invalid argument";
     }
 }

@@ -11,12 +11,35 @@ struct Node {
     std::vector<size_t> after;
 };
 
-// An executable graph is a copy.
+// The last graph to refer to it calls the function.
+struct UserObject {
+    void (*destructor)(void*);
+    void* data;
+
+    ~UserObject() { destructor(data); }
+};
+
+// The device memory in which an executable graph keeps its kernels' arguments. AMD's runtime takes a new slot for each
+// update, and frees them only with the executable.
+struct ArgumentSlots {
+    static constexpr ptrdiff_t SLOT_BYTES = 512;
+    const int device = current_device();
+    ptrdiff_t bytes = 0;
+
+    void take(size_t slots) { bytes += slots * SLOT_BYTES, reserve(device, slots * SLOT_BYTES); }
+    ~ArgumentSlots() { reserve(device, -bytes); }
+};
+
+// An executable graph is a copy, and so is a launch that is queued.
 struct Graph {
     std::vector<std::shared_ptr<const Node>> nodes;
+    std::vector<std::shared_ptr<UserObject>> user_objects;
+    std::shared_ptr<ArgumentSlots> slots;
 };
 
 namespace {
+
+constexpr unsigned WITHOUT_DESTRUCTOR_SYNC = 1, MOVE_REFERENCE = 1;
 
 struct KernelNode {
     Index3 threads;
@@ -44,11 +67,14 @@ void replay(const Graph& graph) {
 
 }  // namespace
 
-Graph* graph_of(std::vector<Work> chain) {
-    const Work all = [chain = std::move(chain)] {
-        for (const Work& work : chain) work();
-    };
-    return new Graph{{std::make_shared<Node>(Node{all, 0, {}})}};
+Graph* new_graph() { return new Graph; }
+
+void destroy(Graph* graph) { delete graph; }
+
+void append(Graph& graph, Work work) {
+    Node node{std::move(work), graph.nodes.size(), {}};
+    if (node.position > 0) node.after.push_back(node.position - 1);
+    graph.nodes.push_back(std::make_shared<Node>(std::move(node)));
 }
 
 extern "C" {
@@ -57,8 +83,26 @@ Status hipGraphCreate(Graph** graph, unsigned flags) {
     return flags ? refuse(INVALID_VALUE) : (*graph = new Graph, SUCCESS);
 }
 
-Status hipGraphDestroy(Graph* graph) { return delete graph, SUCCESS; }
-Status hipGraphExecDestroy(Graph* executable) { return delete executable, SUCCESS; }
+Status hipGraphDestroy(Graph* graph) {
+    const auto held = lock();
+    return destroy(graph), SUCCESS;
+}
+
+Status hipGraphExecDestroy(Graph* executable) { return hipGraphDestroy(executable); }
+
+Status hipUserObjectCreate(UserObject** object, void* data, void (*destructor)(void*), unsigned references, unsigned flags) {
+    if (!destructor || flags != WITHOUT_DESTRUCTOR_SYNC) return refuse(INVALID_VALUE);
+    if (references != 1) fail("only user objects with one reference are modelled");
+    return *object = new UserObject{destructor, data}, SUCCESS;
+}
+
+Status hipUserObjectRelease(UserObject* object, unsigned) { return delete object, SUCCESS; }
+
+Status hipGraphRetainUserObject(Graph* graph, UserObject* object, unsigned references, unsigned flags) {
+    if (!graph || !object) return refuse(INVALID_VALUE);
+    if (references != 1 || flags != MOVE_REFERENCE) fail("only moving a user object's one reference is modelled");
+    return graph->user_objects.emplace_back(object), SUCCESS;
+}
 
 Status hipGraphAddKernelNode(const Node** handle, Graph* graph, const Node* const* after, size_t count,
                              const KernelNode* kernel) {
@@ -72,17 +116,22 @@ Status hipGraphAddKernelNode(const Node** handle, Graph* graph, const Node* cons
 }
 
 Status hipGraphInstantiate(Graph** executable, Graph* graph, const Node**, char*, size_t) {
-    return *executable = new Graph(*graph), SUCCESS;
+    const auto held = lock();
+    *executable = new Graph{graph->nodes, graph->user_objects, std::make_shared<ArgumentSlots>()};
+    return (*executable)->slots->take(graph->nodes.size()), SUCCESS;
 }
 
 Status hipGraphExecKernelNodeSetParams(Graph* executable, const Node* original, const KernelNode* kernel) {
     Node node = *original;
     if (const Status status = kernel->prepare(node.work)) return status;
+    const auto held = lock();
+    executable->slots->take(1);
     return executable->nodes.at(original->position) = std::make_shared<Node>(std::move(node)), SUCCESS;
 }
 
 Status hipGraphLaunch(Graph* executable, Stream* stream) {
     const auto held = lock();
+    if (const Status status = check_stream_device(stream, executable->slots->device)) return status;
     return enqueue(stream, [graph = *executable] { replay(graph); });
 }
 }

@@ -12,8 +12,12 @@ namespace {
 
 constexpr int SUCCESS = 0, INVALID_INPUT = 3, INVALID_OPTION = 5;
 const std::string TRIPLE = "amdgcn-amd-amdhsa--";
-const std::string KNOWN[] = {TRIPLE + "gfx906",  TRIPLE + "gfx90a",  TRIPLE + "gfx942",
-                             TRIPLE + "gfx1030", TRIPLE + "gfx1100", TRIPLE + "gfx1201"};
+// gfx1250 is left out, to stand for a card that is newer than its ROCm.
+const std::string KNOWN[] = {TRIPLE + "gfx906",  TRIPLE + "gfx908",  TRIPLE + "gfx90a",  TRIPLE + "gfx942",
+                             TRIPLE + "gfx950",  TRIPLE + "gfx1010", TRIPLE + "gfx1030", TRIPLE + "gfx1100",
+                             TRIPLE + "gfx1101", TRIPLE + "gfx1102", TRIPLE + "gfx1103", TRIPLE + "gfx1150",
+                             TRIPLE + "gfx1151", TRIPLE + "gfx1152", TRIPLE + "gfx1153", TRIPLE + "gfx1200",
+                             TRIPLE + "gfx1201"};
 
 struct Program {
     std::string source, code, log;

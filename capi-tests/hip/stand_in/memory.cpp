@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <map>
@@ -22,12 +23,18 @@ enum Direction { HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE,
 
 enum MemoryType { UNREGISTERED, HOST, DEVICE };
 
-using Blocks = std::map<uintptr_t, size_t>;
+struct Block {
+    size_t bytes;
+    int device;
+};
+
+using Blocks = std::map<uintptr_t, Block>;
 
 struct Memory {
     const size_t page = sysconf(_SC_PAGESIZE);
     const uintptr_t start = (uintptr_t)mmap(nullptr, 2 * ADDRESSES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    size_t reached = page, used = 0;
+    size_t reached = page;
+    std::map<int, size_t> used;
     Blocks device, pinned;
 };
 
@@ -41,10 +48,14 @@ size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * 
 
 bool is_device(const void* pointer) { return (uintptr_t)pointer - memory().start < ADDRESSES; }
 
-bool lies_in(const Blocks& blocks, const void* pointer, size_t bytes) {
+// The block that holds `bytes` at `pointer`, or null.
+const Block* lies_in(const Blocks& blocks, const void* pointer, size_t bytes) {
     auto block = blocks.upper_bound((uintptr_t)pointer);
-    return block != blocks.begin() && (--block, (uintptr_t)pointer + bytes <= block->first + block->second);
+    if (block == blocks.begin()) return nullptr;
+    return --block, (uintptr_t)pointer + bytes <= block->first + block->second.bytes ? &block->second : nullptr;
 }
+
+size_t free_bytes(int device) { return is_full(device) ? 0 : CAPACITY - std::min(CAPACITY, memory().used[device]); }
 
 char* reachable(const void* pointer) { return (char*)pointer + (is_device(pointer) ? ADDRESSES : 0); }
 
@@ -77,26 +88,36 @@ struct PointerAttributes {
 
 uintptr_t as_kernel_argument(uintptr_t word) {
     unsigned char resident;
-    const bool is_host = word >> 40 && mincore((void*)(word / memory().page * memory().page), 1, &resident) == 0;
-    if (is_host && !is_device((void*)word) && !lies_in(memory().pinned, (void*)word, 0))
+    const Block* const block = lies_in(memory().device, (void*)word, 1);
+    if (block && block->device != current_device()) fail("a kernel was given another device's memory");
+    const bool is_unknown = word >> 40 && !is_device((void*)word) && !lies_in(memory().pinned, (void*)word, 0);
+    if (is_unknown && mincore((void*)(word / memory().page * memory().page), 1, &resident) == 0)
         fail("a kernel was given host memory that is not pinned");
     return (uintptr_t)reachable((void*)word);
 }
 
+void reserve(int device, ptrdiff_t bytes) { memory().used[device] += bytes; }
+
 extern "C" {
+
+Status hipMemGetInfo(size_t* free, size_t* total) {
+    const auto held = lock();
+    return *free = free_bytes(current_device()), *total = CAPACITY, SUCCESS;
+}
 
 Status hipMalloc(void** pointer, size_t bytes) {
     const auto held = lock();
     Memory& all = memory();
+    if (const Status status = check_capture_mode()) return status;
     if (bytes == 0) return *pointer = nullptr, SUCCESS;
-    if (bytes > CAPACITY - all.used || all.reached + bytes + 2 * all.page > ADDRESSES) return refuse(OUT_OF_MEMORY);
+    if (bytes > free_bytes(current_device()) || all.reached + bytes + 2 * all.page > ADDRESSES) return refuse(OUT_OF_MEMORY);
     const size_t mapped = round_up(bytes, all.page);
     char* const pages = reachable((void*)(all.start + all.reached));
     if (mprotect(pages, mapped, PROT_READ | PROT_WRITE) != 0) return refuse(OUT_OF_MEMORY);
     // All ones are a NaN in each float type, so reading what was never written shows.
     std::memset(pages, 0xff, mapped);
     const uintptr_t address = all.start + all.reached + mapped - round_up(bytes, ALIGNMENT);
-    all.device[address] = bytes, all.used += bytes, all.reached += mapped + all.page;
+    all.device[address] = {bytes, current_device()}, all.used[current_device()] += bytes, all.reached += mapped + all.page;
     return *pointer = (void*)address, SUCCESS;
 }
 
@@ -105,22 +126,26 @@ Status hipFree(void* pointer) {
     Memory& all = memory();
     const auto block = all.device.find((uintptr_t)pointer);
     if (block == all.device.end()) return pointer ? refuse(INVALID_VALUE) : SUCCESS;
-    finish_device();
-    mmap(reachable((void*)(block->first / all.page * all.page)), round_up(block->second, all.page), PROT_NONE,
+    if (const Status status = check_capture_mode()) return status;
+    const auto [bytes, device] = block->second;
+    finish_device(device);
+    mmap(reachable((void*)(block->first / all.page * all.page)), round_up(bytes, all.page), PROT_NONE,
          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
-    all.used -= block->second, all.device.erase(block);
+    all.used[device] -= bytes, all.device.erase(block);
     return SUCCESS;
 }
 
 Status hipHostMalloc(void** pointer, size_t bytes, unsigned) {
     const auto held = lock();
+    if (const Status status = check_capture_mode()) return status;
     *pointer = bytes <= CAPACITY ? aligned_alloc(ALIGNMENT, round_up(bytes + 1, ALIGNMENT)) : nullptr;
-    return *pointer ? (memory().pinned[(uintptr_t)*pointer] = bytes, SUCCESS) : refuse(OUT_OF_MEMORY);
+    return *pointer ? (memory().pinned[(uintptr_t)*pointer] = {bytes, current_device()}, SUCCESS) : refuse(OUT_OF_MEMORY);
 }
 
 Status hipHostFree(void* pointer) {
     const auto held = lock();
-    finish_device();
+    if (const Status status = check_capture_mode()) return status;
+    finish_device(current_device());
     return !pointer || memory().pinned.erase((uintptr_t)pointer) ? (free(pointer), SUCCESS) : refuse(INVALID_VALUE);
 }
 
@@ -143,8 +168,9 @@ Status hipMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from
 Status hipPointerGetAttributes(PointerAttributes* attributes, const void* pointer) {
     const auto held = lock();
     if (!attributes || !pointer) return refuse(INVALID_VALUE);
-    const MemoryType type = lies_in(memory().device, pointer, 1) ? DEVICE : lies_in(memory().pinned, pointer, 1) ? HOST : UNREGISTERED;
-    *attributes = {type, type == UNREGISTERED ? -2 : 0, type == UNREGISTERED ? nullptr : pointer, type == HOST ? pointer : nullptr, 0, 0};
+    const Block* const block = lies_in(is_device(pointer) ? memory().device : memory().pinned, pointer, 1);
+    const MemoryType type = !block ? UNREGISTERED : is_device(pointer) ? DEVICE : HOST;
+    *attributes = {type, block ? block->device : -2, block ? pointer : nullptr, type == HOST ? pointer : nullptr, 0, 0};
     return SUCCESS;
 }
 

@@ -53,7 +53,7 @@ fs::path compiled(const std::string& source) {
     return library;
 }
 
-// A compiled kernel. Launches that are still queued keep it loaded.
+// A compiled kernel.
 struct Kernel {
     void* const library;
     const Entry* entry;
@@ -115,7 +115,10 @@ Status prepare_launch(Function* function, Index3 grid, Index3 threads, unsigned 
     std::memcpy(words.data(), parameters[0], bytes);
     const auto held = lock();
     for (uintptr_t& word : words) word = as_kernel_argument(word);
-    work = [kernel = function->kernel, words, grid, threads] {
+    // AMD's runtime frees a module's code at once, whatever is still queued.
+    work = [loaded = std::weak_ptr(function->kernel), words, grid, threads] {
+        const auto kernel = loaded.lock();
+        if (!kernel) fail("use after free: a kernel ran after its module was unloaded");
         Machine machine{{}, {}, threads, grid, words.data(), nullptr, nullptr, nullptr};
         kernel->run(machine);
     };
@@ -139,7 +142,10 @@ Status hipModuleLoadData(Module** module, const char* image) {
     return *module = new Module{image, current_device(), {}}, SUCCESS;
 }
 
-Status hipModuleUnload(Module* module) { return delete module, SUCCESS; }
+Status hipModuleUnload(Module* module) {
+    const auto held = lock();
+    return delete module, SUCCESS;
+}
 
 Status hipModuleGetFunction(Function** function, Module* module, const char* name) {
     *function = &module->functions.emplace_back(module->source + "\nSTAND_IN_ENTRY(" + name + ")\n", module->device);
@@ -154,7 +160,8 @@ Status hipModuleLaunchKernel(Function* function, unsigned grid_x, unsigned grid_
     if (extra) return refuse(INVALID_VALUE);
     if (const Status status = prepare_launch(function, grid, threads, shared_bytes, parameters, work)) return status;
     const auto held = lock();
-    return enqueue(stream, std::move(work));
+    const Status status = check_stream_device(stream, function->device);
+    return status ? status : enqueue(stream, std::move(work));
 }
 }
 

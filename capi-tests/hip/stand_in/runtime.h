@@ -24,7 +24,12 @@ enum Status {
     INVALID_HANDLE = 400,
     NOT_READY = 600,
     CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_INVALIDATED = 901,
+    CAPTURE_ISOLATION = 905,
+    CAPTURE_IMPLICIT = 906,
 };
+
+enum CaptureMode { GLOBAL, THREAD_LOCAL, RELAXED };
 
 // device.cpp
 
@@ -35,6 +40,8 @@ Status refuse(Status status);
 // Every call holds this, and so does all work on a stream.
 std::unique_lock<std::mutex> lock();
 int current_device();
+// Whether other processes have taken all of its memory.
+bool is_full(int device);
 std::string architecture();
 unsigned wave_width();
 constexpr unsigned SHARED_BYTES = 64 << 10;
@@ -43,6 +50,8 @@ constexpr unsigned SHARED_BYTES = 64 << 10;
 
 // The word that a kernel gets for `word` among its arguments.
 uintptr_t as_kernel_argument(uintptr_t word);
+// Counts memory that the runtime takes on a device for itself, or with a negative number gives back.
+void reserve(int device, ptrdiff_t bytes);
 
 // streams.cpp
 
@@ -52,12 +61,21 @@ using Work = std::function<void()>;
 // Queues `work`. It runs only once something waits for it.
 Status enqueue(Stream* stream, Work work);
 Status finish(Stream* stream);
-void finish_device();
+void finish_device(int device);
+Status check_stream_device(Stream* stream, int device);
+
+// captures.cpp
+
+// For a call that only the relaxed mode allows while a capture is open. A refusal invalidates the capture.
+Status check_capture_mode();
 
 // graphs.cpp
 
 struct Graph;
-Graph* graph_of(std::vector<Work> chain);
+Graph* new_graph();
+void destroy(Graph* graph);
+// Adds a node that follows the last one.
+void append(Graph& graph, Work work);
 
 // modules.cpp
 

@@ -72,6 +72,16 @@ inline std::pair<int32_t, size_t> get_device(const argument& value) {
 inline void gpu_sync() { call(migraphx_ext_gpu_sync); }
 inline void gpu_sync(const program& model) { call(migraphx_ext_program_gpu_sync, model.get_handle_ptr()); }
 
+inline bool is_capturing(const program& model, void* stream) {
+    bool capturing = false;
+    call(migraphx_ext_program_is_capturing, &capturing, model.get_handle_ptr(), stream);
+    return capturing;
+}
+
+inline void stream_wait(const program& model, void* stream, void* producer) {
+    call(migraphx_ext_program_stream_wait, model.get_handle_ptr(), stream, producer);
+}
+
 }  // namespace ext
 }  // namespace migraphx
 

@@ -90,6 +90,8 @@ pub enum Subcommand {
     Onnx(List),
     /// List the TensorFlow operators that can be read
     Tf(List),
+    /// List the GPUs, the kernels that each gets, and what is missing
+    Devices,
     /// Print a script that completes this command's words in a shell
     Completions { shell: clap_complete::Shell },
 }

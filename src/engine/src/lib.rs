@@ -46,6 +46,7 @@ pub use generate::InputOptions;
 pub use import::{OnnxOptions, TfOptions, onnx_operators, tf_operators};
 #[doc(hidden)]
 pub use import::{nearest_name, suggestion};
+pub use migraphx_gpu::{GpuReport, VendorReport, survey_gpus};
 pub use migraphx_import::Metadata;
 #[doc(hidden)]
 pub use migraphx_ir::printable;

@@ -192,6 +192,22 @@ impl Program {
         self.device().map_or(Ok(()), Device::synchronize)
     }
 
+    /// Whether `stream` is being captured. On a host target it is not.
+    ///
+    /// # Safety
+    /// `stream` is null or a live stream of the program's device.
+    pub unsafe fn is_capturing(&self, stream: *mut c_void) -> Result<bool> {
+        self.device().map_or(Ok(false), |device| device.is_capturing(Stream(stream)))
+    }
+
+    /// Makes later work on `stream` wait for the work that is on `producer` now. On a host target it does nothing.
+    ///
+    /// # Safety
+    /// Each is null or a live stream of the program's device.
+    pub unsafe fn stream_wait(&self, stream: *mut c_void, producer: *mut c_void) -> Result<()> {
+        self.device().map_or(Ok(()), |device| device.stream_wait(Stream(stream), Stream(producer)))
+    }
+
     pub(crate) fn device(&self) -> Option<&dyn Device> {
         self.compiled()?.backend().device()
     }

@@ -2,7 +2,8 @@
 
 use migraphx_ir::{DType, Op, Shape};
 
-use crate::packing::{Packing, is_narrow, suits_tensor_cores};
+use crate::amd::Family;
+use crate::packing::{Packing, suits_tensor_cores};
 
 /// A vendor's language for kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,11 +36,11 @@ impl Architecture {
         if matches!(self.dialect, Dialect::Hip { processor: ..0x1000 }) { 64 } else { 32 }
     }
 
-    /// Whether there are kernels for its tensor or matrix cores that multiply factors of `dtype`.
+    /// Whether there are kernels for its tensor cores, matrix cores or dot products that multiply factors of `dtype`.
     pub fn has_cores_for(&self, dtype: DType) -> bool {
         match self.dialect {
             Dialect::Cuda => suits_tensor_cores(dtype),
-            Dialect::Hip { processor } => is_narrow(dtype) && matches!(processor, 0x90a | 0x942 | 0x1100),
+            Dialect::Hip { .. } => Family::of(self).is_some_and(|family| family.multiplies(dtype)),
         }
     }
 

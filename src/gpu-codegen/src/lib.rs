@@ -12,6 +12,7 @@
 //!
 //! This crate may depend on `ir`.
 
+mod amd;
 mod architecture;
 mod attention;
 pub mod checks;

@@ -38,7 +38,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use crate::backend::GpuBackend;
 pub use crate::cache::problems::parse as read_problem_cache;
-pub use crate::device::GpuDevice;
+pub use crate::device::{GpuDevice, GpuReport, VendorReport, survey_gpus};
 pub use crate::options::parse_options;
 pub use crate::settings::Sampling;
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from ctypes import c_bool, c_char_p, c_int, c_int8, c_size_t, c_void_p
 from typing import Any, NamedTuple
@@ -186,7 +188,15 @@ class program:
         """Queues the run on an "ihipStream_t" or a "CUstream_st". Keep `params` until it is done."""
         with self._guard.reading() as handle:
             bound, queue = self._bound(handle, params), (c_void_p(c.size(stream)), c.text(stream_name))
-            return bound._results(c.Handle("arguments", "program_run_async", handle, bound._handle, *queue))
+            # A capture runs nothing, and cannot wait for work outside it.
+            is_queued = bound._on_gpu and not c.get(c_bool, "ext_program_is_capturing", handle, queue[0])
+            if is_queued:
+                bound._follow_writers(handle, stream)
+            found = c.Handle("arguments", "program_run_async", handle, bound._handle, *queue)
+            results = bound._results(found)
+        for result in results if is_queued else ():
+            result._wait_for_run = functools.partial(_wait_for_device, weakref.ref(self))
+        return results
 
     def run_trace(
         self,
@@ -261,3 +271,10 @@ class program:
     def __setstate__(self, saved: bytes) -> None:
         arguments = saved, c_size_t(len(saved)), c.create("file_options")
         self._guard = GuardedProgram(c.Handle("program", "ext_load_buffer", *arguments))
+
+
+def _wait_for_device(reference: weakref.ref[program]) -> None:
+    """A program that is gone has waited for its runs."""
+    if (model := reference()) is not None:
+        with model._guard.reading() as handle:
+            c.call("ext_program_gpu_sync", handle)

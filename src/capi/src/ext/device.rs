@@ -1,5 +1,7 @@
 //! Memory on the GPU that is current on this thread, for callers that do not link its vendor's runtime.
 
+use std::ffi::c_void;
+
 use migraphx::graph::Device;
 
 use crate::pointers::{borrow, give, not_null, put};
@@ -34,7 +36,7 @@ pub unsafe extern "C" fn migraphx_ext_argument_from_gpu(
     guard("migraphx_ext_argument_from_gpu", || unsafe {
         not_null(out, "out")?;
         let tensor = borrow(argument, "argument")?.readable("argument")?;
-        give(out, Device::current()?.download(tensor)?.into())
+        give(out, Device::holding(tensor)?.download(tensor)?.into())
     })
 }
 
@@ -66,5 +68,32 @@ pub unsafe extern "C" fn migraphx_ext_program_gpu_sync(program: const_migraphx_p
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_ext_program_gpu_sync", || unsafe {
         Ok(borrow(program, "program")?.program.synchronize_device()?)
+    })
+}
+
+/// Whether `stream`, of the program's device, is being captured. On a host target it is not.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_program_is_capturing(
+    out: *mut bool,
+    program: const_migraphx_program_t,
+    stream: *mut c_void,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers, and null or a live stream.
+    guard("migraphx_ext_program_is_capturing", || unsafe {
+        put(out, borrow(program, "program")?.program.is_capturing(stream)?)
+    })
+}
+
+/// Makes later work on `stream` wait for the work that is on `producer` now. Both are of the program's device, and
+/// NULL is its default stream. On a host target it does nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_program_stream_wait(
+    program: const_migraphx_program_t,
+    stream: *mut c_void,
+    producer: *mut c_void,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers, and null or live streams.
+    guard("migraphx_ext_program_stream_wait", || unsafe {
+        Ok(borrow(program, "program")?.program.stream_wait(stream, producer)?)
     })
 }

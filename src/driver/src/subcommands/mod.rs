@@ -1,5 +1,6 @@
 //! The subcommands. Those with long reports have modules of their own.
 
+mod devices;
 mod generate;
 mod perf;
 mod quantize;
@@ -35,6 +36,7 @@ pub fn run(subcommand: &mut Subcommand) -> Result {
         Subcommand::Op { list: flags, .. } => list(flags, operator_names()),
         Subcommand::Onnx(flags) => list(flags, migraphx::onnx_operators()),
         Subcommand::Tf(flags) => list(flags, migraphx::tf_operators()),
+        Subcommand::Devices => devices::run(),
         Subcommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut flags::command(), "migraphx-driver", &mut script);

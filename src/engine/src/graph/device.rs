@@ -6,13 +6,18 @@ use migraphx_runtime::Device as _;
 
 use crate::{Result, Tensor};
 
-/// The GPU that is current on this thread.
+/// One GPU.
 pub struct Device(GpuDevice);
 
 impl Device {
     /// Fails if there is no GPU.
     pub fn current() -> Result<Self> {
         GpuDevice::open(None).map(Self)
+    }
+
+    /// The GPU whose memory `tensor` is in, or else the current one.
+    pub fn holding(tensor: &Tensor) -> Result<Self> {
+        GpuDevice::holding(tensor.as_ptr()).map(Self)
     }
 
     /// A copy of the host `tensor` in device memory.

@@ -1,9 +1,16 @@
-// Attention of 16-bit floats with aligned heads on AMD's matrix cores. A wave takes 16 queries through the keys, a block
-// of them at a time. Scores and results are made transposed, so that all of a lane's are for one query.
+// Attention of 16-bit floats with aligned heads on AMD's matrix or dot instructions. A wave takes 16 queries through the
+// keys, a block of them at a time. Scores and results are made transposed, so that all of a lane's are for one query.
 
 constexpr int THREADS = WARPS * WARP, TILE_QUERIES = WARPS * 16, BLOCK_KEYS = 32;
-constexpr int STEPS = ceil_div(DEPTH, 16), PRODUCTS = ceil_div(VALUE_DEPTH, 32) * 2;
+constexpr int STEPS = ceil_div(DEPTH, STEP_RUNS * 8), PRODUCTS = ceil_div(VALUE_DEPTH, 32) * 2;
+constexpr int KEY_RUNS = STEPS * STEP_RUNS, VALUE_RUNS = PRODUCTS * 2;
+constexpr int KEY_LOADS = ceil_div(BLOCK_KEYS * KEY_RUNS, THREADS), VALUE_LOADS = ceil_div(BLOCK_KEYS * VALUE_RUNS, THREADS);
 #define TILES ceil_div(QUERIES, TILE_QUERIES)
+
+// A lane has 256 registers. What the sums leave goes first to its query, and then to the next block of keys and values.
+constexpr int SUM_WORDS = PRODUCTS * SUMS, QUERY_WORDS = STEPS * FRAGMENT_RUNS * 4, SPARE_WORDS = 144;
+constexpr bool HOLDS_QUERY = SUM_WORDS + QUERY_WORDS <= SPARE_WORDS;
+constexpr bool PREFETCHES = SUM_WORDS + QUERY_WORDS + 4 * (KEY_LOADS + VALUE_LOADS) <= SPARE_WORDS;
 
 template <class Combine>
 DEVICE float across_groups(float value, Combine combine) {
@@ -14,64 +21,94 @@ DEVICE float across_groups(float value, Combine combine) {
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffers) {
     // The padding spreads a column over the banks.
-    __shared__ __align__(16) In keys[BLOCK_KEYS][STEPS * 16 + 8];
-    __shared__ __align__(16) In values[PRODUCTS * 16][BLOCK_KEYS + 4];
+    __shared__ __align__(16) In keys[BLOCK_KEYS][KEY_RUNS * 8 + 8];
+    __shared__ __align__(16) In values[PRODUCTS * 16][BLOCK_KEYS + 8];
     const int head = blockIdx.x / TILES, wanted = blockIdx.x % TILES * TILE_QUERIES + threadIdx.x / WARP * 16 + own_line();
     const int query = min(wanted, QUERIES - 1), position = start_of(buffers, head) + query;
     const int first_position = start_of(buffers, head) + blockIdx.x % TILES * TILE_QUERIES;
     const int length = min(valid_keys(buffers, head), CAUSAL ? first_position + TILE_QUERIES : KEYS);
     const In *const k = buffers.k + k_offset(head), *const v = buffers.v + v_offset(head);
+    const In* const q = buffers.q + q_offset(head) + query * Q_ROW_STRIDE;
 
-    Fragment q[STEPS];
+    auto read_query = [&](int run) { return run * 8 < DEPTH ? load<8>(q + run * 8) : Vec<In, 8>{}; };
+    Fragment held_query[STEPS];
 #pragma unroll
-    for (int step = 0; step < STEPS; step++)
-        q[step] = load_fragment(buffers.q + q_offset(head) + query * Q_ROW_STRIDE + step * 16, DEPTH - step * 16);
+    for (int step = 0; step < (HOLDS_QUERY ? STEPS : 0); step++) held_query[step] = load_fragment(read_query, step);
 
-    Sums sums[PRODUCTS] = {};
-    float top = sink_of(buffers, head), total = SINKS ? HEADROOM / (WARP / 16) : 0;
+    // Run `i` of the block that starts at `first`. Neighbouring threads take a key's runs, but the same run of values,
+    // which are transposed.
+    auto load_key = [&](int first, u32 i) {
+        const int key = first + i / KEY_RUNS, d = i % KEY_RUNS * 8;
+        return key < length && d < DEPTH ? load<8>(k + key * K_ROW_STRIDE + d) : Vec<In, 8>{};
+    };
+    auto load_value = [&](int first, u32 i) {
+        const int key = first + i % BLOCK_KEYS, d = i / BLOCK_KEYS * 8;
+        return key < length && d < VALUE_DEPTH ? load<8>(v + key * V_ROW_STRIDE + d) : Vec<In, 8>{};
+    };
+    Vec<In, 8> next_keys[KEY_LOADS], next_values[VALUE_LOADS];
+    auto prefetch_block = [&](int first) {
+#pragma unroll
+        for (int n = 0; n < KEY_LOADS; n++) next_keys[n] = load_key(first, n * THREADS + threadIdx.x);
+#pragma unroll
+        for (int n = 0; n < VALUE_LOADS; n++) next_values[n] = load_value(first, n * THREADS + threadIdx.x);
+    };
+    if constexpr (PREFETCHES) prefetch_block(first_visible(first_position));
+
+    Sums sums[PRODUCTS][1] = {};
+    float top = sink_of(buffers, head), total = SINKS ? HEADROOM / GROUPS : 0;
 #pragma unroll 1
     for (int first = first_visible(first_position); first < length; first += BLOCK_KEYS) {
         __syncthreads();
-        for (int i = threadIdx.x; i < BLOCK_KEYS * STEPS * 2; i += THREADS) {
-            const int key = i / (STEPS * 2), d = i % (STEPS * 2) * 8;
-            const bool exists = first + key < length && d < DEPTH;
-            store(&keys[key][d], exists ? load<8>(k + (first + key) * K_ROW_STRIDE + d) : Vec<In, 8>{});
+#pragma unroll(PREFETCHES ? KEY_LOADS : 2)
+        for (int n = 0; n < KEY_LOADS; n++) {
+            const u32 i = n * THREADS + threadIdx.x;
+            if (BLOCK_KEYS * KEY_RUNS % THREADS != 0 && i >= BLOCK_KEYS * KEY_RUNS) break;
+            store(&keys[line_of_column(i / KEY_RUNS)][i % KEY_RUNS * 8], PREFETCHES ? next_keys[n] : load_key(first, i));
         }
-        for (int i = threadIdx.x; i < BLOCK_KEYS * PRODUCTS * 2; i += THREADS) {
-            const int key = i % BLOCK_KEYS, d = i / BLOCK_KEYS * 8;
-            const bool exists = first + key < length && d < VALUE_DEPTH;
-            store_each(&values[d][key], BLOCK_KEYS + 4, exists ? load<8>(v + (first + key) * V_ROW_STRIDE + d) : Vec<In, 8>{});
+#pragma unroll(PREFETCHES ? VALUE_LOADS : 2)
+        for (int n = 0; n < VALUE_LOADS; n++) {
+            const u32 i = n * THREADS + threadIdx.x;
+            if (BLOCK_KEYS * VALUE_RUNS % THREADS != 0 && i >= BLOCK_KEYS * VALUE_RUNS) break;
+            const Vec<In, 8> run = PREFETCHES ? next_values[n] : load_value(first, i);
+#pragma unroll
+            for (int d = 0; d < 8; d++) values[line_of_column(i / BLOCK_KEYS * 8 + d)][i % BLOCK_KEYS].bits = run.bits(d);
         }
         __syncthreads();
+        if constexpr (PREFETCHES) prefetch_block(first + BLOCK_KEYS);
 
-        Sums scores[BLOCK_KEYS / 16] = {};
-        float highest = top;
+        Sums products[2][1] = {};
+#pragma unroll(HOLDS_QUERY ? STEPS : 1)
+        for (int step = 0; step < STEPS; step++) {
+            const Fragment own[1] = {HOLDS_QUERY ? held_query[step] : load_fragment(read_query, step)};
 #pragma unroll
-        for (int part = 0; part < BLOCK_KEYS / 16; part++) {
+            for (int p = 0; p < 2; p++)
+                multiply_add<In, In>([&](int line, int run) { return load<8>(&keys[p * 16 + line][run * 8]); }, step, own, products[p]);
+        }
+        float scores[RUNS][8], highest = top;
 #pragma unroll
-            for (int step = 0; step < STEPS; step++)
-                scores[part] = multiply_add(load_fragment(&keys[part * 16 + own_line()][step * 16]), q[step], scores[part]);
+        for (int run = 0; run < RUNS; run++) {
+            read_run(products[0][0], products[1][0], run, scores[run]);
 #pragma unroll
-            for (int e = 0; e < SUMS; e++) {
-                const int key = first + part * 16 + line_of_sum(e);
-                const float score = scores[part][e] * (QUERY_SCALE * SCALE);
-                scores[part][e] = key < length && sees(position, key) ? adjusted(buffers, score, head, query, key) : -INFINITE;
-                highest = fmaxf(highest, scores[part][e]);
+            for (int i = 0; i < 8; i++) {
+                const int key = first + column_of_run(run) + i;
+                const float score = scores[run][i] * (QUERY_SCALE * SCALE);
+                scores[run][i] = key < length && sees(position, key) ? adjusted(buffers, score, head, query, key) : -INFINITE;
+                highest = fmaxf(highest, scores[run][i]);
             }
         }
         highest = across_groups(highest, [](float a, float b) { return fmaxf(a, b); });
         const float base = highest == -INFINITE ? 0 : highest, decay = quick_exp(top - base);
         top = highest, total *= decay;
 #pragma unroll
-        for (int p = 0; p < PRODUCTS; p++) sums[p] *= decay;
+        for (int p = 0; p < PRODUCTS; p++) sums[p][0] *= decay;
 #pragma unroll
-        for (int part = 0; part < BLOCK_KEYS / 16; part++) {
+        for (int step = 0; step < RUNS; step++) {
 #pragma unroll
-            for (int e = 0; e < SUMS; e++) total += scores[part][e] = quick_exp(scores[part][e] - base) * HEADROOM;
-            const Fragment shares = as_fragment(scores[part]);
+            for (int i = 0; i < 8; i++) total += scores[step][i] = quick_exp(scores[step][i] - base) * HEADROOM;
+            const Fragment shares[1] = {as_fragment(pack<In>(scores[step]).word)};
 #pragma unroll
             for (int p = 0; p < PRODUCTS; p++)
-                sums[p] = multiply_add(load_fragment(&values[p / 2 * 32 + column_to_give(p % 2)][part * 16]), shares, sums[p]);
+                multiply_add<In, In>([&](int line, int run) { return load<8>(&values[p * 16 + line][run * 8]); }, step, shares, sums[p]);
         }
     }
     total = across_groups(total, [](float a, float b) { return a + b; });
@@ -79,7 +116,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     for (int run = 0; run < PRODUCTS / 2 * RUNS; run++) {
         const int d = run / RUNS * 32 + column_of_run(run % RUNS);
         float results[8];
-        read_run(sums + run / RUNS * 2, run % RUNS, results);
+        read_run(sums[run / RUNS * 2][0], sums[run / RUNS * 2 + 1][0], run % RUNS, results);
         if (wanted >= QUERIES || d >= VALUE_DEPTH) continue;
 #pragma unroll
         for (int i = 0; i < 8; i++) results[i] = normalised(buffers, results[i], total, head, d + i);

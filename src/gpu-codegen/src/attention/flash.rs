@@ -1,8 +1,11 @@
 //! FlashAttention: on tensor cores where heads are aligned 16-bit floats, and plainly otherwise.
 
+use migraphx_ir::DType;
+
 use super::{Heads, row_access};
+use crate::Launch;
+use crate::amd::Family;
 use crate::source::{emit, is_narrow, template};
-use crate::{Dialect, Launch};
 
 /// Each of `warps` takes `bands` of 16 queries, and `resident` blocks share a multiprocessor.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +29,7 @@ pub(super) enum Kernel {
     Plain,
     TensorCores(Tiling),
     /// AMD's, with this many waves of 16 queries each.
-    MatrixCores(usize),
+    MatrixCores(Family, usize),
 }
 
 impl Kernel {
@@ -37,7 +40,7 @@ impl Kernel {
                 let kind = if warpgroups { "attention_wgmma" } else { "attention_mma" };
                 format!("{kind} {warps}x{} resident={resident}", bands * 16)
             }
-            Self::MatrixCores(waves) => format!("attention_matrix_cores {waves}x16"),
+            Self::MatrixCores(family, waves) => format!("attention_{} {waves}x16", family.kernel_name()),
         }
     }
 }
@@ -50,12 +53,16 @@ impl Heads<'_> {
         {
             return Vec::new();
         }
-        match self.architecture.dialect {
-            Dialect::Cuda => self.tilings().into_iter().map(Kernel::TensorCores).collect(),
-            Dialect::Hip { .. } if self.has_open_lengths() => vec![Kernel::MatrixCores(4)],
-            Dialect::Hip { .. } => {
+        match Family::of(self.architecture) {
+            None => self.tilings().into_iter().map(Kernel::TensorCores).collect(),
+            Some(family) if self.has_open_lengths() => vec![Kernel::MatrixCores(family, 4)],
+            Some(family) => {
                 let has_work = |waves: &usize| waves / 2 * 16 < self.queries;
-                [4, 8, 2, 1].into_iter().filter(has_work).map(Kernel::MatrixCores).collect()
+                [4, 8, 2, 1]
+                    .into_iter()
+                    .filter(has_work)
+                    .map(|waves| Kernel::MatrixCores(family, waves))
+                    .collect()
             }
         }
     }
@@ -167,9 +174,10 @@ impl Heads<'_> {
                 source.line(template!("cuda/attention_mma.cu"));
                 source.launch(blocks, warps * wave, shared_bytes)
             }
-            Kernel::MatrixCores(waves) => {
+            Kernel::MatrixCores(family, waves) => {
                 source.sizes(&[("WARPS", waves)]);
-                source.line(template!("hip/matrix_cores.cuh"));
+                source.alias("Sum", DType::F32)?;
+                family.write_products(&mut source);
                 source.line(template!("hip/attention_matrix_cores.cu"));
                 source.launch(self.count * self.queries.div_ceil(waves * 16), waves * wave, 0)
             }

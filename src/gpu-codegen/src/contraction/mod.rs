@@ -17,11 +17,12 @@ pub use self::delegated::{delegated, library_for};
 pub(crate) use self::few_rows::FewRows;
 pub use self::few_rows::{FEW_ROWS_LABEL, few_rows_sizes};
 use self::left::Left;
+use crate::amd::Family;
 use crate::source::epilogue::{Epilogue, Matrices};
 
 use crate::source::{NARROW_INDEX_LIMIT, Source, axes, emit, offset, template};
 use crate::window::Geometry;
-use crate::{Architecture, Dialect, Launch, Packing, Problem, Slot, Solution, Wanted};
+use crate::{Architecture, Launch, Packing, Problem, Slot, Solution, Wanted};
 
 const HELPER_THREADS: usize = 128;
 
@@ -84,13 +85,13 @@ pub(crate) fn solve(problem: &Problem, architecture: &Architecture, wanted: Want
         false => architecture.packing(&problem.op, &problem.inputs[1].shape()).is_some(),
     };
     let uses_tensor_cores = is_packable && !contraction.right_varies();
-    let (mut ranked, simplest) = match uses_tensor_cores {
-        true if architecture.dialect != Dialect::Cuda => (
-            contraction.matrix_core_choices(),
-            Kernel::MatrixCores(matrix_cores::Tiling::simplest(&contraction)),
+    let (mut ranked, simplest) = match (uses_tensor_cores, Family::of(architecture)) {
+        (true, Some(family)) => (
+            contraction.matrix_core_choices(family),
+            Kernel::MatrixCores(matrix_cores::Tiling::simplest(&contraction, family)),
         ),
-        true => (contraction.tensor_core_choices(), Kernel::Mma(mma::Tiling::simplest(&contraction))),
-        false => {
+        (true, None) => (contraction.tensor_core_choices(), Kernel::Mma(mma::Tiling::simplest(&contraction))),
+        (false, _) => {
             let kernels = plain::Tiling::ranked(&contraction).into_iter().map(Kernel::Plain);
             (
                 kernels.map(|kernel| Choice { kernel, unfold: false }).collect(),
@@ -197,8 +198,8 @@ impl<'a> Contraction<'a> {
         costs.into_iter().map(|(_, choice)| choice).collect()
     }
 
-    fn matrix_core_choices(&self) -> Vec<Choice> {
-        let mut tilings = matrix_cores::Tiling::all(self);
+    fn matrix_core_choices(&self, family: Family) -> Vec<Choice> {
+        let mut tilings = matrix_cores::Tiling::all(self, family);
         tilings.sort_by_key(|tiling| tiling.cost(self));
         tilings
             .into_iter()

@@ -1,6 +1,7 @@
 //! A card's memory, and copies to and from it, apart from any run.
 
 mod recycler;
+mod survey;
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use migraphx_ir::{Buffer, Memory, Result, Shape, Tensor, bail, ensure};
 use migraphx_runtime::{Device, Event, Stream};
 
 use self::recycler::Recycler;
+pub use self::survey::{GpuReport, VendorReport, survey_gpus};
 use crate::driver::{Address, Gpu, Handle, Owned, Rows, vendor};
 
 /// One GPU, with a stream for copies. Clones share the stream.
@@ -28,6 +30,14 @@ impl GpuDevice {
     /// Whether the device with this `number` is AMD's, and not NVIDIA's.
     pub fn is_amd(number: usize) -> Result<bool> {
         Ok(vendor::open(Some(number))?.architecture().dialect != Dialect::Cuda)
+    }
+
+    /// The device whose memory `pointer` leads into, or else the one that is current on this thread.
+    pub fn holding(pointer: *const u8) -> Result<Self> {
+        match vendor::any()?.locate(pointer as Address)? {
+            Memory::Device(number) => Self::open(Some(number)),
+            _ => Self::open(None),
+        }
     }
 
     pub(crate) fn on(gpu: Gpu) -> Result<Self> {
@@ -117,6 +127,16 @@ impl Device for GpuDevice {
         let event = Owned::event(self.gpu, false)?;
         self.gpu.event_record(event.handle, stream.0 as Handle)?;
         Ok(Box::new(GpuEvent(self.gpu, event)))
+    }
+
+    fn is_capturing(&self, stream: Stream) -> Result<bool> {
+        self.gpu.is_capturing(stream.0 as Handle)
+    }
+
+    fn stream_wait(&self, stream: Stream, producer: Stream) -> Result<()> {
+        let event = Owned::event(self.gpu, false)?;
+        self.gpu.event_record(event.handle, producer.0 as Handle)?;
+        self.gpu.stream_wait_event(stream.0 as Handle, event.handle)
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -67,6 +67,7 @@ pub struct Graph {
     // Updates name nodes of the original, so it must stay.
     _original: Owned,
     nodes: Vec<Handle>,
+    updates: usize,
 }
 
 impl Graph {
@@ -76,11 +77,19 @@ impl Graph {
             executable: Owned { gpu, resource: Resource::Executable, handle: executable },
             _original: Owned { gpu, resource: Resource::Graph, handle: graph },
             nodes,
+            updates: 0,
         })
     }
 
     pub fn update(&mut self, position: usize, call: &Call) -> Result<()> {
+        self.updates += 1;
         self.executable.gpu.update_graph(self.executable.handle, self.nodes[position], call)
+    }
+
+    /// Whether its updates have taken so much memory that a new graph should take its place.
+    pub fn needs_rebuilding(&self) -> bool {
+        // An update takes a few hundred bytes. A large graph is allowed more of them, since it costs more to build.
+        self.executable.gpu.graph_updates_take_memory() && self.updates >= 2048.max(32 * self.nodes.len())
     }
 
     /// # Safety

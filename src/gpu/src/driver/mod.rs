@@ -6,6 +6,7 @@ mod handles;
 mod hip;
 pub mod loading;
 mod named;
+mod user_object;
 pub mod vendor;
 
 use std::ops::Deref;
@@ -17,6 +18,7 @@ use migraphx_ir::{Memory, Result, bail};
 
 pub use self::handles::{Function, Graph, Owned, Stopwatch, chain};
 pub use self::named::NamedGpu;
+pub use self::user_object::Lease;
 
 /// Turns a kernel's source into a binary.
 pub type Compiler = Box<dyn Fn(&str) -> Result<Vec<u8>> + Send + Sync>;
@@ -140,11 +142,19 @@ pub trait Driver: Send + Sync {
     fn create_graph(&self, calls: &[Call], after: &[Vec<usize>]) -> Result<(Handle, Handle, Vec<Handle>)>;
     /// Changes the arguments of `node` for later launches.
     fn update_graph(&self, executable: Handle, node: Handle, call: &Call) -> Result<()>;
+    /// Whether each update takes memory that is freed only with the executable.
+    fn graph_updates_take_memory(&self) -> bool {
+        false
+    }
     /// # Safety
     /// As for [`launch`](Self::launch), for each call that the graph now holds.
     unsafe fn launch_graph(&self, executable: Handle, stream: Handle) -> Result<()>;
 
     fn is_capturing(&self, stream: Handle) -> Result<bool>;
+    /// Holds `lease` until the graph that `stream` is capturing, all made from it, and their launches are gone.
+    fn keep_with_capture(&self, _stream: Handle, _lease: Lease) -> Result<()> {
+        bail!(Unsupported, "this device has no stream capture")
+    }
     fn stream_synchronize(&self, stream: Handle) -> Result<()>;
     /// Makes later work on `stream` wait for `event`.
     fn stream_wait_event(&self, stream: Handle, event: Handle) -> Result<()>;

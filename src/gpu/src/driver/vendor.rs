@@ -1,21 +1,33 @@
 //! Chooses between the vendors.
 
+use std::sync::OnceLock;
+
 use migraphx_ir::{Result, bail, error};
 
 use super::{Gpu, cuda, loading};
 
-struct Vendor {
-    name: &'static str,
+/// What a vendor's driver says of itself, with no device opened.
+pub struct Installation {
+    pub runtime: String,
+    pub compiler: Result<String>,
+    /// Of each device.
+    pub models: Vec<String>,
+}
+
+pub struct Vendor {
+    pub name: &'static str,
     /// The names of its driver's library.
     libraries: &'static [&'static str],
     /// Gives `None` if its driver is not installed.
-    open: fn(Option<usize>) -> Option<Result<Gpu>>,
+    pub open: fn(Option<usize>) -> Option<Result<Gpu>>,
+    pub installation: fn() -> Result<Installation>,
 }
 
 const NVIDIA: Vendor = Vendor {
     name: "nvidia",
     libraries: &[cuda::DRIVER],
     open: |number| cuda::is_installed().then(|| cuda::open(number)),
+    installation: cuda::installation,
 };
 
 #[cfg(feature = "hip")]
@@ -23,13 +35,21 @@ const AMD: Vendor = Vendor {
     name: "amd",
     libraries: &super::hip::RUNTIMES,
     open: |number| super::hip::is_installed().then(|| super::hip::open(number)),
+    installation: super::hip::installation,
 };
 
-const VENDORS: &[Vendor] = &[
+pub const VENDORS: &[Vendor] = &[
     NVIDIA,
     #[cfg(feature = "hip")]
     AMD,
 ];
+
+static FIRST_OPENED: OnceLock<Gpu> = OnceLock::new();
+
+/// A device that is in use already, if there is one. Opening another would take memory on it.
+pub fn any() -> Result<Gpu> {
+    FIRST_OPENED.get().copied().map_or_else(|| open(None), Ok)
+}
 
 /// The device `number`, or the one that is current on this thread, of the first vendor that has it.
 pub fn open(number: Option<usize>) -> Result<Gpu> {
@@ -44,7 +64,10 @@ pub fn open(number: Option<usize>) -> Result<Gpu> {
     let mut failure: Option<migraphx_ir::Error> = None;
     for outcome in vendors.iter().filter_map(|vendor| (vendor.open)(number)) {
         failure = Some(match (outcome, failure) {
-            (Ok(device), _) => return Ok(device),
+            (Ok(device), _) => {
+                FIRST_OPENED.get_or_init(|| device);
+                return Ok(device);
+            }
             (Err(only), None) => only,
             (Err(second), Some(first)) => error!(Device, "{first}; and {second}"),
         });

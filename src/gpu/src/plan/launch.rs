@@ -205,6 +205,9 @@ impl Launcher<'_> {
         if parts.len() < 2 || (keeps_moving && graphs.recorded.contains_key(&positions.start)) {
             return self.launch(positions);
         }
+        if graphs.recorded.get(&positions.start).is_some_and(|(graph, _)| graph.needs_rebuilding()) {
+            graphs.recorded.remove(&positions.start);
+        }
         let (graph, recorded) = match graphs.recorded.entry(positions.start) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {

@@ -250,8 +250,7 @@ impl RunContext for GpuContext {
     fn end(self: Box<Self>) -> Result<()> {
         let Self { program, scratch, is_capturing, latest, .. } = *self;
         if is_capturing {
-            program.scratch.retire(scratch);
-            return Ok(());
+            return program.scratch.put_captured(scratch);
         }
         program.scratch.put(scratch, latest == Latest::Nothing)
     }

@@ -10,7 +10,7 @@ use migraphx_ir::{Memory, Result};
 use super::batch::Batch;
 use super::heap::{Block, Heap};
 use super::status::{Fault, Status};
-use crate::driver::{Gpu, Handle, Owned};
+use crate::driver::{Gpu, Handle, Lease, Owned};
 use crate::lock;
 
 /// The kernels and weights that a plan's queued work points into.
@@ -62,19 +62,21 @@ impl Drop for Scratch {
     }
 }
 
-/// Grows to the number of streams that have had runs in flight at once.
+/// Grows to the number of streams that have had runs in flight, and of captured runs that have existed, at once.
 #[derive(Default)]
 pub struct ScratchPool {
     made: AtomicUsize,
     idle: Mutex<Vec<Scratch>>,
-    /// Those that a caller's graph points into. It may be launched at any time, so they are never lent again.
-    captured: Mutex<Vec<Scratch>>,
+    /// Those that a caller's graph points into. It may be launched at any time, for as long as it holds the lease.
+    captured: Mutex<Vec<(Scratch, Lease)>>,
 }
 
 impl ScratchPool {
     /// Scratch that work queued on `stream` from now on may use.
     pub fn take(&self, gpu: Gpu, stream: Handle, capturing: bool) -> Result<Scratch> {
         let mut idle = lock(&self.idle);
+        let is_released = |(_, lease): &mut (Scratch, Lease)| Lease::get_mut(lease).is_some();
+        idle.extend(lock(&self.captured).extract_if(.., is_released).map(|(scratch, _)| scratch));
         // A captured graph may run on any stream, so stream order does not protect it from earlier runs.
         let in_order = idle.iter().rposition(|scratch| scratch.stream == stream && !capturing);
         let is_done = |scratch: &Scratch| gpu.event_query(scratch.done.handle).unwrap_or(false);
@@ -115,16 +117,18 @@ impl ScratchPool {
         Ok(())
     }
 
-    /// Keeps `scratch`, whose run was captured, for as long as the program lives.
-    pub fn retire(&self, scratch: Scratch) {
-        lock(&self.captured).push(scratch);
+    /// Takes back `scratch`, whose run was captured. It is lent again once the caller has destroyed that graph.
+    pub fn put_captured(&self, scratch: Scratch) -> Result<()> {
+        let lease = Lease::default();
+        let kept = scratch.gpu.keep_with_capture(scratch.stream, lease.clone());
+        lock(&self.captured).push((scratch, lease));
+        kept
     }
 
     /// A fault that a kernel has found in a run which did not wait for it.
     pub fn take_fault(&self) -> Option<Fault> {
-        [&self.idle, &self.captured]
-            .into_iter()
-            .find_map(|all| lock(all).iter().find_map(Scratch::take_fault))
+        let in_idle = lock(&self.idle).iter().find_map(Scratch::take_fault);
+        in_idle.or_else(|| lock(&self.captured).iter().find_map(|(scratch, _)| scratch.take_fault()))
     }
 
     /// Waits for the runs that have been queued.

@@ -145,7 +145,7 @@ fn quantize(e: &mut Expr, x: NodeId, dtype: DType) -> NodeId {
 }
 
 /// `product` of factors with `types`, scaled by a power of two for each column, plus a residual, as `result`.
-fn quantized(mut product: Case, types: [DType; 2], result: DType) -> Case {
+pub fn quantized(mut product: Case, types: [DType; 2], result: DType) -> Case {
     let sums = sum_type(types[0]).unwrap_or(F32);
     let epilogue = Expr::build(|e| {
         let [sum, scale, residual] = [(0, sums), (1, F32), (2, types[0])].map(|(at, dtype)| {
@@ -341,7 +341,7 @@ pub fn reductions() -> Vec<Case> {
     cases
 }
 
-fn dot(a: Shape, b: Shape, result: DType) -> Case {
+pub fn dot(a: Shape, b: Shape, result: DType) -> Case {
     let (dtype, product) = (a.dtype(), Op::from(Dot).infer(&[a.clone(), b.clone()]).unwrap());
     let bias = along(dtype, &product.layout().unwrap().lens, product.rank() - 1);
     let activation = if dtype.is_float() { Unary::Gelu } else { Unary::Relu };
@@ -383,7 +383,7 @@ pub fn products() -> Vec<Case> {
 }
 
 /// `steps` is the stride and the dilation.
-fn convolution(x: Shape, weights: &[usize], padding: &[usize], steps: [usize; 2]) -> Case {
+pub fn convolution(x: Shape, weights: &[usize], padding: &[usize], steps: [usize; 2]) -> Case {
     let (dtype, group) = (x.dtype(), x.layout().unwrap().lens[1] / weights[1]);
     let [stride, dilation] = steps.map(|step| vec![step; x.rank() - 2]);
     let convolution =

@@ -36,7 +36,7 @@ fn varied(all: Vec<Solution>, seen: &mut HashSet<String>) -> Vec<Solution> {
 }
 
 /// The solutions that take their sizes as arguments: where only the first axis varies, and where all do.
-fn generic(problem: &Problem, architecture: &Architecture) -> Vec<Solution> {
+pub fn generic(problem: &Problem, architecture: &Architecture) -> Vec<Solution> {
     let varying = |axes: u32| {
         let mut problem = problem.clone();
         let operands = problem.inputs.iter_mut().filter(|input| !input.constant).chain([&mut problem.output]);
@@ -50,7 +50,7 @@ fn generic(problem: &Problem, architecture: &Architecture) -> Vec<Solution> {
     found
 }
 
-fn describe(case: &Case, solution: &Solution) -> String {
+pub fn describe(case: &Case, solution: &Solution) -> String {
     format!("[{}] {:?} {:?}", solution.label, case.shapes(), case.op).chars().take(330).collect()
 }
 
@@ -80,7 +80,7 @@ fn module_of(case: &Case) -> Result<(Module, Vec<Tensor>)> {
     Ok((module, arguments))
 }
 
-fn failures_of(
+pub fn failures_of(
     backend: &GpuBackend,
     case: &Case,
     is_wanted: impl Fn(&Solution) -> bool,
@@ -176,7 +176,7 @@ fn agree_with_the_reference(cases: &[Case]) {
     assert!(failures.is_empty(), "{} failures:\n{}", failures.len(), failures.join("\n"));
 }
 
-fn problem_of(case: &Case) -> Problem {
+pub fn problem_of(case: &Case) -> Problem {
     let operand = |shape: &Shape| Operand::new(shape.dtype(), shape.layout().unwrap().clone());
     let input = |(position, (tensor, constant)): (usize, &(Tensor, bool))| {
         let packed = *constant

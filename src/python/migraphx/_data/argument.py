@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import array
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from ctypes import byref, c_bool, c_double, c_int32, c_size_t, c_void_p
 from typing import Any
 
@@ -27,6 +27,10 @@ class argument(Exporter):
     _on_gpu: bool | None
     # Whether it holds a copy of the array that it was made from.
     _is_copy = False
+    # The other library's array in device memory that it was made from.
+    _foreign: Any = None
+    # Waits for the queued run that gives it, if there is one.
+    _wait_for_run: Callable[[], None] | None = None
 
     def __init__(self, buffer: Any, /) -> None:
         """Views any buffer, or an array with `__dlpack__` or `__cuda_array_interface__`."""
@@ -36,6 +40,7 @@ class argument(Exporter):
         memory = locate(buffer)
         vars(self).update(_shape=memory.layout, _address=memory.address)
         self._owner, self._on_gpu, self._is_copy = memory.owner, memory.on_gpu, memory.is_copy
+        self._foreign = buffer if memory.on_gpu else None
         self._handle = c.create("argument", self._shape._handle, c_void_p(self._address))
 
     @classmethod
@@ -60,6 +65,12 @@ class argument(Exporter):
             raise RuntimeError("the argument is in device memory; copy it with migraphx.from_gpu")
         return self._handle
 
+    def _complete(self) -> None:
+        """Another library cannot be told the run's stream, which its owner may have destroyed by now."""
+        if self._wait_for_run is not None:
+            self._wait_for_run()
+            self._wait_for_run = None
+
     def get_shape(self) -> shape:
         return self._shape
 
@@ -73,7 +84,10 @@ class argument(Exporter):
     def get_sub_objects(self) -> list[argument]:
         """The members of a tuple."""
         members = c.Handle("arguments", "ext_argument_get_members", self._handle)
-        return [self._sharing(member, self._on_gpu) for member in c.elements("arguments", members)]
+        found = [self._sharing(member, self._on_gpu) for member in c.elements("arguments", members)]
+        for member in found:
+            member._wait_for_run = self._wait_for_run
+        return found
 
     def tolist(self) -> list[Any]:
         """The elements as a flat list, in row-major order."""
@@ -116,6 +130,7 @@ class argument(Exporter):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self._on_gpu is False or self._shape._type.format in ("", "z"):
             raise AttributeError("only device memory of a NumPy type has a CUDA array interface")
+        self._complete()
         return array_interface(self._shape, self.data_ptr())
 
     def _library_device(self) -> tuple[int, int]:
@@ -137,10 +152,11 @@ class argument(Exporter):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """Shares the memory. The results of `run` are complete, so `stream` has nothing to wait for."""
+        """Shares the memory. It is complete by then, so `stream` has nothing to wait for."""
         device = self.__dlpack_device__()
         if copy or dl_device not in (None, device):
             raise BufferError("an argument only shares its memory; copy it with migraphx.from_gpu or to_gpu")
+        self._complete()
         return dlpack_capsule(self._shape, self.data_ptr(), device, self)
 
     def __eq__(self, other: object) -> bool:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Mapping
+from ctypes import c_void_p
 from itertools import accumulate
 from typing import Any
 
 from .. import _library as c
 from .argument import argument
+from .foreign import order_or_find_stream
 from .gpu import from_gpu
 
 
@@ -49,6 +51,13 @@ class binding:
             value._owner is not None and value._on_gpu is not False for value in self._borrowed
         ):
             c.call("ext_program_gpu_sync", program)
+
+    def _follow_writers(self, program: c.Handle, stream: int) -> None:
+        """As `_wait_for_writers`, but it is `stream` that waits."""
+        for value in self._borrowed if self._on_gpu else ():
+            producer = None if value._foreign is None else order_or_find_stream(value._foreign, stream)
+            if producer is not None and producer != stream:
+                c.call("ext_program_stream_wait", program, c_void_p(stream), c_void_p(producer))
 
     def _results(self, found: c.Handle) -> list[argument]:
         results = [argument._sharing(each, self._on_gpu) for each in c.elements("arguments", found)]

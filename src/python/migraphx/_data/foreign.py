@@ -26,6 +26,9 @@ _NARROW_FLOATS = [
 ]
 # Whether the memory of each of DLPack's kinds of device is on a GPU; None if both sides can reach it.
 _DLPACK_DEVICES = {1: False, 2: True, 3: None, 10: True, 11: None, 13: None}
+_DLPACK_CUDA = 2
+# Both protocols forbid 0 for it.
+_CUDA_DEFAULT_STREAM = 1
 
 
 class Memory(NamedTuple):
@@ -158,6 +161,16 @@ def locate(source: Any) -> Memory:
             return _from_interface(source, source.__cuda_array_interface__, on_gpu=True)
         raise TypeError(f"expected an argument or an array, not {type(source).__name__}") from None
     return _from_buffer(view)
+
+
+def order_or_find_stream(source: Any, stream: int) -> int | None:
+    """With DLPack, the producer of `source` makes `stream` wait. Otherwise it gives the stream to follow."""
+    if hasattr(source, "__dlpack__"):
+        is_cuda = not stream and source.__dlpack_device__()[0] == _DLPACK_CUDA
+        source.__dlpack__(stream=_CUDA_DEFAULT_STREAM if is_cuda else stream)
+        return None
+    producer: int | None = source.__cuda_array_interface__.get("stream")
+    return 0 if producer == _CUDA_DEFAULT_STREAM else producer
 
 
 def array_interface(layout: shape, address: int) -> dict[str, Any]:

@@ -43,6 +43,12 @@ pub trait Device: Send + Sync {
     /// The end of the work that is on `stream` now.
     fn record(&self, stream: Stream) -> Result<Box<dyn Event>>;
 
+    /// Whether work that is queued on `stream` goes into a graph.
+    fn is_capturing(&self, stream: Stream) -> Result<bool>;
+
+    /// Makes later work on `stream` wait for the work that is on `producer` now.
+    fn stream_wait(&self, stream: Stream, producer: Stream) -> Result<()>;
+
     /// Waits for the work on all of this card's streams, whoever queued it.
     fn synchronize(&self) -> Result<()>;
 }

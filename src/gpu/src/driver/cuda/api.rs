@@ -125,6 +125,7 @@ function_table! {
         cuStreamDestroy_v2(Handle);
         cuStreamSynchronize(Handle);
         cuStreamIsCapturing(Handle, *mut u32);
+        cuStreamGetCaptureInfo_v2(Handle, *mut u32, *mut u64, *mut Handle, *mut *const Handle, *mut usize);
         cuStreamWaitEvent(Handle, Handle, u32);
         cuEventCreate(*mut Handle, u32);
         cuEventDestroy_v2(Handle);
@@ -141,6 +142,9 @@ function_table! {
         cuGraphExecKernelNodeSetParams_v2(Handle, Handle, *const KernelNode);
         cuGraphExecDestroy(Handle);
         cuGraphLaunch(Handle, Handle);
+        cuGraphRetainUserObject(Handle, Handle, u32, u32);
+        cuUserObjectCreate(*mut Handle, *mut c_void, unsafe extern "C" fn(*mut c_void), u32, u32);
+        cuUserObjectRelease(Handle, u32);
         cuTensorMapEncodeTiled(
             *mut EncodedMap, u32, u32, Address, *const u64, *const u64, *const u32, *const u32, u32, u32, u32, u32
         );

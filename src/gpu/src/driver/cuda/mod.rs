@@ -22,7 +22,7 @@ mod nvrtc;
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_void};
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -38,7 +38,9 @@ use self::api::{
 use self::cublaslt::CublasLt;
 use self::cudnn::Cudnn;
 pub use self::nvrtc::Nvrtc;
-use super::{Address, Call, Card, Driver, Gpu, Handle, LibraryOperation, Resource, Rows};
+use super::user_object::{self, MOVE_REFERENCE, NO_DESTRUCTOR_SYNC, drop_lease};
+use super::vendor::Installation;
+use super::{Address, Call, Card, Driver, Gpu, Handle, Lease, LibraryOperation, Resource, Rows};
 use crate::lock;
 
 const MULTIPROCESSOR_COUNT: u32 = 16;
@@ -117,6 +119,33 @@ impl Context {
     }
 }
 
+pub fn installation() -> Result<Installation> {
+    let (driver, mut version, mut count) = (Api::get()?, 0, 0);
+    // SAFETY: the pointers are to live integers.
+    unsafe {
+        call!(driver, cuDriverGetVersion(&mut version))?;
+        call!(driver, cuDeviceGetCount(&mut count))?;
+    }
+    let model = |number| {
+        let mut device = 0;
+        // SAFETY: the pointer is to a live integer.
+        unsafe { call!(driver, cuDeviceGet(&mut device, number))? };
+        model_of(driver, device)
+    };
+    Ok(Installation {
+        runtime: format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
+        compiler: Nvrtc::get(version / 1000).map(|nvrtc| format!("NVRTC {}", nvrtc.version())),
+        models: (0..count).map(model).collect::<Result<_>>()?,
+    })
+}
+
+fn model_of(driver: &Api, device: i32) -> Result<String> {
+    let mut name = [0u8; 256];
+    // SAFETY: the buffer is longer than the length given.
+    unsafe { call!(driver, cuDeviceGetName(name.as_mut_ptr(), 255, device))? };
+    Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+}
+
 pub fn is_installed() -> bool {
     Api::get().is_ok() || library::open(DRIVER).is_ok()
 }
@@ -144,13 +173,9 @@ impl Cuda {
             // SAFETY: the pointer is to a live integer.
             unsafe { call!(driver, cuDeviceGetAttribute(&mut value, which, device)) }.map(|()| value as usize)
         };
-        let (mut name, mut version, mut context) = ([0u8; 256], 0, 0);
-        // SAFETY: the name's buffer is longer than the length given, and the other pointer is to a live integer.
-        unsafe {
-            call!(driver, cuDeviceGetName(name.as_mut_ptr(), 255, device))?;
-            call!(driver, cuDriverGetVersion(&mut version))?;
-        }
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+        let (name, mut version, mut context) = (model_of(driver, device)?, 0, 0);
+        // SAFETY: the pointer is to a live integer.
+        unsafe { call!(driver, cuDriverGetVersion(&mut version))? };
         let capability = (attribute(CAPABILITY_MAJOR)? * 10 + attribute(CAPABILITY_MINOR)?) as u32;
         if capability < 80 {
             bail!(Unsupported, "the {name} is sm_{capability}, and the gpu target needs sm_80 or later");
@@ -435,6 +460,24 @@ impl Driver for Cuda {
         let mut status = 0;
         // SAFETY: the stream is live, and the pointer is to a live integer.
         unsafe { call_in!(self, cuStreamIsCapturing(stream, &mut status)) }.map(|()| status != 0)
+    }
+
+    fn keep_with_capture(&self, stream: Handle, lease: Lease) -> Result<()> {
+        let (_entered, driver) = (self.context.enter()?, self.driver);
+        let (mut graph, mut object) = (0, 0);
+        // SAFETY: the stream is live, and the pointers are to live integers or are optional outputs. The lease is
+        // dropped once: here if there is no object, and otherwise by the object, whose one reference the graph takes.
+        unsafe {
+            call!(
+                driver,
+                cuStreamGetCaptureInfo_v2(stream, &mut 0, null_mut(), &mut graph, null_mut(), null_mut())
+            )?;
+            let data = user_object::into_data(lease);
+            call!(driver, cuUserObjectCreate(&mut object, data, drop_lease, 1, NO_DESTRUCTOR_SYNC))
+                .inspect_err(|_| drop_lease(data))?;
+            call!(driver, cuGraphRetainUserObject(graph, object, 1, MOVE_REFERENCE))
+                .inspect_err(|_| drop(call!(driver, cuUserObjectRelease(object, 1))))
+        }
     }
 
     fn stream_synchronize(&self, stream: Handle) -> Result<()> {

@@ -97,6 +97,10 @@ impl Hiprtc {
     }
 
     pub fn check_knows(&self, processor: &str) -> Result<()> {
+        // The compiler lists these, but aborts on them.
+        if processor.starts_with("gfx6") || processor.starts_with("gfx7") {
+            bail!(Unsupported, "{processor} is too old for hiprtc");
+        }
         if !self.processors.iter().any(|known| known == processor) {
             bail!(
                 Unsupported,

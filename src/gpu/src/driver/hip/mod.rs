@@ -1,28 +1,5 @@
 //! AMD GPUs, through the HIP runtime and hiprtc. This has run on a stand-in for those, never on AMD's hardware.
 
-mod hiprtc;
-mod runtime;
-
-use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_int, c_void};
-use std::ptr::null_mut;
-use std::sync::Mutex;
-use std::time::Duration;
-
-use hip_sys::hiprt::hipDeviceAttribute_t::*;
-use hip_sys::hiprt::{
-    dim3, hipError_t, hipEventDefault, hipEventDisableTiming, hipHostMallocMapped, hipHostMallocPortable,
-    hipKernelNodeParams, hipMemcpyKind, hipStreamCaptureMode, hipStreamDefault,
-};
-use migraphx_gpu_codegen::{Architecture, Dialect, Launch};
-use migraphx_ir::{Memory, Result, bail, error};
-
-use self::hiprtc::Hiprtc;
-pub use self::runtime::RUNTIMES;
-use self::runtime::{PointerAttributes, Properties, Runtime, Status};
-use super::{Address, Call, Card, Driver, Gpu, Handle, Resource, Rows};
-use crate::lock;
-
 /// Calls the runtime and turns its status into a result.
 macro_rules! call {
     ($runtime:expr, $function:ident($($argument:expr),*)) => {
@@ -37,6 +14,32 @@ macro_rules! call_on {
     };
 }
 
+mod hiprtc;
+mod runtime;
+mod waiting;
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use hip_sys::hiprt::hipDeviceAttribute_t::*;
+use hip_sys::hiprt::{
+    dim3, hipError_t, hipEventDefault, hipHostMallocMapped, hipHostMallocPortable, hipKernelNodeParams,
+    hipMemcpyKind, hipStreamCaptureMode, hipStreamDefault,
+};
+use migraphx_gpu_codegen::{Architecture, Dialect, Launch};
+use migraphx_ir::{Memory, Result, bail, error};
+
+use self::hiprtc::Hiprtc;
+pub use self::runtime::RUNTIMES;
+use self::runtime::{PointerAttributes, Properties, Runtime, Status};
+use super::user_object::{self, MOVE_REFERENCE, NO_DESTRUCTOR_SYNC, drop_lease};
+use super::vendor::Installation;
+use super::{Address, Call, Card, Driver, Gpu, Handle, Lease, Resource, Rows};
+use crate::lock;
+
 struct Hip {
     runtime: &'static Runtime,
     hiprtc: &'static Hiprtc,
@@ -49,32 +52,63 @@ pub fn is_installed() -> bool {
     Runtime::get().is_some()
 }
 
+/// The runtime, and the number of its devices, which is not 0.
+fn runtime_and_count() -> Result<(&'static Runtime, usize)> {
+    let runtime =
+        Runtime::get().unwrap_or_else(|| Err(error!(Device, "AMD's HIP runtime is not installed")))?;
+    let mut count = 0;
+    // With no device the count may be left as it was, or hold anything.
+    // SAFETY: the pointer is to a live integer.
+    let status = unsafe { (runtime.hipGetDeviceCount)(&mut count) };
+    let counted = runtime.check("hipGetDeviceCount", status);
+    if status == hipError_t::hipErrorNoDevice as Status || (status == 0 && count == 0) {
+        bail!(
+            Device,
+            "AMD's HIP runtime is installed, but it finds no GPU: see that the amdgpu driver is loaded, and that \
+             this user may open /dev/kfd"
+        );
+    }
+    counted.map(|()| (runtime, count as usize))
+}
+
+fn version_of(runtime: &Runtime) -> Result<u32> {
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { call!(runtime, hipRuntimeGetVersion(&mut version)) }.map(|()| version as u32)
+}
+
+fn major_and_minor(version: u32) -> [u32; 2] {
+    [version / 10_000_000, version / 100_000 % 100]
+}
+
+fn properties_of(runtime: &Runtime, number: c_int) -> Result<Properties> {
+    let mut properties = Properties::EMPTY;
+    // SAFETY: the structure has the size that this version of the function writes.
+    unsafe { call!(runtime, hipGetDevicePropertiesR0600(&mut properties, number)) }.map(|()| properties)
+}
+
+pub fn installation() -> Result<Installation> {
+    let (runtime, count) = runtime_and_count()?;
+    let version @ [major, minor] = major_and_minor(version_of(runtime)?);
+    let model = |number| Ok(text_of(&properties_of(runtime, number)?.name));
+    Ok(Installation {
+        runtime: format!("HIP {major}.{minor}"),
+        compiler: Hiprtc::get(version).map(|_| format!("hiprtc of HIP {major}")),
+        models: (0..count as c_int).map(model).collect::<Result<_>>()?,
+    })
+}
+
 /// The device `number`, or the one that is current on this thread.
 pub fn open(number: Option<usize>) -> Result<Gpu> {
     static DEVICES: Mutex<BTreeMap<c_int, Gpu>> = Mutex::new(BTreeMap::new());
-    let runtime =
-        Runtime::get().unwrap_or_else(|| Err(error!(Device, "AMD's HIP runtime is not installed")))?;
-    let (mut count, mut device) = (0, 0);
-    // SAFETY: the pointers are to live integers.
-    unsafe {
-        // With no device the count may be left as it was, or hold anything.
-        let status = (runtime.hipGetDeviceCount)(&mut count);
-        let counted = runtime.check("hipGetDeviceCount", status);
-        if status == hipError_t::hipErrorNoDevice as Status || (status == 0 && count == 0) {
-            bail!(
-                Device,
-                "AMD's HIP runtime is installed, but it finds no GPU: see that the amdgpu driver is loaded, and that \
-                 this user may open /dev/kfd"
-            );
+    let ((runtime, count), mut device) = (runtime_and_count()?, 0);
+    match number {
+        Some(number) if number >= count => {
+            bail!(Device, "there is no GPU number {number}: HIP finds {count}")
         }
-        counted?;
-        match number {
-            Some(number) if number >= count as usize => {
-                bail!(Device, "there is no GPU number {number}: HIP finds {count}")
-            }
-            Some(number) => device = number as c_int,
-            None => call!(runtime, hipGetDevice(&mut device))?,
-        }
+        Some(number) => device = number as c_int,
+        // SAFETY: the pointer is to a live integer.
+        None => unsafe { call!(runtime, hipGetDevice(&mut device))? },
     }
     let mut devices = lock(&DEVICES);
     if let Some(&opened) = devices.get(&device) {
@@ -151,12 +185,7 @@ impl Hip {
             unsafe { call!(runtime, hipDeviceGetAttribute(&mut value, which, number)) }
                 .map(|()| value as usize)
         };
-        let (mut properties, mut version) = (Properties::EMPTY, 0);
-        // SAFETY: the structure has the size that this version of the function writes.
-        unsafe {
-            call!(runtime, hipGetDevicePropertiesR0600(&mut properties, number))?;
-            call!(runtime, hipRuntimeGetVersion(&mut version))?;
-        }
+        let (properties, version) = (properties_of(runtime, number)?, version_of(runtime)?);
         let (name, target) = (text_of(&properties.name), text_of(&properties.architecture));
         // Code for a processor alone runs whichever features follow its name.
         let processor_name = target.split(':').next().unwrap_or_default();
@@ -168,7 +197,7 @@ impl Hip {
                 "the {name} is a \"{target}\", which is not an architecture of AMD's that we know"
             );
         };
-        let hiprtc = Hiprtc::get([version as u32 / 10_000_000, version as u32 / 100_000 % 100])?;
+        let hiprtc = Hiprtc::get(major_and_minor(version))?;
         hiprtc.check_knows(processor_name)?;
         let architecture = Architecture {
             dialect: Dialect::Hip { processor },
@@ -295,10 +324,10 @@ impl Driver for Hip {
         created(|stream| unsafe { call_on!(self, hipStreamCreateWithFlags(stream, hipStreamDefault)) })
     }
 
-    fn create_event(&self, timed: bool) -> Result<Handle> {
-        let flags = if timed { hipEventDefault } else { hipEventDisableTiming };
+    fn create_event(&self, _timed: bool) -> Result<Handle> {
+        // All are timed, because that is how they are queried.
         // SAFETY: `created` gives a pointer to a live handle.
-        created(|event| unsafe { call_on!(self, hipEventCreateWithFlags(event, flags)) })
+        created(|event| unsafe { call_on!(self, hipEventCreateWithFlags(event, hipEventDefault)) })
     }
 
     unsafe fn release(&self, resource: Resource, handle: Handle) {
@@ -313,11 +342,11 @@ impl Driver for Hip {
                 Resource::Graph => call_on!(self, hipGraphDestroy(pointer(handle))),
                 // HIP does not promise, as CUDA does, that these outlive the work that is still queued for them.
                 Resource::Module => {
-                    self.device_synchronize().and(call_on!(self, hipModuleUnload(pointer(handle))))
+                    self.device_synchronize().and_then(|()| call_on!(self, hipModuleUnload(pointer(handle))))
                 }
-                Resource::Executable => {
-                    self.device_synchronize().and(call_on!(self, hipGraphExecDestroy(pointer(handle))))
-                }
+                Resource::Executable => self
+                    .device_synchronize()
+                    .and_then(|()| call_on!(self, hipGraphExecDestroy(pointer(handle)))),
             }
         });
     }
@@ -393,6 +422,10 @@ impl Driver for Hip {
         })
     }
 
+    fn graph_updates_take_memory(&self) -> bool {
+        true
+    }
+
     unsafe fn launch_graph(&self, executable: Handle, stream: Handle) -> Result<()> {
         // SAFETY: both handles are live.
         unsafe { call_on!(self, hipGraphLaunch(pointer(executable), pointer(stream))) }
@@ -405,14 +438,36 @@ impl Driver for Hip {
             .map(|()| status != 0)
     }
 
+    fn keep_with_capture(&self, stream: Handle, lease: Lease) -> Result<()> {
+        let (_entered, runtime) = (self.enter()?, self.runtime);
+        let (stream, mut status) = (pointer(stream), 0u32);
+        let status = (&raw mut status).cast();
+        // SAFETY: the stream is live, the status has the enum's size, and the other outputs are optional. The lease is
+        // dropped once: here if there is no object, and otherwise by the object, whose one reference the graph takes.
+        unsafe {
+            let graph = created(|graph| {
+                call!(
+                    runtime,
+                    hipStreamGetCaptureInfo_v2(stream, status, null_mut(), graph, null_mut(), null_mut())
+                )
+            })?;
+            let data = user_object::into_data(lease);
+            let object = created(|object| {
+                call!(runtime, hipUserObjectCreate(object, data, Some(drop_lease), 1, NO_DESTRUCTOR_SYNC))
+            });
+            let object = pointer(object.inspect_err(|_| drop_lease(data))?);
+            call!(runtime, hipGraphRetainUserObject(pointer(graph), object, 1, MOVE_REFERENCE))
+                .inspect_err(|_| drop(call!(runtime, hipUserObjectRelease(object, 1))))
+        }
+    }
+
     fn stream_synchronize(&self, stream: Handle) -> Result<()> {
         // SAFETY: the stream is live.
         unsafe { call_on!(self, hipStreamSynchronize(pointer(stream))) }
     }
 
     fn device_synchronize(&self) -> Result<()> {
-        // SAFETY: the call takes no arguments.
-        unsafe { call_on!(self, hipDeviceSynchronize()) }
+        self.wait_for_device()
     }
 
     fn event_record(&self, event: Handle, stream: Handle) -> Result<()> {
@@ -426,16 +481,11 @@ impl Driver for Hip {
     }
 
     fn event_query(&self, event: Handle) -> Result<bool> {
-        let _entered = self.enter()?;
-        // SAFETY: the event is live.
-        let status = unsafe { (self.runtime.hipEventQuery)(pointer(event)) };
-        let checked = self.runtime.check("hipEventQuery", status);
-        if status == hipError_t::hipErrorNotReady as Status { Ok(false) } else { checked.map(|()| true) }
+        self.is_done(event)
     }
 
     fn event_synchronize(&self, event: Handle) -> Result<()> {
-        // SAFETY: the event is live.
-        unsafe { call_on!(self, hipEventSynchronize(pointer(event))) }
+        self.wait_for_event(event)
     }
 
     fn event_elapsed(&self, start: Handle, end: Handle) -> Result<Duration> {

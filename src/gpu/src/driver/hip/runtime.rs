@@ -53,7 +53,6 @@ runtime! {
     hipGetDevice(*mut c_int);
     hipSetDevice(c_int);
     hipDeviceGetAttribute(*mut c_int, hipDeviceAttribute_t, c_int);
-    hipDeviceSynchronize();
     hipThreadExchangeStreamCaptureMode(*mut hipStreamCaptureMode);
     hipMalloc(*mut *mut c_void, usize);
     hipFree(*mut c_void);
@@ -68,11 +67,12 @@ runtime! {
     hipStreamSynchronize(hipStream_t);
     hipStreamWaitEvent(hipStream_t, hipEvent_t, c_uint);
     hipStreamIsCapturing(hipStream_t, *mut hipStreamCaptureStatus);
+    hipStreamGetCaptureInfo_v2(
+        hipStream_t, *mut hipStreamCaptureStatus, *mut u64, *mut hipGraph_t, *mut *const hipGraphNode_t, *mut usize
+    );
     hipEventCreateWithFlags(*mut hipEvent_t, c_uint);
     hipEventDestroy(hipEvent_t);
     hipEventRecord(hipEvent_t, hipStream_t);
-    hipEventQuery(hipEvent_t);
-    hipEventSynchronize(hipEvent_t);
     hipEventElapsedTime(*mut f32, hipEvent_t, hipEvent_t);
     hipModuleLoadData(*mut hipModule_t, *const c_void);
     hipModuleUnload(hipModule_t);
@@ -87,6 +87,9 @@ runtime! {
     hipGraphExecDestroy(hipGraphExec_t);
     hipGraphExecKernelNodeSetParams(hipGraphExec_t, hipGraphNode_t, *const hipKernelNodeParams);
     hipGraphLaunch(hipGraphExec_t, hipStream_t);
+    hipGraphRetainUserObject(hipGraph_t, hipUserObject_t, c_uint, c_uint);
+    hipUserObjectCreate(*mut hipUserObject_t, *mut c_void, hipHostFn_t, c_uint, c_uint);
+    hipUserObjectRelease(hipUserObject_t, c_uint);
 }
 
 /// `hipPointerAttribute_t`. ROCm 6 kept the layout that hip-sys has, but numbered the types of memory anew.
