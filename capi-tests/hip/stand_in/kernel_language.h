@@ -89,6 +89,7 @@ inline unsigned atomicOr(unsigned* at, unsigned value) {
     return old;
 }
 inline void __threadfence_system() {}
+inline void __builtin_amdgcn_sched_barrier(int) {}
 
 // The volatile keeps the compiler from fusing the product with a sum.
 inline float __fmul_rn(float a, float b) {

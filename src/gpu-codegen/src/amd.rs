@@ -3,8 +3,6 @@
 use migraphx_ir::DType;
 
 use crate::packing::suits_tensor_cores;
-use crate::source::{Source, emit, template};
-use crate::{Architecture, Dialect};
 
 /// The processors that share those instructions, by generation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,8 +15,7 @@ pub(crate) enum Family {
 
 impl Family {
     /// Only processors that are listed get these kernels, because another's instructions can abort the compiler.
-    pub fn of(architecture: &Architecture) -> Option<Self> {
-        let Dialect::Hip { processor } = architecture.dialect else { return None };
+    pub fn of(processor: u32) -> Option<Self> {
         Some(match processor {
             0x908 => Self::Cdna(1),
             0x90a => Self::Cdna(2),
@@ -47,16 +44,5 @@ impl Family {
     /// The name of its kernels in labels and reports.
     pub fn kernel_name(self) -> &'static str {
         if self.has_matrix_cores() { "matrix_cores" } else { "dot_products" }
-    }
-
-    /// Defines a wave's products, for a source that has the type `Sum`.
-    pub fn write_products(self, source: &mut Source) {
-        let (cdna, rdna) = match self {
-            Self::Cdna(generation) => (generation, 0),
-            Self::Rdna(generation) => (0, generation),
-        };
-        emit!(source, "#define CDNA {cdna}\n#define RDNA {rdna}");
-        source.line(template!("hip/matrix_instructions.cuh"));
-        source.line(template!("hip/matrix_cores.cuh"));
     }
 }

@@ -36,11 +36,18 @@ impl Architecture {
         if matches!(self.dialect, Dialect::Hip { processor: ..0x1000 }) { 64 } else { 32 }
     }
 
+    pub(crate) fn amd_family(&self) -> Option<Family> {
+        match self.dialect {
+            Dialect::Cuda => None,
+            Dialect::Hip { processor } => Family::of(processor),
+        }
+    }
+
     /// Whether there are kernels for its tensor cores, matrix cores or dot products that multiply factors of `dtype`.
     pub fn has_cores_for(&self, dtype: DType) -> bool {
         match self.dialect {
             Dialect::Cuda => suits_tensor_cores(dtype),
-            Dialect::Hip { .. } => Family::of(self).is_some_and(|family| family.multiplies(dtype)),
+            Dialect::Hip { .. } => self.amd_family().is_some_and(|family| family.multiplies(dtype)),
         }
     }
 

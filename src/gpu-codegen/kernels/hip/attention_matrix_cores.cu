@@ -8,9 +8,15 @@ constexpr int KEY_LOADS = ceil_div(BLOCK_KEYS * KEY_RUNS, THREADS), VALUE_LOADS 
 #define TILES ceil_div(QUERIES, TILE_QUERIES)
 
 // A lane has 256 registers. What the sums leave goes first to its query, and then to the next block of keys and values.
-constexpr int SUM_WORDS = PRODUCTS * SUMS, QUERY_WORDS = STEPS * FRAGMENT_RUNS * 4, SPARE_WORDS = 144;
+constexpr int SUM_WORDS = PRODUCTS * SUMS, QUERY_WORDS = STEPS * FRAGMENT_RUNS * 4, SPARE_WORDS = 160;
 constexpr bool HOLDS_QUERY = SUM_WORDS + QUERY_WORDS <= SPARE_WORDS;
-constexpr bool PREFETCHES = SUM_WORDS + QUERY_WORDS + 4 * (KEY_LOADS + VALUE_LOADS) <= SPARE_WORDS;
+// A load takes four words, and two for its address.
+constexpr bool PREFETCHES = SUM_WORDS + QUERY_WORDS + 6 * (KEY_LOADS + VALUE_LOADS) <= SPARE_WORDS;
+
+// The compiler would load many fragments ahead of their products, and spill where few registers are left for them.
+DEVICE void stop_loading_ahead() {
+    if constexpr (SUM_WORDS + QUERY_WORDS >= 96) __builtin_amdgcn_sched_barrier(0);
+}
 
 template <class Combine>
 DEVICE float across_groups(float value, Combine combine) {
@@ -83,6 +89,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
 #pragma unroll
             for (int p = 0; p < 2; p++)
                 multiply_add<In, In>([&](int line, int run) { return load<8>(&keys[p * 16 + line][run * 8]); }, step, own, products[p]);
+            stop_loading_ahead();
         }
         float scores[RUNS][8], highest = top;
 #pragma unroll
@@ -107,8 +114,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
             for (int i = 0; i < 8; i++) total += scores[step][i] = quick_exp(scores[step][i] - base) * HEADROOM;
             const Fragment shares[1] = {as_fragment(pack<In>(scores[step]).word)};
 #pragma unroll
-            for (int p = 0; p < PRODUCTS; p++)
+            for (int p = 0; p < PRODUCTS; p++) {
                 multiply_add<In, In>([&](int line, int run) { return load<8>(&values[p * 16 + line][run * 8]); }, step, shares, sums[p]);
+                if (p % 2 == 1) stop_loading_ahead();
+            }
         }
     }
     total = across_groups(total, [](float a, float b) { return a + b; });

@@ -53,7 +53,7 @@ impl Heads<'_> {
         {
             return Vec::new();
         }
-        match Family::of(self.architecture) {
+        match self.architecture.amd_family() {
             None => self.tilings().into_iter().map(Kernel::TensorCores).collect(),
             Some(family) if self.has_open_lengths() => vec![Kernel::MatrixCores(family, 4)],
             Some(family) => {
@@ -177,7 +177,7 @@ impl Heads<'_> {
             Kernel::MatrixCores(family, waves) => {
                 source.sizes(&[("WARPS", waves)]);
                 source.alias("Sum", DType::F32)?;
-                family.write_products(&mut source);
+                source.wave_products(family);
                 source.line(template!("hip/attention_matrix_cores.cu"));
                 source.launch(self.count * self.queries.div_ceil(waves * 16), waves * wave, 0)
             }

@@ -54,7 +54,7 @@ impl Tiling {
         source.sizes(&[("TILE_M", self.rows), ("TILE_N", self.columns)]);
         source.sizes(&[("WAVES_M", down), ("WAVES_N", across)]);
         source.line(template!("contraction/gather_run.cuh"));
-        self.family.write_products(&mut source);
+        source.wave_products(self.family);
         source.line(template!("hip/contraction_matrix_cores.cu"));
         let threads = down * across * contraction.architecture.wave();
         source.launch(contraction.tiles(self.rows, self.columns), threads, 0)

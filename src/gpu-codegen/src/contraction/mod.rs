@@ -85,7 +85,7 @@ pub(crate) fn solve(problem: &Problem, architecture: &Architecture, wanted: Want
         false => architecture.packing(&problem.op, &problem.inputs[1].shape()).is_some(),
     };
     let uses_tensor_cores = is_packable && !contraction.right_varies();
-    let (mut ranked, simplest) = match (uses_tensor_cores, Family::of(architecture)) {
+    let (mut ranked, simplest) = match (uses_tensor_cores, architecture.amd_family()) {
         (true, Some(family)) => (
             contraction.matrix_core_choices(family),
             Kernel::MatrixCores(matrix_cores::Tiling::simplest(&contraction, family)),

@@ -14,6 +14,7 @@ use migraphx_ir::{DType, Layout};
 pub(crate) use self::sequence::{Pointer, Sequence};
 pub(crate) use self::sizes::{Size, stride};
 pub(crate) use self::templates::template;
+use crate::amd::Family;
 pub(crate) use crate::packing::{axes, is_narrow, merged};
 use crate::{Architecture, Dialect, Hints, Launch, Operand, Slot};
 
@@ -124,6 +125,17 @@ impl Source {
     #[must_use]
     pub fn with_size_arguments(self) -> Self {
         Self { passes_sizes: !self.is_large, ..self }
+    }
+
+    /// Defines a wave's products with the instructions of `family`. The type `Sum` must exist.
+    pub fn wave_products(&mut self, family: Family) {
+        let (cdna, rdna) = match family {
+            Family::Cdna(generation) => (generation, 0),
+            Family::Rdna(generation) => (0, generation),
+        };
+        emit!(self, "#define CDNA {cdna}\n#define RDNA {rdna}");
+        self.line(template!("hip/matrix_instructions.cuh"));
+        self.line(template!("hip/matrix_cores.cuh"));
     }
 
     pub fn line(&mut self, text: impl Display) {

@@ -4,8 +4,8 @@ use migraphx_gpu_codegen::{Architecture, Dialect, Library, Operand, Problem, sol
 use migraphx_ir::op::{Attention, FusedDot, sum_type};
 use migraphx_ir::{DType, Expr, Layout, Op, Result};
 
-use crate::driver::Gpu;
-use crate::driver::vendor::{Installation, VENDORS};
+use crate::driver::vendor::VENDORS;
+use crate::driver::{Gpu, Installation};
 
 /// What is installed for the GPUs of one vendor.
 #[derive(Debug)]

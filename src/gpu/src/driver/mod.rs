@@ -28,6 +28,14 @@ pub type Handle = usize;
 /// A place in the address space that the host and the devices share.
 pub type Address = u64;
 
+/// What a vendor's driver says of itself, with no device opened.
+pub struct Installation {
+    pub runtime: String,
+    pub compiler: Result<String>,
+    /// Of each device.
+    pub models: Vec<String>,
+}
+
 /// What must be given back to the driver.
 #[derive(Clone, Copy)]
 pub enum Resource {

@@ -4,15 +4,7 @@ use std::sync::OnceLock;
 
 use migraphx_ir::{Result, bail, error};
 
-use super::{Gpu, cuda, loading};
-
-/// What a vendor's driver says of itself, with no device opened.
-pub struct Installation {
-    pub runtime: String,
-    pub compiler: Result<String>,
-    /// Of each device.
-    pub models: Vec<String>,
-}
+use super::{Gpu, Installation, cuda, loading};
 
 pub struct Vendor {
     pub name: &'static str,

@@ -39,8 +39,9 @@ use self::cublaslt::CublasLt;
 use self::cudnn::Cudnn;
 pub use self::nvrtc::Nvrtc;
 use super::user_object::{self, MOVE_REFERENCE, NO_DESTRUCTOR_SYNC, drop_lease};
-use super::vendor::Installation;
-use super::{Address, Call, Card, Driver, Gpu, Handle, Lease, LibraryOperation, Resource, Rows};
+use super::{
+    Address, Call, Card, Driver, Gpu, Handle, Installation, Lease, LibraryOperation, Resource, Rows,
+};
 use crate::lock;
 
 const MULTIPROCESSOR_COUNT: u32 = 16;

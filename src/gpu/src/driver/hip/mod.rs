@@ -36,8 +36,7 @@ use self::hiprtc::Hiprtc;
 pub use self::runtime::RUNTIMES;
 use self::runtime::{PointerAttributes, Properties, Runtime, Status};
 use super::user_object::{self, MOVE_REFERENCE, NO_DESTRUCTOR_SYNC, drop_lease};
-use super::vendor::Installation;
-use super::{Address, Call, Card, Driver, Gpu, Handle, Lease, Resource, Rows};
+use super::{Address, Call, Card, Driver, Gpu, Handle, Installation, Lease, Resource, Rows};
 use crate::lock;
 
 struct Hip {
