@@ -8,8 +8,9 @@ project(migraphx VERSION ${interface_version} LANGUAGES C CXX)
 
 include(cmake/cargo.cmake)
 include(cmake/install.cmake)
+include(cmake/package.cmake)
 
-option(BUILD_TESTING "Test the installed package with CTest" ON)
+option(BUILD_TESTING "Test the installed package with CTest, which needs Linux" ${UNIX})
 if(BUILD_TESTING)
   enable_testing()
   include(cmake/tests.cmake)

@@ -8,8 +8,10 @@ set(CMAKE_CXX_STANDARD 14)
 set(CMAKE_CXX_EXTENSIONS OFF)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
 add_compile_definitions("MODELS=\"${PROJECT_SOURCE_DIR}/models\"" _POSIX_C_SOURCE=200809L)
-# check_calls.cmake needs lazy binding.
-add_link_options(-Wl,-z,lazy)
+if(NOT WIN32)
+  # check_calls.cmake needs lazy binding.
+  add_link_options(-Wl,-z,lazy)
+endif()
 if(SANITIZE)
   add_compile_options(-fsanitize=address -g)
   add_link_options(-fsanitize=address)

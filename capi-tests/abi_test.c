@@ -242,6 +242,7 @@ migraphx_status migraphx_trace_info_destroy(migraphx_trace_info_t);
 migraphx_status migraphx_trace_info_get_index(size_t *, const_migraphx_trace_info_t);
 migraphx_status migraphx_trace_info_get_name(const char **, const_migraphx_trace_info_t);
 migraphx_status migraphx_trace_info_get_result(const_migraphx_argument_t *, const_migraphx_trace_info_t);
+migraphx_status migraphx_ext_add_package_folder(const char *);
 migraphx_status migraphx_ext_argument_from_doubles(migraphx_argument_t *, const_migraphx_shape_t, const double *,
     size_t);
 migraphx_status migraphx_ext_argument_from_gpu(migraphx_argument_t *, const_migraphx_argument_t);

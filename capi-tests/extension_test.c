@@ -1,7 +1,6 @@
 /* The log, progress, and the further options and values of migraphx_ext.h. */
-#include <dirent.h>
-
 #include "graphs.h"
+#include "system.h"
 
 static char logged[4096];
 
@@ -39,14 +38,6 @@ static void a_compile_can_be_cancelled_at_every_report_and_tried_again(void) {
     for (left = 1; migraphx_program_compile(program, target, options) != migraphx_status_success; left = ++reports + 1)
         CHECK(last_error_has("cancelled") && maps(program, FLOATS(1, 1, 1), FLOATS(1.5, 2.5, -2.5)));
     CHECK(reports > 3 && maps(program, FLOATS(1, 1, 1), FLOATS(1.5, 2.5, -2.5)));
-}
-
-static int thread_count(void) {
-    int count = 0;
-    DIR *tasks = opendir("/proc/self/task");
-    for (struct dirent *task; (task = readdir(tasks)) != NULL;) count += task->d_name[0] != '.';
-    closedir(tasks);
-    return count;
 }
 
 static void threads_and_devices_are_chosen(void) {

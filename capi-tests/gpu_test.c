@@ -1,7 +1,6 @@
 /* The gpu target through the C interface. With no GPU, it checks the refusal and then skips. */
-#include <dlfcn.h>
-
 #include "custom_op.h"
+#include "system.h"
 
 static void offload_copy_takes_and_gives_host_memory(migraphx_program_t program) {
     float x[] = {1, 1, 1};
@@ -39,10 +38,10 @@ static migraphx_status swap_on_device(migraphx_argument_t out, void *obj, char *
                                       migraphx_context_t context, migraphx_shape_t output, migraphx_arguments_t inputs) {
     int (*copy)(void *to, void *from, size_t bytes, void *stream);
     float *from = buffer_at(inputs, 0), *to = buffer_at(inputs, 1);
-    void *stream, *cuda = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    void *library = cuda ? cuda : dlopen("libamdhip64.so.7", RTLD_NOW | RTLD_NOLOAD);
+    void *stream, *cuda = loaded_library(CUDA_DRIVER);
+    void *library = cuda ? cuda : loaded_library(HIP_RUNTIME);
     (void)obj, (void)message, (void)room, (void)output;
-    *(void **)&copy = dlsym(library, cuda ? "cuMemcpyDtoDAsync_v2" : "hipMemcpyDtoDAsync");
+    *(void **)&copy = function_in(library, cuda ? "cuMemcpyDtoDAsync_v2" : "hipMemcpyDtoDAsync");
     OK(migraphx_context_get_queue(&stream, context));
     CHECK(copy != NULL && stream != NULL);
     CHECK(copy(to, from + 2, 2 * sizeof(float), stream) == 0 && copy(to + 2, from, 2 * sizeof(float), stream) == 0);

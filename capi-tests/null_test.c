@@ -165,6 +165,7 @@ static void describing(void) {
     MAKES(program, program, NULLS_1(migraphx_program_create, &program));
     NULLS_1(migraphx_ext_last_error, names);
     NULLS_1(migraphx_ext_version, names);
+    NULLS_1(migraphx_ext_add_package_folder, "packages");
     CHECK_HANDLE(program, program);
     CHECK_HANDLE(program_parameter_shapes, inputs);
     CHECK_HANDLE(shapes, outputs);
@@ -257,7 +258,7 @@ static void verifying(void) {
     MAKES(ext_verification, found, NULLS_4_THEN(migraphx_ext_program_verify, &found, program, program, parameters, -1));
     NULLS_2(migraphx_ext_verification_passed, &flag, found);
     MAKES(ext_strings, text, NULLS_2(migraphx_ext_verification_get_json, &text, found));
-    NULLS_2(migraphx_ext_verification_write_html, found, "/dev/null");
+    NULLS_2(migraphx_ext_verification_write_html, found, "null_test.html");
     OK(migraphx_ext_verification_destroy(NULL));
 }
 

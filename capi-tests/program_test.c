@@ -145,6 +145,8 @@ static void the_library_reports_the_version_of_its_header(void) {
     CHECK(strcmp(version, "2.18.0." MIGRAPHX_VERSION_TWEAK) == 0);
 }
 
+static void a_package_folder_need_not_exist(void) { OK(migraphx_ext_add_package_folder("no such folder")); }
+
 static void options_are_formats_for_json_objects(void) {
     NEW(target, target, migraphx_target_create_with_options(&target, "ref", "{gpu_num_cu: %d}", 60));
     NEW(compile_options, options, migraphx_compile_options_create(&options));
@@ -172,5 +174,6 @@ int main(void) {
     targets_and_options_are_assignable();
     only_a_compiled_program_has_a_context();
     the_library_reports_the_version_of_its_header();
+    a_package_folder_need_not_exist();
     return 0;
 }

@@ -1,18 +1,18 @@
 /* A host that loads the library, runs a model on a thread of its own, and unloads it, over and over. */
-#include <dlfcn.h>
 #include <pthread.h>
 
 #include "check.h"
+#include "system.h"
 
 static void *library;
 
-/* Calls migraphx_<name> through dlsym, with the type that the header gives it. */
-#define CALL(name, ...)                                           \
-    do {                                                          \
-        __typeof__(migraphx_##name) *function;                    \
-        *(void **)&function = dlsym(library, "migraphx_" #name);  \
-        CHECK(function != NULL);                                  \
-        OK(function(__VA_ARGS__));                                \
+/* Calls migraphx_<name> in the loaded library, with the type that the header gives it. */
+#define CALL(name, ...)                                                \
+    do {                                                               \
+        __typeof__(migraphx_##name) *function;                         \
+        *(void **)&function = function_in(library, "migraphx_" #name); \
+        CHECK(function != NULL);                                       \
+        OK(function(__VA_ARGS__));                                     \
     } while (0)
 
 /* Enough rows to start the worker threads. */
@@ -59,14 +59,14 @@ static void *run_model(void *unused) {
     CALL(program_destroy, program);
     CALL(onnx_options_destroy, parsing);
     /* The thread ends after this, and with it any thread-local value of the library's. */
-    CHECK(dlclose(library) == 0);
+    CHECK(close_library(library));
     return unused;
 }
 
 int main(void) {
     for (int round = 0; round < 50; round++) {
         pthread_t thread;
-        library = dlopen(LIBRARY, RTLD_NOW);
+        library = open_library(LIBRARY);
         CHECK(library != NULL);
         CHECK(pthread_create(&thread, NULL, run_model, NULL) == 0 && pthread_join(thread, NULL) == 0);
     }

@@ -1,14 +1,18 @@
 #ifndef MIGRAPHX_GUARD_API_EXPORT_H
 #define MIGRAPHX_GUARD_API_EXPORT_H
 
-#if defined(__GNUC__) && !defined(MIGRAPHX_C_STATIC_DEFINE)
+#if defined(__GNUC__) && !defined(_WIN32) && !defined(MIGRAPHX_C_STATIC_DEFINE)
 #define MIGRAPHX_C_VISIBILITY(kind) __attribute__((visibility(kind)))
 #else
 #define MIGRAPHX_C_VISIBILITY(kind)
 #endif
 
 #ifndef MIGRAPHX_C_EXPORT
+#ifdef _WIN32
+#define MIGRAPHX_C_EXPORT __declspec(dllimport)
+#else
 #define MIGRAPHX_C_EXPORT MIGRAPHX_C_VISIBILITY("default")
+#endif
 #endif
 
 #ifndef MIGRAPHX_C_NO_EXPORT

@@ -3,9 +3,8 @@
 //! The unsafe functions here share one contract: each pointer is null, or valid for its type and for the
 //! use that the header documents. `name` is the parameter's name, for the message.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::status::{Failure, Result, bad_parameter};
@@ -50,10 +49,11 @@ pub(crate) unsafe fn text<'a>(start: *const c_char, name: &'static str) -> Resul
     unsafe { c_string(start, name) }?.to_str().map_err(|_| bad_parameter(name, "Not UTF-8"))
 }
 
-/// File names need not be UTF-8.
+/// File names need be UTF-8 only on Windows.
 pub(crate) unsafe fn path<'a>(start: *const c_char, name: &'static str) -> Result<&'a Path> {
     // SAFETY: the same contract.
-    Ok(Path::new(OsStr::from_bytes(unsafe { c_string(start, name) }?.to_bytes())))
+    let bytes = unsafe { c_string(start, name) }?.to_bytes();
+    migraphx_system::files::path_from_bytes(bytes).ok_or_else(|| bad_parameter(name, "Not UTF-8"))
 }
 
 /// The integer in an enum that came from C, where it may have any value.

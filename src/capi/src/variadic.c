@@ -3,7 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#ifdef _WIN32
+#define HIDDEN
+#else
 #define HIDDEN __attribute__((visibility("hidden")))
+#endif
 
 /* The text of a format, to be freed; NULL if it cannot be expanded. */
 static char *expand(const char *format, va_list arguments) {

@@ -10,7 +10,7 @@
 //! - Half and bf16 data is widened and computed in `f32`.
 //! - Vector code is written once, generic over the instruction set (see `simd`).
 //!
-//! This crate knows no IR and depends on no other crate of the workspace.
+//! This crate knows no IR and may depend on `system` alone.
 
 mod attention;
 mod conv;

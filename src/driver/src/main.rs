@@ -1,7 +1,7 @@
 //! `migraphx-driver`: reads, compiles, runs, times and verifies models.
 //!
-//! It parses flags and formats results; the work is the `migraphx` crate's, its only dependency in the
-//! workspace. It needs no environment variable and no file but its input.
+//! It parses flags and formats results; the work is the `migraphx` crate's. Of the workspace it uses only that
+//! and `system`. It needs no environment variable and no file but its input.
 
 mod arrays;
 mod compiling;

@@ -52,6 +52,7 @@ pub use migraphx_import::Metadata;
 pub use migraphx_ir::printable;
 pub use migraphx_ir::{DType, Element, Error, ErrorKind, Layout, Result, format_g};
 pub use migraphx_runtime::Cancellation;
+pub use migraphx_system::folders::add_package_folder;
 pub use precision::Precision;
 pub use program::Program;
 pub use quantize::{Candidate, PrecisionOptions, PrecisionReport};

@@ -1,19 +1,18 @@
 //! The `MIGRAPHX_*` environment variables, and the output of the traces that they turn on.
 //!
 //! Nothing here takes a lock, so a child that is forked while other threads use it can use it too. This crate
-//! depends on no other crate of the workspace.
+//! may depend on `system`.
 
 #![warn(missing_docs)]
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsFd;
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
+use migraphx_system::files::{Stream, write_to_stream};
 
 /// The variables that are set and have been read.
 static READ: ArcSwapOption<BTreeSet<String>> = ArcSwapOption::const_empty();
@@ -54,9 +53,7 @@ pub fn trace(line: impl Display) {
 
 /// Writes `line` to a standard stream in one piece, so that processes that share it do not cut into each other's lines.
 ///
-/// It goes around Rust's lock on the stream, which a forked child may find held. A closed stream is no failure.
-pub fn write_line(stream: impl AsFd, line: impl Display) {
-    if let Ok(descriptor) = stream.as_fd().try_clone_to_owned() {
-        let _ = File::from(descriptor).write_all(format!("{line}\n").as_bytes());
-    }
+/// A closed stream is no failure.
+pub fn write_line(stream: impl Stream, line: impl Display) {
+    let _ = write_to_stream(stream, &format!("{line}\n"));
 }

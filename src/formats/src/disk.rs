@@ -1,8 +1,7 @@
 //! Reading files, and writing them whole or not at all.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use migraphx_ir::{Error, Result, error};
@@ -47,25 +46,5 @@ fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> 
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
         Err(cause) => return Err(cause),
     };
-    let destination = link_target(path);
-    // A new file gets what the umask allows. A replacement is private until it has the old file's owner.
-    let mode = if existing.is_some() { 0o600 } else { 0o666 };
-    let partial = tempfile::Builder::new()
-        .prefix(".migraphx-")
-        .suffix(".partial")
-        .permissions(Permissions::from_mode(mode))
-        .tempfile_in(destination.parent().unwrap_or(Path::new("")))?;
-    write(partial.as_file())?;
-    if let Some(existing) = existing {
-        // Only root may give a file away, so anyone else keeps another's ownership by writing into their file.
-        if fchown(partial.as_file(), Some(existing.uid()), Some(existing.gid())).is_err() {
-            let mut kept = File::create(&destination)?;
-            io::copy(&mut partial.reopen()?, &mut kept)?;
-            return kept.sync_data();
-        }
-        partial.as_file().set_permissions(existing.permissions())?;
-    }
-    partial.as_file().sync_data()?;
-    partial.persist(destination)?;
-    Ok(())
+    migraphx_system::files::replace(&link_target(path), existing, write)
 }

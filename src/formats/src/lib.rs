@@ -4,7 +4,7 @@
 //! the modules of MIGraphX's versions 7 and 8 are left to the `compat` crate. `docs/file-format.md` describes both.
 //! Whatever a release has written, every later one must read.
 //!
-//! This crate may depend on `ir` alone.
+//! This crate may depend on `system` and `ir`.
 
 mod disk;
 mod download;

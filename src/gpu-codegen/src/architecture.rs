@@ -8,7 +8,7 @@ use crate::packing::{Packing, suits_tensor_cores};
 /// A vendor's language for kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
-    /// CUDA C++, for sm_80 and later.
+    /// CUDA C++, for sm_75 and later.
     Cuda,
     /// HIP C++.
     Hip {
@@ -46,7 +46,7 @@ impl Architecture {
     /// Whether there are kernels for its tensor cores, matrix cores or dot products that multiply factors of `dtype`.
     pub fn has_cores_for(&self, dtype: DType) -> bool {
         match self.dialect {
-            Dialect::Cuda => suits_tensor_cores(dtype),
+            Dialect::Cuda => suits_tensor_cores(dtype) && (dtype != DType::BF16 || self.capability >= 80),
             Dialect::Hip { .. } => self.amd_family().is_some_and(|family| family.multiplies(dtype)),
         }
     }
@@ -59,6 +59,11 @@ impl Architecture {
     /// Whether `wgmma` exists, which it does on Hopper alone.
     pub fn is_hopper(&self) -> bool {
         self.capability == 90
+    }
+
+    /// Whether `cp.async` exists, which copies to shared memory without passing through registers.
+    pub(crate) fn copies_asynchronously(&self) -> bool {
+        self.capability >= 80
     }
 
     /// Whether a kernel may be started while its predecessor still runs.

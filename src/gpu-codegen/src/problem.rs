@@ -99,6 +99,11 @@ impl Problem {
         self.operands().any(|operand| operand.varying.is_some())
     }
 
+    /// Whether sums may keep fewer bits than float has.
+    pub(crate) fn may_approximate(&self) -> bool {
+        self.fast_math && self.output.dtype.size() <= 2
+    }
+
     /// The widest run that divides `len`, for elements of `size` bytes. Varying sizes get the widest of all or none,
     /// which keeps their kernels few.
     pub(crate) fn run_width(&self, len: usize, size: usize) -> usize {

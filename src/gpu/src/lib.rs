@@ -17,8 +17,8 @@
 //! - Nothing of a vendor is linked. The driver and the run-time compiler are loaded when a program is first compiled.
 //! - A plan is immutable. A run borrows scratch, which is lent again only in stream order or once that run is done.
 //!
-//! This crate may depend on `ir`, `cpu-kernels` (for its thread pool), `reference`, `runtime`, `formats`, `passes` and
-//! `gpu-codegen`.
+//! This crate may depend on `system`, `ir`, `cpu-kernels` (for its thread pool), `reference`, `runtime`, `formats`,
+//! `passes` and `gpu-codegen`.
 
 mod backend;
 mod cache;

@@ -4,6 +4,8 @@ use std::alloc;
 use std::any::Any;
 
 use memmap2::MmapMut;
+use migraphx_system::PageSize;
+use migraphx_system::process::advise_pages;
 
 use crate::{Result, error};
 
@@ -56,8 +58,7 @@ impl Buffer {
         let (pointer, owner) = if len >= MAPPED_FROM {
             let mut pages = MmapMut::map_anon(len).map_err(|_| refusal())?;
             // Huge pages make filling weights several times quicker. A refusal changes nothing else.
-            #[cfg(target_os = "linux")]
-            let _ = pages.advise(memmap2::Advice::HugePage);
+            advise_pages(pages.as_ptr(), len, PageSize::Huge);
             (pages.as_mut_ptr(), Owner::Mapping(pages))
         } else {
             let layout = alloc::Layout::from_size_align(len.max(1), ALIGNMENT).map_err(|_| refusal())?;

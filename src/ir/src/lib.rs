@@ -7,7 +7,7 @@
 //! - Sizes may be symbolic ([`Dim`]). Shape rules accept sizes that *may* agree; [`Module::specialize`]
 //!   runs them again on the real ones.
 //!
-//! This crate depends on no other crate of the workspace.
+//! This crate may depend on `system` alone.
 
 #[macro_use]
 mod name_table;

@@ -18,6 +18,7 @@ from ._files import (
     save_buffer,
 )
 from ._generator import generator, sequence, token
+from ._library import add_package_folders as _add_package_folders
 from ._library import version as _version
 from ._module import instruction_ref, module
 from ._operators import has_op_builder, macro, op
@@ -38,6 +39,7 @@ from ._shape import shape
 from ._verify import verification, verify
 
 __version__: str = _version()
+_add_package_folders()
 
 __all__ = [
     "InferenceSession",

@@ -48,7 +48,8 @@ class _Reading:
         self._program.readers.discard(self)
 
 
-os.register_at_fork(after_in_child=lambda: setattr(_Reading, "this_process", object()))
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_Reading, "this_process", object()))
 
 
 class _Changing:

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import operator
 import os
+import sys
 from collections.abc import Callable, Iterable
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from pathlib import Path
@@ -14,15 +15,16 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 FileName = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-_SONAME = "libmigraphx_c.so.3"
+_NAME = "migraphx_c.dll" if sys.platform == "win32" else "libmigraphx_c.so.3"
 
 
 def _load() -> ctypes.CDLL:
-    package = Path(__file__).absolute().parent
-    # A wheel has the library inside the package, and an install beside it.
-    places = [package / "lib" / _SONAME, package.parent / _SONAME]
+    package = Path(__file__).resolve().parent
+    # A wheel has the library inside the package, and an install beside it. Windows keeps it in bin.
+    folders = [package / "lib", package / "bin", package.parent, package.parent.parent / "bin"]
+    places = [folder / _NAME for folder in folders]
     try:
-        return ctypes.CDLL(next((str(place) for place in places if place.exists()), _SONAME))
+        return ctypes.CDLL(next((str(place) for place in places if place.exists()), _NAME))
     except OSError as error:
         raise ImportError(f"migraphx cannot load its library: {error}") from error
 
@@ -164,6 +166,14 @@ def _whole(string: bytes) -> bytes:
     if b"\0" in string:
         raise ValueError(f"{string!r} has a zero byte, at which C would cut it")
     return string
+
+
+def add_package_folders() -> None:
+    """Tells the library where pip may have put a GPU's compiler."""
+    for entry in sys.path:
+        # A relative entry stands for the current folder, from which no library should be loaded.
+        if isinstance(entry, str) and Path(entry).is_absolute():
+            call("ext_add_package_folder", file_name(entry))
 
 
 def version() -> str:

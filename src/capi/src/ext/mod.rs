@@ -18,7 +18,7 @@ use std::ffi::{CString, c_char};
 
 use once_cell::sync::OnceCell;
 
-use crate::pointers::{borrow, give, put, to_c_string};
+use crate::pointers::{borrow, give, path, put, to_c_string};
 use crate::program::const_migraphx_program_t;
 use crate::status::{guard, last_error, migraphx_status};
 use crate::values::parameters::{migraphx_program_parameter_shapes, migraphx_program_parameter_shapes_t};
@@ -37,6 +37,16 @@ pub unsafe extern "C" fn migraphx_ext_version(out: *mut *const c_char) -> migrap
     guard("migraphx_ext_version", || unsafe {
         static VERSION: OnceCell<CString> = OnceCell::new();
         put(out, VERSION.get_or_try_init(|| to_c_string(migraphx::INTERFACE_VERSION))?.as_ptr())
+    })
+}
+
+/// Adds a folder of Python packages, such as an entry of `sys.path`, to those in which a GPU's compiler is looked for.
+/// The `migraphx` package does this when it is imported.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_add_package_folder(folder: *const c_char) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_ext_add_package_folder", || unsafe {
+        path(folder, "folder").map(migraphx::add_package_folder)
     })
 }
 

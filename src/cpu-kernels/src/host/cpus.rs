@@ -2,6 +2,8 @@
 
 use std::num::NonZero;
 
+use migraphx_system::process;
+
 use crate::host::isa::{ISA_VARIABLE, Isa};
 
 /// The environment variable that sets the number of threads.
@@ -60,37 +62,10 @@ impl Cpus {
 /// share their core's vector units, so they count once.
 fn usable_cores() -> usize {
     let logical = std::thread::available_parallelism().map_or(1, NonZero::get);
-    physical_cores().map_or(logical, |physical| physical.clamp(1, logical))
-}
-
-#[cfg(target_os = "linux")]
-fn physical_cores() -> Option<usize> {
-    // SAFETY: an all-zero `cpu_set_t` is the empty set, and the call is given its true size.
-    let allowed = unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        (libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set) == 0).then_some(set)?
-    };
-    let cores: Option<std::collections::BTreeSet<String>> = (0..libc::CPU_SETSIZE as usize)
-        // SAFETY: `cpu` is within the set.
-        .filter(|&cpu| unsafe { libc::CPU_ISSET(cpu, &allowed) })
-        .map(|cpu| {
-            std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings")).ok()
-        })
-        .collect();
-    Some(cores?.len())
-}
-
-#[cfg(not(target_os = "linux"))]
-fn physical_cores() -> Option<usize> {
-    None
+    process::physical_cores().map_or(logical, |physical| physical.clamp(1, logical))
 }
 
 /// One core's second-level cache, within the range that the blocking is designed for.
 pub(crate) fn second_level_cache_bytes() -> usize {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `sysconf` has no preconditions.
-    if let Ok(bytes @ 1..) = usize::try_from(unsafe { libc::sysconf(libc::_SC_LEVEL2_CACHE_SIZE) }) {
-        return bytes.clamp(256 << 10, 1 << 20);
-    }
-    512 << 10
+    process::second_level_cache_bytes().map_or(512 << 10, |bytes| bytes.clamp(256 << 10, 1 << 20))
 }

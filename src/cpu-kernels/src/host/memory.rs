@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use memmap2::{MmapMut, MmapRaw};
+use migraphx_system::PageSize;
+use migraphx_system::process::advise_pages;
 
 const HUGE_PAGE: usize = 2 << 20;
 pub(crate) const CACHE_LINE: usize = 64;
@@ -35,13 +37,18 @@ impl Pages {
         let mapped_bytes = if is_huge { bytes.saturating_add(2 * HUGE_PAGE) } else { bytes };
         let mapping = MmapRaw::from(MmapMut::map_anon(mapped_bytes).map_err(|_| OutOfMemory(bytes))?);
         let offset = if is_huge { mapping.as_ptr().align_offset(HUGE_PAGE) } else { 0 };
-        #[cfg(target_os = "linux")]
         if is_huge {
-            // The advice is only a hint, so its failure is harmless.
-            let _ =
-                mapping.advise_range(memmap2::Advice::HugePage, offset, bytes.next_multiple_of(HUGE_PAGE));
+            advise_pages(
+                mapping.as_ptr().wrapping_add(offset),
+                bytes.next_multiple_of(HUGE_PAGE),
+                PageSize::Huge,
+            );
         }
         Ok(Pages { mapping, offset })
+    }
+
+    fn advise(&self, size: PageSize) {
+        advise_pages(self.mapping.as_ptr(), self.mapping.len(), size);
     }
 
     /// The first byte.
@@ -61,15 +68,13 @@ impl Block {
     /// A block of its own, whose memory becomes resident a small page at a time.
     pub(crate) fn on_small_pages(bytes: usize) -> Result<Block, OutOfMemory> {
         let pages = Pages::new(bytes)?;
-        #[cfg(target_os = "linux")]
-        let _ = pages.mapping.advise(memmap2::Advice::NoHugePage);
+        pages.advise(PageSize::Small);
         Ok(Block { pages: Arc::new(pages), offset: 0 })
     }
 
     /// Lets the system move a filled block to huge pages, in the background.
     pub(crate) fn move_to_huge_pages(&self) {
-        #[cfg(target_os = "linux")]
-        let _ = self.pages.mapping.advise(memmap2::Advice::HugePage);
+        self.pages.advise(PageSize::Huge);
     }
 
     pub(crate) fn as_ptr(&self) -> *mut u8 {

@@ -89,9 +89,10 @@ impl Pool {
                 asleep: std::array::from_fn(|_| AtomicBool::new(false)),
                 workers: Padded::default(),
             }));
+            migraphx_system::libraries::keep_loaded();
             // SAFETY: the handler only stores to an atomic, and a pool that lost the race was never shared.
             unsafe {
-                libc::pthread_atfork(None, None, Some(forget_pool));
+                migraphx_system::process::after_fork(forget_pool);
                 if POOL.compare_exchange(std::ptr::null_mut(), fresh, SeqCst, SeqCst).is_err() {
                     drop(Box::from_raw(fresh));
                 }

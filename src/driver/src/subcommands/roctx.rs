@@ -2,18 +2,11 @@
 
 use std::ffi::{CString, c_char, c_int};
 
-use libloading::Library;
 use migraphx::{Arguments, Program};
+use migraphx_system::libraries;
+use migraphx_system::vendors::PROFILERS;
 
 use crate::failure::{Failure, Result};
-
-/// Each library's file, and what the names of its functions start with.
-const LIBRARIES: [(&str, &str); 4] = [
-    ("librocprofiler-sdk-roctx.so.1", "roctx"),
-    ("libroctx64.so.4", "roctx"),
-    ("libroctx64.so", "roctx"),
-    ("libnvToolsExt.so.1", "nvtx"),
-];
 
 pub struct Profiler {
     push: unsafe extern "C" fn(*const c_char) -> c_int,
@@ -24,14 +17,14 @@ impl Profiler {
     pub fn load() -> Result<Self> {
         // SAFETY: these libraries are meant to be loaded, and declare the functions with these types. The one that
         // loads is leaked, so its functions stay valid, and its tool can write the trace when the process exits.
-        let found = LIBRARIES.iter().find_map(|(file, prefix)| unsafe {
-            let library = Box::leak(Box::new(Library::new(file).ok()?));
+        let found = PROFILERS.iter().find_map(|(file, prefix)| unsafe {
+            let library = Box::leak(Box::new(libraries::open(file).ok()?));
             Some(Self {
                 push: *library.get(format!("{prefix}RangePushA").as_bytes()).ok()?,
                 pop: *library.get(format!("{prefix}RangePop").as_bytes()).ok()?,
             })
         });
-        let files = LIBRARIES.map(|(file, _)| file).join(", ");
+        let files = Vec::from_iter(PROFILERS.iter().map(|(file, _)| *file)).join(", ");
         found
             .ok_or_else(|| Failure::Failed(format!("roctx needs one of {files}; perf --timeline needs none")))
     }

@@ -2,7 +2,7 @@
 // another, and its WARPS groups of 32 threads share k. In each step a thread takes two pieces of 16 bytes from each of
 // two columns. The weights are the tensor cores' left factor, so eight rows cost no more than one.
 //
-// With TENSOR_CORES, each thread copies its pieces into a queue of its own in shared memory, STAGES steps ahead. The
+// With QUEUED, each thread copies its pieces into a queue of its own in shared memory, STAGES steps ahead. The
 // first of those copies start while the kernel before is still running, so the memory never falls idle.
 
 constexpr int PIECE = FOUR_BIT ? 32 : RUN, STEP = 8 * PIECE, LEFT_RUNS = PIECE / RUN;
@@ -107,36 +107,6 @@ struct Sums {
         }
     }
 };
-
-struct Queue {
-    u8* own;
-    // The step that is copied next, and the stage that it goes to, which is the one that is read next.
-    int tile = blockIdx.x, step = 0, stage = 0;
-
-    DEVICE u8* place(int i) const { return own + (stage * PRODUCTS * 4 + i) * THREADS * 16; }
-
-    // A hint to evict these first would help a little, but CUDA 13.0 can encode it as an illegal instruction.
-    DEVICE void request(const Buffers& buffers) {
-        if (tile < TILES) {
-#pragma unroll
-            for (int i = 0; i < PRODUCTS * 4; i++)
-                copy_async(shared_address(place(i)), piece_at(buffers, tile, step, i), has_k(k_of(step, i % 2)));
-            if (++step == OWN_STEPS) step = 0, tile += gridDim.x;
-            // From here on, the next kernel's copies keep the memory busy.
-            if (tile >= TILES) release_successor();
-        }
-        commit_copies();
-        stage = stage + 1 == STAGES ? 0 : stage + 1;
-    }
-
-    DEVICE Queue(const Buffers& buffers, u8* memory) : own(memory + threadIdx.x * 16) {
-#pragma unroll 1
-        for (int i = 0; i < STAGES; i++) request(buffers);
-    }
-
-    DEVICE void await() const { await_copies<STAGES - 1>(); }
-    DEVICE Piece take(const Buffers&, int, int, int i) const { return load<16>(place(i)); }
-};
 #else
 // A thread has all rows of its two columns, for its own pieces of k.
 struct Sums {
@@ -167,7 +137,39 @@ struct Sums {
         }
     }
 };
+#endif
 
+#if QUEUED
+struct Queue {
+    u8* own;
+    // The step that is copied next, and the stage that it goes to, which is the one that is read next.
+    int tile = blockIdx.x, step = 0, stage = 0;
+
+    DEVICE u8* place(int i) const { return own + (stage * PRODUCTS * 4 + i) * THREADS * 16; }
+
+    // A hint to evict these first would help a little, but CUDA 13.0 can encode it as an illegal instruction.
+    DEVICE void request(const Buffers& buffers) {
+        if (tile < TILES) {
+#pragma unroll
+            for (int i = 0; i < PRODUCTS * 4; i++)
+                copy_async(shared_address(place(i)), piece_at(buffers, tile, step, i), has_k(k_of(step, i % 2)));
+            if (++step == OWN_STEPS) step = 0, tile += gridDim.x;
+            // From here on, the next kernel's copies keep the memory busy.
+            if (tile >= TILES) release_successor();
+        }
+        commit_copies();
+        stage = stage + 1 == STAGES ? 0 : stage + 1;
+    }
+
+    DEVICE Queue(const Buffers& buffers, u8* memory) : own(memory + threadIdx.x * 16) {
+#pragma unroll 1
+        for (int i = 0; i < STAGES; i++) request(buffers);
+    }
+
+    DEVICE void await() const { await_copies<STAGES - 1>(); }
+    DEVICE Piece take(const Buffers&, int, int, int i) const { return load<16>(place(i)); }
+};
+#else
 // Many blocks are resident, and hide each other's loads.
 struct Queue {
     DEVICE Queue(const Buffers&, u8*) {}
@@ -182,7 +184,7 @@ struct Queue {
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) KERNEL(const Buffers buffers) {
     __shared__ __align__(16) In staged[STAGED ? K : RUN];
     __shared__ __align__(16) Sum partials[WARPS][PRODUCTS][ROWS][16];
-#if TENSOR_CORES
+#if QUEUED
     extern __shared__ __align__(16) u8 memory[];
 #else
     u8* const memory = nullptr;

@@ -1,7 +1,7 @@
 // Attention on tensor cores, with an online softmax so that no score reaches memory.
 // A warp takes BANDS bands of 16 queries through all keys, 64 at a time. A block stays for tile after tile of queries,
 // and its copies run LEAD blocks of keys ahead, on into the next tile. With WARPGROUPS, four warps multiply as one,
-// reading keys and values straight from shared memory.
+// reading keys and values straight from shared memory. With a LEAD of 0, copies and products take turns on one stage.
 
 constexpr int THREADS = WARPS * 32, TILE_QUERIES = WARPS * BANDS * 16;
 #define HEAD_TILES ceil_div(QUERIES, TILE_QUERIES)
@@ -356,12 +356,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) KERNEL(co
         // Gives the step, once its keys are here.
         auto await_block = [&](int block) {
             const u32 step = round * KEY_BLOCKS + block;
-            await_copies<LEAD - 1>();
+            if (LEAD == 0) __syncthreads(), load_step(buffers, shared, step, tile);
+            await_copies<(LEAD > 0 ? LEAD - 1 : 0)>();
 #if WARPGROUPS
             publish_to_products();
 #endif
             __syncthreads();
-            if (TILES > BLOCKS || LEAD < KEY_BLOCKS) load_step(buffers, shared, step + LEAD, tile);
+            if (LEAD > 0 && (TILES > BLOCKS || LEAD < KEY_BLOCKS)) load_step(buffers, shared, step + LEAD, tile);
             else commit_copies();
 #pragma unroll
             for (int i = 0; i < BANDS * DEPTH_STEPS && block == 0; i++)

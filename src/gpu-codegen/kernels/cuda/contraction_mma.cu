@@ -1,4 +1,4 @@
-// Matrix product or convolution of 16-bit floats or 8-bit values on sm_80's tensor cores. A may have any strides; B is packed.
+// Matrix product or convolution of 16-bit floats or 8-bit values on tensor cores. A may have any strides; B is packed.
 
 constexpr int THREADS = WARPS_M * WARPS_N * 32;
 constexpr int BANDS = TILE_M / WARPS_M / 16, GROUPS = TILE_N / WARPS_N / 32;

@@ -1,4 +1,4 @@
-// What the portable templates need from a vendor, for CUDA on sm_80 and later.
+// What the portable templates need from a vendor, for CUDA on sm_75 and later.
 
 #define DEVICE __device__ __forceinline__
 typedef unsigned char u8;
@@ -8,6 +8,7 @@ typedef unsigned long long u64;
 typedef long long i64;
 
 constexpr int WARP = 32;
+#define NVRTC_VERSION (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__)
 
 // The 16-bit floats are storage formats only; arithmetic on them happens in float.
 struct f16 {
@@ -26,6 +27,7 @@ DEVICE float widen(f16, u32 word, int half) {
 }
 DEVICE float widen(bf16, u32 word, int half) { return __uint_as_float(half ? word & 0xffff0000u : word << 16); }
 
+#if __CUDA_ARCH__ >= 800
 DEVICE u32 narrow(f16, float low, float high) {
     u32 word;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
@@ -48,6 +50,25 @@ DEVICE float minimum(float a, float b) {
     asm("min.NaN.f32 %0, %1, %2;" : "=f"(value) : "f"(a), "f"(b));
     return value;
 }
+#else
+// Turing converts one value at a time, and knows neither bf16 nor those forms of max and min.
+DEVICE u32 narrow(f16, float low, float high) {
+    u32 word;
+    asm("{.reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}"
+        : "=r"(word)
+        : "f"(low), "f"(high));
+    return word;
+}
+// The nearest bf16, with ties to even.
+DEVICE u32 bf16_bits(float x) {
+    const u32 bits = __float_as_uint(x);
+    return x != x ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
+}
+DEVICE u32 narrow(bf16, float low, float high) { return bf16_bits(low) | bf16_bits(high) << 16; }
+
+DEVICE float maximum(float a, float b) { return a != a || b != b ? a + b : fmaxf(a, b); }
+DEVICE float minimum(float a, float b) { return a != a || b != b ? a + b : fminf(a, b); }
+#endif
 
 // Both are within 2 ULP and flush subnormals.
 DEVICE float quick_exp2(float x) {
@@ -65,7 +86,7 @@ DEVICE float approximate_quotient(float a, float b) {
 }
 
 // Four floats as the nearest 8-bit integers, or where QUANTIZES_FOUR is 2 also e4m3 floats, saturating. It is optional.
-#define QUANTIZES_FOUR (__CUDA_ARCH__ >= 890 ? 2 : 1)
+#define QUANTIZES_FOUR (__CUDA_ARCH__ >= 900 || __CUDA_ARCH__ == 890 && NVRTC_VERSION >= 1201 ? 2 : 1)
 template <bool FLOATS, bool UNSIGNED>
 DEVICE u32 quantize_four(const float* x) {
     u32 word = 0;

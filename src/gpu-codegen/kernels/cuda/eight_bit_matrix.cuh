@@ -1,5 +1,6 @@
 // `mma` for 8-bit factors. A step is 32 k, and its fragments hold the same bytes as those of 16-bit factors.
 
+#if __CUDA_ARCH__ >= 800
 #define DEFINE_BYTE_MMA(Left, Right, Sum, constraint, types)                                           \
     DEVICE void mma(Left, Right, Sum* d, const u32(&a)[4], u32 b0, u32 b1) {                           \
         asm("mma.sync.aligned.m16n8k32.row.col." types                                                 \
@@ -7,11 +8,21 @@
             : constraint(d[0]), constraint(d[1]), constraint(d[2]), constraint(d[3])                   \
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                           \
     }
+#else
+// Turing takes 8 rows and 16 of k at a time. a[i] has the rows of half i % 2, and the k of half i / 2.
+#define DEFINE_BYTE_MMA(Left, Right, Sum, constraint, types)                                           \
+    DEVICE void mma(Left, Right, Sum* d, const u32(&a)[4], u32 b0, u32 b1) {                           \
+        _Pragma("unroll") for (int i = 0; i < 4; i++)                                                  \
+            asm("mma.sync.aligned.m8n8k16.row.col." types " {%0, %1}, {%2}, {%3}, {%0, %1};"           \
+                : constraint(d[i % 2 * 2]), constraint(d[i % 2 * 2 + 1])                               \
+                : "r"(a[i]), "r"(i / 2 ? b1 : b0));                                                    \
+    }
+#endif
 DEFINE_BYTE_MMA(u8, u8, int, "+r", "s32.u8.u8.s32")
 DEFINE_BYTE_MMA(u8, signed char, int, "+r", "s32.u8.s8.s32")
 DEFINE_BYTE_MMA(signed char, u8, int, "+r", "s32.s8.u8.s32")
 DEFINE_BYTE_MMA(signed char, signed char, int, "+r", "s32.s8.s8.s32")
-#if __CUDA_ARCH__ >= 890
+#if FP8_MMA && __CUDA_ARCH__ >= 890 && NVRTC_VERSION >= 1204
 DEFINE_BYTE_MMA(e4m3, e4m3, float, "+f", "f32.e4m3.e4m3.f32")
 #endif
 

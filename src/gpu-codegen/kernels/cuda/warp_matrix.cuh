@@ -1,8 +1,9 @@
-// Asynchronous copies and warp-wide matrix instructions of sm_80.
+// Copies to shared memory, and warp-wide matrix instructions.
 
 DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
 // Copies 16 bytes, or writes zeros without reading when `valid` is false.
+#if __CUDA_ARCH__ >= 800
 DEVICE void copy_async(u32 to, const void* from, bool valid) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
 }
@@ -11,6 +12,17 @@ template <int PENDING>
 DEVICE void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
+#else
+// Turing copies through registers. No kernel writes what it copies, and saying so lets several loads be in flight.
+DEVICE void copy_async(u32 to, const void* from, bool valid) {
+    uint4 run = make_uint4(0, 0, 0, 0);
+    if (valid) run = __ldg((const uint4*)from);
+    *(uint4*)__cvta_shared_to_generic(to) = run;
+}
+DEVICE void commit_copies() {}
+template <int PENDING>
+DEVICE void await_copies() {}
+#endif
 
 // Loads four 8x8 matrices; lanes 8i to 8i+7 give the row addresses of matrix i.
 DEVICE void load_matrices(u32 (&r)[4], u32 row) {
@@ -27,6 +39,7 @@ DEVICE void load_matrices_transposed(u32 (&r)[4], u32 row) {
 }
 
 // d[16x8] += a[16x16] b[16x8]. A lane holds columns 2 (lane % 4) and the next, of rows lane / 4 and 8 below.
+#if __CUDA_ARCH__ >= 800
 #define DEFINE_MMA(Type, name)                                                \
     DEVICE void mma(Type, float* d, const u32(&a)[4], u32 b0, u32 b1) {       \
         asm("mma.sync.aligned.m16n8k16.row.col.f32." name "." name            \
@@ -37,3 +50,13 @@ DEVICE void load_matrices_transposed(u32 (&r)[4], u32 row) {
     }
 DEFINE_MMA(f16, "f16")
 DEFINE_MMA(bf16, "bf16")
+#else
+// Turing takes 8 of k at a time, and no bf16.
+DEVICE void mma(f16, float* d, const u32 (&a)[4], u32 b0, u32 b1) {
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+            : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+            : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
+}
+#endif

@@ -21,6 +21,8 @@ pub(super) struct Tiling {
 struct Pipeline {
     stages: usize,
     lead: usize,
+    /// With fewer blocks than tiles, each takes several in turn.
+    blocks: usize,
     shared_bytes: usize,
 }
 
@@ -92,7 +94,8 @@ impl Heads<'_> {
         if self.has_open_lengths() {
             // One kernel for all sizes. The sizes take registers, which the widest heads cannot spare.
             let warpgroups = all.iter().any(|tiling| tiling.warpgroups) && self.value_depth <= 192;
-            all = Vec::from([3, 2, 1].map(|resident| Tiling { warps: 4, bands: 1, resident, warpgroups }));
+            let shapes = [(4, 3), (4, 2), (4, 1), (2, 1)];
+            all = Vec::from(shapes.map(|(warps, resident)| Tiling { warps, bands: 1, resident, warpgroups }));
         }
         all.retain(|tiling| {
             let registers = (512 / (tiling.warps * tiling.resident).div_ceil(4)).min(255);
@@ -127,11 +130,20 @@ impl Heads<'_> {
         } else {
             (self.keys.div_ceil(64), self.tiles(tiling) > self.blocks(tiling))
         };
-        let query_rows = tiling.warps * tiling.bands * 16 * (1 + usize::from(repeats));
-        let pipelines = (1..=key_blocks.min(4)).rev().map(|lead| {
-            let stages = lead + usize::from(repeats || lead < key_blocks);
-            Pipeline { stages, lead, shared_bytes: (query_rows + stages * 128) * pitch }
-        });
+        let pipeline = |stages: usize, lead: usize, repeats: bool| {
+            // A block that takes several tiles fetches the next one's queries while it works.
+            let query_rows = tiling.warps * tiling.bands * 16 * (1 + usize::from(repeats));
+            let blocks = if repeats { self.blocks(tiling) } else { self.tiles(tiling) };
+            Pipeline { stages, lead, blocks, shared_bytes: (query_rows + stages * 128) * pitch }
+        };
+        let leads = (1..=key_blocks.min(4)).rev();
+        let mut pipelines = Vec::from_iter(
+            leads.map(|lead| pipeline(lead + usize::from(repeats || lead < key_blocks), lead, repeats)),
+        );
+        // Where the card cannot hold two stages and two tiles of 64 queries, a block takes one tile, and then one stage.
+        if tiling.resident == 1 && (2 * 128 + 2 * 64) * pitch > self.architecture.shared_bytes {
+            pipelines.extend([pipeline(2, 1, false), pipeline(1, 0, false)]);
+        }
         pipelines
             .into_iter()
             .find(|pipeline| pipeline.shared_bytes <= self.architecture.shared_bytes_each(tiling.resident))
@@ -143,7 +155,8 @@ impl Heads<'_> {
         let (tiles, Tiling { warps, bands, .. }) = (self.tiles(tiling), tiling);
         let (each, rounds) =
             (tiles.div_ceil(self.architecture.multiprocessors), tiles.div_ceil(self.blocks(tiling)));
-        each * 250
+        let is_overlapped = self.pipeline(tiling).is_some_and(|pipeline| pipeline.lead > 0);
+        each * (if is_overlapped { 250 } else { 750 })
             + (each * warps).div_ceil(4) * (if tiling.warpgroups { 400 } else { 150 + 400 * bands })
             + rounds * (400 + 400 / warps)
     }
@@ -154,8 +167,7 @@ impl Heads<'_> {
         let wave = self.architecture.wave();
         match kernel {
             Kernel::TensorCores(tiling @ Tiling { warps, bands, resident, warpgroups }) => {
-                let (Pipeline { stages, lead, shared_bytes }, blocks) =
-                    (self.pipeline(tiling)?, self.blocks(tiling));
+                let Pipeline { stages, lead, blocks, shared_bytes } = self.pipeline(tiling)?;
                 source.sizes(&[("WARPS", warps), ("BANDS", bands), ("STAGES", stages), ("LEAD", lead)]);
                 let rest = if self.problem.varies() { 64 } else { self.keys % 64 };
                 source.sizes(&[("RESIDENT_BLOCKS", resident), ("MOST_LEFT_OVER", rest)]);

@@ -13,11 +13,13 @@ use crate::{ALIGNMENT, Architecture, Dialect, Launch, Operand, Packing, Problem,
 pub const FEW_ROWS_LABEL: &str = "few_rows";
 /// The most of k that a single row keeps in shared memory.
 const MOST_STAGED: usize = 1 << 14;
+/// The most rows that a thread has registers for without tensor cores.
+const MOST_PLAIN_ROWS: usize = 4;
 const MOST_WARPS: usize = 8;
 
 /// The numbers of rows that the kernel is built for, rising. Each also serves fewer.
 pub fn few_rows_sizes(architecture: &Architecture) -> &'static [usize] {
-    if architecture.dialect == Dialect::Cuda { &[1, 8, 16, 32] } else { &[1, 4] }
+    if architecture.dialect == Dialect::Cuda { &[1, 8, 16, 32] } else { &[1, MOST_PLAIN_ROWS] }
 }
 
 /// One such product.
@@ -31,6 +33,10 @@ pub(crate) struct FewRows<'a> {
     rows: usize,
     n: usize,
     k: usize,
+}
+
+fn has_mma(architecture: &Architecture, dtype: DType) -> bool {
+    architecture.dialect == Dialect::Cuda && architecture.has_cores_for(dtype)
 }
 
 impl<'a> FewRows<'a> {
@@ -49,6 +55,9 @@ impl<'a> FewRows<'a> {
         let (dtype, k) =
             (if op.prologue_inputs > 0 { op.prologue.dtype() } else { a.dtype }, a.layout.lens[1]);
         let rows = few_rows_sizes(architecture).iter().copied().find(|&rows| rows >= m)?;
+        if rows > MOST_PLAIN_ROWS && !has_mma(architecture, dtype) {
+            return None;
+        }
         let product = Self { problem, architecture, op, dtype, rows, n, k };
 
         let is_readable = |weights: &Operand| match product.op.block {
@@ -95,7 +104,8 @@ impl<'a> FewRows<'a> {
 
     pub fn launch(&self) -> Option<Launch> {
         let (Self { problem, architecture, op, .. }, products) = (self, self.op.products());
-        let (has_tensor_cores, run) = (architecture.dialect == Dialect::Cuda, ALIGNMENT / self.dtype.size());
+        let (has_tensor_cores, run) = (has_mma(architecture, self.dtype), ALIGNMENT / self.dtype.size());
+        let is_queued = has_tensor_cores && architecture.copies_asynchronously();
         let piece = if op.block > 0 { 32 } else { run };
         let steps = self.k.div_ceil(8 * piece);
         let warps = steps.div_ceil(steps.div_ceil(MOST_WARPS)).next_multiple_of(2);
@@ -126,9 +136,12 @@ impl<'a> FewRows<'a> {
         source.sizes(&[("RESIDENT", if self.rows == 1 { resident } else { 2 })]);
         source.flags(&[("HOLDS_LEFT", holds_left)]);
         source.extents(&[("A_ROW_STRIDE", problem.inputs[0].layout.strides[0])]);
-        for (name, is_set) in
-            [("FOUR_BIT", op.block > 0), ("TENSOR_CORES", has_tensor_cores), ("STAGED", self.is_staged())]
-        {
+        for (name, is_set) in [
+            ("FOUR_BIT", op.block > 0),
+            ("TENSOR_CORES", has_tensor_cores),
+            ("QUEUED", is_queued),
+            ("STAGED", self.is_staged()),
+        ] {
             emit!(source, "#define {name} {}", u8::from(is_set));
         }
         source.alias("In", self.dtype)?;
@@ -146,11 +159,10 @@ impl<'a> FewRows<'a> {
             self.write_prologue(&mut source, threads, &name)?;
         }
         if has_tensor_cores {
-            source.line(template!("cuda/warp_matrix.cuh"));
-            source.line(template!("cuda/eight_bit_matrix.cuh"));
+            super::mma::write_instructions(&mut source, problem, architecture);
         }
         source.line(template!("contraction/few_rows.cu"));
-        source.launch(blocks, threads, if has_tensor_cores { stages * stage_bytes } else { 0 })
+        source.launch(blocks, threads, if is_queued { stages * stage_bytes } else { 0 })
     }
 
     /// Defines `weights_at` and `prefetch_scales`, and for codes `scale_at` and `zero_at`.

@@ -1,10 +1,21 @@
-//! Tilings of the tensor-core kernel for sm_80 and later.
+//! Tilings of the tensor-core kernel for sm_75 and later.
 
 use std::fmt;
 
 use super::{Contraction, Left, overlapped};
-use crate::source::template;
-use crate::{Launch, Slot};
+use crate::source::{Source, emit, template};
+use crate::{Architecture, Launch, Problem, Slot};
+
+/// What Ampere's and Ada's smaller chips give a block. More would leave a larger chip room for only one.
+const MOST_SHARED_BYTES: usize = 99 << 10;
+
+/// Defines `mma` for every pair of factors, with the copies and loads that feed it.
+pub(super) fn write_instructions(source: &mut Source, problem: &Problem, architecture: &Architecture) {
+    // Hopper's `mma` sums 8-bit floats in float. Ada's keeps about 13 bits, so there they are multiplied as halves.
+    emit!(source, "#define FP8_MMA {}", u8::from(architecture.is_hopper() || problem.may_approximate()));
+    source.line(template!("cuda/warp_matrix.cuh"));
+    source.line(template!("cuda/eight_bit_matrix.cuh"));
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Tiling {
@@ -37,6 +48,17 @@ impl Tiling {
         .filter(|tiling| {
             tiling.columns <= contraction.right.padded_columns() && (left.is_aligned() || tiling.rows >= 64)
         })
+        .filter(|tiling| tiling.most_stages(contraction) >= contraction.right.blocks().min(2))
+    }
+
+    fn stage_bytes(&self) -> usize {
+        (self.rows + self.columns) * 128
+    }
+
+    /// How many blocks of k fit into shared memory.
+    fn most_stages(&self, contraction: &Contraction) -> usize {
+        let room = contraction.architecture.shared_bytes.min(MOST_SHARED_BYTES);
+        (room - contraction.staging_bytes(4, self.columns / self.warps_across)) / self.stage_bytes()
     }
 
     /// A guess at the cycles taken.
@@ -60,22 +82,24 @@ impl Tiling {
     }
 
     pub fn launch(&self, contraction: &Contraction, left: &Left, right: Slot) -> Option<Launch> {
-        let (stage_bytes, tiles) =
-            ((self.rows + self.columns) * 128, contraction.tiles(self.rows, self.columns));
+        let (architecture, tiles) = (contraction.architecture, contraction.tiles(self.rows, self.columns));
         // With few tiles there are no other blocks to hide the latency of loads.
-        let are_few = tiles <= contraction.architecture.multiprocessors && !contraction.problem.varies();
-        let wanted = if are_few { 6 } else { 3 };
-        let room = (99 << 10) - contraction.staging_bytes(4, self.columns / self.warps_across);
-        let stages = contraction.right.blocks().min(wanted).min(room / stage_bytes);
+        let are_few = tiles <= architecture.multiprocessors && !contraction.problem.varies();
+        let wanted = match (architecture.copies_asynchronously(), are_few) {
+            (true, true) => 6,
+            (true, false) => 3,
+            // Copies through registers cannot run further ahead, so the memory is better spent on a second block.
+            (false, _) => 2,
+        };
+        let stages = contraction.right.blocks().min(wanted).min(self.most_stages(contraction));
         let mut source = contraction.product_source("contraction_mma", left, right)?;
         source.sizes(&[("TILE_M", self.rows), ("TILE_N", self.columns), ("STAGES", stages)]);
         source.sizes(&[("WARPS_M", 4 / self.warps_across), ("WARPS_N", self.warps_across)]);
         source.line(template!("contraction/gather_run.cuh"));
-        source.line(template!("cuda/warp_matrix.cuh"));
-        source.line(template!("cuda/eight_bit_matrix.cuh"));
+        write_instructions(&mut source, contraction.problem, architecture);
         source.line(template!("cuda/tile_writer.cuh"));
         source.line(template!("cuda/contraction_mma.cu"));
-        source.launch(tiles, 128, stages * stage_bytes)
+        source.launch(tiles, 128, stages * self.stage_bytes())
     }
 }
 

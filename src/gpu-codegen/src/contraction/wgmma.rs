@@ -39,7 +39,7 @@ const MAX_STAGES: usize = 12;
 /// The instruction's names for the two factors, if it may multiply them.
 pub(super) fn factor_names(contraction: &Contraction) -> Option<[&'static str; 2]> {
     // Its sums of 8-bit floats keep only about 14 bits.
-    let may_approximate = contraction.problem.fast_math && contraction.problem.output.dtype.size() <= 2;
+    let may_approximate = contraction.problem.may_approximate();
     let name = |dtype: DType| match dtype {
         DType::F16 => Some("f16"),
         DType::BF16 => Some("bf16"),

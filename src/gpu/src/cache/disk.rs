@@ -3,12 +3,12 @@
 //! A file is renamed into place and holds a checksum, so processes need no lock. Entries are code that this user will
 //! run, so none is read from a place that another user could have written to.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use migraphx_system::files::{create_private_folder, is_private_folder, open_private};
 use tempfile::NamedTempFile;
 
 use super::key::{Key, seal, unseal};
@@ -17,13 +17,6 @@ use super::key::{Key, seal, unseal};
 const FOLDER: &str = "gpu-1";
 /// A hit renews an entry that is older than this, which keeps it from being evicted.
 const RENEWAL: Duration = Duration::from_secs(3600);
-
-/// Whether only this user, or the administrator, can have written the file or folder with this `metadata`.
-fn is_private(metadata: &fs::Metadata) -> bool {
-    // SAFETY: the call takes nothing and cannot fail.
-    let user = unsafe { libc::geteuid() };
-    [user, 0].contains(&metadata.uid()) && metadata.mode() & 0o022 == 0
-}
 
 #[derive(Clone)]
 pub struct DiskCache {
@@ -37,14 +30,9 @@ impl DiskCache {
     }
 
     pub fn get(&self, key: &Key) -> Option<Vec<u8>> {
-        let path = self.folder.join(key.to_string());
-        let folder = self.folder.metadata().ok()?;
-        // Judging the file that was opened leaves no moment in which another could be put in its place.
-        let file =
-            File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(&path).ok()?;
-        let metadata =
-            file.metadata().ok().filter(|found| found.is_file() && found.len() <= self.most_bytes)?;
-        if !is_private(&folder) || !is_private(&metadata) {
+        let file = open_private(&self.folder.join(key.to_string()))?;
+        let metadata = file.metadata().ok()?;
+        if metadata.len() > self.most_bytes || !is_private_folder(&self.folder) {
             return None;
         }
         let mut sealed = Vec::new();
@@ -64,8 +52,8 @@ impl DiskCache {
     }
 
     fn write(&self, key: &Key, value: &[u8]) -> io::Result<()> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        if !is_private(&self.folder.metadata()?) {
+        create_private_folder(&self.folder)?;
+        if !is_private_folder(&self.folder) {
             return Err(io::Error::other("other users can write to it"));
         }
         // With the key in its name, a file that a killed process leaves behind is trimmed in time.
@@ -105,7 +93,6 @@ impl DiskCache {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::os::unix::fs::PermissionsExt;
 
     fn key(number: usize) -> Key {
         Key::of(&[&number.to_string()])
@@ -134,7 +121,9 @@ mod tests {
     }
 
     #[test]
+    #[cfg(unix)]
     fn nothing_is_read_from_where_other_users_can_write() {
+        use std::os::unix::fs::PermissionsExt;
         let root = tempfile::tempdir().unwrap();
         let cache = DiskCache::new(root.path().to_owned(), 1 << 20);
         cache.put(&key(1), b"code");
@@ -166,7 +155,7 @@ mod tests {
         for number in 0..10 {
             cache.put(&key(number), &[7; 3000]);
             let time = SystemTime::now() - RENEWAL * (20 - number as u32);
-            File::open(cache.folder.join(key(number).to_string())).unwrap().set_modified(time).unwrap();
+            open_private(&cache.folder.join(key(number).to_string())).unwrap().set_modified(time).unwrap();
         }
         fs::write(cache.folder.join("notes.txt"), [0; 100_000]).unwrap();
         cache.get(&key(0)).unwrap();

@@ -35,8 +35,10 @@ pub fn start(
     job: impl FnOnce(&Watcher) + Send + 'static,
 ) -> bool {
     static REGISTERED: Once = Once::new();
-    // SAFETY: `stop` takes nothing and cannot unwind. It is run before this library is unloaded.
-    REGISTERED.call_once(|| _ = unsafe { libc::atexit(stop) });
+    REGISTERED.call_once(|| {
+        migraphx_system::libraries::keep_loaded();
+        migraphx_system::process::stop_threads_at_exit(stop);
+    });
     if BUSY.swap(std::process::id(), Ordering::SeqCst) == std::process::id() {
         return false;
     }

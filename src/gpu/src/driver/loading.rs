@@ -1,8 +1,9 @@
 //! Function tables filled from shared libraries at run time.
 
-use std::ffi::OsStr;
+use std::path::PathBuf;
 
 use libloading::Library;
+pub use migraphx_system::libraries::{is_loaded, open};
 
 /// Declares a table of C functions that each return a status, with `load` to fill it from a library.
 macro_rules! function_table {
@@ -28,14 +29,10 @@ macro_rules! function_table {
 }
 pub(crate) use function_table;
 
-/// Opens one of a vendor's libraries, or gives the loader's complaint.
-pub fn open(name: impl AsRef<OsStr>) -> Result<Library, String> {
-    // SAFETY: the vendors' libraries are made to be loaded at run time, and their initialisers ask nothing of us.
-    unsafe { Library::new(name) }.map_err(|error| error.to_string())
-}
-
-/// Whether the process has loaded the library `name` already.
-pub fn is_loaded(name: &str) -> bool {
-    // SAFETY: this flag loads nothing, so no initialiser runs.
-    unsafe { libloading::os::unix::Library::open(Some(name), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_ok()
+/// The first of `names` that the process has loaded, or else that is on the loader's path, or else in `folders`.
+pub fn open_first(names: &[impl AsRef<str>], folders: &[PathBuf]) -> Option<Library> {
+    let names = || names.iter().map(AsRef::as_ref);
+    let on_path = names().filter(|name| is_loaded(name)).chain(names()).map(PathBuf::from);
+    let in_folders = folders.iter().flat_map(|folder| names().map(|name| folder.join(name)));
+    on_path.chain(in_folders).find_map(|path| open(path).ok())
 }

@@ -496,7 +496,7 @@ pub fn attentions() -> Vec<Case> {
         cases.push(rows.values(3, |x| if x < 0.0 { f64::NEG_INFINITY } else { x }));
     }
     cases.extend(
-        [[1, 1, 8, 8], [5, 600, 128, 128], [17, 66, 256, 256], [9, 35, 13, 70]]
+        [[1, 1, 8, 8], [5, 600, 128, 128], [17, 66, 256, 256], [70, 130, 192, 192], [9, 35, 13, 70]]
             .map(|sizes| heads(F16, sizes, None, false)),
     );
     cases.push(heads(F16, [300, 40, 16, 16], Some([0, 12000, 40, 1]), false));

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use migraphx_gpu_codegen::{
-    Architecture, Dialect, Operand, Packing, Problem, Solution, checks, delegated, library_for,
+    Architecture, Dialect, Launch, Operand, Packing, Problem, Solution, checks, delegated, library_for,
     right_factors, solutions,
 };
 use migraphx_ir::op::{GetTupleElem, Pointwise};
@@ -191,22 +191,45 @@ pub fn problem_of(case: &Case) -> Problem {
     Problem { further_outputs, ..Problem::new(case.op.clone(), inputs, operand(first), true) }
 }
 
-fn architectures() -> [Architecture; 2] {
-    [(80, 163), (90, 227)].map(|(capability, kib)| Architecture {
-        dialect: Dialect::Cuda,
-        capability,
-        multiprocessors: 4,
-        shared_bytes: kib << 10,
-    })
+/// A card of this compute `capability`, with the shared memory that it gives a block.
+pub fn card(capability: u32) -> Architecture {
+    let kib = match capability {
+        75 => 64,
+        80 | 87 => 163,
+        86 | 89 | 120 | 121 => 99,
+        90 | 100 | 103 => 227,
+        _ => panic!("no card is sm_{capability}"),
+    };
+    Architecture { dialect: Dialect::Cuda, capability, multiprocessors: 4, shared_bytes: kib << 10 }
 }
 
-/// Compiles (what it is, source, architecture), and accepts no warning: ptxas reports lost speed as one.
-fn compile_cleanly(jobs: &[(String, String, String)]) {
+/// One card for each set of instructions, or those that `MIGRAPHX_TEST_CAPABILITIES` lists.
+fn architectures() -> Vec<Architecture> {
+    let listed = migraphx_env::variable("TEST_CAPABILITIES").unwrap_or("75,86,90".into());
+    listed.split(',').map(|capability| card(capability.parse().unwrap())).collect()
+}
+
+/// The bytes of the arrays that `assembly` declares as in `.shared .align 16 .b8 name[512];`.
+fn static_shared_bytes(assembly: &str) -> usize {
+    let arrays = assembly.lines().filter_map(|line| line.trim().strip_prefix(".shared")?.strip_suffix("];"));
+    arrays.map(|array| array.rsplit('[').next().unwrap().parse::<usize>().unwrap()).sum()
+}
+
+/// Each kernel must fit its card's shared memory, and draw no warning: ptxas reports lost speed as one.
+fn compile_cleanly(jobs: &[(String, Launch, &Architecture)]) {
     let nvrtc = Nvrtc::get(13).unwrap();
-    let complaints = parallel::map(jobs, |(what, source, architecture)| {
-        let log =
-            nvrtc.compile(source, architecture).map_or_else(|why| why.to_string(), |compiled| compiled.log);
-        (!log.is_empty()).then(|| format!("{what} for {architecture}: {log}"))
+    let complaint = |launch: &Launch, architecture: &Architecture| -> Result<String> {
+        let compiled = nvrtc.compile(&launch.text(), &nvrtc.target_for(architecture)?)?;
+        let shared = launch.shared_bytes + static_shared_bytes(&compiled.assembly);
+        Ok(if shared > architecture.shared_bytes {
+            format!("{shared} bytes are shared")
+        } else {
+            compiled.log
+        })
+    };
+    let complaints = parallel::map(jobs, |(what, launch, architecture)| {
+        let log = complaint(launch, architecture).unwrap_or_else(|why| why.to_string());
+        (!log.is_empty()).then(|| format!("{what} for {}: {log}", architecture.name()))
     });
     let complaints: Vec<String> = complaints.into_iter().flatten().collect();
     assert!(
@@ -217,44 +240,65 @@ fn compile_cleanly(jobs: &[(String, String, String)]) {
     );
 }
 
-/// Each kind of solution for both architectures, and the first choice of each case in the [`share`] for one in turn.
+pub fn is_on_tensor_cores(solution: &Solution) -> bool {
+    solution
+        .launches
+        .iter()
+        .any(|launch| ["cuda/warp_matrix", "cuda/hopper"].iter().any(|file| launch.source.contains(file)))
+}
+
+/// For each case, the kinds of solution that no earlier case has, and its first choice if `takes_first` says so.
+pub fn selection(
+    cases: &[Case],
+    architecture: &Architecture,
+    takes_first: impl Fn(usize, &Solution) -> bool,
+) -> Vec<Vec<Solution>> {
+    let mut seen = HashSet::new();
+    let select = |(number, case): (usize, &Case)| {
+        let problem = problem_of(case);
+        let all = solutions(&problem, architecture, usize::MAX);
+        let first = all.first().unwrap_or_else(|| panic!("no kernel for {:?}", case.op)).clone();
+        let mut chosen = varied(all, &mut seen);
+        chosen.extend(Some(first).filter(|first| takes_first(number, first) && !chosen.contains(first)));
+        let others = generic(&problem, architecture).into_iter().chain(delegated(&problem, architecture, 0));
+        chosen.extend(others.filter(|solution| seen.insert(solution.label.clone())));
+        chosen
+    };
+    cases.iter().enumerate().map(select).collect()
+}
+
+/// Each kind of solution on tensor cores for all architectures. The other kinds, and the first choice of each case in
+/// the [`share`], take them in turn.
 fn compile(cases: &[Case]) {
-    let (mut jobs, [own, period]) = (Vec::new(), share());
-    for (turn, architecture) in architectures().iter().enumerate() {
-        let mut seen = HashSet::new();
-        for (number, case) in cases.iter().enumerate() {
-            let all = solutions(&problem_of(case), architecture, usize::MAX);
-            let first = all.first().unwrap_or_else(|| panic!("no kernel for {:?}", case.op)).clone();
-            let mut chosen = varied(all, &mut seen);
-            let is_its_turn = number % period + 1 == own && number / period % 2 == turn;
-            chosen.extend(Some(first).filter(|first| is_its_turn && !chosen.contains(first)));
-            let others = generic(&problem_of(case), architecture).into_iter().chain(delegated(
-                &problem_of(case),
-                architecture,
-                0,
-            ));
-            chosen.extend(others.filter(|solution| seen.insert(solution.label.clone())));
-            for solution in &chosen {
-                jobs.extend(
-                    solution
-                        .launches
-                        .iter()
-                        .map(|launch| (describe(case, solution), launch.text(), architecture.name())),
-                );
+    let (architectures, mut jobs, [own, period]) = (architectures(), Vec::new(), share());
+    for (turn, architecture) in architectures.iter().enumerate() {
+        let takes_turn = |number: usize| number / period % architectures.len() == turn;
+        let chosen =
+            selection(cases, architecture, |number, _| number % period + 1 == own && takes_turn(number));
+        for (number, (case, solutions)) in cases.iter().zip(chosen).enumerate() {
+            let is_due = |solution: &Solution| is_on_tensor_cores(solution) || takes_turn(number);
+            for solution in solutions.into_iter().filter(is_due) {
+                let what = describe(case, &solution);
+                jobs.extend(solution.launches.into_iter().map(|launch| (what.clone(), launch, architecture)));
             }
         }
     }
     let mut sources = HashSet::new();
-    jobs.retain(|(_, source, architecture)| sources.insert((source.clone(), architecture.clone())));
+    jobs.retain(|(_, launch, architecture)| sources.insert((launch.source.clone(), architecture.capability)));
     compile_cleanly(&jobs);
 }
 
+/// The name of a class of kernel, and the function that makes its cases.
+pub type Class = (&'static str, fn() -> Vec<Case>);
+
 macro_rules! classes {
-    ($file:ident: $($class:ident),+) => {$(
-        mod $class {
+    ($($file:ident: $($class:ident),+;)+) => {
+        pub const CLASSES: &[Class] = &[$($((stringify!($class), $file::$class)),+),+];
+
+        $($(mod $class {
             #[test]
             #[ignore = "needs NVRTC"]
-            fn compile_for_sm_80_and_sm_90a() {
+            fn compile_for_nvidia() {
                 super::compile(&super::$file::$class());
             }
 
@@ -263,26 +307,27 @@ macro_rules! classes {
             fn agree_with_the_reference() {
                 super::agree_with_the_reference(&super::$file::$class());
             }
-        }
-    )+};
+        })+)+
+    };
 }
 
-classes!(cases: functions, layouts, reductions, products, convolutions, windows, attentions, lines, movements);
-classes!(cases: eight_bits, four_bits);
-classes!(decoder_cases: caches, projections, draws);
-classes!(selection_cases: scatters, sorts, suppressions, samplings, recurrences);
+classes! {
+    cases: functions, layouts, reductions, products, convolutions, windows, attentions, lines, movements, eight_bits,
+        four_bits;
+    decoder_cases: caches, projections, draws;
+    selection_cases: scatters, sorts, suppressions, samplings, recurrences;
+}
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn tuning_helpers_compile_for_sm_80_and_sm_90a() {
-    let helpers = |architecture: Architecture| {
-        [
-            checks::noise(DType::F16, &architecture),
-            checks::noise(DType::I8, &architecture),
-            checks::noise(DType::F8E4M3Fn, &architecture),
-            checks::difference(DType::I32, &architecture),
-        ]
-        .map(|launch| ("a helper".to_owned(), launch.unwrap().text(), architecture.name()))
-    };
-    compile_cleanly(&architectures().map(helpers).concat());
+fn tuning_helpers_compile_for_nvidia() {
+    for architecture in &architectures() {
+        let helpers = [
+            checks::noise(DType::F16, architecture),
+            checks::noise(DType::I8, architecture),
+            checks::noise(DType::F8E4M3Fn, architecture),
+            checks::difference(DType::I32, architecture),
+        ];
+        compile_cleanly(&helpers.map(|launch| ("a helper".to_owned(), launch.unwrap(), architecture)));
+    }
 }

@@ -4,6 +4,7 @@ use migraphx_gpu_codegen::Dialect;
 use migraphx_ir::op::{Body, Dot, GetTupleElem, If, Softmax};
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Module, Op, Result, Shape, Symbol, Tensor, Unary};
 use migraphx_runtime::{CompileOptions, Executable, RunOptions};
+use migraphx_system::vendors::{CUDA_DRIVER, HIP_RUNTIMES};
 
 use super::{random, random_with};
 use crate::GpuBackend;
@@ -122,7 +123,7 @@ impl Capture {
     /// Calls the function that has these `names` in CUDA and in HIP.
     fn call(&self, names: [&str; 2], arguments: &[usize]) {
         let is_hip = self.gpu.architecture().dialect != Dialect::Cuda;
-        let drivers = if is_hip { &["libamdhip64.so.7", "libamdhip64.so.6"][..] } else { &["libcuda.so.1"] };
+        let drivers = if is_hip { &HIP_RUNTIMES[..] } else { &[CUDA_DRIVER] };
         let library = drivers.iter().find(|name| loading::is_loaded(name)).unwrap();
         driver_call(library, names[usize::from(is_hip)], arguments);
     }

@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
 use migraphx_ir::{Result, Shape, Tensor, bail, ensure, error};
@@ -92,7 +92,7 @@ impl ExternalData {
         }
 
         let failure = |cause| error!(Io, "cannot read the external data {}: {cause}", path.display());
-        let file = File::open(&path).map_err(failure)?;
+        let mut file = File::open(&path).map_err(failure)?;
         let (end, available) = (offset.saturating_add(bytes), file.metadata().map_err(failure)?.len());
         ensure!(
             end <= available,
@@ -100,7 +100,8 @@ impl ExternalData {
             path.display()
         );
         let mut tensor = Tensor::zeros(shape)?;
-        file.read_exact_at(tensor.bytes_mut()?, offset).map_err(failure)?;
+        file.seek(SeekFrom::Start(offset)).map_err(failure)?;
+        file.read_exact(tensor.bytes_mut()?).map_err(failure)?;
         self.already_read.borrow_mut().insert(key, tensor.clone());
         Ok(tensor)
     }

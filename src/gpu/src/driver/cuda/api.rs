@@ -4,12 +4,12 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null;
 
 use migraphx_ir::{Error, ErrorKind, Result, bail, error};
+pub use migraphx_system::vendors::CUDA_DRIVER as DRIVER;
 use once_cell::sync::OnceCell;
 
 use super::library::{function_table, open};
 use crate::driver::{Address, Handle, Rows};
 
-pub const DRIVER: &str = "libcuda.so.1";
 const OUT_OF_MEMORY: i32 = 2;
 const NO_DEVICE: i32 = 100;
 pub const NOT_READY: i32 = 600;
@@ -91,8 +91,13 @@ pub struct Edge {
     pub reserved: [u8; 5],
 }
 
+impl Edge {
+    /// The later kernel may start once the earlier one has released it.
+    pub const PROGRAMMATIC: Self = Self { from_port: 1, to_port: 0, kind: 1, reserved: [0; 5] };
+}
+
 function_table! {
-    /// The driver of CUDA 12.3 or later.
+    /// The driver of CUDA 12.0 or later.
     struct Api {
         cuInit(u32);
         cuDriverGetVersion(*mut i32);
@@ -137,7 +142,6 @@ function_table! {
         cuGraphDestroy(Handle);
         cuGraphAddKernelNode_v2(*mut Handle, Handle, *const Handle, usize, *const KernelNode);
         cuGraphKernelNodeSetAttribute(Handle, u32, *const [u64; 8]);
-        cuGraphAddDependencies_v2(Handle, *const Handle, *const Handle, *const Edge, usize);
         cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
         cuGraphExecKernelNodeSetParams_v2(Handle, Handle, *const KernelNode);
         cuGraphExecDestroy(Handle);
@@ -155,6 +159,19 @@ function_table! {
     }
 }
 
+function_table! {
+    /// What CUDA 12.3 (driver 545) added, without which no kernel of a graph starts early.
+    struct EdgeApi {
+        cuGraphAddDependencies_v2(Handle, *const Handle, *const Handle, *const Edge, usize);
+    }
+}
+
+impl EdgeApi {
+    pub fn open() -> Option<Self> {
+        Self::load(open(DRIVER).ok()?).ok()
+    }
+}
+
 impl Api {
     /// The initialised driver.
     pub fn get() -> Result<&'static Self> {
@@ -163,7 +180,7 @@ impl Api {
             let library =
                 open(DRIVER).map_err(|why| error!(Device, "the NVIDIA driver cannot be loaded: {why}"))?;
             let driver = Self::load(library).map_err(|name| {
-                error!(Device, "the NVIDIA driver is too old: it lacks {name}, from CUDA 12.3 (driver 545)")
+                error!(Device, "the NVIDIA driver is too old: it lacks {name}, from CUDA 12.0 (driver 525)")
             })?;
             // SAFETY: the call takes no pointers.
             match unsafe { (driver.cuInit)(0) } {

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use migraphx_gpu_codegen::{ALIGNMENT, LIBRARY_WORKSPACE, LibraryMatrix, LibraryProduct};
 use migraphx_ir::{DType, Result, bail};
+use migraphx_system::vendors::CUBLAS_LT;
 
 use super::library::{Object, coefficients, function_table, open_first};
 use super::{Context, created};
@@ -103,7 +104,7 @@ struct Product {
 
 impl CublasLt {
     pub fn open(context: Context) -> Option<Arc<Self>> {
-        let functions = Functions::load(open_first(&["libcublasLt.so.13", "libcublasLt.so.12"])?).ok()?;
+        let functions = Functions::load(open_first(&CUBLAS_LT)?).ok()?;
         let _entered = context.enter().ok()?;
         // SAFETY: `created` gives a pointer to a live handle.
         let handle = created(|handle| check(unsafe { (functions.cublasLtCreate)(handle) })).ok()?;

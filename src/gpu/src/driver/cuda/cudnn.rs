@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use migraphx_gpu_codegen::{LIBRARY_WORKSPACE, LibraryConvolution};
 use migraphx_ir::{DType, Layout, Result, bail};
+use migraphx_system::vendors::CUDNN;
 
 use super::library::{Object, coefficients, function_table, open_first};
 use super::{Context, created};
@@ -88,7 +89,7 @@ struct Convolution {
 
 impl Cudnn {
     pub fn open(context: Context) -> Option<Arc<Self>> {
-        let functions = Functions::load(open_first(&["libcudnn.so.9"])?).ok()?;
+        let functions = Functions::load(open_first(&[CUDNN])?).ok()?;
         let _entered = context.enter().ok()?;
         // SAFETY: `created` gives a pointer to a live handle.
         let handle = created(|handle| check(unsafe { (functions.cudnnCreate)(handle) })).ok()?;

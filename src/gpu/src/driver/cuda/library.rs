@@ -2,14 +2,14 @@
 
 use libloading::Library;
 use migraphx_ir::DType;
+use migraphx_system::vendors;
 
-use crate::driver::Handle;
 pub(super) use crate::driver::loading::{function_table, open};
+use crate::driver::{Handle, loading};
 
-/// The first of `names` that is on the loader's path, or else in the toolkit's usual place.
+/// The first of `names` that is on the loader's path, or else in a CUDA toolkit.
 pub fn open_first(names: &[&str]) -> Option<Library> {
-    let in_toolkit = names.iter().map(|name| format!("/usr/local/cuda/lib64/{name}"));
-    names.iter().map(|&name| name.to_owned()).chain(in_toolkit).find_map(|name| open(name).ok())
+    loading::open_first(names, &vendors::cuda_folders())
 }
 
 /// One of a library's descriptors. Whoever holds it keeps the library loaded.

@@ -33,7 +33,7 @@ use migraphx_ir::{Memory, Result, bail, error};
 
 pub use self::api::DRIVER;
 use self::api::{
-    Api, Copy2d, Edge, EncodedMap, Extent, KernelNode, LaunchAttribute, LaunchConfig, NOT_READY,
+    Api, Copy2d, Edge, EdgeApi, EncodedMap, Extent, KernelNode, LaunchAttribute, LaunchConfig, NOT_READY,
 };
 use self::cublaslt::CublasLt;
 use self::cudnn::Cudnn;
@@ -44,6 +44,7 @@ use super::{
 };
 use crate::lock;
 
+const OLDEST_CAPABILITY: u32 = 75;
 const MULTIPROCESSOR_COUNT: u32 = 16;
 const CAPABILITY_MAJOR: u32 = 75;
 const CAPABILITY_MINOR: u32 = 76;
@@ -62,7 +63,10 @@ const MEMORY_TYPE_DEVICE: u32 = 2;
 
 struct Cuda {
     driver: &'static Api,
+    edges: Option<EdgeApi>,
     nvrtc: &'static Nvrtc,
+    /// NVRTC's name for what it compiles for.
+    target: String,
     context: Context,
     number: usize,
     architecture: Architecture,
@@ -97,6 +101,19 @@ pub fn open(number: Option<usize>) -> Result<Gpu> {
     let opened = Card::open(Cuda::open(driver, device)?);
     devices.insert(device, opened);
     Ok(opened)
+}
+
+/// The first device, with kernels made for the older `architecture`. The driver translates their PTX.
+#[cfg(test)]
+pub fn open_as(architecture: &Architecture) -> Result<Gpu> {
+    let real = Cuda::open(Api::get()?, 0)?;
+    let multiprocessors = architecture.multiprocessors.min(real.architecture.multiprocessors);
+    let target = format!("compute_{}", architecture.capability);
+    Ok(Card::open(Cuda {
+        architecture: Architecture { multiprocessors, ..architecture.clone() },
+        target,
+        ..real
+    }))
 }
 
 /// A device's primary context, which is the one that callers' pointers and streams belong to.
@@ -178,8 +195,11 @@ impl Cuda {
         // SAFETY: the pointer is to a live integer.
         unsafe { call!(driver, cuDriverGetVersion(&mut version))? };
         let capability = (attribute(CAPABILITY_MAJOR)? * 10 + attribute(CAPABILITY_MINOR)?) as u32;
-        if capability < 80 {
-            bail!(Unsupported, "the {name} is sm_{capability}, and the gpu target needs sm_80 or later");
+        if capability < OLDEST_CAPABILITY {
+            bail!(
+                Unsupported,
+                "the {name} is sm_{capability}, and the gpu target needs sm_{OLDEST_CAPABILITY} or later"
+            );
         }
         let (multiprocessors, shared_bytes) =
             (attribute(MULTIPROCESSOR_COUNT)?, attribute(SHARED_BYTES_WITH_OPT_IN)?);
@@ -189,7 +209,9 @@ impl Cuda {
         unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))? };
         Ok(Self {
             driver,
+            edges: EdgeApi::open(),
             nvrtc,
+            target: nvrtc.target_for(&architecture)?,
             context: Context { driver, handle: context },
             number: device as usize,
             architecture,
@@ -257,26 +279,34 @@ impl Cuda {
         calls: &[Call],
         after: &[Vec<usize>],
     ) -> Result<(Handle, Handle, Vec<Handle>)> {
-        let (mut nodes, mut executable) = (vec![0; calls.len()], 0);
+        let (mut nodes, mut executable) = (Vec::with_capacity(calls.len()), 0);
         // SAFETY: the graph and its nodes are live, and the driver copies what the pointers lead to.
         unsafe {
-            for (call, node) in calls.iter().zip(&mut nodes) {
+            for (call, waits) in calls.iter().zip(after) {
+                let (earlier, mut node) = (Vec::from_iter(waits.iter().map(|&index| nodes[index])), 0);
+                // Only a kernel with one kernel before it starts early, and not one that needs the whole device.
+                let may_start_early =
+                    waits.len() == 1 && !call.cooperative && self.architecture.overlaps_launches();
+                let edges = self.edges.as_ref().filter(|_| may_start_early);
+                let (awaited, count) = if edges.is_some() || earlier.is_empty() {
+                    (null(), 0)
+                } else {
+                    (earlier.as_ptr(), earlier.len())
+                };
                 self.describe(call, |kernel| {
-                    call!(self.driver, cuGraphAddKernelNode_v2(node, graph, null(), 0, &kernel))
+                    call!(self.driver, cuGraphAddKernelNode_v2(&mut node, graph, awaited, count, &kernel))
                 })?;
                 if call.cooperative {
                     let attribute = LaunchAttribute::switch(COOPERATIVE);
-                    call_in!(self, cuGraphKernelNodeSetAttribute(*node, attribute.id, &attribute.value))?;
+                    call_in!(self, cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value))?;
                 }
-            }
-            for ((later, call), waits) in nodes.iter().zip(calls).zip(after) {
-                // Only a kernel with one kernel before it starts early, and not one that needs the whole device.
-                let early =
-                    u8::from(waits.len() == 1 && !call.cooperative && self.architecture.overlaps_launches());
-                let edge = Edge { from_port: early, to_port: 0, kind: early, reserved: [0; 5] };
-                for &earlier in waits {
-                    call_in!(self, cuGraphAddDependencies_v2(graph, &nodes[earlier], later, &edge, 1))?;
+                if let Some(edges) = edges {
+                    let _entered = self.context.enter()?;
+                    let status =
+                        (edges.cuGraphAddDependencies_v2)(graph, &earlier[0], &node, &Edge::PROGRAMMATIC, 1);
+                    self.driver.check("cuGraphAddDependencies_v2", status)?;
                 }
+                nodes.push(node);
             }
             call_in!(self, cuGraphInstantiateWithFlags(&mut executable, graph, 0))?;
         }
@@ -304,7 +334,7 @@ impl Driver for Cuda {
     }
 
     fn compile(&self, source: &str) -> Result<Vec<u8>> {
-        let compiled = self.nvrtc.compile(source, &self.architecture.name())?;
+        let compiled = self.nvrtc.compile(source, &self.target)?;
         if !compiled.log.is_empty() {
             log::debug!("{}", compiled.log);
         }

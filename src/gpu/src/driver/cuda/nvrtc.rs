@@ -3,10 +3,13 @@
 use std::ffi::{CString, c_char, c_int};
 use std::ptr::null;
 
+use libloading::Library;
+use migraphx_gpu_codegen::Architecture;
 use migraphx_ir::{Result, bail, error};
+use migraphx_system::{libraries, vendors};
 use once_cell::sync::OnceCell;
 
-use super::library::{function_table, open_first};
+use crate::driver::loading::{function_table, open_first};
 
 type Program = usize;
 
@@ -14,6 +17,8 @@ function_table! {
     /// The functions of NVRTC 12 and 13 that we call.
     struct Nvrtc {
         nvrtcVersion(*mut c_int, *mut c_int);
+        nvrtcGetNumSupportedArchs(*mut c_int);
+        nvrtcGetSupportedArchs(*mut u32);
         nvrtcCreateProgram(*mut Program, *const c_char, *const c_char, c_int, *const *const c_char, *const *const c_char);
         nvrtcDestroyProgram(*mut Program);
         nvrtcCompileProgram(Program, c_int, *const *const c_char);
@@ -28,36 +33,76 @@ function_table! {
 
 /// A binary, and the warnings that came with it.
 pub struct Compiled {
+    /// Machine code, or for a virtual architecture PTX with a zero at its end.
     pub binary: Vec<u8>,
+    #[cfg(test)]
+    pub assembly: String,
     pub log: String,
 }
 
 impl Nvrtc {
     /// The compiler whose binaries a driver for CUDA `newest` (a major version) can load.
     pub fn get(newest: i32) -> Result<&'static Self> {
-        static LOADED: OnceCell<Nvrtc> = OnceCell::new();
-        LOADED.get_or_try_init(|| {
-            let names: Vec<String> = (12..=newest.clamp(12, 13)).rev().map(|major| format!("libnvrtc.so.{major}")).collect();
-            let Some(library) = open_first(&Vec::from_iter(names.iter().map(String::as_str))) else {
+        static LOADED: OnceCell<(Nvrtc, Option<Library>)> = OnceCell::new();
+        let loaded = LOADED.get_or_try_init(|| {
+            let names = Vec::from_iter((12..=newest.clamp(12, 13)).rev().map(vendors::nvrtc));
+            let folders = [vendors::nvrtc_package_folders(), vendors::cuda_folders()].concat();
+            let Some(library) = open_first(&names, &folders) else {
+                let package = if newest <= 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
                 bail!(
                     Device,
-                    "NVRTC, NVIDIA's run-time compiler, is missing: {} cannot be loaded. Install the CUDA toolkit or the \
-                     pip package nvidia-cuda-nvrtc, and put its lib folder on LD_LIBRARY_PATH",
-                    names.join(" or ")
+                    "NVRTC, NVIDIA's run-time compiler, is missing: {} cannot be loaded. For this driver, of CUDA \
+                     {newest}, run `pip install {package}`, or put a CUDA toolkit's libraries on {}",
+                    names.join(" or "),
+                    libraries::SEARCH_VARIABLE
                 );
             };
-            Self::load(library).map_err(|name| error!(Device, "NVRTC is too old: it lacks {name}"))
-        })
+            let nvrtc = Self::load(library).map_err(|name| error!(Device, "NVRTC is too old: it lacks {name}"))?;
+            let builtins = nvrtc.open_builtins();
+            Ok((nvrtc, builtins))
+        });
+        loaded.map(|(nvrtc, _)| nvrtc)
     }
 
-    pub fn version(&self) -> String {
+    /// NVRTC asks for this library by name alone, which finds it outside the loader's path only once it is loaded.
+    fn open_builtins(&self) -> Option<Library> {
+        let own = libraries::file_of(self.nvrtcVersion as *const ())?;
+        libraries::open(own.with_file_name(vendors::nvrtc_builtins(self.version_numbers()))).ok()
+    }
+
+    fn version_numbers(&self) -> [c_int; 2] {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: both pointers are to live integers.
         unsafe { (self.nvrtcVersion)(&mut major, &mut minor) };
+        [major, minor]
+    }
+
+    pub fn version(&self) -> String {
+        let [major, minor] = self.version_numbers();
         format!("{major}.{minor}")
     }
 
-    /// Compiles `source` for `architecture`, such as `sm_80`.
+    /// What to compile for: the card itself, or if this NVRTC does not know it, the newest virtual architecture below
+    /// it, whose PTX the driver translates.
+    pub fn target_for(&self, architecture: &Architecture) -> Result<String> {
+        let mut count = 0;
+        // SAFETY: the list has the length that NVRTC asked for.
+        let known = unsafe {
+            (self.nvrtcGetNumSupportedArchs)(&mut count);
+            let mut known = vec![0; count as usize];
+            (self.nvrtcGetSupportedArchs)(known.as_mut_ptr());
+            known
+        };
+        match known.into_iter().filter(|&known| known <= architecture.capability).max() {
+            Some(nearest) if nearest == architecture.capability => Ok(architecture.name()),
+            Some(nearest) => Ok(format!("compute_{nearest}")),
+            None => {
+                bail!(Unsupported, "NVRTC {} no longer compiles for {}", self.version(), architecture.name())
+            }
+        }
+    }
+
+    /// Compiles `source` for `architecture`, such as `sm_80` or the virtual `compute_80`.
     pub fn compile(&self, source: &str, architecture: &str) -> Result<Compiled> {
         let text =
             |text: &str| CString::new(text).map_err(|_| error!(Internal, "kernel source holds a zero byte"));
@@ -69,7 +114,7 @@ impl Nvrtc {
         let mut program = 0;
         // SAFETY: the strings outlive the calls, each buffer has the size that NVRTC asked for, and the program is
         // destroyed once, after its last use.
-        let (status, binary, log) = unsafe {
+        let (status, assembly, binary, log) = unsafe {
             let status = (self.nvrtcCreateProgram)(
                 &mut program,
                 source.as_ptr(),
@@ -97,11 +142,14 @@ impl Nvrtc {
                 bytes
             });
             (self.nvrtcDestroyProgram)(&mut program);
-            if migraphx_env::switch("GPU_DUMP_ASM") {
-                migraphx_env::trace(String::from_utf8_lossy(&assembly).trim_end_matches('\0'));
-            }
-            (status, binary, String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']).to_owned())
+            (status, assembly, binary, log)
         };
+        let binary = if architecture.starts_with("compute_") { assembly.clone() } else { binary };
+        let [assembly, log] = [assembly, log]
+            .map(|bytes| String::from_utf8_lossy(&bytes).trim_end_matches(['\0', '\n']).to_owned());
+        if migraphx_env::switch("GPU_DUMP_ASM") {
+            migraphx_env::trace(&assembly);
+        }
         if status != 0 || binary.is_empty() {
             bail!(
                 Device,
@@ -109,6 +157,11 @@ impl Nvrtc {
                 self.version()
             );
         }
-        Ok(Compiled { binary, log })
+        Ok(Compiled {
+            binary,
+            #[cfg(test)]
+            assembly,
+            log,
+        })
     }
 }

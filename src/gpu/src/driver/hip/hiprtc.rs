@@ -1,12 +1,10 @@
 //! AMD's run-time compiler. It needs neither a driver nor a device.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int};
-use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::null;
 
 use migraphx_ir::{Result, bail, error};
+use migraphx_system::{libraries, vendors};
 use once_cell::sync::OnceCell;
 
 use super::runtime::open_first;
@@ -43,18 +41,11 @@ pub struct Hiprtc {
 impl Comgr {
     /// The one that `hiprtc`, of HIP `version`, uses: one that it links, or that lies beside it or on the path.
     fn behind(hiprtc: &Functions, version: [u32; 2]) -> Option<Self> {
-        let mut found = MaybeUninit::<libc::Dl_info>::uninit();
-        // SAFETY: the address is in a loaded library, whose name `dladdr` has written if it gives other than 0.
-        let path = unsafe {
-            (libc::dladdr(hiprtc.hiprtcGetCode as *const _, found.as_mut_ptr()) != 0).then_some(())?;
-            Path::new(OsStr::from_bytes(CStr::from_ptr(found.assume_init().dli_fname).to_bytes()))
-        };
-        let name = if version >= [6, 4] { "libamd_comgr.so.3" } else { "libamd_comgr.so.2" };
-        let nearby = [path.to_owned(), path.with_file_name(name)]
-            .into_iter()
-            .filter_map(|path| loading::open(path).ok());
+        let (path, names) = (libraries::file_of(hiprtc.hiprtcGetCode as *const ())?, vendors::comgr(version));
+        let beside = names.iter().map(|name| path.with_file_name(name));
+        let nearby = [path.clone()].into_iter().chain(beside).filter_map(|path| loading::open(path).ok());
         nearby
-            .chain(std::iter::once_with(|| open_first(&[name])).flatten())
+            .chain(std::iter::once_with(|| open_first(&names)).flatten())
             .find_map(|library| Self::load(library).ok())
     }
 
@@ -79,12 +70,14 @@ impl Hiprtc {
     pub fn get(version: [u32; 2]) -> Result<&'static Self> {
         static LOADED: OnceCell<(Hiprtc, Comgr)> = OnceCell::new();
         let loaded = LOADED.get_or_try_init(|| {
-            let name = format!("libhiprtc.so.{}", version[0]);
-            let Some(library) = open_first(&[&name]) else {
+            let names = vendors::hiprtc(version);
+            let Some(library) = open_first(&names) else {
                 bail!(
                     Device,
-                    "hiprtc, AMD's run-time compiler, is missing: {name} cannot be loaded. Put ROCm's lib folder on \
-                     LD_LIBRARY_PATH, or set ROCM_PATH"
+                    "hiprtc, AMD's run-time compiler, is missing: {} cannot be loaded. Put the folder of ROCm's \
+                     libraries on {}, or set ROCM_PATH",
+                    names[0],
+                    libraries::SEARCH_VARIABLE
                 );
             };
             let functions = Functions::load(library).map_err(|name| error!(Device, "hiprtc is too old: it lacks {name}"))?;

@@ -1,17 +1,15 @@
 //! The functions of the HIP runtime that we use, loaded at run time and checked against hip-sys's declarations.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::path::PathBuf;
 
 use hip_sys::hiprt::{self, *};
 use libloading::Library;
 use migraphx_ir::{Error, ErrorKind, Result, error};
+pub use migraphx_system::vendors::HIP_RUNTIMES as RUNTIMES;
+use migraphx_system::vendors::rocm_folders;
 use once_cell::sync::OnceCell;
 
 use crate::driver::loading;
-
-/// ROCm 7's and ROCm 6's.
-pub const RUNTIMES: [&str; 2] = ["libamdhip64.so.7", "libamdhip64.so.6"];
 
 /// A `hipError_t`. That is a Rust enum, which the newer codes of a later runtime would make undefined.
 pub type Status = u32;
@@ -139,12 +137,8 @@ unsafe fn function<T: Copy>(library: &Library, name: &str) -> Result<T> {
 }
 
 /// The first of `names` that the process has loaded, or that is on the loader's path or in ROCm's folder.
-pub fn open_first(names: &[&str]) -> Option<Library> {
-    let root = std::env::var_os("ROCM_PATH").map_or(PathBuf::from("/opt/rocm"), PathBuf::from);
-    let on_path = names.iter().filter(|name| loading::is_loaded(name)).chain(names).map(PathBuf::from);
-    on_path
-        .chain(names.iter().map(|name| root.join("lib").join(name)))
-        .find_map(|path| loading::open(path).ok())
+pub fn open_first(names: &[impl AsRef<str>]) -> Option<Library> {
+    loading::open_first(names, &rocm_folders())
 }
 
 impl Runtime {

@@ -1,0 +1,6 @@
+//! Linux.
+
+pub mod files;
+pub mod libraries;
+pub mod process;
+pub mod vendors;

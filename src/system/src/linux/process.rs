@@ -1,0 +1,58 @@
+//! The process's processors, its memory, and its forks and exit.
+
+use std::collections::BTreeSet;
+
+use crate::PageSize;
+
+/// The cores that the process may run on, with the hardware threads of each counted once.
+pub fn physical_cores() -> Option<usize> {
+    // SAFETY: an all-zero `cpu_set_t` is the empty set, and the call is given its true size.
+    let allowed = unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        (libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set) == 0).then_some(set)?
+    };
+    let cores: Option<BTreeSet<String>> = (0..libc::CPU_SETSIZE as usize)
+        // SAFETY: `cpu` is within the set.
+        .filter(|&cpu| unsafe { libc::CPU_ISSET(cpu, &allowed) })
+        .map(|cpu| {
+            std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings")).ok()
+        })
+        .collect();
+    Some(cores?.len())
+}
+
+/// The size of one core's second-level cache, if the C library knows it.
+pub fn second_level_cache_bytes() -> Option<usize> {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `sysconf` has no preconditions.
+    if let Ok(bytes @ 1..) = usize::try_from(unsafe { libc::sysconf(libc::_SC_LEVEL2_CACHE_SIZE) }) {
+        return Some(bytes);
+    }
+    None
+}
+
+/// Asks for pages of `size` behind the `bytes` from `start`, which begins a page. The system is free to refuse.
+pub fn advise_pages(start: *const u8, bytes: usize, size: PageSize) {
+    let advice = match size {
+        PageSize::Small => libc::MADV_NOHUGEPAGE,
+        PageSize::Huge => libc::MADV_HUGEPAGE,
+    };
+    // SAFETY: this advice changes the contents of no memory, whatever the range.
+    unsafe { libc::madvise(start.cast_mut().cast(), bytes, advice) };
+}
+
+/// Has each forked child call `handler`.
+///
+/// # Safety
+/// `handler` does only what a signal handler may.
+pub unsafe fn after_fork(handler: unsafe extern "C" fn()) {
+    // SAFETY: the caller's promise.
+    unsafe { libc::pthread_atfork(None, None, Some(handler)) };
+}
+
+/// Calls `stop` at exit, while other threads still run and before the globals of the libraries loaded so far are
+/// destroyed.
+pub fn stop_threads_at_exit(stop: extern "C" fn()) {
+    // SAFETY: `stop` takes nothing and cannot unwind. It is run before this library is unloaded.
+    unsafe { libc::atexit(stop) };
+}
