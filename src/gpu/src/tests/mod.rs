@@ -8,12 +8,12 @@ mod decoder_cases;
 mod execution;
 mod groups;
 mod kernels;
-mod mock;
+pub mod mock;
 mod nvidia;
 mod processes;
-mod programs;
+pub mod programs;
 mod selection_cases;
-mod sizes;
+pub mod sizes;
 mod tuning;
 
 use std::sync::Arc;

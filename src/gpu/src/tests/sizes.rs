@@ -9,12 +9,12 @@ use super::mock::Mock;
 use super::programs::{block, compile, function, layers, rows, run, symbol};
 use super::{backend, gpu, lower, mismatch, run_plan};
 use crate::plan::branches::branched_plan;
-use crate::planner::RECURRING;
+use crate::planner::specialisation::RECURRING;
 use crate::settings::Settings;
 use crate::tuning::tuner;
 
 /// Runs `step` until it says so. The limit only turns a hang into a failure.
-fn repeat_until(mut step: impl FnMut() -> bool) {
+pub fn repeat_until(mut step: impl FnMut() -> bool) {
     let started = Instant::now();
     while !step() {
         assert!(started.elapsed() < Duration::from_secs(300));
