@@ -2,7 +2,6 @@
 
 pub mod cuda;
 mod handles;
-#[cfg(feature = "hip")]
 mod hip;
 pub mod loading;
 mod named;

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use migraphx_ir::{Result, bail, error};
 
-use super::{Gpu, Installation, cuda, loading};
+use super::{Gpu, Installation, cuda, hip, loading};
 
 pub struct Vendor {
     pub name: &'static str,
@@ -22,19 +22,14 @@ const NVIDIA: Vendor = Vendor {
     installation: cuda::installation,
 };
 
-#[cfg(feature = "hip")]
 const AMD: Vendor = Vendor {
     name: "amd",
-    libraries: &super::hip::RUNTIMES,
-    open: |number| super::hip::is_installed().then(|| super::hip::open(number)),
-    installation: super::hip::installation,
+    libraries: &hip::RUNTIMES,
+    open: |number| hip::is_installed().then(|| hip::open(number)),
+    installation: hip::installation,
 };
 
-pub const VENDORS: &[Vendor] = &[
-    NVIDIA,
-    #[cfg(feature = "hip")]
-    AMD,
-];
+pub const VENDORS: &[Vendor] = &[NVIDIA, AMD];
 
 static FIRST_OPENED: OnceLock<Gpu> = OnceLock::new();
 
@@ -66,17 +61,10 @@ pub fn open(number: Option<usize>) -> Result<Gpu> {
     }
     failure.map_or(Ok(()), Err)?;
     let libraries = Vec::from_iter(vendors.iter().flat_map(|vendor| vendor.libraries).copied()).join(", ");
-    let hint = if cfg!(feature = "hip") { "" } else { " (AMD GPUs need the crate's feature hip)" };
-    bail!(
-        Device,
-        "no GPU driver was found: none of {libraries} can be loaded{hint}. Use the cpu target instead"
-    )
+    bail!(Device, "no GPU driver was found: none of {libraries} can be loaded. Use the cpu target instead")
 }
 
 /// The compiler for `processor`, such as `gfx942`. It needs no device.
 pub fn amd_compiler(processor: String) -> Result<super::Compiler> {
-    #[cfg(feature = "hip")]
-    return super::hip::compiler(processor);
-    #[cfg(not(feature = "hip"))]
-    bail!(Device, "compiling for {processor} needs the crate's feature hip")
+    hip::compiler(processor)
 }

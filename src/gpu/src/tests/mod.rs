@@ -1,6 +1,5 @@
 //! Tests of the whole back end. Those that need NVRTC or a GPU are ignored unless asked for, and then fail without one.
 
-#[cfg(feature = "hip")]
 mod amd;
 mod cases;
 mod control;

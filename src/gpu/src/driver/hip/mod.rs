@@ -16,6 +16,9 @@ macro_rules! call_on {
 
 mod hiprtc;
 mod runtime;
+#[cfg(any(test, not(feature = "hip")))]
+#[cfg_attr(feature = "hip", allow(dead_code, reason = "the tests only compare it with hip-sys"))]
+mod types;
 mod waiting;
 
 use std::collections::BTreeMap;
@@ -24,17 +27,21 @@ use std::ptr::null_mut;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use hip_sys::hiprt::hipDeviceAttribute_t::*;
-use hip_sys::hiprt::{
-    dim3, hipError_t, hipEventDefault, hipHostMallocMapped, hipHostMallocPortable, hipKernelNodeParams,
-    hipMemcpyKind, hipStreamCaptureMode, hipStreamDefault,
-};
+#[cfg(feature = "hip")]
+use hip_sys::hiprt as sys;
 use migraphx_gpu_codegen::{Architecture, Dialect, Launch};
 use migraphx_ir::{Memory, Result, bail, error};
 
 use self::hiprtc::Hiprtc;
 pub use self::runtime::RUNTIMES;
 use self::runtime::{PointerAttributes, Properties, Runtime, Status};
+use self::sys::hipDeviceAttribute_t::*;
+use self::sys::{
+    dim3, hipError_t, hipEventDefault, hipHostMallocMapped, hipHostMallocPortable, hipKernelNodeParams,
+    hipMemcpyKind, hipStreamCaptureMode, hipStreamDefault,
+};
+#[cfg(not(feature = "hip"))]
+use self::types as sys;
 use super::user_object::{self, MOVE_REFERENCE, NO_DESTRUCTOR_SYNC, drop_lease};
 use super::{Address, Call, Card, Driver, Gpu, Handle, Installation, Lease, Resource, Rows};
 use crate::lock;

@@ -2,13 +2,13 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-use hip_sys::hiprt::{self, *};
 use libloading::Library;
 use migraphx_ir::{Error, ErrorKind, Result, error};
 pub use migraphx_system::vendors::HIP_RUNTIMES as RUNTIMES;
 use migraphx_system::vendors::rocm_folders;
 use once_cell::sync::OnceCell;
 
+use super::sys::*;
 use crate::driver::loading;
 
 /// A `hipError_t`. That is a Rust enum, which the newer codes of a later runtime would make undefined.
@@ -17,7 +17,7 @@ pub type Status = u32;
 macro_rules! runtime {
     ($($name:ident($($argument:ty),*);)+) => {
         // Naming a function in a constant that nothing uses checks its signature, and links nothing.
-        $(const _: unsafe extern "C" fn($($argument),*) -> hipError_t = hiprt::$name;)+
+        $(#[cfg(feature = "hip")] const _: unsafe extern "C" fn($($argument),*) -> hipError_t = $name;)+
 
         #[expect(non_snake_case, reason = "the fields are the C symbols")]
         pub struct Runtime {

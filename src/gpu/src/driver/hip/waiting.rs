@@ -6,10 +6,10 @@
 
 use std::time::{Duration, Instant};
 
-use hip_sys::hiprt::hipError_t;
 use migraphx_ir::Result;
 
 use super::runtime::Status;
+use super::sys::hipError_t;
 use super::{Hip, created, pointer};
 use crate::driver::Handle;
 
