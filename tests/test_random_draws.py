@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import migraphx
 from onnx_text import compiled, model, outputs, parse, run
 
 N = 40_000
@@ -47,3 +48,15 @@ def test_only_a_seed_repeats_the_draws(target):
     first, second = outputs(program, {}), outputs(program, {})
     assert not np.array_equal(first[0], first[1]) and not np.array_equal(first[0], second[0])
     np.testing.assert_array_equal(first[2], second[2])
+
+
+def test_verify_gives_both_programs_the_same_draws(driver, tmp_path):
+    proto = model(
+        """(float[9] x, bool c) => (y, z) { a = RandomNormalLike(x) b = RandomUniformLike(x) y = Sub(a, b)
+        z = If(c) <then_branch = t () => (float[9] u) { u = RandomUniformLike(x) },
+                   else_branch = e () => (float[9] v) { v = RandomNormalLike(x) }> }"""
+    )
+    driver("verify", proto, "--cpu", "--layerwise")
+    driver("verify", proto, "--cpu", "--binary", "-o", "saved.mxr")
+    saved, feeds = migraphx.load(tmp_path / "saved.mxr"), {"x": np.ones(9, np.float32), "c": True}
+    assert not np.array_equal(outputs(saved, feeds)[0], outputs(saved, feeds)[0])

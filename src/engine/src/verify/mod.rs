@@ -6,7 +6,8 @@ mod layers;
 mod page;
 mod pieces;
 
-use migraphx_ir::{self as ir, ensure};
+use migraphx_ir::op::RandomUniform;
+use migraphx_ir::{self as ir, Builder, Op, ensure};
 use migraphx_runtime::{Observer, RunOptions};
 
 pub use self::comparison::{Comparison, Difference, Statistics, Tolerance};
@@ -18,6 +19,21 @@ fn flatten(tensor: ir::Tensor, plain: &mut Vec<Tensor>) {
         true => tensor.members().iter().for_each(|member| flatten(member.clone(), plain)),
         false => plain.push(Tensor(tensor)),
     }
+}
+
+fn unseeded(op: &Op) -> Option<&RandomUniform> {
+    if let Op::RandomUniform(draw @ RandomUniform { seed: None, .. }) = op { Some(draw) } else { None }
+}
+
+fn seed_draws(module: &mut ir::Module, last_seed: &mut i64) -> Result<()> {
+    for id in Vec::from_iter(module.ids()) {
+        if let Some(draw) = unseeded(&module[id].op) {
+            *last_seed += 1;
+            let seeded = RandomUniform { seed: Some(*last_seed), ..draw.clone() };
+            module.rewrite(id, |rw| rw.add(seeded, &[]).map(Some))?;
+        }
+    }
+    module.edit_bodies(|body| seed_draws(body, last_seed))
 }
 
 impl Program {
@@ -38,6 +54,16 @@ impl Program {
     #[doc(hidden)]
     pub fn widen_to_double(&mut self) -> Result<()> {
         migraphx_passes::widen_to_double(self.module_mut("widen")?, &crate::target::pass_context(None))
+    }
+
+    /// Gives each random operator that has no seed one of its own, so that every run and every target draws the same.
+    #[doc(hidden)]
+    pub fn seed_random_draws(&mut self) -> Result<()> {
+        let modules = self.lowered()?.with_bodies();
+        if !modules.iter().flat_map(|module| module.iter()).any(|(_, each)| unseeded(&each.op).is_some()) {
+            return Ok(());
+        }
+        seed_draws(self.module_mut("seed")?, &mut 0)
     }
 
     fn check_is_reference(&self) -> Result<()> {

@@ -154,20 +154,22 @@ def serving(
     served, name = application(model, **options), f"migraphx-{options.get('name') or model.name}"
     is_loopback = host == "localhost" or ipaddress.ip_address(host).is_loopback
     running = _get_global_client(raise_if_no_controller_running=False)
-    if running is None:
-        serve.start("HeadOnly" if is_loopback else "EveryNode", {"host": host, "port": port})
-    elif (running.http_config.host, running.http_config.port) != (host, port):
+    if running and (running.http_config.host, running.http_config.port) != (host, port):
         # Ray would only warn, and expose the model there.
         raise RuntimeError(
             f"Ray Serve listens on {running.http_config.host}:{running.http_config.port} in this cluster; "
             "give that host and port to serve the model there"
         )
-    elif name in serve.status().applications:
+    if running and name in serve.status().applications:
         raise RuntimeError(f"this cluster serves {name} already")
     try:
+        if running is None:
+            serve.start("HeadOnly" if is_loopback else "EveryNode", {"host": host, "port": port})
         serve.run(served, name=name, route_prefix="/v2")
         yield
     finally:
-        serve.delete(name)
-        if running is None and not serve.status().applications:
+        applications = serve.status().applications
+        if running is None and applications.keys() <= {name}:
             serve.shutdown()
+        elif name in applications:
+            serve.delete(name)

@@ -53,7 +53,7 @@ pub fn run(flags: &mut flags::Verify) -> Result {
         ));
     }
 
-    let source = loading::load_to_compile(compile)?;
+    let mut source = loading::load_to_compile(compile)?;
     if let Some(target) = source.target() {
         return Err(usage!(
             "the program is already compiled for {}: give its source, and this file with --compiled-model",
@@ -63,6 +63,10 @@ pub fn run(flags: &mut flags::Verify) -> Result {
     if by_layer && !source.has_debug_symbols() {
         return Err(Failure::Failed("verifying by layer needs debug symbols; add --debug-symbols".into()));
     }
+
+    let as_loaded = source.clone();
+    // Otherwise the two programs would draw different numbers, and could never agree.
+    source.seed_random_draws()?;
 
     let mut candidate = match &flags.compiled_model {
         Some(path) => {
@@ -82,7 +86,8 @@ pub fn run(flags: &mut flags::Verify) -> Result {
         tolerance: tolerance(flags, &candidate)?,
         source,
     };
-    writing::write(&compile.load.write, &job.source)?;
+    writing::write(&compile.load.write, &as_loaded)?;
+    drop(as_loaded);
     if needs_compiling && !rebuilds {
         compiling::compile(&compile.target, &mut candidate)?;
     }
