@@ -246,6 +246,7 @@ migraphx_status migraphx_ext_add_package_folder(const char *);
 migraphx_status migraphx_ext_argument_from_doubles(migraphx_argument_t *, const_migraphx_shape_t, const double *,
     size_t);
 migraphx_status migraphx_ext_argument_from_gpu(migraphx_argument_t *, const_migraphx_argument_t);
+migraphx_status migraphx_ext_argument_get_device(int32_t *, size_t *, const_migraphx_argument_t);
 migraphx_status migraphx_ext_argument_get_members(migraphx_arguments_t *, const_migraphx_argument_t);
 migraphx_status migraphx_ext_argument_to_doubles(double *, const_migraphx_argument_t, size_t);
 migraphx_status migraphx_ext_argument_to_gpu(migraphx_argument_t *, const_migraphx_argument_t, bool);
@@ -377,6 +378,7 @@ migraphx_status migraphx_ext_session_options_set_device(migraphx_ext_session_opt
 migraphx_status migraphx_ext_session_options_set_precision(migraphx_ext_session_options_t, const char *);
 migraphx_status migraphx_ext_session_options_set_target(migraphx_ext_session_options_t, const char *);
 migraphx_status migraphx_ext_session_options_set_threads(migraphx_ext_session_options_t, size_t);
+migraphx_status migraphx_ext_session_read(migraphx_program_t *, const char *);
 migraphx_status migraphx_ext_session_run(migraphx_program_parameters_t *, migraphx_ext_session_t,
     const_migraphx_program_parameters_t, migraphx_ext_run_options_t);
 migraphx_status migraphx_ext_set_log_callback(migraphx_ext_log_callback_t, void *);

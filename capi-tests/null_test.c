@@ -108,6 +108,9 @@ static void arguments(void) {
     MAKES(shapes, member_shapes, NULLS_2(migraphx_ext_shape_get_members, &member_shapes, shape));
     MAKES(argument, argument, NULLS_3_THEN(migraphx_ext_argument_from_doubles, &argument, shape, doubles, 3));
     NULLS_2_THEN(migraphx_ext_argument_to_doubles, doubles, argument, 3);
+    int32_t device_type;
+    size_t device;
+    NULLS_3(migraphx_ext_argument_get_device, &device_type, &device, argument);
     /* The valid calls need a GPU; see gpu_test.c. */
     BAD_PARAM(migraphx_ext_argument_to_gpu(NULL, argument, false));
     BAD_PARAM(migraphx_ext_argument_to_gpu(&argument, NULL, false));
@@ -279,6 +282,7 @@ static void sessions(void) {
     NULLS_1_THEN(migraphx_ext_session_options_set_threads, options, 1);
     MAKES(ext_session, session, NULLS_2_THEN(migraphx_ext_session_open, &session, AFFINE, options));
     MAKES(ext_session, session, NULLS_2_THEN(migraphx_ext_session_open_buffer, &session, bytes, size, options));
+    MAKES(program, program, NULLS_2(migraphx_ext_session_read, &program, AFFINE));
     MAKES(program, program, NULLS_2(migraphx_ext_session_get_program, &program, session));
     MAKES(program_parameter_shapes, listed, NULLS_2(migraphx_ext_session_get_inputs, &listed, session));
     MAKES(program_parameter_shapes, listed, NULLS_2(migraphx_ext_session_get_outputs, &listed, session));

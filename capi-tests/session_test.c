@@ -31,6 +31,19 @@ static void takes_any_open_size(void) {
     FAILS(migraphx_ext_session_run(&results, session, misspelt, NULL), "no input named ofset");
 }
 
+static void reads_a_program_that_is_open_and_not_compiled(void) {
+    NEW(program, program, migraphx_ext_session_read(&program, AFFINE));
+    OK(compile(program, "cpu", true));
+    migraphx_program_parameters_t inputs = KEEP(program_parameters, affine_inputs(FLOATS(1, 2, 3, 0, 0, 1)));
+    migraphx_argument_t y = result(program, inputs, 0);
+    CHECK(holds(y, FLOATS(1.5f, 4.5f, -8.5f, 0.5f, 0.5f, -2.5f)));
+
+    int32_t device_type = 0;
+    size_t device = 9;
+    OK(migraphx_ext_argument_get_device(&device_type, &device, y));
+    CHECK(device_type == 1 && device == 0);
+}
+
 static void obeys_its_options(void) {
     static char bytes[4096];
     size_t size = read_all(fopen(AFFINE, "rb"), bytes, sizeof bytes);
@@ -66,6 +79,7 @@ static void a_program_takes_other_strides_only_when_asked(void) {
 int main(void) {
     a_program_takes_other_strides_only_when_asked();
     takes_any_open_size();
+    reads_a_program_that_is_open_and_not_compiled();
     obeys_its_options();
     return 0;
 }

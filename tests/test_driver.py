@@ -362,3 +362,8 @@ def test_the_flags_of_2_18(driver):
     named = ["compile", "--test", "--gpu-num-chiplets", 8, "--gpu-arch"]
     assert "one of AMD's" in driver(*named, "other", status=1).stderr
     assert "from 1 to 4096" in driver(*named, "gfx942", "--gpu-num-cus", 5000, status=1).stderr
+
+
+def test_devices_says_for_each_vendor_what_it_finds_or_lacks(driver):
+    report = driver("devices").stdout
+    assert re.fullmatch(r"nvidia\n(  .+\n)+amd\n(  .+\n)+", report), report

@@ -90,7 +90,8 @@ MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_version(const char **out);
 
 // Adds a folder of Python packages, such as an entry of `sys.path`, to those in which a GPU's compiler is looked for.
 // The `migraphx` package does this when it is imported.
-MIGRAPHX_C_EXPORT migraphx_status migraphx_ext_add_package_folder(const char *folder);
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_add_package_folder(const char *folder);
 
 // The names that the model gives its results, in order, with their shapes. The caller owns the map.
 MIGRAPHX_C_EXPORT
