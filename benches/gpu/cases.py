@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import torch
 
+import migraphx
 from benches.gpu.timing import (
     TOLERANCE,
     Buffers,
@@ -69,7 +70,7 @@ class Mode:
     """A way to compile."""
 
     name: str
-    exhaustive: bool = False
+    effort: migraphx.compile_modes = migraphx.compile_modes.balanced
     libraries: bool = True
     eight_bits: str | None = None
 
@@ -84,8 +85,8 @@ class Measurement:
 
 
 def measure(case: Case, mode: Mode) -> Measurement:
-    """Each case has a compile cache of its own, and another for exhaustive tuning. Both start empty."""
-    os.environ["MIGRAPHX_CACHE_DIR"] = str(case.model.with_name("exhaustive" if mode.exhaustive else "cache"))
+    """Each case has a compile cache of its own for each effort. They start empty."""
+    os.environ["MIGRAPHX_CACHE_DIR"] = str(case.model.with_name(f"cache-{mode.effort.name}"))
     if not mode.libraries:
         os.environ.update(MIGRAPHX_DISABLE_CUBLASLT="1", MIGRAPHX_DISABLE_CUDNN="1")
     start_device()
@@ -93,7 +94,7 @@ def measure(case: Case, mode: Mode) -> Measurement:
     idle_bytes, began = used_device_bytes(), time.perf_counter()
     precision = f"{mode.eight_bits}+fp16" if mode.eight_bits else "fp16"
     program = quantized(parse(case.model), precision, "gpu", [case.inputs(seed=1)] if mode.eight_bits else [])
-    run = buffers.runner(compiled(program, "gpu", offload_copy=False, exhaustive_tune=mode.exhaustive))
+    run = buffers.runner(compiled(program, "gpu", offload_copy=False, compile_mode=mode.effort))
     run()
     torch.cuda.synchronize()
     ready_seconds, device_bytes = time.perf_counter() - began, used_device_bytes() - idle_bytes

@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import migraphx
 from benches.gpu import peer as pytorch
 from benches.gpu.cases import Case, Mode, measure
 from benches.gpu.timing import CORES, FORK, in_child
@@ -25,7 +26,8 @@ MODES = {
         Mode("own-kernels", libraries=False),
         Mode("int8", eight_bits="int8"),
         Mode("fp8", eight_bits="fp8"),
-        Mode("exhaustive", exhaustive=True),
+        Mode("exhaustive", effort=migraphx.compile_modes.max),
+        Mode("untuned", effort=migraphx.compile_modes.eager),
     )
 }
 
