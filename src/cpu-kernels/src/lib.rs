@@ -7,7 +7,7 @@
 //! - Strides count elements and are never negative.
 //! - An output is never empty, unless it is one of several results. It overlaps no input, except that a pointwise
 //!   program may write over its only one, and an update over its data.
-//! - Half and bf16 data is widened and computed in `f32`.
+//! - Half and bf16 data is computed in `f32`.
 //! - Vector code is written once, generic over the instruction set (see `simd`).
 //!
 //! This crate knows no IR and may depend on `system` alone.
@@ -22,11 +22,12 @@ mod host;
 mod indexing;
 mod kernel;
 mod left_rows;
+mod low_precision;
 mod pointwise;
 mod pooling;
 mod primitive;
 mod program;
-mod quantized;
+
 mod random;
 mod search;
 mod sequence;
@@ -48,10 +49,10 @@ pub use host::memory::{OutOfMemory, Pages, WeightHeap};
 pub use host::thread_pool::parallel_for;
 pub use indexing::{Combine, Gather, IndexedAxis, Indices, Remap, Scatter, UpdateSlice, WeightedGather};
 pub use kernel::{IndexOutOfRange, Kernel, MAX_INPUTS};
+pub use low_precision::{PackedLowPrecision, PlainLayout};
 pub use pointwise::Pointwise;
 pub use pooling::{Pooling, PoolingMode, RoiAlign, ScalarPooling, ScalarPoolingMode};
 pub use program::{BinaryOp, Number, Program, ProgramBuilder, ReduceOp, UnaryOp, Value};
-pub use quantized::{Int8Layout, PackedInt8};
 pub use random::RandomUniform;
 pub use search::{
     Accumulation, Aggregate, Iota, NonMaxSuppression, NonZero, Sample, Scan, ScanOp, TopK, TreeEnsemble,

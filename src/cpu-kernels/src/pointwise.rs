@@ -46,7 +46,10 @@ impl Pointwise {
         let unit = || Axis::unit(operands.len());
         let columns = axes.pop().unwrap_or_else(unit);
         let is_contiguous_for_a_strided_input = |axis: &Axis| {
-            (0..inputs.len()).any(|input| axis.strides[input] == 1 && columns.strides[input] > 1)
+            // Two short rows would make a block that is all overhead.
+            let fills_a_block = axis.len > 2 || axis.len * columns.len >= BLOCK / 2;
+            fills_a_block
+                && (0..inputs.len()).any(|input| axis.strides[input] == 1 && columns.strides[input] > 1)
         };
         let transposed = axes.iter().rposition(is_contiguous_for_a_strided_input);
         let rows = transposed.map(|axis| axes.remove(axis)).or_else(|| axes.pop()).unwrap_or_else(unit);
@@ -60,7 +63,7 @@ impl Pointwise {
                 < count(&|operand| rows.strides[operand] != columns.len * columns.strides[operand]);
         let (rows, columns) = if swaps { (columns, rows) } else { (rows, columns) };
 
-        let block = if program.is_identity() { 4 * BLOCK } else { BLOCK };
+        let block = if program.is_identity() || program.has_byte_lanes() { 4 * BLOCK } else { BLOCK };
         let widest = if transposed.is_some() || swaps {
             block / rows.len.min(SQUARE).next_power_of_two()
         } else {

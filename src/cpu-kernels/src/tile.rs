@@ -163,6 +163,11 @@ impl CopyTile {
                     for i in 0..copy.columns {
                         *to.add(i) = convert(*from.add(i));
                     }
+                } else if (copy.from.column_stride, copy.to.column_stride) == (2, 1) {
+                    // A constant stride lets the compiler use shuffles.
+                    for i in 0..copy.columns {
+                        *to.add(i) = convert(*from.add(2 * i));
+                    }
                 } else if (copy.from.column_stride, copy.to.column_stride) == (0, 1) {
                     std::slice::from_raw_parts_mut(to, copy.columns).fill(convert(*from));
                 } else {

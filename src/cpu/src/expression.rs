@@ -188,9 +188,11 @@ impl Translator {
                 .into_iter()
                 .try_fold(x, |x, op| self.0.unary(op, x)),
             Unary::IsNan => {
-                let is_number = self.0.binary(BinaryOp::Equal, x, x)?;
-                self.with_constant(BinaryOp::Equal, is_number, 0.0)
-                    .and_then(|is_nan| self.0.cast(is_nan, Element::Bool))
+                let is_nan = self.0.binary(BinaryOp::NotEqual, x, x).or_else(|| {
+                    let is_number = self.0.binary(BinaryOp::Equal, x, x)?;
+                    self.with_constant(BinaryOp::Equal, is_number, 0.0)
+                })?;
+                self.0.cast(is_nan, Element::Bool)
             }
             Unary::IsInf => {
                 let size = self.0.unary(UnaryOp::Abs, x)?;
@@ -218,10 +220,10 @@ impl Translator {
     fn binary(&mut self, op: Binary, a: Value, b: Value, dtype: DType) -> Option<Value> {
         let is_bool = dtype == DType::Bool;
         let direct = match op {
-            Binary::LogicalAnd => return self.logical(BinaryOp::Min, false, a, b),
-            Binary::LogicalOr => return self.logical(BinaryOp::Max, false, a, b),
-            Binary::LogicalXor => return self.logical(BinaryOp::Equal, true, a, b),
-            Binary::BitwiseXor if is_bool => return self.logical(BinaryOp::Equal, true, a, b),
+            Binary::LogicalAnd => return self.logical(BinaryOp::Min, a, b),
+            Binary::LogicalOr => return self.logical(BinaryOp::Max, a, b),
+            Binary::LogicalXor => return self.logical(BinaryOp::NotEqual, a, b),
+            Binary::BitwiseXor if is_bool => return self.logical(BinaryOp::NotEqual, a, b),
             Binary::BitwiseAnd if is_bool => BinaryOp::Min,
             Binary::BitwiseOr | Binary::Add if is_bool => BinaryOp::Max,
             Binary::Greater => return self.0.binary(BinaryOp::Less, b, a),
@@ -255,11 +257,10 @@ impl Translator {
     }
 
     /// `op` on the operands as booleans, with the result in the operands' type.
-    fn logical(&mut self, op: BinaryOp, negated: bool, a: Value, b: Value) -> Option<Value> {
+    fn logical(&mut self, op: BinaryOp, a: Value, b: Value) -> Option<Value> {
         let element = self.0.element(a);
         let (a, b) = (self.0.cast(a, Element::Bool)?, self.0.cast(b, Element::Bool)?);
         let result = self.0.binary(op, a, b)?;
-        let result = if negated { self.with_constant(BinaryOp::Equal, result, 0.0)? } else { result };
         self.0.cast(result, element)
     }
 }

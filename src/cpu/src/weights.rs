@@ -1,11 +1,11 @@
 //! Swaps the weights of products and convolutions for their packed forms, so that each is held once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use migraphx_cpu_kernels::{
-    Cpus, Element, FilterShape, Int8Layout, Operand, OutOfMemory, PackedFilters, PackedInt8, PackedWeights,
-    Packing, ROUNDED_TERMS, TransformBudget, WeightHeap,
+    Cpus, Element, FilterShape, Operand, OutOfMemory, PackedFilters, PackedLowPrecision, PackedWeights,
+    Packing, PlainLayout, ROUNDED_TERMS, TransformBudget, WeightHeap,
 };
 use migraphx_ir::{
     Class, DType, Error, InsId, Layout, Module, Op, Result, Shape, StoredLiteral, Tensor, error,
@@ -106,7 +106,7 @@ fn footprint(layout: &Layout) -> (Vec<usize>, Vec<Vec<usize>>) {
 pub(crate) enum Packed {
     Matrix(Arc<PackedWeights>),
     Filters(Arc<PackedFilters>),
-    Int8(Arc<PackedInt8>),
+    LowPrecision(Arc<PackedLowPrecision>),
 }
 
 /// A literal that exists only in packed form.
@@ -124,7 +124,7 @@ impl PackedLiteral {
         match &self.packed {
             Packed::Matrix(matrix) => matrix.as_ptr(),
             Packed::Filters(filters) => filters.as_ptr(),
-            Packed::Int8(int8) => int8.as_ptr(),
+            Packed::LowPrecision(weights) => weights.as_ptr(),
         }
     }
 
@@ -150,7 +150,7 @@ impl StoredLiteral for PackedLiteral {
                     matrix.unpack(self.cpus, tensor.as_ptr(), &[0, strides[0], strides[1]])
                 }
                 Packed::Filters(filters) => filters.unpack(self.cpus, tensor.as_ptr(), strides),
-                Packed::Int8(int8) => int8.unpack(tensor.as_ptr()),
+                Packed::LowPrecision(weights) => weights.unpack(tensor.as_ptr()),
             }
         }
         Ok(tensor)
@@ -171,13 +171,18 @@ pub(crate) fn literal_behind(module: &Module, mut id: InsId) -> Option<InsId> {
 pub(crate) fn pack(cpus: Cpus, fast_math: bool, segments: &mut [&mut Module]) -> Result<()> {
     // Tied weights, and those that several segments read, are several literals over one block of memory.
     let mut sharers: BTreeMap<usize, Vec<(usize, InsId)>> = BTreeMap::new();
-    let (mut bytes, mut uses) = (0, Vec::new());
+    let (mut bytes, mut uses, mut tables) = (0, Vec::new(), BTreeSet::new());
     for (at, segment) in segments.iter().enumerate() {
         for (id, instruction) in segment.iter() {
             if let Some(tensor) = host_tensor(segment, id).filter(|tensor| !tensor.shape().is_tuple()) {
                 let places = sharers.entry(tensor.as_ptr().addr()).or_default();
                 bytes += if places.is_empty() { tensor.shape().bytes()? } else { 0 };
                 places.push((at, id));
+            }
+            if let Op::Gather(_) = instruction.op {
+                let table =
+                    literal_behind(segment, instruction.inputs[0]).and_then(|id| host_tensor(segment, id));
+                tables.extend(table.map(|table| table.as_ptr().addr()));
             }
             if let Some(&factor) = instruction.inputs.get(1)
                 && let Some(literal) = literal_behind(segment, factor)
@@ -203,7 +208,16 @@ pub(crate) fn pack(cpus: Cpus, fast_math: bool, segments: &mut [&mut Module]) ->
         let mut places = sharers[&tensor.as_ptr().addr()].clone();
         places.retain(|&(at, sharer)| host_tensor(segments[at], sharer).is_some_and(holds_the_same));
         let is_last_use = tensor.sharers() == places.len() + 1;
-        let packed = pack_one(cpus, &mut heap, &budget, &tensor, &role, is_last_use)?;
+        // The instructions for bf16 take subnormal numbers as 0, and a gather cannot read their layout.
+        let may_stay_bf16 = fast_math && !tables.contains(&tensor.as_ptr().addr());
+        let packed = match low_precision_layout(cpus, tensor.dtype(), &role, may_stay_bf16) {
+            Some(layout) => {
+                // SAFETY: the layout lies inside the tensor, and has its element type.
+                let packed = unsafe { PackedLowPrecision::new(cpus, &mut heap, layout, tensor.as_ptr()) };
+                Packed::LowPrecision(Arc::new(packed.map_err(out_of_memory)?))
+            }
+            None => pack_one(cpus, &mut heap, &budget, &tensor, &role, is_last_use)?,
+        };
         for (at, sharer) in places {
             let (role, packed, shape) = (role.clone(), packed.clone(), segments[at][sharer].shape.clone());
             let literal = PackedLiteral { role, packed, cpus, shape, plain: OnceBox::new() };
@@ -215,6 +229,32 @@ pub(crate) fn pack(cpus: Cpus, fast_math: bool, segments: &mut [&mut Module]) ->
 
 fn host_tensor(module: &Module, id: InsId) -> Option<&Tensor> {
     module.as_literal(id)?.host()
+}
+
+/// The layout of weights that are multiplied in their own type, and not as floats.
+fn low_precision_layout(cpus: Cpus, dtype: DType, role: &Role, may_stay_bf16: bool) -> Option<PlainLayout> {
+    let element = match dtype {
+        DType::I8 => Element::I8,
+        DType::BF16 if may_stay_bf16 => Element::BF16,
+        _ => return None,
+    };
+    let layout = match role {
+        Role::Matrix(layout) => PlainLayout::of_matrices(element, &layout.lens, &layout.strides),
+        Role::Filters(layout, groups) => {
+            PlainLayout::of_filters(element, &filter_shape(layout, *groups), &layout.strides)
+        }
+        Role::Words(_) | Role::Matrices(_) => return None,
+    };
+    (element == Element::I8 || layout.suits_bf16(cpus.isa)).then_some(layout)
+}
+
+/// Whether `id` is a product or a convolution whose weights are multiplied in their own type.
+pub(crate) fn is_low_precision(module: &Module, id: InsId) -> bool {
+    let literal =
+        module[id].inputs.get(1).and_then(|&factor| module.as_literal(literal_behind(module, factor)?));
+    let stored: Option<Arc<PackedLiteral>> = literal.and_then(|literal| literal.stored());
+    module[id].op.class() == Class::Contraction
+        && stored.is_some_and(|literal| matches!(literal.packed, Packed::LowPrecision(_)))
 }
 
 /// `role` must reach only memory of `tensor`. With `is_last_use`, nothing reads its buffer afterwards.
@@ -233,17 +273,6 @@ fn pack_one(
     // SAFETY: the layout lies inside the tensor, which has this element type. Only what has been packed is discarded.
     let packed = unsafe {
         match role {
-            _ if tensor.dtype() == DType::I8 => {
-                let layout = match role {
-                    Role::Matrix(_) | Role::Words(_) | Role::Matrices(_) => {
-                        Int8Layout::of_matrices(lens, strides)
-                    }
-                    Role::Filters(layout, groups) => {
-                        Int8Layout::of_filters(&filter_shape(layout, *groups), strides)
-                    }
-                };
-                PackedInt8::new(cpus, heap, layout, source).map(Arc::new).map(Packed::Int8)
-            }
             Role::Matrix(_) if is_released && !lens.contains(&1) => {
                 let packing = Packing::of_matrix(cpus.isa, element, lens[0], lens[1]);
                 PackedWeights::new_releasing(cpus, packing, source, [strides[0], strides[1]], |bytes| {

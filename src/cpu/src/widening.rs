@@ -1,12 +1,14 @@
 //! Holds half and bf16 values as floats where only kernels see them.
 //!
-//! Kernels compute in float anyway, so this spares a conversion at both ends of each one. A value is
+//! Most kernels compute in float anyway, so this spares a conversion at both ends of each one. A value is
 //! still rounded to its own type, so it overflows where it would on any target. Parameters, results and large
-//! weights keep their types.
+//! weights keep their types, and so do the values around products that take bf16 as it is.
 
 use migraphx_cpu_kernels::Element;
 use migraphx_ir::{Class, DType, Expr, InsId, Module, Node, Op};
 use migraphx_runtime::{MemoryPlan, Place};
+
+use crate::weights::is_low_precision;
 
 /// Each plan holds its own float copy of literals up to this size: biases and scales.
 const LITERAL_BYTES: usize = 64 << 10;
@@ -56,7 +58,16 @@ impl Widening {
             );
             has_kernel(id) && op.updated_inputs().is_empty() && (computes || matches!(op, Op::Concat(_)))
         };
-        let mut widened = Self::none(module).values;
+        // Programs convert a block at a time, so they take either form at little cost.
+        let takes_either =
+            |op: &Op| matches!(op.class(), Class::Pointwise | Class::Reduce) || matches!(op, Op::Concat(_));
+        let [mut wanted_narrow, mut wanted_wide, mut widened] = [(); 3].map(|()| Self::none(module).values);
+        for (id, instruction) in module.iter().filter(|&(id, ins)| converts(id) && !takes_either(&ins.op)) {
+            let wanted = if is_low_precision(module, id) { &mut wanted_narrow } else { &mut wanted_wide };
+            for &value in instruction.inputs.iter().chain([&id]) {
+                wanted[owner(module, value).index()] = true;
+            }
+        }
         for (id, instruction) in module.iter() {
             let is_small = |tensor: &migraphx_ir::Tensor| {
                 tensor.shape().bytes().is_ok_and(|bytes| bytes <= LITERAL_BYTES)
@@ -64,7 +75,8 @@ impl Widening {
             let is_small_literal =
                 module.as_literal(id).and_then(|literal| literal.host()).is_some_and(is_small);
             widened[id.index()] = matches!(instruction.shape.dtype(), DType::F16 | DType::BF16)
-                && (is_small_literal || converts(id));
+                && (is_small_literal
+                    || (converts(id) && (wanted_wide[id.index()] || !wanted_narrow[id.index()])));
         }
         for (_, instruction) in
             module.iter().filter(|&(id, ins)| ins.op.class() != Class::View && !converts(id))

@@ -8,7 +8,7 @@ use crate::element::{Element, Operand};
 use crate::epilogue::PendingEpilogue;
 use crate::gemm::{Gemm, Packing, Panels};
 use crate::left_rows::{LeftRows, Segment};
-use crate::quantized::{Int8Layout, Int8Weights, IntegerGemm};
+use crate::low_precision::{LowPrecisionGemm, LowPrecisionWeights, PlainLayout};
 use crate::sequence::{Place, Sequence};
 use crate::walk::Axis;
 use crate::window::WindowAxis;
@@ -121,22 +121,26 @@ impl Convolution {
         }
     }
 
-    pub(super) fn push_on_integers(
+    pub(super) fn push_in_low_precision(
         &self,
         sequence: &mut Sequence,
         pending: &PendingEpilogue,
         extras: Vec<Place>,
         output: Place,
     ) {
-        sequence.rename("integer_convolution");
+        sequence.rename(if self.input.element.is_byte() {
+            "integer_convolution"
+        } else {
+            "bf16_convolution"
+        });
         #[cfg(target_arch = "x86_64")]
-        if let Filters::Int8(FilterShape { groups: 1, channels, .. }, int8) = &self.filters {
+        if let Filters::LowPrecision(FilterShape { groups: 1, channels, .. }, weights) = &self.filters {
             let (mut walk, element) = (walk_over(pending, 1), self.input.element);
             walk.elements[0] = element;
             let cpus = sequence.cpus();
-            if let Some(kernel) = crate::quantized::IntegerWinograd::new(
+            if let Some(kernel) = crate::low_precision::IntegerWinograd::new(
                 cpus,
-                int8,
+                weights,
                 &self.window,
                 *channels,
                 walk,
@@ -147,14 +151,14 @@ impl Convolution {
                 return sequence.push(kernel, [vec![input, Place::Input(1, 0)], extras].concat(), output);
             }
         }
-        let int8 = match &self.filters {
-            Filters::Int8(_, packed) => Int8Weights::Packed(packed),
+        let weights = match &self.filters {
+            Filters::LowPrecision(_, packed) => LowPrecisionWeights::Packed(packed),
             Filters::Strided(shape, filters) => {
-                Int8Weights::Plain(Int8Layout::of_filters(shape, &filters.strides))
+                LowPrecisionWeights::Plain(PlainLayout::of_filters(Element::I8, shape, &filters.strides))
             }
             Filters::Packed(_) => unreachable!("bytes are multiplied by int8 weights"),
         };
-        let (weights, packing) = int8.packed(sequence);
+        let (weights, packing) = weights.packed(sequence);
         let spans: Vec<Span> = self.window.iter().map(Span::whole).collect();
         let pads = spans.iter().zip(&self.window).map(|(span, axis)| span.padding(axis)).collect();
         let image =
@@ -163,7 +167,7 @@ impl Convolution {
         walk.elements[..2].copy_from_slice(&[image.operand.element, Element::I8]);
         walk.outer[0].strides[..2]
             .copy_from_slice(&[image.operand.strides[self.window.len() + 1], packing.matrix_bytes()]);
-        let kernel = IntegerGemm::new(
+        let kernel = LowPrecisionGemm::new(
             sequence.cpus(),
             walk,
             self.left_rows(&image, self.batch, &spans),

@@ -19,8 +19,8 @@ use crate::Cpus;
 use crate::element::{Element, Operand};
 use crate::epilogue::PendingEpilogue;
 use crate::gemm::Packing;
+use crate::low_precision::PackedLowPrecision;
 use crate::program::Program;
-use crate::quantized::PackedInt8;
 use crate::sequence::{Place, Sequence};
 use crate::walk::{Axis, Walk};
 use crate::window::{FilterShape, WindowAxis, image_lens};
@@ -30,8 +30,8 @@ use crate::window::{FilterShape, WindowAxis, image_lens};
 pub enum Filters {
     /// Packed beforehand for the same instruction set; the kernel's input is [`PackedFilters::as_ptr`].
     Packed(Arc<PackedFilters>),
-    /// `I8` weights, likewise.
-    Int8(FilterShape, Arc<PackedInt8>),
+    /// `I8` or `BF16` weights, likewise.
+    LowPrecision(FilterShape, Arc<PackedLowPrecision>),
     /// `[filters, channels in a group, kernel..]`, packed in every run.
     Strided(FilterShape, Operand),
 }
@@ -56,7 +56,7 @@ impl Convolution {
     fn shape(&self) -> &FilterShape {
         match &self.filters {
             Filters::Packed(packed) => packed.shape(),
-            Filters::Strided(shape, _) | Filters::Int8(shape, _) => shape,
+            Filters::Strided(shape, _) | Filters::LowPrecision(shape, _) => shape,
         }
     }
 
@@ -81,10 +81,14 @@ impl Convolution {
             extras: &self.extras,
             output: &self.output,
         };
-        if self.input.element.is_byte() {
+        let low_precision_sums = match &self.filters {
+            Filters::LowPrecision(_, packed) => Some(packed.sum_element()),
+            _ => self.input.element.is_byte().then_some(Element::I32),
+        };
+        if let Some(sums) = low_precision_sums {
             let is_even = fusable && self.output.merged_stride(pixel_lens).is_some();
-            pending.plan_on(Element::I32, &mut sequence, is_even, |sequence, pending, extras, output| {
-                self.push_on_integers(sequence, pending, extras, output);
+            pending.plan_on(sums, &mut sequence, is_even, |sequence, pending, extras, output| {
+                self.push_in_low_precision(sequence, pending, extras, output);
             });
             return sequence;
         }
@@ -138,7 +142,7 @@ impl Convolution {
         let (shape, filters) = match &self.filters {
             Filters::Packed(packed) => return (Place::Input(1, 0), packed.weights().packing().clone()),
             Filters::Strided(shape, filters) => (shape, filters),
-            Filters::Int8(..) => unreachable!("int8 weights are multiplied by bytes"),
+            Filters::LowPrecision(..) => unreachable!("such weights have kernels of their own"),
         };
         let packing = shape.packing(sequence.cpus().isa, Element::F32);
         let plain =

@@ -23,8 +23,8 @@ use crate::Cpus;
 use crate::element::{Element, Operand};
 use crate::epilogue::PendingEpilogue;
 use crate::left_rows::LeftRows;
+use crate::low_precision::{LowPrecisionGemm, LowPrecisionWeights, PackedLowPrecision, PlainLayout};
 use crate::program::Program;
-use crate::quantized::{Int8Layout, Int8Weights, IntegerGemm, PackedInt8};
 use crate::sequence::{Place, Sequence};
 use crate::simd::geometry;
 use crate::walk::Walk;
@@ -34,8 +34,8 @@ use crate::walk::Walk;
 pub enum Right {
     /// One matrix for the whole batch.
     Packed(Packing),
-    /// One matrix of `I8` weights for the whole batch.
-    Int8(Arc<PackedInt8>),
+    /// One matrix of `I8` or `BF16` weights for the whole batch.
+    LowPrecision(Arc<PackedLowPrecision>),
     /// `[batch.., k, n]`.
     Strided(Operand),
 }
@@ -60,8 +60,8 @@ pub struct MatrixProduct {
 impl MatrixProduct {
     /// Plans the product.
     pub fn plan(&self, cpus: Cpus) -> Sequence {
-        if self.a.element.is_byte() {
-            return self.plan_on_integers(cpus);
+        if self.a.element.is_byte() || matches!(self.b, Right::LowPrecision(_)) {
+            return self.plan_in_low_precision(cpus);
         }
         if !self.a.element.widens_to_f32() {
             return self.plan_on_wide_types(cpus);
@@ -74,7 +74,7 @@ impl MatrixProduct {
             Right::Packed(packing) => {
                 (Operand { element: packing.element, strides: vec![0; rows + 2] }, Panels::packed(packing))
             }
-            Right::Int8(_) => unreachable!("int8 weights are multiplied by bytes"),
+            Right::LowPrecision(_) => unreachable!("such weights have kernels of their own"),
             Right::Strided(b) => {
                 let (width, row_stride, column_stride) =
                     (panel_width(cpus.isa, n), b.strides[rows], b.strides[rows + 1]);
@@ -122,32 +122,33 @@ impl MatrixProduct {
         sequence
     }
 
-    fn plan_on_integers(&self, cpus: Cpus) -> Sequence {
-        let (mut sequence, rows) = (Sequence::new("integer_gemm", cpus), self.lens.len() - 2);
+    fn plan_in_low_precision(&self, cpus: Cpus) -> Sequence {
+        let name = if self.a.element.is_byte() { "integer_gemm" } else { "bf16_gemm" };
+        let (mut sequence, rows) = (Sequence::new(name, cpus), self.lens.len() - 2);
         let mut b_strides = vec![0; rows + 2];
-        let int8 = match &self.b {
-            Right::Int8(packed) => Int8Weights::Packed(packed),
+        let weights = match &self.b {
+            Right::LowPrecision(packed) => LowPrecisionWeights::Packed(packed),
             Right::Packed(_) => unreachable!("bytes are multiplied by int8 weights"),
             Right::Strided(b) => {
                 let b_lens;
                 (b_lens, b_strides) = self.distinct(b, [self.k, self.lens[rows + 1]], [1, 1]);
-                Int8Weights::Plain(Int8Layout::of_matrices(&b_lens, &b.strides))
+                LowPrecisionWeights::Plain(PlainLayout::of_matrices(Element::I8, &b_lens, &b.strides))
             }
         };
-        let (b_place, packing) = int8.packed(&mut sequence);
+        let (b_place, packing) = weights.packed(&mut sequence);
         for stride in &mut b_strides {
             *stride *= packing.matrix_bytes();
         }
         let (a_place, a) =
-            self.contiguous_rows(&mut sequence, packing.left_element(self.a.element), packing.depth);
-        let left = LeftRows::of_matrix(self.lens[rows], packing.depth, a.strides[rows]);
+            self.contiguous_rows(&mut sequence, packing.left_element(self.a.element), packing.channels);
+        let left = LeftRows::of_matrix(self.lens[rows], packing.channels, a.strides[rows]);
         let factors = [a, Operand { element: Element::I8, strides: b_strides }];
         let walk = Walk::of_matrices(
             &self.lens,
             &[&factors, &self.extras[..], std::slice::from_ref(&self.output)].concat(),
         );
         let extras = (2..2 + self.extras.len()).map(|index| Place::Input(index, 0));
-        let kernel = IntegerGemm::new(cpus, walk, left, packing, &self.epilogue);
+        let kernel = LowPrecisionGemm::new(cpus, walk, left, packing, &self.epilogue);
         sequence.push(kernel, [a_place, b_place].into_iter().chain(extras).collect(), Place::Output(0));
         sequence
     }

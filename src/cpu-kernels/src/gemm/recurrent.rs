@@ -127,7 +127,7 @@ impl Recurrent {
                 let transposed = Operand { element: Element::F32, strides: vec![units * units, 1, units] };
                 floats.push_packing(sequence, dense, &transposed)
             }
-            Right::Int8(_) => unreachable!("int8 weights are multiplied by bytes"),
+            Right::LowPrecision(_) => unreachable!("recurrent weights are never packed so"),
         };
         (place, floats)
     }

@@ -11,7 +11,11 @@ pub(crate) enum Level {
     #[cfg(target_arch = "x86_64")]
     Avx2,
     #[cfg(target_arch = "x86_64")]
+    Avx2Vnni,
+    #[cfg(target_arch = "x86_64")]
     Avx512,
+    #[cfg(target_arch = "x86_64")]
+    Amx,
     #[cfg(target_arch = "aarch64")]
     Neon,
 }
@@ -19,6 +23,25 @@ pub(crate) enum Level {
 /// An instruction-set level that this host supports. No other can be constructed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Isa(Level);
+
+/// The standard library detects AMX only on nightly.
+#[cfg(target_arch = "x86_64")]
+fn has_amx() -> bool {
+    const BF16_TILE_AND_INT8: u32 = 1 << 22 | 1 << 24 | 1 << 25;
+    cpuid(7).edx & BF16_TILE_AND_INT8 == BF16_TILE_AND_INT8
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn is_made_by_amd() -> bool {
+    cpuid(0).ebx.to_le_bytes() == *b"Auth"
+}
+
+#[cfg(target_arch = "x86_64")]
+#[allow(unused_unsafe, reason = "the call is safe only from Rust 1.94 on")]
+fn cpuid(leaf: u32) -> std::arch::x86_64::CpuidResult {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { std::arch::x86_64::__cpuid_count(leaf, 0) }
+}
 
 impl Isa {
     /// Every level that the host supports, slowest first.
@@ -30,12 +53,18 @@ impl Isa {
             && is_x86_feature_detected!("f16c")
         {
             levels.push(Isa(Level::Avx2));
+            if is_x86_feature_detected!("avxvnni") {
+                levels.push(Isa(Level::Avx2Vnni));
+            }
             if is_x86_feature_detected!("avx512f")
                 && is_x86_feature_detected!("avx512vl")
                 && is_x86_feature_detected!("avx512bw")
                 && is_x86_feature_detected!("avx512dq")
             {
                 levels.push(Isa(Level::Avx512));
+                if has_amx() {
+                    levels.push(Isa(Level::Amx));
+                }
             }
         }
         #[cfg(target_arch = "aarch64")]
@@ -60,7 +89,11 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => "avx2",
             #[cfg(target_arch = "x86_64")]
+            Level::Avx2Vnni => "avx2_vnni",
+            #[cfg(target_arch = "x86_64")]
             Level::Avx512 => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Level::Amx => "amx",
             #[cfg(target_arch = "aarch64")]
             Level::Neon => "neon",
         }

@@ -52,7 +52,7 @@ impl Gather {
                     // The usual case of the general one below, with its choices made outside the loop.
                     (1, &[axis], Element::I64) => {
                         for column in 0..columns {
-                            let offset = axis.offset((*indices.row::<i64>(0).add(column)).into())?;
+                            let offset = axis.offset_of_i64(*indices.row::<i64>(0).add(column))?;
                             *to.add(column) = *from.add(column * data.column_stride + offset);
                         }
                     }

@@ -32,6 +32,18 @@ impl IndexedAxis {
         (axis, packing.width)
     }
 
+    /// As [`offset`](Self::offset), but with one comparison for an ordinary index.
+    #[inline(always)]
+    pub(super) fn offset_of_i64(&self, index: i64) -> Result<usize, IndexOutOfRange> {
+        let is_plain = index.cast_unsigned() < self.len.min(self.run) as u64;
+        if is_plain { Ok(index as usize * self.stride) } else { self.rare_offset(index) }
+    }
+
+    #[inline(never)]
+    fn rare_offset(self, index: i64) -> Result<usize, IndexOutOfRange> {
+        self.offset(index.into())
+    }
+
     #[inline(always)]
     pub(super) fn offset(&self, index: i128) -> Result<usize, IndexOutOfRange> {
         let position = if index < 0 { index + self.len as i128 } else { index };

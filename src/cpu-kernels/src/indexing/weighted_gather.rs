@@ -13,6 +13,8 @@ use crate::{Cpus, parallel_for};
 
 /// Rows that are shorter do not fill a vector.
 const SHORT_ROW: usize = 8;
+/// So many sums stay in registers, as the colours of a pixel do.
+const FEW_COLUMNS: usize = 4;
 /// This many sums stay in the first-level cache while all their taps are added.
 const PIECE: usize = 1024;
 
@@ -89,6 +91,25 @@ impl<T: Primitive> SimdOp for Rows<'_, T> {
         let (mut matrix, mut column) = (self.rows.start / count, self.rows.start % count);
         for row in self.rows {
             let mut start = 0;
+            if width <= FEW_COLUMNS {
+                let mut sums = [T::default(); FEW_COLUMNS];
+                // SAFETY: as below.
+                unsafe {
+                    for entry in (column..taps * count).step_by(count) {
+                        let place = *self.inputs[1].cast::<i64>().add(entry) as usize;
+                        for (i, sum) in sums.iter_mut().enumerate().filter(|&(i, _)| i < width && place < len)
+                        {
+                            *sum = (*data.add((matrix * len + place) * width + i))
+                                .times(*weights.add(entry))
+                                .plus(*sum);
+                        }
+                    }
+                    for (i, &sum) in sums.iter().enumerate().filter(|&(i, _)| i < width) {
+                        *self.output.cast::<T>().add(row * width + i) = sum;
+                    }
+                }
+                start = width;
+            }
             while start < width {
                 let piece = PIECE.min(width - start);
                 // SAFETY: the row is this task's, and each place is checked before the data is read.

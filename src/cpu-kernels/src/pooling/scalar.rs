@@ -1,5 +1,7 @@
 //! Pooling that takes one value at a time: norms, which are summed in double, and the positions of maxima.
 
+use std::hint::select_unpredictable;
+
 use crate::element::{Element, Operand};
 use crate::kernel::{Kernel, Outcome, Shared};
 use crate::primitive::{Primitive, with_primitive};
@@ -112,16 +114,19 @@ impl Planned {
     /// As for [`Kernel::run`], with an input of `T`.
     unsafe fn find_maxima<T: Primitive>(&self, tensors: (*const u8, *mut u8), column_major: bool) {
         let [depth, height, width] = self.window.map(|axis| axis.input);
-        let take = |best: Option<(T, usize)>, value: T, number: usize| {
-            let stays = best.is_some_and(|(best, _)| (value <= best) | best.is_nan());
-            if stays { best } else { Some((value, number)) }
+        // Numbers count from 1 here, so that 0 stands for an empty window.
+        let take = |(best, place): (T, usize), value: T, number: usize| {
+            let stays = (place > 0) & ((value <= best) | best.is_nan());
+            (select_unpredictable(stays, best, value), select_unpredictable(stays, place, number + 1))
         };
         let renumbered = |number: usize| {
             let (x, y, z) = (number % width, number / width % height, number / (width * height) % depth);
             number - number % (depth * height * width) + (x * height + y) * depth + z
         };
-        let finish = |best: Option<(T, usize)>| {
-            best.map_or(-1, |(_, number)| (if column_major { renumbered(number) } else { number }) as i64)
+        let finish = |(_, place): (T, usize)| {
+            place
+                .checked_sub(1)
+                .map_or(-1, |number| (if column_major { renumbered(number) } else { number }) as i64)
         };
         // SAFETY: the output is `I64`.
         unsafe { self.fold(tensors, take, finish) }

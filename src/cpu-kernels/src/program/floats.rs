@@ -15,6 +15,20 @@ pub(super) struct FloatStep<'a> {
     pub upcoming: (*const u8, usize),
 }
 
+#[inline(always)]
+fn byte_range<S: Simd>(s: S, element: Element) -> [S::Vector; 2] {
+    let low = if element == Element::U8 { 0.0 } else { -128.0 };
+    [s.splat(low), s.splat(low + 255.0)]
+}
+
+/// `a` truncated and held within the range, with 0 for NaN.
+#[inline(always)]
+fn saturated<S: Simd>(s: S, a: S::Vector, [low, high]: [S::Vector; 2]) -> S::Vector {
+    let held = s.select(s.equal(a, a), s.min(high, s.max(low, a)), s.zero());
+    let size = s.floor(s.abs(held));
+    s.select(s.less(held, s.zero()), s.sub(s.zero(), size), size)
+}
+
 impl SimdOp for FloatStep<'_> {
     type Output = ();
 
@@ -105,21 +119,25 @@ impl SimdOp for FloatStep<'_> {
                 Opcode::Binary(BinaryOp::Max) => each!(|a, b| s.max_or_nan(a, b)),
                 Opcode::Binary(BinaryOp::Min) => each!(|a, b| s.min_or_nan(a, b)),
                 Opcode::Binary(BinaryOp::Equal) => each!(|a, b| s.select(s.equal(a, b), one, zero)),
+                Opcode::Binary(BinaryOp::NotEqual) => each!(|a, b| s.select(s.equal(a, b), zero, one)),
                 Opcode::Binary(BinaryOp::Less) => each!(|a, b| s.select(s.less(a, b), one, zero)),
                 Opcode::Fused(Fused::MulAdd) => each!(|a, b, c| s.add(s.mul(a, b), c)),
                 Opcode::Fused(Fused::SubMul) => each!(|a, b, c| s.mul(s.sub(a, b), c)),
                 Opcode::Fused(Fused::Clamp) => each!(|a, b, c| s.min_or_nan(s.max_or_nan(a, b), c)),
+                Opcode::Fused(Fused::SubExp) => each!(|a, b| math::exp(s, s.sub(a, b))),
+                Opcode::Fused(Fused::LessOrEqual) => {
+                    each!(|a, b| s.select(s.less(a, b), one, s.select(s.equal(a, b), one, zero)))
+                }
+                Opcode::Fused(Fused::Quantize) => {
+                    let range = byte_range(s, self.step.element);
+                    each!(|a, b, c| saturated(s, s.add(s.round(s.div(a, b)), c), range))
+                }
                 Opcode::Select => each!(|condition, yes, no| s.select(s.equal(condition, zero), no, yes)),
                 Opcode::Cast => match self.step.element {
                     Element::Bool => each!(|a| s.select(s.equal(a, zero), zero, one)),
                     element @ (Element::U8 | Element::I8) => {
-                        let low = if element == Element::U8 { 0.0 } else { -128.0 };
-                        let (low, high) = (s.splat(low), s.splat(low + 255.0));
-                        each!(|a| {
-                            let held = s.select(s.equal(a, a), s.min(high, s.max(low, a)), zero);
-                            let size = s.floor(s.abs(held));
-                            s.select(s.less(held, zero), s.sub(zero, size), size)
-                        })
+                        let range = byte_range(s, element);
+                        each!(|a| saturated(s, a, range))
                     }
                     Element::F16 => each!(|a| {
                         let mut halves = [0; MAX_LANES];

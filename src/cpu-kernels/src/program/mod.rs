@@ -71,6 +71,8 @@ pub enum BinaryOp {
     /// NaN if either is.
     Min,
     Equal,
+    /// Of values in float lanes.
+    NotEqual,
     Less,
     BitAnd,
     BitOr,
@@ -217,6 +219,7 @@ impl ProgramBuilder {
         use BinaryOp::*;
         let element = self.element(a);
         let supported = match element {
+            _ if op == NotEqual => element == Element::Bool || element.widens_to_f32(),
             Element::Bool => matches!(op, Mul | Max | Min | Equal | Less),
             Element::U64 => matches!(op, Add | Sub | Mul | Equal | BitAnd | BitOr | BitXor | ShiftLeft),
             Element::U8 | Element::I8 if !matches!(op, Pow | Max | Min | Equal | Less) => {
@@ -351,6 +354,11 @@ impl Program {
         if self.has_stored_lanes { element } else { element.lane() }
     }
 
+    /// Whether each value takes only a byte, so that a block can be longer.
+    pub(crate) fn has_byte_lanes(&self) -> bool {
+        self.has_stored_lanes && self.steps[0].element == Element::Bool
+    }
+
     pub(crate) fn is_identity(&self) -> bool {
         matches!(self.steps[..], [Step { opcode: Opcode::Input(0), .. }])
     }
@@ -364,6 +372,7 @@ impl Program {
             Opcode::Unary(_) | Opcode::Normalize { .. } => 8,
             Opcode::Binary(BinaryOp::Pow | BinaryOp::Rem | BinaryOp::Mod) => 60,
             Opcode::Call(_) => 500,
+            Opcode::Fused(peephole::Fused::SubExp | peephole::Fused::Quantize) => 8,
             Opcode::Fused(_) => 2,
             _ => 1,
         };

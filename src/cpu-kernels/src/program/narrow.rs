@@ -52,7 +52,9 @@ impl SimdOp for NarrowStep<'_> {
                         BinaryOp::BitXor => each!($type, |a, b| a ^ b),
                         BinaryOp::ShiftLeft => each!($type, |a, b| a.unbounded_shl(b as _)),
                         BinaryOp::ShiftRight => each!($type, |a, b| a.unbounded_shr(b as _)),
-                        BinaryOp::Pow => unreachable!("the builder makes no integer power"),
+                        BinaryOp::Pow | BinaryOp::NotEqual => {
+                            unreachable!("the builder makes no such step on integers")
+                        }
                     }
                 }};
             }
@@ -62,6 +64,7 @@ impl SimdOp for NarrowStep<'_> {
                 (_, BinaryOp::Mul | BinaryOp::Min) => each!(u8, |a, b| a.min(b).min(1)),
                 (_, BinaryOp::Max) => each!(u8, |a, b| (a | b).min(1)),
                 (_, BinaryOp::Equal) => each!(u8, |a, b| a.min(1) ^ b.min(1) ^ 1),
+                (_, BinaryOp::NotEqual) => each!(u8, |a, b| a.min(1) ^ b.min(1)),
                 (_, BinaryOp::Less) => each!(u8, |a, b| b.min(1).saturating_sub(a)),
                 _ => unreachable!("the builder makes no such step on booleans"),
             }

@@ -1,10 +1,10 @@
 //! Rewrites a program into fewer steps, each of which is a pass over a block.
 
-use super::{BinaryOp, Opcode, Program, ProgramBuilder, Repeated, Step, Value};
+use super::{BinaryOp, Opcode, Program, ProgramBuilder, Repeated, Step, UnaryOp, Value};
 use crate::element::Element;
 use crate::simd::MAX_LANES;
 
-/// Two operations in one step, on the operands (a, b, c). Each still rounds its result.
+/// Several operations in one step, on the operands (a, b, c). Each still rounds its result.
 #[derive(Clone, Copy)]
 pub(crate) enum Fused {
     /// `a * b + c`
@@ -13,13 +13,19 @@ pub(crate) enum Fused {
     SubMul,
     /// `min(max(a, b), c)`
     Clamp,
+    /// `exp(a - b)`
+    SubExp,
+    /// `max(a < b, a == b)`
+    LessOrEqual,
+    /// `round(a / b) + c`, cast to a byte.
+    Quantize,
 }
 
 /// Whether the lanes of step `index` hold only 0 and 1.
 fn is_truth_value(steps: &[Step], index: usize) -> bool {
     let is_comparison = |step: &Step| {
         step.element == Element::Bool
-            || matches!(step.opcode, Opcode::Binary(BinaryOp::Equal | BinaryOp::Less))
+            || matches!(step.opcode, Opcode::Binary(BinaryOp::Equal | BinaryOp::NotEqual | BinaryOp::Less))
     };
     let step = &steps[index];
     let picks_one = matches!(step.opcode, Opcode::Binary(BinaryOp::Max | BinaryOp::Min));
@@ -42,21 +48,57 @@ fn is_needless_cast(steps: &[Step], step: &Step, stored: Option<Element>) -> boo
     }
 }
 
-/// `step` together with an operand that nothing else reads.
-fn fused(steps: &[Step], readers: &[usize], step: &Step) -> Option<Step> {
-    let (first, fused) = match step.opcode {
-        Opcode::Binary(BinaryOp::Add) => (BinaryOp::Mul, Fused::MulAdd),
-        Opcode::Binary(BinaryOp::Mul) => (BinaryOp::Sub, Fused::SubMul),
-        Opcode::Binary(BinaryOp::Min) => (BinaryOp::Max, Fused::Clamp),
-        _ => return None,
-    };
-    let is_first = |&side: &usize| {
-        let operand = step.operands[side];
-        matches!(steps[operand].opcode, Opcode::Binary(op) if op == first) && readers[operand] == 1
-    };
-    let side = [0, 1].into_iter().find(is_first).filter(|_| step.is_on_floats)?;
-    let operands = [&steps[step.operands[side]].operands[..], &[step.operands[1 - side]]].concat();
-    Some(Step { opcode: Opcode::Fused(fused), operands, ..step.clone() })
+/// A program's steps, with how many read each.
+struct Graph<'a> {
+    steps: &'a [Step],
+    readers: &'a [usize],
+}
+
+impl Graph<'_> {
+    /// The operands of step `index`, if it is `op` and has only one reader.
+    fn binary(&self, index: usize, op: BinaryOp) -> Option<[usize; 2]> {
+        let step = &self.steps[index];
+        let fits = matches!(step.opcode, Opcode::Binary(found) if found == op) && self.readers[index] == 1;
+        step.operands[..].try_into().ok().filter(|_| fits && step.is_on_floats)
+    }
+
+    /// The operands of `round(a / b)`, if that is step `index` and nothing else reads its parts.
+    fn rounded_quotient(&self, index: usize) -> Option<[usize; 2]> {
+        let step = &self.steps[index];
+        let rounds = matches!(step.opcode, Opcode::Unary(UnaryOp::Round)) && self.readers[index] == 1;
+        self.binary(*step.operands.first().filter(|_| rounds)?, BinaryOp::Div)
+    }
+
+    /// `step` together with operands that nothing else reads.
+    fn fused(&self, step: &Step) -> Option<(Fused, Vec<usize>)> {
+        let after = |first: BinaryOp, fused: Fused| {
+            let with_side = |side: usize| {
+                let [a, b] = self.binary(step.operands[side], first)?;
+                Some((fused, vec![a, b, step.operands[1 - side]]))
+            };
+            with_side(0).or_else(|| with_side(1))
+        };
+        match step.opcode {
+            _ if !step.is_on_floats => None,
+            Opcode::Binary(BinaryOp::Add) => after(BinaryOp::Mul, Fused::MulAdd),
+            Opcode::Binary(BinaryOp::Mul) => after(BinaryOp::Sub, Fused::SubMul),
+            Opcode::Binary(BinaryOp::Min) => after(BinaryOp::Max, Fused::Clamp),
+            Opcode::Binary(BinaryOp::Max) => {
+                let [a, b] = self.binary(step.operands[0], BinaryOp::Less)?;
+                let equal = self.binary(step.operands[1], BinaryOp::Equal)?;
+                (equal == [a, b] || equal == [b, a]).then(|| (Fused::LessOrEqual, vec![a, b]))
+            }
+            Opcode::Unary(UnaryOp::Exp) => {
+                Some((Fused::SubExp, self.binary(step.operands[0], BinaryOp::Sub)?.into()))
+            }
+            Opcode::Cast if step.element.is_byte() => {
+                let [rounded, zero] = self.binary(step.operands[0], BinaryOp::Add)?;
+                let [value, scale] = self.rounded_quotient(rounded)?;
+                Some((Fused::Quantize, vec![value, scale, zero]))
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Program {
@@ -74,8 +116,9 @@ impl Program {
         let mut readers = vec![0; steps.len()];
         steps.iter().flat_map(|step| &step.operands).for_each(|&operand| readers[operand] += 1);
         for index in 0..steps.len() {
-            if let Some(step) = fused(&steps, &readers, &steps[index]) {
-                steps[index] = step;
+            if let Some((fused, operands)) = (Graph { steps: &steps, readers: &readers }).fused(&steps[index])
+            {
+                (steps[index].opcode, steps[index].operands) = (Opcode::Fused(fused), operands);
             }
         }
         let result = Value(steps.len() - 1);

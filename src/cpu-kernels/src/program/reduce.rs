@@ -138,6 +138,37 @@ impl Line {
         partial
     }
 
+    /// The result for a line of one [`RUN`], with its lanes joined in a register. That may lose a NaN or overflow, so
+    /// it is tried only where the lanes have a finite sum.
+    ///
+    /// # Safety
+    /// `from` holds floats.
+    #[inline(always)]
+    unsafe fn short_total<S: Simd>(&self, s: S, op: ReduceOp, identity: f32) -> Option<f32> {
+        if self.layout == LineLayout::Columns
+            || !(MAX_LANES..=RUN).contains(&self.len)
+            || op == ReduceOp::Product
+        {
+            return None;
+        }
+        // SAFETY: the caller's guarantee, and the run has a whole group of lanes.
+        let lanes = unsafe {
+            let run = self.float_run(s, op, identity, 0, self.len);
+            let mut lanes = s.load(run.as_ptr());
+            for first in (S::LANES..MAX_LANES).step_by(S::LANES) {
+                lanes = combine(s, op, lanes, s.load(run.as_ptr().add(first)));
+            }
+            lanes
+        };
+        let sum = s.sum_lanes(lanes);
+        let total = match op {
+            ReduceOp::Max => s.max_lane(lanes),
+            ReduceOp::Min => -s.max_lane(s.neg(lanes)),
+            _ => sum,
+        };
+        sum.is_finite().then_some(total)
+    }
+
     /// # Safety
     /// `from` holds the lanes of `element`, which is not an integer type.
     #[inline(always)]
@@ -148,6 +179,10 @@ impl Line {
             if self.element == Element::F64 {
                 *self.to.at::<f64>(self.line, 0).cast() =
                     self.wide(identity, combine).map(|total| total / divisor);
+                return;
+            }
+            if let Some(total) = self.short_total(s, op, identity as f32) {
+                *self.to.at::<f32>(self.line, 0).cast() = [total / divisor as f32; MAX_LANES];
                 return;
             }
             let mut partial = [identity; MAX_LANES];

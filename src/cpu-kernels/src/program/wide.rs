@@ -1,10 +1,10 @@
 //! Steps that involve integer or double lanes, or call a scalar function. They are plain loops over
 //! fixed groups of lanes, which the compiler vectorises for each instruction set.
 
-use super::block::{Block, each_lane};
+use super::block::{Block, VARIES, each_lane};
 use super::{BinaryOp, Number, Opcode, UnaryOp};
 use crate::element::Element::{self, Bool, F16, F32, F64, I8, I64, U8};
-use crate::simd::{Simd, SimdOp};
+use crate::simd::{MAX_LANES, Simd, SimdOp};
 
 pub(super) struct WideStep<'a> {
     pub opcode: &'a Opcode,
@@ -46,19 +46,16 @@ fn small_to_double(value: i64) -> f64 {
     f64::from_bits(SHIFT.to_bits().wrapping_add(value as u64)) - SHIFT
 }
 
-/// `a / b` for numbers that fit an `i32`. Doubles divide those exactly, and unlike integers they do it on vectors.
+/// `a / b` for numbers below [`SMALL`]. Doubles divide those exactly, and unlike integers they do it on vectors.
 #[inline(always)]
-fn narrow_quotient(a: i64, b: i64) -> i64 {
-    if b == 0 { 0 } else { small_to_integer(f64::from(a as i32) / f64::from(b as i32)) }
+fn small_quotient(a: i64, b: i64) -> i64 {
+    if b == 0 { 0 } else { small_to_integer(small_to_double(a) / small_to_double(b)) }
 }
 
 #[inline(always)]
-fn narrow_remainder(a: i64, b: i64) -> i64 {
-    if b == 0 {
-        0
-    } else {
-        (a as i32).wrapping_sub((narrow_quotient(a, b) as i32).wrapping_mul(b as i32)).into()
-    }
+fn small_remainder(a: i64, b: i64) -> i64 {
+    let (dividend, divisor) = (small_to_double(a), small_to_double(b));
+    if b == 0 { 0 } else { small_to_integer(dividend - (dividend / divisor).trunc() * divisor) }
 }
 
 /// The remainder of a truncating division, as that of a division that rounds down.
@@ -68,16 +65,26 @@ fn with_sign_of(divisor: i64, remainder: i64) -> i64 {
 }
 
 impl WideStep<'_> {
-    /// Whether `test` holds for every lane of a line.
+    /// Whether `test` holds for every lane of a line of `operand`.
     ///
     /// # Safety
-    /// The step has one operand, with lanes of `T`.
+    /// That operand has lanes of `T`.
     #[inline(always)]
-    unsafe fn all<T: Copy>(&self, line: usize, test: impl Fn(T) -> bool) -> bool {
-        // SAFETY: with one operand, `len` exceeds a single group only if that operand varies along the line.
-        let lanes =
-            unsafe { std::slice::from_raw_parts(self.block.operands[0].at::<T>(line, 0), self.block.len) };
+    unsafe fn all<T: Copy>(&self, operand: usize, line: usize, test: impl Fn(T) -> bool) -> bool {
+        let values = self.block.operands[operand];
+        let len = if values.mask == VARIES { self.block.len } else { self.block.len.min(MAX_LANES) };
+        // SAFETY: a value that repeats has one group of lanes.
+        let lanes = unsafe { std::slice::from_raw_parts(values.at::<T>(line, 0), len) };
         lanes.iter().fold(true, |all, &lane| all & test(lane))
+    }
+
+    /// # Safety
+    /// Both operands have integer lanes.
+    #[inline(always)]
+    unsafe fn are_small(&self, line: usize) -> bool {
+        let is_small = |a: i64| (-SMALL..SMALL).contains(&a);
+        // SAFETY: the caller's guarantee.
+        self.element.size() < 8 || unsafe { self.all(0, line, is_small) && self.all(1, line, is_small) }
     }
 
     /// # Safety
@@ -112,7 +119,6 @@ impl WideStep<'_> {
     #[inline(always)]
     unsafe fn run_line(&self, line: usize) {
         let (element, to, len) = (self.element, self.block.to, self.block.len);
-        let is_narrow = element.size() < 8 && element != Element::U32;
         // SAFETY: every group lies within `len` lanes, and each arm names the operands' lane types.
         unsafe {
             macro_rules! each {
@@ -163,14 +169,18 @@ impl WideStep<'_> {
                     BinaryOp::BitAnd => each!(|a: i64, b: i64| -> i64 { a & b }),
                     BinaryOp::BitOr => each!(|a: i64, b: i64| -> i64 { a | b }),
                     BinaryOp::BitXor => each!(|a: i64, b: i64| -> i64 { a ^ b }),
-                    BinaryOp::Div if is_narrow => each!(|a: i64, b: i64| -> i64 { narrow_quotient(a, b) }),
+                    BinaryOp::Div if self.are_small(line) => {
+                        each!(|a: i64, b: i64| -> i64 { small_quotient(a, b) })
+                    }
                     BinaryOp::Div => {
                         each!(|a: i64, b: i64| -> i64 { if b == 0 { 0 } else { a.wrapping_div(b) } })
                     }
-                    BinaryOp::Rem if is_narrow => each!(|a: i64, b: i64| -> i64 { narrow_remainder(a, b) }),
+                    BinaryOp::Rem if self.are_small(line) => {
+                        each!(|a: i64, b: i64| -> i64 { small_remainder(a, b) })
+                    }
                     BinaryOp::Rem => each!(|a: i64, b: i64| -> i64 { a.checked_rem(b).unwrap_or(0) }),
-                    BinaryOp::Mod if is_narrow => {
-                        each!(|a: i64, b: i64| -> i64 { with_sign_of(b, narrow_remainder(a, b)) })
+                    BinaryOp::Mod if self.are_small(line) => {
+                        each!(|a: i64, b: i64| -> i64 { with_sign_of(b, small_remainder(a, b)) })
                     }
                     BinaryOp::Mod => {
                         each!(|a: i64, b: i64| -> i64 { with_sign_of(b, a.checked_rem(b).unwrap_or(0)) })
@@ -179,7 +189,9 @@ impl WideStep<'_> {
                         each!(|a: i64, b: i64| -> i64 { if (b as u64) < 64 { a << b } else { 0 } })
                     }
                     BinaryOp::ShiftRight => each!(|a: i64, b: i64| -> i64 { a >> (b as u64).min(63) }),
-                    BinaryOp::Pow => unreachable!("the builder makes no integer power"),
+                    BinaryOp::Pow | BinaryOp::NotEqual => {
+                        unreachable!("the builder makes no such step on integers")
+                    }
                 },
                 (Opcode::Cast, from) => {
                     let bits = 8 * element.size() as u32 - u32::from(element.is_signed_integer());
@@ -187,7 +199,7 @@ impl WideStep<'_> {
                     let low = if element.is_signed_integer() { !high } else { 0 };
                     match (from, element) {
                         (F32, F64) => each!(|a: f32| -> f64 { f64::from(a) }),
-                        (F32, _) if self.all(line, |a: f32| a.abs() < SMALL as f32) => {
+                        (F32, _) if self.all(0, line, |a: f32| a.abs() < SMALL as f32) => {
                             each!(|a: f32| -> i64 { small_to_integer(a.into()).max(low).min(high) })
                         }
                         (F32, _) => each!(|a: f32| -> i64 { (a as i64).max(low).min(high) }),
@@ -199,7 +211,7 @@ impl WideStep<'_> {
                         (_, U8) => each!(|a: i64| -> f32 { f32::from(a as u8) }),
                         (_, I8) => each!(|a: i64| -> f32 { f32::from(a as i8) }),
                         (_, F16) => each!(|a: i64| -> f32 { half::f16::from_f32(a as f32).to_f32() }),
-                        (_, F32) if self.all(line, |a: i64| (-SMALL..SMALL).contains(&a)) => {
+                        (_, F32) if self.all(0, line, |a: i64| (-SMALL..SMALL).contains(&a)) => {
                             each!(|a: i64| -> f32 { small_to_double(a) as f32 })
                         }
                         (_, F32) => each!(|a: i64| -> f32 { a as f32 }),

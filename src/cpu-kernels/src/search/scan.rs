@@ -3,7 +3,7 @@
 use crate::element::{Element, Operand};
 use crate::host::memory::CACHE_LINE;
 use crate::kernel::{Kernel, Outcome, Shared};
-use crate::simd::{MAX_LANES, dispatch};
+use crate::simd::{MAX_LANES, Simd, SimdOp, dispatch};
 use crate::tile::{CopyTile, Tile};
 use crate::walk::{Axis, Walk, share};
 use crate::{Cpus, parallel_for};
@@ -11,7 +11,7 @@ use crate::{Cpus, parallel_for};
 /// Elements that a thread takes at once, unless a single line is longer.
 const BLOCK: usize = 2048;
 /// The most lines whose totals run side by side.
-const NEIGHBOURS: usize = 256;
+const NEIGHBOURS: usize = 1024;
 
 /// How a running total takes in each element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,7 +98,12 @@ impl Scan {
         let mut outer = Axis::sorted((0..lens.len()).filter(|&other| other != axis), lens, &operands, 0);
         let (rows, columns) = (outer.pop().unwrap_or_else(|| Axis::unit(2)), Axis::of(axis, lens, &operands));
         let is_side_by_side = matches!(op, ScanOp::Total { .. }) && rows.strides[0] == 1 && rows.len >= 16;
-        let block_rows = if is_side_by_side { NEIGHBOURS } else { BLOCK / columns.len }.clamp(1, rows.len);
+        let block_rows = if is_side_by_side {
+            NEIGHBOURS.min(rows.len.div_ceil(cpus.threads).max(256))
+        } else {
+            BLOCK / columns.len
+        }
+        .clamp(1, rows.len);
         let walk = Walk { elements: vec![input.element, output.element], outer, rows, columns };
         let cpus = cpus.for_work(lens.iter().product::<usize>().saturating_mul(32));
         fits.then_some(Scan { cpus, op, walk, block_rows, is_side_by_side })
@@ -111,6 +116,7 @@ impl Scan {
 
     /// # Safety
     /// `input` and `output` are the same `rows` lines of both tensors, and `lines` is a thread's scratch, for lanes of `T`.
+    #[inline(always)]
     unsafe fn scan<T: Copy + PartialOrd, Total: Copy>(
         &self,
         ([input, lines, output], rows): ([Tile; 3], usize),
@@ -133,17 +139,17 @@ impl Scan {
                         CopyTile { from: input.at(0, column), to: lanes, rows, columns: 1 },
                     );
                     let values = std::slice::from_raw_parts_mut(lanes.row::<T>(0), rows);
-                    let mut advance = |accumulation| {
+                    // Constants let the compiler vectorise the common case.
+                    if accumulation == Accumulation::Sum && !exclusive {
+                        for (value, total) in values.iter_mut().zip(&mut totals) {
+                            *total = add(Accumulation::Sum, *total, *value);
+                            *value = round(*total);
+                        }
+                    } else {
                         for (value, total) in values.iter_mut().zip(&mut totals) {
                             let before = std::mem::replace(total, add(accumulation, *total, *value));
                             *value = round(if exclusive { before } else { *total });
                         }
-                    };
-                    // A constant lets the compiler vectorise the common case.
-                    if accumulation == Accumulation::Sum {
-                        advance(Accumulation::Sum)
-                    } else {
-                        advance(accumulation)
                     }
                     dispatch(
                         self.cpus.isa,
@@ -179,11 +185,13 @@ impl Scan {
     }
 }
 
+#[inline(always)]
 fn is_nan<T: PartialOrd>(x: T) -> bool {
     x.partial_cmp(&x).is_none()
 }
 
 /// The value that no other `beats`, or NaN if there is one. The line is taken a vector at a time.
+#[inline(always)]
 fn extreme<T: Copy + PartialOrd>(line: &[T], beats: impl Fn(T, T) -> bool) -> T {
     let better = |best: T, x: T| if beats(x, best) | is_nan(x) { x } else { best };
     let (groups, rest) = line.as_chunks::<MAX_LANES>();
@@ -200,6 +208,7 @@ fn extreme<T: Copy + PartialOrd>(line: &[T], beats: impl Fn(T, T) -> bool) -> T 
 }
 
 /// Where `best`, which is the line's [`extreme`], first or last stands.
+#[inline(always)]
 fn position_of<T: Copy + PartialOrd>(best: T, line: &[T], last_wins: bool) -> usize {
     let is_best = |&x: &T| (x == best) | is_nan(x);
     let holds_best = |group: &[T; MAX_LANES]| group.iter().fold(false, |any, x| any | is_best(x));
@@ -209,6 +218,35 @@ fn position_of<T: Copy + PartialOrd>(best: T, line: &[T], last_wins: bool) -> us
     } else {
         let start = line.as_chunks().0.iter().take_while(|group| !holds_best(group)).count() * MAX_LANES;
         start + line[start..].iter().position(is_best).unwrap_or(0)
+    }
+}
+
+/// Some lines of the input, room for them in lanes, and the same lines of the output.
+struct Lines<'a> {
+    scan: &'a Scan,
+    tiles: [Tile; 3],
+    rows: usize,
+}
+
+impl SimdOp for Lines<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    unsafe fn run<S: Simd>(self, _: S) {
+        let (scan, lines) = (self.scan, (self.tiles, self.rows));
+        // SAFETY: each arm names the type of the lanes.
+        unsafe {
+            match self.tiles[1].element {
+                Element::F32 => scan.scan(
+                    lines,
+                    |start| start,
+                    |accumulation, total, x: f32| accumulation.of_floats(total, x.into()),
+                    |total| total as f32,
+                ),
+                Element::F64 => scan.scan(lines, |start| start, Accumulation::of_floats, |total| total),
+                _ => scan.scan(lines, |start| start as i64, Accumulation::of_integers, |total| total),
+            }
+        }
     }
 }
 
@@ -239,29 +277,8 @@ impl Kernel for Scan {
                     (walk.origins(inputs, output, block / per_matrix), block % per_matrix * self.block_rows);
                 let [from, to] = [0, 1].map(|operand| walk.matrix(&origins, operand).at(row, 0));
                 let rows = self.block_rows.min(walk.rows.len - row);
-                // SAFETY: the scratch holds a block in the lane type that each arm names.
-                unsafe {
-                    match element {
-                        Element::F32 => self.scan(
-                            ([from, lines, to], rows),
-                            |start| start,
-                            |accumulation, total, x: f32| accumulation.of_floats(total, x.into()),
-                            |total| total as f32,
-                        ),
-                        Element::F64 => self.scan(
-                            ([from, lines, to], rows),
-                            |start| start,
-                            Accumulation::of_floats,
-                            |total| total,
-                        ),
-                        _ => self.scan(
-                            ([from, lines, to], rows),
-                            |start| start as i64,
-                            Accumulation::of_integers,
-                            |total| total,
-                        ),
-                    }
-                }
+                // SAFETY: the scratch holds a block, and no other task has these lines.
+                unsafe { dispatch(self.cpus.isa, Lines { scan: self, tiles: [from, lines, to], rows }) };
             }
         });
         Ok(())

@@ -41,6 +41,7 @@ impl Arithmetic for Avx512 {
         max -> Vector = _mm512_max_ps;
         min -> Vector = _mm512_min_ps;
         and -> Vector = _mm512_and_ps;
+        scale_far -> Vector = _mm512_scalef_ps;
         xor -> Vector = _mm512_xor_ps;
         less -> Mask = _mm512_cmp_ps_mask::<_CMP_LT_OQ>;
         equal -> Mask = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>;

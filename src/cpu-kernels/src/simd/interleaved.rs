@@ -61,6 +61,7 @@ impl<S: Arithmetic, const N: usize> Arithmetic for Interleaved<S, N> {
         floor(a: Vector) -> Vector;
         round(a: Vector) -> Vector;
         scale(a: Vector, n: Vector) -> Vector;
+        scale_far(a: Vector, n: Vector) -> Vector;
         exponent(a: Vector) -> Vector;
         less(a: Vector, b: Vector) -> Mask;
         equal(a: Vector, b: Vector) -> Mask;

@@ -56,14 +56,7 @@ pub(crate) fn exp<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
     // Arithmetic that underflows is slow on some processors, and masks make such arguments common.
     let vanishes = s.less(x, s.splat(-104.0));
     let (m, n) = exp_parts(s, s.select(vanishes, s.zero(), s.min(s.splat(89.0), x)));
-    s.select(vanishes, s.zero(), scale_far(s, m, n))
-}
-
-/// `m * 2^n` for whole `n` from -252 to 254. Two steps reach the subnormals and infinity.
-#[inline(always)]
-fn scale_far<S: Arithmetic>(s: S, m: S::Vector, n: S::Vector) -> S::Vector {
-    let half = s.floor(s.mul(n, s.splat(0.5)));
-    s.scale(s.scale(m, half), s.sub(n, half))
+    s.select(vanishes, s.zero(), s.scale_far(m, n))
 }
 
 /// The whole number nearest to `x`, which is below 2⁵¹ in size. Unlike `round`, this vectorises on every level.
@@ -109,7 +102,7 @@ pub(crate) fn pow<S: Simd>(s: S, x: S::Vector, y: S::Vector) -> S::Vector {
         wholes[lane] = nearest(power) as f32;
         rests[lane] = ((power - nearest(power)) * std::f64::consts::LN_2) as f32;
     }
-    let size = scale_far(s, exp_near_zero(s, s.load_array(&rests)), s.load_array(&wholes));
+    let size = s.scale_far(exp_near_zero(s, s.load_array(&rests)), s.load_array(&wholes));
     let half = s.mul(y, s.splat(0.5));
     let of_whole = s.select(s.equal(s.round(half), half), size, with_sign(s, size, x));
     let is_undefined = s.less(s.select(s.less(s.splat(f32::NEG_INFINITY), x), x, s.zero()), s.zero());

@@ -48,11 +48,11 @@ pub(crate) unsafe fn dispatch<R: SimdOp>(isa: Isa, op: R) -> R::Output {
         match isa.level() {
             Level::Portable => portable::Portable.call(op),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => avx2::Avx2::assume_supported().call(op),
+            Level::Avx2 | Level::Avx2Vnni => avx2::Avx2::assume_supported().call(op),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => avx512::Avx512::assume_supported().call(op),
+            Level::Avx512 | Level::Amx => avx512::Avx512::assume_supported().call(op),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon => neon::Neon.call(op),
+            Level::Neon => neon::Neon::detect().call(op),
         }
     }
 }
@@ -153,6 +153,13 @@ pub(crate) trait Arithmetic: Copy {
     #[inline(always)]
     fn zero(self) -> Self::Vector {
         self.splat(0.0)
+    }
+
+    /// `a * 2^n` for whole `n` from -252 to 254. Two steps reach the subnormals and infinity.
+    #[inline(always)]
+    fn scale_far(self, a: Self::Vector, n: Self::Vector) -> Self::Vector {
+        let half = self.floor(self.mul(n, self.splat(0.5)));
+        self.scale(self.scale(a, half), self.sub(n, half))
     }
 
     #[inline(always)]

@@ -6,7 +6,16 @@ use std::arch::asm;
 use super::{Arithmetic, Interleaved, Simd, SimdOp, TRANSPOSE_SIDE, binary_intrinsics};
 
 #[derive(Clone, Copy)]
-pub(super) struct Neon;
+pub(super) struct Neon {
+    has_dot_products: bool,
+}
+
+impl Neon {
+    #[inline(always)]
+    pub(super) fn detect() -> Neon {
+        Neon { has_dot_products: std::arch::is_aarch64_feature_detected!("dotprod") }
+    }
+}
 
 impl Arithmetic for Neon {
     type Vector = float32x4_t;
@@ -144,6 +153,38 @@ impl super::Integers for Neon {
             } else {
                 vst1q_u8(to, vqmovun_high_s16(vqmovun_s16(low), high));
             }
+        }
+    }
+
+    #[inline(always)]
+    fn split_nibbles(self, words: float32x4_t) -> [float32x4_t; 2] {
+        // SAFETY: the token proves that the host has the instructions.
+        unsafe {
+            let bytes = vreinterpretq_u8_f32(words);
+            [
+                vreinterpretq_f32_u8(vandq_u8(bytes, vdupq_n_u8(15))),
+                vreinterpretq_f32_u8(vshrq_n_u8::<4>(bytes)),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    fn add_byte_products(
+        self,
+        mut sums: float32x4_t,
+        nibbles: float32x4_t,
+        bytes: float32x4_t,
+    ) -> float32x4_t {
+        // SAFETY: the token proves that the host has the instructions, which touch only their operands.
+        unsafe {
+            if self.has_dot_products {
+                asm!(".arch_extension dotprod", "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sums,
+                    in(vreg) nibbles, in(vreg) bytes, options(nomem, nostack, preserves_flags));
+                return sums;
+            }
+            let (a, b) = (vreinterpretq_s8_f32(nibbles), vreinterpretq_s8_f32(bytes));
+            let pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+            vreinterpretq_f32_s32(vpadalq_s16(vreinterpretq_s32_f32(sums), pairs))
         }
     }
 }

@@ -44,7 +44,7 @@ impl Site<'_> {
         };
         let b = match self.packed_factor().map(|literal| literal.packed.clone()) {
             Some(Packed::Matrix(matrix)) => Right::Packed(matrix.packing().clone()),
-            Some(Packed::Int8(int8)) => Right::Int8(int8),
+            Some(Packed::LowPrecision(weights)) => Right::LowPrecision(weights),
             _ => Right::Strided(operand(&gemm.b, &self.inputs[1])),
         };
         let product = MatrixProduct {
@@ -83,7 +83,7 @@ impl Site<'_> {
         let shape = filter_shape(self.layout(1)?, fused.convolution.group);
         let filters = match self.packed_factor().map(|literal| literal.packed.clone()) {
             Some(Packed::Filters(filters)) => Filters::Packed(filters),
-            Some(Packed::Int8(int8)) => Filters::Int8(shape, int8),
+            Some(Packed::LowPrecision(weights)) => Filters::LowPrecision(shape, weights),
             _ => Filters::Strided(shape, self.inputs[1].clone()),
         };
         let convolution = Convolution {

@@ -1,8 +1,10 @@
 use migraphx_ir::op::{Cast, LayerNorm, Multibroadcast, Reduce, Softmax, Transpose, Where};
-use migraphx_ir::{Binary, DType, Dim, Op, Reduction, Scalar, Shape, Tensor, Unary};
+use migraphx_ir::{
+    Binary, Builder, DType, Dim, InsId, Module, Op, Reduction, Result, Scalar, Shape, Tensor, Unary,
+};
 use migraphx_runtime::Kernel;
 
-use crate::support::{Case, assert_matches};
+use crate::support::{Case, assert_each_within, assert_matches, edited, noise};
 
 fn dtypes() -> impl Iterator<Item = DType> {
     DType::ALL.iter().copied().filter(|dtype| !matches!(dtype, DType::Tuple | DType::Fp4x2))
@@ -92,6 +94,61 @@ fn every_binary_function_on_every_type() {
 fn every_cast() {
     for from in dtypes() {
         dtypes().for_each(|target_type| check_on_awkward_values(Cast { target_type }.into(), from, &[0]));
+    }
+}
+
+#[test]
+fn steps_that_the_kernel_joins_give_what_they_give_apart() {
+    fn quantized(m: &mut Module, x: InsId, y: InsId, dtype: DType) -> Result<InsId> {
+        let whole = m.add(Binary::Div, &[x, y]).and_then(|ratio| m.add(Unary::Nearbyint, &[ratio]))?;
+        m.add(Binary::Add, &[whole, y]).and_then(|moved| m.cast(moved, dtype))
+    }
+    fn or_equal(m: &mut Module, x: InsId, y: InsId, op: Binary) -> Result<InsId> {
+        let both = [m.add(op, &[x, y])?, m.add(Binary::Equal, &[x, y])?];
+        m.add(Binary::Max, &both)
+    }
+    let graphs: [fn(&mut Module, InsId, InsId) -> Result<InsId>; 5] = [
+        |m, x, y| quantized(m, x, y, DType::U8),
+        |m, x, y| quantized(m, x, y, DType::I8),
+        |m, x, y| or_equal(m, x, y, Binary::Less),
+        |m, x, y| or_equal(m, x, y, Binary::Greater),
+        |m, x, y| m.add(Binary::Sub, &[x, y]).and_then(|difference| m.add(Unary::Exp, &[difference])),
+    ];
+    for graph in graphs {
+        let mut case = Case::new();
+        let [x, y] = awkward(DType::F32).map(|tensor| case.argument(tensor));
+        let result = graph(&mut case.module, x, y).unwrap();
+        assert_eq!(case.returning(&[result]).compare(assert_each_within(1e-6)).len(), 1);
+    }
+}
+
+#[test]
+fn wide_integers_that_doubles_hold_are_divided_exactly() {
+    let sizes = [0, 1, 2, 3, 7, 1 << 31, (1 << 33) + 1, (1 << 49) - 1, (1 << 50) - 1];
+    let values = Vec::from_iter(sizes.into_iter().flat_map(|size: i64| [size, -size]));
+    for op in [Binary::Div, Binary::Mod, Binary::FMod] {
+        let (mut case, count) = (Case::new(), values.len());
+        let [x, y] =
+            [[count, 1], [1, count]].map(|lens| case.argument(Tensor::from_slice(&lens, &values).unwrap()));
+        let result = case.module.elementwise(op, &[x, y]).unwrap();
+        case.returning(&[result]).check();
+    }
+}
+
+#[test]
+fn reductions_keep_nans_and_infinities_and_huge_means_stay_finite() {
+    let special = |at: usize, x: f64| match (at / 40, at % 40) {
+        (0, 21) => f64::NAN,
+        (1, 3) => f64::NEG_INFINITY,
+        (2, 39) => f64::INFINITY,
+        (3, _) => 1e38,
+        _ => x,
+    };
+    for kind in [Reduction::Max, Reduction::Min, Reduction::Mean] {
+        let mut case = Case::new();
+        let x = case.argument(edited(&noise(Shape::of(DType::F32, &[5, 40]), 1), special));
+        let result = case.add(Reduce { kind, axes: vec![1] }, &[x]);
+        case.returning(&[result]).compare(assert_each_within(1e-6));
     }
 }
 

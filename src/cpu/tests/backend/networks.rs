@@ -60,9 +60,9 @@ fn a_convolutional_network() {
             &[grouped],
         );
         let kernels = case.returning(&[averaged, stem]).check();
-        for name in
-            ["cpu::convolution", "cpu::winograd_convolution", "cpu::depthwise_convolution", "cpu::pooling"]
-        {
+        let floats = ["cpu::convolution", "cpu::winograd_convolution"];
+        let direct = floats.into_iter().filter(|_| !uses(&kernels, "cpu::bf16_convolution"));
+        for name in direct.chain(["cpu::depthwise_convolution", "cpu::pooling"]) {
             assert!(uses(&kernels, name), "{name} is not among {kernels:?}");
         }
     }

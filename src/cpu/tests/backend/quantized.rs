@@ -34,6 +34,7 @@ fn integer_products_are_exact() {
         (&[1, 8][..], &[8, 1][..]),
         (&[7, 13], &[13, 19]),
         (&[131, 264], &[264, 150]),
+        (&[96, 128], &[128, 48]),
         (&[2, 3, 5, 24], &[2, 3, 24, 33]),
     ] {
         for (dtype, kind) in
@@ -193,6 +194,21 @@ fn four_bit_products_match() {
         let (scales, zeros) =
             (case.weights(dtype, &blocks), case.module.literal(quantized_values(DType::U8, &blocks, 16, 2)));
         let y = case.add(BlockDot { block, rounds_left: false }, &[a, codes, scales, zeros.unwrap()]);
+        assert_eq!(case.returning(&[y]).check(), [native("four_bit_gemm")]);
+    }
+}
+
+#[test]
+fn four_bit_products_on_bytes_match_where_rounding_loses_nothing() {
+    for ([m, n, k], block) in [([1, 70, 96], 32), ([7, 9, 256], 128)] {
+        let (mut case, blocks) = (Case::new(), [k / block, n]);
+        let whole = |at: usize, x: f64| if at.is_multiple_of(32) { -127.0 } else { (127.0 * x).round() };
+        let a = case.argument(edited(&noise(Shape::of(DType::F32, &[m, k]), 1), whole));
+        let (scales, m) = (case.weights(DType::F32, &blocks), &mut case.module);
+        let columns = m.literal(quantized_values(DType::U8, &[n, k / 2], 1, 1)).unwrap();
+        let (codes, zeros) =
+            (m.transpose(columns, &[1, 0]), m.literal(quantized_values(DType::U8, &blocks, 16, 2)));
+        let y = case.add(BlockDot { block, rounds_left: true }, &[a, codes.unwrap(), scales, zeros.unwrap()]);
         assert_eq!(case.returning(&[y]).check(), [native("four_bit_gemm")]);
     }
 }

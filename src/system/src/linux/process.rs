@@ -41,6 +41,15 @@ pub fn advise_pages(start: *const u8, bytes: usize, size: PageSize) {
     unsafe { libc::madvise(start.cast_mut().cast(), bytes, advice) };
 }
 
+/// Asks for the use of AMX's tiles. The kernel refuses if some thread's signal stack has no room for them.
+#[cfg(target_arch = "x86_64")]
+pub fn allow_tiles() -> bool {
+    const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;
+    const XFEATURE_XTILEDATA: libc::c_long = 18;
+    // SAFETY: this request takes no pointer.
+    unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) == 0 }
+}
+
 /// Has each forked child call `handler`.
 ///
 /// # Safety

@@ -1,10 +1,11 @@
-//! Right factors of `I8` weights, rearranged for the method that will multiply by them.
+//! Right factors of `I8` or `BF16` weights, rearranged for the method that will multiply by them.
 
 use std::sync::{Arc, OnceLock};
 
 use super::multiply::{Method, PANEL, Residual};
 use super::residuals;
 use crate::element::Element;
+use crate::host::isa::Isa;
 use crate::host::memory::{Block, OutOfMemory, WeightHeap};
 use crate::kernel::{Kernel, Outcome, Shared};
 use crate::sequence::{Place, Sequence};
@@ -13,7 +14,8 @@ use crate::{Cpus, parallel_for};
 
 /// Where the elements of plain right factors lie. A sum runs over taps, and over channels in each.
 #[derive(Clone, Debug)]
-pub struct Int8Layout {
+pub struct PlainLayout {
+    element: Element,
     matrices: Vec<usize>,
     taps: Vec<usize>,
     channels: usize,
@@ -28,11 +30,12 @@ fn offsets(lens: &[usize], strides: &[usize]) -> Vec<usize> {
     })
 }
 
-impl Int8Layout {
+impl PlainLayout {
     /// Matrices `[batch.., k, n]`.
-    pub fn of_matrices(lens: &[usize], strides: &[usize]) -> Int8Layout {
+    pub fn of_matrices(element: Element, lens: &[usize], strides: &[usize]) -> PlainLayout {
         let rows = lens.len() - 2;
-        Int8Layout {
+        PlainLayout {
+            element,
             matrices: offsets(&lens[..rows], strides),
             taps: vec![0],
             channels: lens[rows],
@@ -43,9 +46,10 @@ impl Int8Layout {
     }
 
     /// Filters `[filters, channels, kernel..]`, as a matrix for each group.
-    pub fn of_filters(shape: &FilterShape, strides: &[usize]) -> Int8Layout {
+    pub fn of_filters(element: Element, shape: &FilterShape, strides: &[usize]) -> PlainLayout {
         let columns = shape.filters / shape.groups;
-        Int8Layout {
+        PlainLayout {
+            element,
             matrices: offsets(&[shape.groups], &[columns * strides[0]]),
             taps: offsets(&shape.kernel, &strides[2..]),
             channels: shape.channels,
@@ -55,12 +59,23 @@ impl Int8Layout {
         }
     }
 
-    fn packing(&self, method: Method) -> Int8Packing {
-        let channels = self.channels.next_multiple_of(method.depth());
-        Int8Packing {
+    /// Whether bf16 in this layout is multiplied more quickly as it is than as floats.
+    pub fn suits_bf16(&self, isa: Isa) -> bool {
+        // Such a sum is taken in one piece, and a much longer one would lose digits.
+        const MOST_TERMS: usize = 1 << 16;
+        let pays = (8..=MOST_TERMS).contains(&(self.taps.len() * self.channels)) && self.columns > 1;
+        // Padding in the left factor could hold a NaN, unless it is gathered for tiles.
+        pays && Method::for_bf16(isa)
+            .is_some_and(|method| method.uses_tiles() || self.channels.is_multiple_of(2))
+    }
+
+    fn packing(&self, method: Method) -> LowPrecisionPacking {
+        let channels = self.channels.next_multiple_of(if method.uses_tiles() { 1 } else { method.depth() });
+        LowPrecisionPacking {
             method,
+            element: self.element,
             channels,
-            depth: self.taps.len() * channels,
+            depth: (self.taps.len() * channels).next_multiple_of(method.depth()),
             panels: self.columns.div_ceil(PANEL),
             residuals: Arc::default(),
         }
@@ -69,7 +84,12 @@ impl Int8Layout {
     /// Calls `visit(plain offset, offset in the panel, column in the panel)` for each element of a panel,
     /// counted through all matrices.
     #[inline(always)]
-    fn each_element(&self, packing: &Int8Packing, panel: usize, mut visit: impl FnMut(usize, usize, usize)) {
+    fn each_element(
+        &self,
+        packing: &LowPrecisionPacking,
+        panel: usize,
+        mut visit: impl FnMut(usize, usize, usize),
+    ) {
         let (matrix, first) = (self.matrices[panel / packing.panels], panel % packing.panels * PANEL);
         let within = packing.method.bundle() - 1;
         for (index, tap) in self.taps.iter().enumerate() {
@@ -109,11 +129,12 @@ impl Int8Layout {
 }
 
 /// The layout `[matrix][panel]`. A panel is `[bundle of terms][column][term]`, padded with zeros, and then the
-/// `i32` total of each column.
+/// `i32` total of each column of bytes.
 #[derive(Clone, Debug)]
-pub(crate) struct Int8Packing {
+pub(crate) struct LowPrecisionPacking {
     pub method: Method,
-    /// The channels of a tap, padded to whole steps of the method.
+    pub element: Element,
+    /// The channels of a tap, padded to whole steps of a method that reads the left factor in place.
     pub channels: usize,
     /// The terms of a sum, padding included.
     pub depth: usize,
@@ -123,9 +144,9 @@ pub(crate) struct Int8Packing {
     pub residuals: Arc<[Box<[Residual]>]>,
 }
 
-impl Int8Packing {
+impl LowPrecisionPacking {
     pub(crate) fn panel_bytes(&self) -> usize {
-        (self.depth + size_of::<i32>()) * PANEL
+        (self.depth * self.element.size() + size_of::<i32>()) * PANEL
     }
 
     pub(crate) fn matrix_bytes(&self) -> usize {
@@ -134,15 +155,23 @@ impl Int8Packing {
 
     /// The type that the method reads a left factor of this type as.
     pub(crate) fn left_element(&self, element: Element) -> Element {
-        if self.method.bundle() == 2 { Element::I16 } else { element }
+        match self.element {
+            Element::BF16 => Element::BF16,
+            _ if self.method.bundle() == 2 => Element::I16,
+            _ => element,
+        }
+    }
+
+    pub(crate) fn sum_element(&self) -> Element {
+        if self.element == Element::BF16 { Element::F32 } else { Element::I32 }
     }
 }
 
 /// Packs its one input.
 struct Packer {
     cpus: Cpus,
-    layout: Int8Layout,
-    packing: Int8Packing,
+    layout: PlainLayout,
+    packing: LowPrecisionPacking,
 }
 
 impl Packer {
@@ -173,7 +202,7 @@ impl Packer {
 
 impl Kernel for Packer {
     fn name(&self) -> &'static str {
-        "pack_int8"
+        "pack"
     }
 
     unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, _: *mut u8) -> Outcome {
@@ -185,6 +214,11 @@ impl Kernel for Packer {
             unsafe {
                 let packed = packed.add(panel * packing.panel_bytes());
                 packed.write_bytes(0, packing.panel_bytes());
+                if packing.element == Element::BF16 {
+                    let (source, packed) = (source.cast::<u16>(), packed.cast::<u16>());
+                    return layout
+                        .each_element(packing, panel, |from, to, _| *packed.add(to) = *source.add(from));
+                }
                 layout.each_element(packing, panel, |from, to, column| {
                     *packed.add(to) = *source.add(from);
                     totals[column] = totals[column].wrapping_add((*source.add(from)).into());
@@ -196,40 +230,43 @@ impl Kernel for Packer {
     }
 }
 
-/// A constant right factor of `I8` weights.
+/// A constant right factor.
 #[derive(Debug)]
-pub struct PackedInt8 {
-    layout: Int8Layout,
-    packing: Int8Packing,
+pub struct PackedLowPrecision {
+    layout: PlainLayout,
+    packing: LowPrecisionPacking,
     data: Block,
     /// Made by the first plan that wants them.
     #[cfg(target_arch = "x86_64")]
     transformed: once_cell::race::OnceBox<Option<Arc<crate::Pages>>>,
 }
 
-impl PackedInt8 {
+impl PackedLowPrecision {
     /// Packs the weights for the quickest method that is exact with them.
     ///
     /// # Safety
-    /// `source` is valid for `layout`.
+    /// `source` is valid for `layout`, which holds `I8`, or `BF16` that [suits](PlainLayout::suits_bf16) the processors.
     pub unsafe fn new(
         cpus: Cpus,
         heap: &mut WeightHeap,
-        layout: Int8Layout,
+        layout: PlainLayout,
         source: *const u8,
-    ) -> Result<PackedInt8, OutOfMemory> {
+    ) -> Result<PackedLowPrecision, OutOfMemory> {
         // SAFETY: the caller vouches for the source, and the block has the packer's size.
         unsafe {
-            let method = Method::choose(cpus.isa, |method| layout.has_few_residuals(method, source.cast()));
+            let method = match layout.element {
+                Element::BF16 => Method::for_bf16(cpus.isa).expect("the layout suits the processors"),
+                _ => Method::for_bytes(cpus.isa, |method| layout.has_few_residuals(method, source.cast())),
+            };
             let packer = Packer { cpus, packing: layout.packing(method), layout };
             let data = heap.allocate(packer.bytes())?;
             let outcome = packer.run(&[source], data.as_ptr(), std::ptr::null_mut());
             debug_assert!(outcome.is_ok(), "only gathers fail");
             let residuals =
                 if method.takes_residuals() { packer.split(data.as_ptr().cast()) } else { Arc::default() };
-            Ok(PackedInt8 {
+            Ok(PackedLowPrecision {
                 layout: packer.layout,
-                packing: Int8Packing { residuals, ..packer.packing },
+                packing: LowPrecisionPacking { residuals, ..packer.packing },
                 data,
                 #[cfg(target_arch = "x86_64")]
                 transformed: Default::default(),
@@ -245,7 +282,12 @@ impl PackedInt8 {
         for panel in 0..self.layout.matrices.len() * self.packing.panels {
             // SAFETY: the offsets lie inside the panel and inside the target.
             self.layout.each_element(&self.packing, panel, |to, from, _| unsafe {
-                *target.add(to) = self.whole_weight(panel, from).cast_unsigned()
+                if self.packing.element == Element::BF16 {
+                    let packed = self.as_ptr().add(panel * self.packing.panel_bytes());
+                    *target.cast::<u16>().add(to) = *packed.cast::<u16>().add(from);
+                } else {
+                    *target.add(to) = self.whole_weight(panel, from).cast_unsigned();
+                }
             });
         }
     }
@@ -260,6 +302,10 @@ impl PackedInt8 {
         excess + unsafe { *self.as_ptr().add(panel * self.packing.panel_bytes() + offset).cast::<i8>() }
     }
 
+    pub(crate) fn sum_element(&self) -> Element {
+        self.packing.sum_element()
+    }
+
     /// What to pass as the kernel's input.
     pub fn as_ptr(&self) -> *const u8 {
         self.data.as_ptr()
@@ -267,7 +313,7 @@ impl PackedInt8 {
 }
 
 #[cfg(target_arch = "x86_64")]
-impl PackedInt8 {
+impl PackedLowPrecision {
     pub(super) fn method(&self) -> Method {
         self.packing.method
     }
@@ -293,20 +339,20 @@ impl PackedInt8 {
 }
 
 /// The right factor of a kernel, which is its input 1.
-pub(crate) enum Int8Weights<'a> {
-    Packed(&'a Arc<PackedInt8>),
-    Plain(Int8Layout),
+pub(crate) enum LowPrecisionWeights<'a> {
+    Packed(&'a Arc<PackedLowPrecision>),
+    Plain(PlainLayout),
 }
 
-impl Int8Weights<'_> {
+impl LowPrecisionWeights<'_> {
     /// Where the packed weights are, once any kernel that packs them has run.
-    pub(crate) fn packed(self, sequence: &mut Sequence) -> (Place, Int8Packing) {
+    pub(crate) fn packed(self, sequence: &mut Sequence) -> (Place, LowPrecisionPacking) {
         let layout = match self {
-            Int8Weights::Packed(packed) => return (Place::Input(1, 0), packed.packing.clone()),
-            Int8Weights::Plain(layout) => layout,
+            LowPrecisionWeights::Packed(packed) => return (Place::Input(1, 0), packed.packing.clone()),
+            LowPrecisionWeights::Plain(layout) => layout,
         };
         let cpus = sequence.cpus();
-        let packing = layout.packing(Method::choose(cpus.isa, |_| false));
+        let packing = layout.packing(Method::for_bytes(cpus.isa, |_| false));
         let packer = Packer { cpus, layout, packing: packing.clone() };
         let place = sequence.temporary_of(Element::I8, packer.bytes());
         sequence.push(packer, vec![Place::Input(1, 0)], place);

@@ -1,4 +1,4 @@
-//! Integer tiles for AVX2 and AVX-512 VNNI.
+//! Tiles of sums for AVX2, both kinds of VNNI, and AVX-512's bf16.
 //!
 //! The byte instructions take an unsigned left factor. A signed one is moved up by 128 as it is loaded, and
 //! the sums start from -128 times each column's total.
@@ -119,6 +119,19 @@ unsafe fn add_quads<const SIGNED: bool>(
     }
 }
 
+#[inline(always)]
+unsafe fn first_sums<const SIGNED: bool>(totals: *const i32) -> [__m256i; 2] {
+    // SAFETY: the caller has AVX2, and passes two vectors of totals.
+    unsafe {
+        let mut row = [_mm256_setzero_si256(); 2];
+        for (half, sums) in row.iter_mut().enumerate().filter(|_| SIGNED) {
+            let excess = _mm256_slli_epi32::<7>(_mm256_loadu_si256(totals.add(8 * half).cast()));
+            *sums = _mm256_sub_epi32(*sums, excess);
+        }
+        row
+    }
+}
+
 struct Quads<const ROWS: usize, const SIGNED: bool>([[__m256i; 2]; ROWS]);
 
 impl<const ROWS: usize, const SIGNED: bool> Tile<ROWS> for Quads<ROWS, SIGNED> {
@@ -129,14 +142,7 @@ impl<const ROWS: usize, const SIGNED: bool> Tile<ROWS> for Quads<ROWS, SIGNED> {
     #[inline(always)]
     unsafe fn start(totals: *const i32, _: usize) -> Self {
         // SAFETY: the host has AVX2, and a panel has two vectors of totals.
-        unsafe {
-            let mut row = [_mm256_setzero_si256(); 2];
-            for (half, sums) in row.iter_mut().enumerate().filter(|_| SIGNED) {
-                let excess = _mm256_slli_epi32::<7>(_mm256_loadu_si256(totals.add(8 * half).cast()));
-                *sums = _mm256_sub_epi32(*sums, excess);
-            }
-            Self([row; ROWS])
-        }
+        Self([unsafe { first_sums::<SIGNED>(totals) }; ROWS])
     }
 
     #[inline(always)]
@@ -146,6 +152,40 @@ impl<const ROWS: usize, const SIGNED: bool> Tile<ROWS> for Quads<ROWS, SIGNED> {
             let weights = right.cast::<[[__m256i; 2]; 2]>().read_unaligned();
             for (sums, left) in self.0.iter_mut().zip(left) {
                 add_quads::<SIGNED>(sums, *left, k, weights);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(&self, sums: *mut i32) {
+        // SAFETY: the caller's guarantee.
+        unsafe { store_pairs(&self.0, sums) }
+    }
+}
+
+struct AvxVnni<const ROWS: usize, const SIGNED: bool>([[__m256i; 2]; ROWS]);
+
+impl<const ROWS: usize, const SIGNED: bool> Tile<ROWS> for AvxVnni<ROWS, SIGNED> {
+    type Left = u8;
+    const DEPTH: usize = 4;
+
+    #[inline(always)]
+    unsafe fn start(totals: *const i32, _: usize) -> Self {
+        // SAFETY: the host has AVX2, and a panel has two vectors of totals.
+        Self([unsafe { first_sums::<SIGNED>(totals) }; ROWS])
+    }
+
+    #[inline(always)]
+    unsafe fn step(&mut self, left: &[*const u8; ROWS], k: usize, right: *const u8, _: usize) {
+        // SAFETY: the host has AVX-VNNI, and the caller passes a step that exists.
+        unsafe {
+            let weights = right.cast::<[__m256i; 2]>().read_unaligned();
+            for (sums, left) in self.0.iter_mut().zip(left) {
+                let four = _mm256_set1_epi32(left.add(k).cast::<i32>().read_unaligned());
+                let four = _mm256_xor_si256(four, _mm256_set1_epi32(if SIGNED { SIGN_BITS } else { 0 }));
+                for (sum, &vector) in sums.iter_mut().zip(&weights) {
+                    *sum = _mm256_dpbusd_avx_epi32(*sum, four, vector);
+                }
             }
         }
     }
@@ -206,6 +246,43 @@ impl<const ROWS: usize, const PANELS: usize, const SIGNED: bool> Tile<ROWS> for 
     }
 }
 
+struct Bf16<const ROWS: usize, const PANELS: usize>([[__m512; PANELS]; ROWS]);
+
+impl<const ROWS: usize, const PANELS: usize> Tile<ROWS> for Bf16<ROWS, PANELS> {
+    type Left = u16;
+    const DEPTH: usize = 2;
+    const PANELS: usize = PANELS;
+    const STEP_BYTES: usize = 4 * PANEL;
+
+    #[inline(always)]
+    unsafe fn start(_: *const i32, _: usize) -> Self {
+        // SAFETY: the host has AVX-512.
+        Self([[unsafe { _mm512_setzero_ps() }; PANELS]; ROWS])
+    }
+
+    #[inline(always)]
+    unsafe fn step(&mut self, left: &[*const u16; ROWS], k: usize, right: *const u8, panel_bytes: usize) {
+        // SAFETY: the host has the instructions, the caller passes a step that exists, and any bits are a bf16.
+        unsafe {
+            for (sums, left) in self.0.iter_mut().zip(left) {
+                let pair = _mm512_set1_ps(left.add(k).cast::<f32>().read_unaligned());
+                for (panel, sum) in sums.iter_mut().enumerate() {
+                    let weights = right.add(panel * panel_bytes).cast::<__m512bh>().read_unaligned();
+                    *sum = _mm512_dpbf16_ps(*sum, std::mem::transmute::<__m512, __m512bh>(pair), weights);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(&self, sums: *mut i32) {
+        for (row, vectors) in self.0.iter().enumerate() {
+            // SAFETY: the caller passes room for the tile.
+            unsafe { sums.add(row * GROUP).cast::<[__m512; PANELS]>().write_unaligned(*vectors) };
+        }
+    }
+}
+
 #[target_feature(enable = "avx2")]
 unsafe fn run_words<const ROWS: usize, const WIDE: bool>(run: &Run) {
     // SAFETY: the caller's guarantees.
@@ -231,8 +308,27 @@ unsafe fn run_vnni<const ROWS: usize, const SIGNED: bool>(run: &Run) {
     }
 }
 
+#[target_feature(enable = "avx2,avxvnni")]
+unsafe fn run_avx_vnni<const ROWS: usize, const SIGNED: bool>(run: &Run) {
+    // SAFETY: the caller's guarantees.
+    unsafe { run.compute::<ROWS, AvxVnni<ROWS, SIGNED>>() }
+}
+
+#[target_feature(enable = "avx512f,avx512bf16")]
+unsafe fn run_bf16<const ROWS: usize>(run: &Run) {
+    // SAFETY: the caller's guarantees, and each arm has the strip's panels.
+    unsafe {
+        match run.strip.panels {
+            1 => run.compute::<ROWS, Bf16<ROWS, 1>>(),
+            2 => run.compute::<ROWS, Bf16<ROWS, 2>>(),
+            3 => run.compute::<ROWS, Bf16<ROWS, 3>>(),
+            _ => run.compute::<ROWS, Bf16<ROWS, 4>>(),
+        }
+    }
+}
+
 /// # Safety
-/// As for [`Run::compute`], on a host with the method's instructions. The same goes for the next two.
+/// As for [`Run::compute`], on a host with the method's instructions. The same goes for those that follow.
 pub(super) unsafe fn words<const WIDE: bool>(height: usize, run: &Run) {
     // SAFETY: the caller's guarantees.
     unsafe { by_height!(height in 1 2 3 4 5 6, run_words[WIDE], run) }
@@ -258,4 +354,20 @@ pub(super) unsafe fn vnni(height: usize, run: &Run) {
             by_height!(height in 1 2 3 4 5 6, run_vnni[false], run)
         }
     }
+}
+
+pub(super) unsafe fn avx_vnni(height: usize, run: &Run) {
+    // SAFETY: the caller's guarantees.
+    unsafe {
+        if run.strip.is_signed {
+            by_height!(height in 1 2 3 4 5 6, run_avx_vnni[true], run)
+        } else {
+            by_height!(height in 1 2 3 4 5 6, run_avx_vnni[false], run)
+        }
+    }
+}
+
+pub(super) unsafe fn bf16(height: usize, run: &Run) {
+    // SAFETY: the caller's guarantees.
+    unsafe { by_height!(height in 1 2 3 4 5 6, run_bf16[], run) }
 }

@@ -1,4 +1,4 @@
-//! The innermost loops of an integer product, and the choice between them.
+//! The innermost loops of a low-precision product.
 
 /// Calls `$function::<height, ..>(run)`.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
@@ -14,12 +14,15 @@ macro_rules! by_height {
     };
 }
 
+#[cfg(target_arch = "x86_64")]
+pub(super) mod amx;
 #[cfg(target_arch = "aarch64")]
 mod arm;
+mod method;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use crate::host::isa::Isa;
+pub(crate) use self::method::Method;
 use crate::left_rows::Segment;
 use crate::simd::prefetch_far;
 
@@ -41,83 +44,6 @@ pub(crate) struct Residual {
     pub weights: Step,
 }
 
-/// A way to multiply. Only [`choose`](Self::choose) makes one, so the host has its instructions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Method {
-    /// Plain Rust on a left factor widened to 16 bits.
-    Portable,
-    /// AVX2 on a left factor widened to 16 bits, which is exact for any weights.
-    #[cfg(target_arch = "x86_64")]
-    Words,
-    /// AVX2 on bytes. Terms {0, 1, 4, 5} and {2, 3, 6, 7} of each eight are added in 16 bits, so what
-    /// could saturate those sums is moved into [`Residual`]s.
-    #[cfg(target_arch = "x86_64")]
-    Quads,
-    /// AVX-512 VNNI on bytes.
-    #[cfg(target_arch = "x86_64")]
-    Vnni,
-    /// Arm's dot products of four bytes.
-    #[cfg(target_arch = "aarch64")]
-    Dot,
-    /// Arm's products of 2 by 8 and 8 by 2 matrices of bytes.
-    #[cfg(target_arch = "aarch64")]
-    Matrix,
-}
-
-impl Method {
-    pub(super) fn choose(isa: Isa, has_few_residuals: impl FnOnce(Method) -> bool) -> Method {
-        #[cfg(target_arch = "x86_64")]
-        match isa.level() {
-            crate::host::isa::Level::Portable => {}
-            crate::host::isa::Level::Avx512 if is_x86_feature_detected!("avx512vnni") => return Method::Vnni,
-            _ => return if has_few_residuals(Method::Quads) { Method::Quads } else { Method::Words },
-        }
-        #[cfg(target_arch = "aarch64")]
-        if isa.level() == crate::host::isa::Level::Neon {
-            if std::arch::is_aarch64_feature_detected!("i8mm") {
-                return Method::Matrix;
-            } else if std::arch::is_aarch64_feature_detected!("dotprod") {
-                return Method::Dot;
-            }
-        }
-        let _ = (isa, &has_few_residuals);
-        Method::Portable
-    }
-
-    pub(super) fn takes_residuals(self) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        return self == Method::Quads;
-        #[cfg(not(target_arch = "x86_64"))]
-        false
-    }
-
-    /// The terms of one column that lie together.
-    pub(super) fn bundle(self) -> usize {
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Method::Quads => 4,
-            _ => self.depth(),
-        }
-    }
-
-    /// The terms in a step.
-    pub(super) fn depth(self) -> usize {
-        match self {
-            Method::Portable => 2,
-            #[cfg(target_arch = "x86_64")]
-            Method::Words => 2,
-            #[cfg(target_arch = "x86_64")]
-            Method::Quads => STEP_TERMS,
-            #[cfg(target_arch = "x86_64")]
-            Method::Vnni => 4,
-            #[cfg(target_arch = "aarch64")]
-            Method::Dot => 4,
-            #[cfg(target_arch = "aarch64")]
-            Method::Matrix => 8,
-        }
-    }
-}
-
 /// `sums = left × right` for any number of rows and up to a [`GROUP`] of columns.
 pub(super) struct Strip<'a> {
     pub left: *const u8,
@@ -132,7 +58,7 @@ pub(super) struct Strip<'a> {
     pub panel_bytes: usize,
     /// Those of each panel from the first, if the method takes any.
     pub residuals: &'a [Box<[Residual]>],
-    /// Rows of [`GROUP`] sums.
+    /// Rows of [`GROUP`] sums. Those of bf16 are floats.
     pub sums: *mut i32,
     /// Whether the panels that follow these are worth fetching meanwhile.
     pub prefetches: bool,
@@ -257,6 +183,13 @@ impl Strip<'_> {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: as above.
             Method::Vnni => self.each_run(0, 6, |height, run| unsafe { x86::vnni(height, run) }),
+            #[cfg(target_arch = "x86_64")]
+            Method::AvxVnni => each_panel(6, x86::avx_vnni),
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: as above.
+            Method::Bf16 => self.each_run(0, 6, |height, run| unsafe { x86::bf16(height, run) }),
+            #[cfg(target_arch = "x86_64")]
+            Method::AmxBytes | Method::AmxBf16 => unreachable!("tiles take no strips"),
             #[cfg(target_arch = "aarch64")]
             Method::Dot => each_panel(6, arm::dot),
             #[cfg(target_arch = "aarch64")]

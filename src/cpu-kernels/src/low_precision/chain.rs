@@ -1,11 +1,11 @@
-//! The start of an integer product's epilogue, applied to a block of sums in the first-level cache: zero-point
+//! The start of a low-precision product's epilogue, applied to a block of sums in the first-level cache: zero-point
 //! terms, scales, bias, residual, clamp and requantizing. Each link rounds as its step of the program does.
 
 use super::multiply::GROUP;
-use crate::element::Element::{self, F32, I8, I32, U8};
+use crate::element::Element::{self, BF16, F32, I8, I32, U8};
 use crate::program::{BinaryOp, Number, Opcode, Program, ProgramBuilder, Step, UnaryOp, Value};
 use crate::simd::{MAX_LANES, Simd, SimdOp};
-use crate::tile::{CopyTile, Tile};
+use crate::tile::{CopyTile, Tile, widen_bf16};
 use crate::walk::{Origins, Region, Walk};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +32,8 @@ enum Link {
     WithConstant(Operator, f32),
     /// With an operand of the walk that has contiguous rows, or one value for each row.
     With(Operator, usize),
+    /// Adds an operand of the walk that has contiguous rows of bf16.
+    AddBf16(usize),
     /// Adds `(byte - zero) · scale` of an operand of the walk.
     AddDequantized {
         operand: usize,
@@ -51,17 +53,22 @@ pub(super) struct Chain {
     pub rest: Option<Program>,
 }
 
-fn float_constant(step: &Step) -> Option<f32> {
-    let Opcode::Constant(Number::Float(value), _) = step.opcode else { return None };
-    (step.element == F32 && !value.is_nan()).then_some(value as f32)
+/// The type that `step` is computed in. Only a cast or the final store rounds to bf16.
+fn computed(step: &Step) -> Element {
+    if step.element == BF16 { F32 } else { step.element }
 }
 
-/// The operand of the walk that `step` reads, if its column stride is one of `strides`.
-fn operand(step: &Step, walk: &Walk, strides: &[usize]) -> Option<usize> {
+fn float_constant(step: &Step) -> Option<f32> {
+    let Opcode::Constant(Number::Float(value), _) = step.opcode else { return None };
+    (computed(step) == F32 && !value.is_nan()).then_some(value as f32)
+}
+
+/// The operand of the walk that `step` reads, if it is `stored` so and its column stride is one of `strides`.
+fn operand(step: &Step, walk: &Walk, stored: Element, strides: &[usize]) -> Option<usize> {
     let Opcode::Input(input @ 1..) = step.opcode else { return None };
     let operand = input + 1;
     let fits = walk.columns.len == 1 || strides.contains(&walk.columns.strides[operand]);
-    (fits && walk.elements[operand] == step.element).then_some(operand)
+    (fits && walk.elements[operand] == stored).then_some(operand)
 }
 
 /// The link that adds step `index`, if that is dequantized bytes.
@@ -77,13 +84,13 @@ fn dequantized(steps: &[Step], mut index: usize, walk: &Walk) -> Option<Link> {
     let zero = constant_of(BinaryOp::Sub).unwrap_or(0.0);
     let (Opcode::Cast, F32) = (&steps[index].opcode, steps[index].element) else { return None };
     let bytes = Some(&steps[steps[index].operands[0]]).filter(|bytes| bytes.element.is_byte())?;
-    Some(Link::AddDequantized { operand: operand(bytes, walk, &[1])?, zero, scale })
+    Some(Link::AddDequantized { operand: operand(bytes, walk, bytes.element, &[1])?, zero, scale })
 }
 
 /// The link for step `user`, which reads step `value`.
 fn link(steps: &[Step], value: usize, user: usize, walk: &Walk) -> Option<Link> {
-    let Step { opcode, operands, element, .. } = &steps[user];
-    let (op, is_first) = match (opcode, steps[value].element, element) {
+    let (Step { opcode, operands, .. }, element) = (&steps[user], computed(&steps[user]));
+    let (op, is_first) = match (opcode, steps[value].element, steps[user].element) {
         (Opcode::Cast, I32, F32) => return Some(Link::ToFloat),
         (Opcode::Unary(UnaryOp::Round), F32, F32) => return Some(Link::Round),
         (&Opcode::Binary(op), ..) => (op, operands[0] == value),
@@ -103,7 +110,8 @@ fn link(steps: &[Step], value: usize, user: usize, walk: &Walk) -> Option<Link> 
         _ => return None,
     };
     (constant.map(|constant| Link::WithConstant(operator, constant)))
-        .or_else(|| operand(other, walk, &[0, 1]).map(|operand| Link::With(operator, operand)))
+        .or_else(|| operand(other, walk, element, &[0, 1]).map(|operand| Link::With(operator, operand)))
+        .or_else(|| operand(other, walk, BF16, &[1]).map(Link::AddBf16).filter(|_| operator == Operator::Add))
         .or_else(|| dequantized(steps, other_index, walk).filter(|_| operator == Operator::Add))
 }
 
@@ -121,16 +129,16 @@ fn is_whole(links: &[Link]) -> bool {
 
 impl Chain {
     /// `walk` has the two factors, the program's inputs from 1 on, and the output.
-    pub(super) fn new(program: &Program, walk: &Walk) -> Chain {
+    pub(super) fn new(program: &Program, walk: &Walk, sums: Element) -> Chain {
         let (steps, mut links) = (&program.steps, Vec::new());
         let only = |matches: &dyn Fn(&Step) -> bool| {
             let mut found = (0..steps.len()).filter(|&index| matches(&steps[index]));
             found.next().filter(|_| found.next().is_none())
         };
         let Some(mut value) = only(&|step| matches!(step.opcode, Opcode::Input(0))) else {
-            return Chain::of(links, I32, Some(program.clone()), walk);
+            return Chain::of(links, sums, Some(program.clone()), walk);
         };
-        let (output, mut element) = (walk.output(), I32);
+        let (output, mut element) = (walk.output(), sums);
         let has_plain_rows = walk.columns.len == 1 || walk.columns.strides[output] == 1;
         while let Some(user) = only(&|step| step.operands.contains(&value)) {
             let (step, is_last) = (&steps[user], user + 1 == steps.len());
@@ -152,9 +160,10 @@ impl Chain {
             }
             let Some(link) = link(steps, value, user, walk) else { break };
             links.push(link);
-            (value, element) = (user, step.element);
+            (value, element) = (user, computed(step));
         }
-        if value + 1 == steps.len() && has_plain_rows && walk.elements[output] == element {
+        let can_store = walk.elements[output] == element || (element, walk.elements[output]) == (F32, BF16);
+        if value + 1 == steps.len() && has_plain_rows && can_store {
             return Chain::of(links, element, None, walk);
         }
         let mut rest = ProgramBuilder { steps: steps.clone() };
@@ -250,6 +259,13 @@ impl Application<'_> {
                         other => operate!(operator, |row, at| s
                             .load_first(other.row::<f32>(row).add(at), columns - at)),
                     },
+                    Link::AddBf16(operand) => {
+                        let other = tile(operand);
+                        for row in 0..region.rows {
+                            let sums = std::slice::from_raw_parts_mut(sums.add(row * GROUP), columns);
+                            add_bf16(sums, std::slice::from_raw_parts(other.row(row), columns));
+                        }
+                    }
                     Link::AddDequantized { operand, zero, scale } => {
                         let (bytes, scale) = (tile(operand), s.splat(scale));
                         macro_rules! load {
@@ -276,8 +292,9 @@ impl Application<'_> {
                 I8 => self.store_bytes::<S, true>(s, columns),
                 _ if to.start == sums.cast() => {}
                 _ => {
-                    let (from, to) =
-                        (Tile::of_floats(sums, GROUP), Tile { element: F32, column_stride: 1, ..to });
+                    // Integers are copied as the floats that have their bits.
+                    let element = if to.element == BF16 { BF16 } else { F32 };
+                    let (from, to) = (Tile::of_floats(sums, GROUP), Tile { element, column_stride: 1, ..to });
                     s.call(CopyTile { from, to, rows: region.rows, columns });
                 }
             }
@@ -306,6 +323,13 @@ impl Application<'_> {
                 }
             }
         }
+    }
+}
+
+#[inline(always)]
+fn add_bf16(sums: &mut [f32], terms: &[u16]) {
+    for (sum, &term) in sums.iter_mut().zip(terms) {
+        *sum += widen_bf16(term);
     }
 }
 

@@ -1,7 +1,8 @@
-//! The whole epilogue of an integer product: its [`Chain`], and then the rest of its program.
+//! The whole epilogue of a low-precision product: its [`Chain`], and then the rest of its program.
 
 use super::chain::{Application, Chain};
 use super::multiply::GROUP;
+use crate::element::Element;
 use crate::host::isa::Isa;
 use crate::program::{Evaluation, LineLayout, Program};
 use crate::simd::dispatch;
@@ -11,8 +12,8 @@ use crate::walk::{Origins, Region, Walk};
 /// The rows that the rest of a program runs on at once.
 const REST_ROWS: usize = 16;
 
-/// Turns blocks of 32-bit sums into the output of an integer product.
-pub(super) struct IntegerEpilogue {
+/// Turns blocks of 32-bit sums into the output of a low-precision product.
+pub(super) struct SumsEpilogue {
     isa: Isa,
     /// The two factors, the epilogue's inputs and the output. Of the factors it gives only where each matrix starts.
     pub walk: Walk,
@@ -21,14 +22,14 @@ pub(super) struct IntegerEpilogue {
     chain: Chain,
 }
 
-impl IntegerEpilogue {
-    pub(super) fn new(isa: Isa, walk: Walk, epilogue: &Program) -> IntegerEpilogue {
-        let (chain, mut rest_walk) = (Chain::new(epilogue, &walk), walk.clone());
+impl SumsEpilogue {
+    pub(super) fn new(isa: Isa, walk: Walk, sums: Element, epilogue: &Program) -> SumsEpilogue {
+        let (chain, mut rest_walk) = (Chain::new(epilogue, &walk, sums), walk.clone());
         rest_walk.outer.clear();
         rest_walk.elements.splice(..2, [chain.element]);
         rest_walk.rows.strides.splice(..2, [GROUP]);
         rest_walk.columns.strides.splice(..2, [1]);
-        IntegerEpilogue { isa, walk, rest_walk, chain }
+        SumsEpilogue { isa, walk, rest_walk, chain }
     }
 
     /// The scratch that one thread needs.
@@ -41,7 +42,7 @@ impl IntegerEpilogue {
     /// # Safety
     /// `sums` holds the region's sums as rows of [`GROUP`]. Both they and `scratch` are this thread's.
     pub(super) unsafe fn finish(&self, origins: &Origins, region: Region, sums: *mut i32, scratch: *mut u8) {
-        let (IntegerEpilogue { walk, chain, .. }, sums) = (self, sums.cast::<f32>());
+        let (SumsEpilogue { walk, chain, .. }, sums) = (self, sums.cast::<f32>());
         let output = walk.matrix(origins, walk.output()).at(region.row, region.column);
         let to = if chain.rest.is_some() { Tile::of_floats(sums, GROUP) } else { output };
         // SAFETY: the region lies inside every operand.

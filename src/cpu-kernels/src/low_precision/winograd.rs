@@ -8,8 +8,8 @@ use std::arch::x86_64::*;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::PackedInt8;
-use super::epilogue::IntegerEpilogue;
+use super::PackedLowPrecision;
+use super::epilogue::SumsEpilogue;
 use super::multiply::{GROUP, Method, PANEL, Strip};
 use crate::element::Element;
 use crate::host::memory::{CACHE_LINE, Pages};
@@ -35,7 +35,11 @@ const FILTER_POINTS: [[i16; 3]; POINTS] =
     [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]];
 
 /// The filters as `[group][point][panel][pair of channels][filter][2]`, unless a sum could outgrow 26 bits.
-pub(super) fn transformed_filters(packed: &PackedInt8, channels: usize, filters: usize) -> Option<Pages> {
+pub(super) fn transformed_filters(
+    packed: &PackedLowPrecision,
+    channels: usize,
+    filters: usize,
+) -> Option<Pages> {
     let panel_len = channels * PANEL;
     let pages = Pages::new(2 * POINTS * POINTS * channels * filters.next_multiple_of(GROUP)).ok()?;
     for filter in 0..filters {
@@ -73,14 +77,14 @@ pub(crate) struct IntegerWinograd {
     chunks: usize,
     /// How many tasks share a chunk's filters. Each transforms the inputs for itself, which costs little.
     spans: usize,
-    epilogue: IntegerEpilogue,
+    epilogue: SumsEpilogue,
 }
 
 impl IntegerWinograd {
     /// Gives `None` where the method does not apply or would not pay. There is one group.
     pub(crate) fn new(
         cpus: Cpus,
-        packed: &PackedInt8,
+        packed: &PackedLowPrecision,
         window: &[WindowAxis],
         channels: usize,
         walk: Walk,
@@ -114,7 +118,7 @@ impl IntegerWinograd {
             tiles,
             chunks,
             spans,
-            epilogue: IntegerEpilogue::new(cpus.isa, walk, epilogue),
+            epilogue: SumsEpilogue::new(cpus.isa, walk, Element::I32, epilogue),
         })
     }
 
