@@ -36,6 +36,11 @@ foreach(source IN LISTS sources)
   target_link_libraries(${name} ${MIGRAPHX_LIBRARIES} Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
 
+if(WIN32)
+  # Its frozen declarations have no dllimport, which functions can do without.
+  target_compile_definitions(abi_test PRIVATE MIGRAPHX_C_EXPORT=)
+endif()
+
 # This one loads the library itself.
 set_target_properties(unloading_test PROPERTIES LINK_LIBRARIES "Threads::Threads;${CMAKE_DL_LIBS}")
 target_include_directories(unloading_test PRIVATE ${migraphx_INCLUDE_DIRS})

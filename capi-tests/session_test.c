@@ -35,7 +35,7 @@ static void reads_a_program_that_is_open_and_not_compiled(void) {
     NEW(program, program, migraphx_ext_session_read(&program, AFFINE));
     OK(compile(program, "cpu", true));
     migraphx_program_parameters_t inputs = KEEP(program_parameters, affine_inputs(FLOATS(1, 2, 3, 0, 0, 1)));
-    migraphx_argument_t y = result(program, inputs, 0);
+    const_migraphx_argument_t y = result(program, inputs, 0);
     CHECK(holds(y, FLOATS(1.5f, 4.5f, -8.5f, 0.5f, 0.5f, -2.5f)));
 
     int32_t device_type = 0;

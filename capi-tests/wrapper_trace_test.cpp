@@ -38,7 +38,12 @@ void an_exception_stops_the_run_and_comes_back(const migraphx::program& program)
 // The variable is read once in a process, so each level gets a process of its own.
 std::string printed_at_level(const std::string& self, const char* level) {
     const std::string file = "trace_eval_" + std::to_string(getpid()) + ".txt";
-    CHECK(std::system(("MIGRAPHX_TRACE_EVAL=" + std::string(level) + " '" + self + "' traced >" + file).c_str()) == 0);
+#ifdef _WIN32
+    const std::string setting = "set MIGRAPHX_TRACE_EVAL=" + std::string(level) + "&&";
+#else
+    const std::string setting = "MIGRAPHX_TRACE_EVAL=" + std::string(level);
+#endif
+    CHECK(std::system((setting + " \"" + self + "\" traced >" + file).c_str()) == 0);
     const std::string text = contents(file.c_str());
     CHECK(std::remove(file.c_str()) == 0);
     return text;

@@ -3,7 +3,7 @@
 //! ONNX operators mean what the ONNX specification says for the model's opset. Nothing is optimised here, but
 //! arithmetic on sizes is folded, because shapes depend on it. The result owns its weights.
 //!
-//! This crate may depend on `ir` and `reference`.
+//! This crate may depend on `ir`, `reference` and `system`.
 
 pub mod builder;
 pub mod composite;

@@ -6,8 +6,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use memmap2::{Mmap, UncheckedAdvice};
+use memmap2::Mmap;
 use migraphx_ir::{DType, Error, Result, Shape, Tensor, bail, ensure, error};
+use migraphx_system::process::discard_pages;
 use prost::Message;
 use prost::bytes::{Buf, Bytes};
 
@@ -139,8 +140,8 @@ impl Reader<'_> {
             if let Some(mapping) = self.mapping.filter(|_| from.len() >= COPIED_AT_ONCE / 16) {
                 // The kernel maps pages around those that are read, so this goes back to the file's start.
                 let end = from.as_ptr_range().end.addr() - mapping.as_ptr().addr();
-                // SAFETY: the pages of a shared, read-only mapping come back with the same bytes. It is only advice.
-                drop(unsafe { mapping.unchecked_advise_range(UncheckedAdvice::DontNeed, 0, end) });
+                // SAFETY: the pages of a shared, read-only mapping come back with the same bytes.
+                unsafe { discard_pages(mapping.as_ptr(), end) };
             }
         }
         Ok(tensor)

@@ -5,7 +5,7 @@ use std::any::Any;
 
 use memmap2::MmapMut;
 use migraphx_system::PageSize;
-use migraphx_system::process::advise_pages;
+use migraphx_system::process::{advise_pages, discard_pages};
 
 use crate::{Result, error};
 
@@ -114,8 +114,8 @@ impl Buffer {
         const GRANULE: usize = 2 << 20;
         if let Owner::Mapping(pages) = &self.owner {
             let len = len.min(self.len) / GRANULE * GRANULE;
-            // SAFETY: the caller has done with these bytes. If the system refuses, they are only freed later.
-            let _ = unsafe { pages.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, 0, len) };
+            // SAFETY: the caller has done with these bytes, which begin the mapping.
+            unsafe { discard_pages(pages.as_ptr(), len) };
         }
     }
 

@@ -41,6 +41,15 @@ pub fn advise_pages(start: *const u8, bytes: usize, size: PageSize) {
     unsafe { libc::madvise(start.cast_mut().cast(), bytes, advice) };
 }
 
+/// Frees the pages behind the `bytes` from `start`, which begins a page. If the system refuses, they are only freed later.
+///
+/// # Safety
+/// They map a file read-only, or nothing reads or writes them again.
+pub unsafe fn discard_pages(start: *const u8, bytes: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { libc::madvise(start.cast_mut().cast(), bytes, libc::MADV_DONTNEED) };
+}
+
 /// Asks for the use of AMX's tiles. The kernel refuses if some thread's signal stack has no room for them.
 #[cfg(target_arch = "x86_64")]
 pub fn allow_tiles() -> bool {

@@ -15,6 +15,12 @@ pub fn second_level_cache_bytes() -> Option<usize> {
 /// Does nothing: large pages need a privilege that users seldom have.
 pub fn advise_pages(_start: *const u8, _bytes: usize, _size: PageSize) {}
 
+/// Does nothing: a view of a mapping cannot be freed in part.
+///
+/// # Safety
+/// As on Linux, those bytes map a file read-only, or nothing reads or writes them again.
+pub unsafe fn discard_pages(_start: *const u8, _bytes: usize) {}
+
 /// AMX is not used on Windows.
 #[cfg(target_arch = "x86_64")]
 pub fn allow_tiles() -> bool {
