@@ -78,7 +78,13 @@ class Buffers:
 
     def runner(self, program: migraphx.program) -> Callable[[], object]:
         """What queues one run on the current stream. Each tensor is read at the sizes of its array."""
-        views = {name: self.tensors[name].ravel()[: a.size].view(a.shape) for name, a in self.arrays.items()}
+        # Bare addresses: asking PyTorch for each tensor's stream takes as long as a small model's run.
+        views = {
+            name: migraphx.argument_from_pointer(
+                migraphx.argument(a).get_shape(), self.tensors[name].data_ptr()
+            )
+            for name, a in self.arrays.items()
+        }
         bound, stream = program.bind(views), torch.cuda.current_stream().cuda_stream
         return lambda: program.run_async(bound, stream, "CUstream_st")
 
