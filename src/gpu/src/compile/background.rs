@@ -1,4 +1,4 @@
-//! Work that runs beside the caller's, one job at a time in the process.
+//! Work that runs beside the caller's, one job of each kind at a time in the process.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Once};
@@ -9,28 +9,37 @@ use migraphx_ir::{ProgressCallback, Watcher};
 
 use super::parallel::STACK_BYTES;
 
-/// The process that is running a job, or 0. A forked child has its parent's number here, but not its thread.
-static BUSY: AtomicU32 = AtomicU32::new(0);
+/// Each has a thread of its own, since planning takes milliseconds and cannot wait for the seconds of tuning.
+#[derive(Clone, Copy)]
+pub enum Job {
+    Tuning,
+    Planning,
+}
+
+/// For each kind of job, the process that is running one, or 0. A forked child has its parent's number here, but not its
+/// thread.
+static BUSY: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 static EXITING: AtomicBool = AtomicBool::new(false);
 
-struct BusyGuard;
+struct BusyGuard(Job);
 
 impl Drop for BusyGuard {
     fn drop(&mut self) {
-        BUSY.store(0, Ordering::SeqCst);
+        BUSY[self.0 as usize].store(0, Ordering::SeqCst);
     }
 }
 
 /// The compiler's globals are destroyed at exit, and must not be in use then.
 extern "C" fn stop() {
     EXITING.store(true, Ordering::SeqCst);
-    while BUSY.load(Ordering::SeqCst) == std::process::id() {
+    while BUSY.iter().any(|process| process.load(Ordering::SeqCst) == std::process::id()) {
         thread::sleep(Duration::from_millis(2));
     }
 }
 
-/// Starts `job` unless another is running. Its reports of progress fail once it is no longer `wanted`.
+/// Starts `job` unless another of its `kind` is running. Its reports of progress fail once it is no longer `wanted`.
 pub fn start(
+    kind: Job,
     wanted: impl Fn() -> bool + Send + Sync + 'static,
     job: impl FnOnce(&Watcher) + Send + 'static,
 ) -> bool {
@@ -39,10 +48,10 @@ pub fn start(
         migraphx_system::libraries::keep_loaded();
         migraphx_system::process::stop_threads_at_exit(stop);
     });
-    if BUSY.swap(std::process::id(), Ordering::SeqCst) == std::process::id() {
+    if BUSY[kind as usize].swap(std::process::id(), Ordering::SeqCst) == std::process::id() {
         return false;
     }
-    let guard = BusyGuard;
+    let guard = BusyGuard(kind);
     let goes_on: Arc<ProgressCallback> =
         Arc::new(move |_: &str, _: usize, _: usize| wanted() && !EXITING.load(Ordering::SeqCst));
     let watched = move || {

@@ -10,7 +10,7 @@ use migraphx_ir::{Bindings, Result, Symbol, Watcher};
 
 use super::generic::GenericPlanner;
 use super::specialisation::DynamicPlan;
-use crate::compile::background;
+use crate::compile::background::{self, Job};
 use crate::lock;
 
 /// Sizes are neighbours if they are at most this far apart.
@@ -79,7 +79,7 @@ impl Lookahead {
                 }
             }
         };
-        background::start(move || watched.strong_count() > 0, job);
+        background::start(Job::Planning, move || watched.strong_count() > 0, job);
     }
 
     fn add(&self, sizes: Sizes) {
@@ -110,7 +110,7 @@ mod tests {
     use migraphx_runtime::Backend;
 
     #[test]
-    fn sizes_that_rise_find_their_plans_waiting_and_the_arena_as_it_was() {
+    fn sizes_that_rise_find_their_plans_waiting_even_during_tuning_and_the_arena_as_it_was() {
         let (backend, mut module) =
             (backend_on(Mock::new().gpu(), Settings::default()), block(symbol(1000, &[])));
         backend.optimize(&mut module).unwrap();
@@ -122,7 +122,13 @@ mod tests {
         let arena =
             |rows| lookahead.plan(&[("rows".into(), rows)].into()).unwrap().current().memory.arena_bytes();
         let before = [2, 3].map(arena)[1];
-        // Another test may have the background thread at first.
+        // Other tests may have either thread at first.
+        let (_ends_tuning, tuning) = std::sync::mpsc::channel::<()>();
+        let tuning = Arc::new(Mutex::new(tuning));
+        repeat_until(|| {
+            let tuning = tuning.clone();
+            background::start(Job::Tuning, || true, move |_| _ = lock(&tuning).recv())
+        });
         repeat_until(|| {
             [2, 3].map(arena)[1] == before && lock(&lookahead.waiting).contains(&vec![3 + REACH])
         });

@@ -7,7 +7,7 @@ use migraphx_gpu_codegen::FEW_ROWS_LABEL;
 use migraphx_ir::{Bindings, Class, ErrorKind, InsId, Op, Result, Tensor, Watcher};
 use migraphx_runtime::{Kernel, KernelChoices, Plan, PlanShapes, Run};
 
-use crate::compile::background;
+use crate::compile::background::{self, Job};
 use crate::compile::lowering::{Lowering, Node};
 use crate::plan::GpuPlan;
 use crate::run::Program;
@@ -69,7 +69,7 @@ impl Specialisation {
                 Err(why) => log::warn!("The sizes {bindings:?} stay on generic kernels: {why}"),
             }
         };
-        background::start(move || watched.strong_count() > 0, job)
+        background::start(Job::Tuning, move || watched.strong_count() > 0, job)
     }
 }
 
