@@ -68,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     auto load_next = [&](int first) {
         const int k = first + loaded_run() * RUN;
 #pragma unroll
-        for (int i = 0; i < A_LOADS; i++) next_a[i] = gather_run(rows[i], k);
+        for (int i = 0; i < (A_ALIGNED ? A_LOADS : 0); i++) next_a[i] = gather_run(rows[i], k);
 #pragma unroll
         for (int i = 0; i < B_LOADS; i++) {
             const int column = min(tile_column + loaded_line(i), PACKED_N - 1);
@@ -80,11 +80,24 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     Sums sums[PRODUCTS][BANDS] = {};
 #pragma unroll 1
     for (int first = 0; first < K; first += BLOCK_K) {
+        if constexpr (A_ALIGNED) {
 #pragma unroll
-        for (int i = 0; i < A_LOADS; i++) {
-            const int line = loaded_line(i);
-            row_sums.add(i, next_a[i]);
-            store(&a[line][swizzled(line, loaded_run())], less_offset(next_a[i]));
+            for (int i = 0; i < A_LOADS; i++) {
+                const int line = loaded_line(i);
+                row_sums.add(i, next_a[i]);
+                store(&a[line][swizzled(line, loaded_run())], less_offset(next_a[i]));
+            }
+        } else {
+            // Each element has an address of its own, and those of several runs would not fit the registers.
+#pragma unroll 1
+            for (int i = 0; i < A_LOADS; i++) {
+                const int line = loaded_line(i);
+                const auto run = gather_run(Row(buffers.a, batch, tile_row + line), first + loaded_run() * RUN);
+#pragma unroll
+                for (int own = 0; own < A_LOADS; own++)
+                    if (own == i) row_sums.add(own, run);
+                store(&a[line][swizzled(line, loaded_run())], less_offset(run));
+            }
         }
 #pragma unroll
         for (int i = 0; i < B_LOADS; i++) {
