@@ -29,7 +29,14 @@ DEVICE void multiply_add(Read read, int step, const Fragment (&seconds)[COUNT], 
     for (int e = 0; e < SUMS; e++) {
         const Fragment first = load_fragment([&](int run) { return read(own_group() * SUMS + e, run); }, step);
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) sums[i][e] = accumulate<First, Second, Sum>(first, seconds[i], sums[i][e]);
+        for (int i = 0; i < COUNT; i++) {
+            Sum sum = accumulate<First, Second, Sum>(first, seconds[i], sums[i][e]);
+#ifdef __AMDGCN__
+            // The compiler would put off the products until their sum is read, and spill the factors meanwhile.
+            asm volatile("" : "+v"(sum));
+#endif
+            sums[i][e] = sum;
+        }
     }
 #else
     const Fragment first = load_fragment([&](int run) { return read(own_line(), run); }, step);
