@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import secrets
 import site
@@ -11,8 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import ray
+from ray._common.network_utils import build_address
+from ray._common.tls_utils import add_port_to_grpc_server
 from ray._private import ray_constants
 from ray._private.authentication_test_utils import reset_auth_token_state
+from ray.serve._private import replica
 
 
 @contextmanager
@@ -27,6 +31,15 @@ def cluster(address: str | None = None, **options: Any) -> Iterator[None]:
             stack.callback(ray.shutdown)
             ray.init(address, **options)
         yield
+
+
+def keep_replica_on_loopback() -> None:
+    """Ray Serve has each replica listen on every interface, even on a node whose address is loopback."""
+    node = ray.util.get_node_ip_address()
+    if ipaddress.ip_address(node).is_loopback:
+        replica.add_port_to_grpc_server = lambda server, _: add_port_to_grpc_server(
+            server, build_address(node, 0)
+        )
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from starlette.responses import JSONResponse, Response
 
 from .. import _library as c
 from ._batching import Batcher, Tensors
+from ._cluster import keep_replica_on_loopback
 from ._model import SharedModel
 from ._protocol import JSON_LENGTH, Protocol, Refusal
 
@@ -34,6 +35,7 @@ _MODEL_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infe
 
 class Replica:
     def __init__(self, model: SharedModel, timeout: float) -> None:
+        keep_replica_on_loopback()
         self._batcher = Batcher(model.open(), model.max_batch_size, timeout)
         self._run.set_max_batch_size(model.max_batch_size)
 
@@ -50,6 +52,7 @@ class Replica:
 
 class FrontEnd:
     def __init__(self, replicas: Any, protocol: Protocol, max_request_bytes: int) -> None:
+        keep_replica_on_loopback()
         self._replicas, self._protocol, self._max_request_bytes = replicas, protocol, max_request_bytes
 
     async def __call__(self, request: Request) -> Response:
