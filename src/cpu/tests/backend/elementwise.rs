@@ -107,7 +107,8 @@ fn steps_that_the_kernel_joins_give_what_they_give_apart() {
         let both = [m.add(op, &[x, y])?, m.add(Binary::Equal, &[x, y])?];
         m.add(Binary::Max, &both)
     }
-    let graphs: [fn(&mut Module, InsId, InsId) -> Result<InsId>; 5] = [
+    type Graph = fn(&mut Module, InsId, InsId) -> Result<InsId>;
+    let graphs: [Graph; 5] = [
         |m, x, y| quantized(m, x, y, DType::U8),
         |m, x, y| quantized(m, x, y, DType::I8),
         |m, x, y| or_equal(m, x, y, Binary::Less),
