@@ -18,6 +18,9 @@ inline void set_log_callback(migraphx_ext_log_callback_t callback, void* data = 
 
 inline void set_log_level(int level) { call(migraphx_ext_set_log_level, level); }
 
+// Adds a folder of Python packages to those in which a GPU's compiler is looked for.
+inline void add_package_folder(const std::string& folder) { call(migraphx_ext_add_package_folder, folder.c_str()); }
+
 }  // namespace ext
 }  // namespace migraphx
 
