@@ -78,6 +78,23 @@ def test_ctrl_c_in_python(child, run):
     assert out == "[1024.]\n" * 2 and "Traceback" not in err
 
 
+def test_ctrl_c_is_not_lost_while_a_handle_is_freed(child):
+    script = f"""
+        import signal
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        program, zero = migraphx.InferenceSession("{DOUBLING}").program, {{"x": np.zeros(1, np.float32)}}
+        for turn in range(200):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.002 + turn / 200_000)
+                program.run_trace(zero, lambda step: None, options=migraphx.run_options(timeout=30))
+            except KeyboardInterrupt:
+                pass
+        """
+    process = child(script, stderr=subprocess.PIPE)
+    errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 0 and not errors, errors
+
+
 def test_ctrl_c_while_compiling(child):
     script = """
         import signal

@@ -66,12 +66,12 @@ class Handle:
     __slots__ = ("_as_parameter_", "_destroy")
 
     def __init__(self, kind: str, function: str, *arguments: Any) -> None:
-        self._destroy = _function(f"{kind}_destroy")
         self._as_parameter_ = c_void_p()
+        self._destroy = functools.partial(_function(f"{kind}_destroy"), self._as_parameter_)
         call(function, byref(self._as_parameter_), *arguments)
 
-    def __del__(self) -> None:
-        self._destroy(self._as_parameter_)
+    # This runs no Python code, in which a KeyboardInterrupt could be raised, and then be ignored.
+    __del__ = property(operator.attrgetter("_destroy"))
 
 
 def create(kind: str, *arguments: Any) -> Handle:
