@@ -209,7 +209,8 @@ pub(crate) fn pack(cpus: Cpus, fast_math: bool, segments: &mut [&mut Module]) ->
         places.retain(|&(at, sharer)| host_tensor(segments[at], sharer).is_some_and(holds_the_same));
         let is_last_use = tensor.sharers() == places.len() + 1;
         // The instructions for bf16 take subnormal numbers as 0, and a gather cannot read their layout.
-        let may_stay_bf16 = fast_math && !tables.contains(&tensor.as_ptr().addr());
+        let may_stay_bf16 =
+            fast_math && !tables.contains(&tensor.as_ptr().addr()) && is_ordinary_bf16(&tensor);
         let packed = match low_precision_layout(cpus, tensor.dtype(), &role, may_stay_bf16) {
             Some(layout) => {
                 // SAFETY: the layout lies inside the tensor, and has its element type.
@@ -229,6 +230,21 @@ pub(crate) fn pack(cpus: Cpus, fast_math: bool, segments: &mut [&mut Module]) ->
 
 fn host_tensor(module: &Module, id: InsId) -> Option<&Tensor> {
     module.as_literal(id)?.host()
+}
+
+/// Whether these are bf16 weights, none of them subnormal or so large that a subnormal input would matter beside it.
+fn is_ordinary_bf16(weights: &Tensor) -> bool {
+    // The bits of 2⁻¹²⁶ and of 2³².
+    const SIZES: std::ops::Range<u16> = 0x0080..0x4f80;
+    let is_ordinary = |&bits: &[u8; 2]| {
+        let size = u16::from_ne_bytes(bits) & 0x7fff;
+        (size == 0) | SIZES.contains(&size)
+    };
+    // A fold, unlike `all`, runs on vectors.
+    weights.dtype() == DType::BF16
+        && weights
+            .bytes()
+            .is_ok_and(|bytes| bytes.as_chunks().0.iter().fold(true, |all, x| all & is_ordinary(x)))
 }
 
 /// The layout of weights that are multiplied in their own type, and not as floats.

@@ -39,6 +39,20 @@ fn products_of_small_whole_numbers_are_exact() {
 }
 
 #[test]
+fn a_subnormal_factor_counts_beside_a_huge_one() {
+    let filled = |lens: &[usize], power: i32| edited(&signs(lens, 1), |_, _| 2f64.powi(power));
+    for [left, right] in [[127, -130], [-130, 127]] {
+        let mut case = Case::new();
+        let factors =
+            [case.argument(filled(&[3, 16], left)), case.module.literal(filled(&[16, 4], right)).unwrap()];
+        let y = case.add(Dot, &factors);
+        let case = case.returning(&[y]);
+        assert_eq!(case.expected()[0].to_f64().unwrap(), [2.0; 12]);
+        case.compare(assert_each_within(0.0));
+    }
+}
+
+#[test]
 fn convolutions_of_small_whole_numbers_are_exact() {
     for (image, filters, group, stride, pad) in [
         ([1, 3, 17, 15], [20, 3, 7, 7], 1, 2, 3),
