@@ -13,7 +13,7 @@ use crate::{Cpus, parallel_for};
 
 /// Rows that are shorter do not fill a vector.
 const SHORT_ROW: usize = 8;
-/// So many sums stay in registers, as the colours of a pixel do.
+/// Rows up to this long, such as a pixel's colours, are summed in registers.
 const FEW_COLUMNS: usize = 4;
 /// This many sums stay in the first-level cache while all their taps are added.
 const PIECE: usize = 1024;
@@ -93,7 +93,7 @@ impl<T: Primitive> SimdOp for Rows<'_, T> {
             let mut start = 0;
             if width <= FEW_COLUMNS {
                 let mut sums = [T::default(); FEW_COLUMNS];
-                // SAFETY: as below.
+                // SAFETY: the row is this task's, and each place is checked before the data is read.
                 unsafe {
                     for entry in (column..taps * count).step_by(count) {
                         let place = *self.inputs[1].cast::<i64>().add(entry) as usize;

@@ -16,7 +16,7 @@ use crate::{Cpus, parallel_for};
 const CHUNK_ROWS: usize = 64;
 const SUM_BYTES: usize = CHUNK_ROWS * GROUP * size_of::<i32>();
 
-/// How a method likes its tasks.
+/// The sizes of a task.
 #[derive(Clone, Copy)]
 struct Blocking {
     most_rows: usize,
@@ -27,7 +27,7 @@ struct Blocking {
 }
 
 const ON_VECTORS: Blocking = Blocking { most_rows: 60, row_unit: 4, weight_bytes: 32 << 10 };
-/// Such a task may start by gathering its rows.
+/// For AMX. A task may first copy its rows together, so it takes more weights to repay that.
 const ON_TILES: Blocking = Blocking { most_rows: CHUNK_ROWS, row_unit: 16, weight_bytes: 1 << 20 };
 
 /// A stack of products, over a walk such as a [`SumsEpilogue`] has.

@@ -65,7 +65,7 @@ impl Method {
         Method::Portable
     }
 
-    /// `None` where floats are as quick. So they are beside Intel's dot products of bf16.
+    /// `None` where widening to float is as quick, as it is on Intel's processors without AMX.
     pub(crate) fn for_bf16(isa: Isa) -> Option<Method> {
         #[cfg(target_arch = "x86_64")]
         if may_use_tiles(isa) {
