@@ -66,9 +66,14 @@ def test_the_compile_cache_is_on_by_default_and_needs_no_home(driver, target, tm
     monkeypatch.setenv("HOME", str(tmp_path))
     assert [tuned_problems(driver, "compile", branching()) for _ in range(2)] == [2, 0]
     (tmp_path / ".cache/migraphx-rs").rename(tmp_path / "moved")
-    monkeypatch.delenv("HOME")
     assert tuned_problems(driver, "compile", branching(), CACHE_DIR="moved") == 0
-    assert tuned_problems(driver, "compile", branching()) == 2
+    # With no HOME at all the account's own folder would be used, and a test must leave that alone.
+    monkeypatch.setenv("HOME", str(tmp_path / "file"))
+    (tmp_path / "file").touch()
+    assert [tuned_problems(driver, "compile", branching()) for _ in range(2)] == [2, 2]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "elsewhere"))
+    assert [tuned_problems(driver, "compile", branching()) for _ in range(2)] == [2, 0]
+    assert any((tmp_path / "elsewhere/migraphx-rs").iterdir())
 
 
 @on_gpu
