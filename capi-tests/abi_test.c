@@ -250,6 +250,7 @@ migraphx_status migraphx_ext_argument_get_device(int32_t *, size_t *, const_migr
 migraphx_status migraphx_ext_argument_get_members(migraphx_arguments_t *, const_migraphx_argument_t);
 migraphx_status migraphx_ext_argument_to_doubles(double *, const_migraphx_argument_t, size_t);
 migraphx_status migraphx_ext_argument_to_gpu(migraphx_argument_t *, const_migraphx_argument_t, bool);
+migraphx_status migraphx_ext_arguments_share(migraphx_argument_t *, char **, migraphx_arguments_t, size_t);
 migraphx_status migraphx_ext_autocast_fp8(migraphx_program_t);
 migraphx_status migraphx_ext_compile_options_set_device(migraphx_compile_options_t, size_t);
 migraphx_status migraphx_ext_compile_options_set_progress_callback(migraphx_compile_options_t,

@@ -70,6 +70,10 @@ static void branches_read_outer_values_or_belong_to_no_program(const char *targe
         NEW(arguments, members, migraphx_ext_argument_get_members(&members, tuple));
         OK(migraphx_arguments_get(&member, members, 0));
         CHECK(value ? holds(member, FLOATS(-1, -2)) : holds(member, FLOATS(5, 6)));
+        char *buffer;
+        NEW(argument, shared, migraphx_ext_arguments_share(&shared, &buffer, members, 0));
+        GIVES(char *, buffer, migraphx_argument_buffer, member);
+        GIVES(char *, buffer, migraphx_argument_buffer, shared);
         OK(migraphx_argument_shape(&shape, tuple));
         NEW(shapes, shapes, migraphx_ext_shape_get_members(&shapes, shape));
         GIVES(size_t, 1, migraphx_shapes_size, shapes);

@@ -324,6 +324,9 @@ static void running(void) {
     MAKES(arguments, results, NULLS_3_THEN(migraphx_program_run_async, &results, program, parameters, stream, NULL));
     NULLS_2(migraphx_arguments_size, &number, results);
     NULLS_2_THEN(migraphx_arguments_get, &result, results, 0);
+    migraphx_argument_t shared;
+    char *shared_buffer;
+    MAKES(argument, shared, NULLS_3_THEN(migraphx_ext_arguments_share, &shared, &shared_buffer, results, 0));
     NULLS_2(migraphx_program_experimental_get_context, &context, program);
     NULLS_1(migraphx_context_finish, context);
     NULLS_2(migraphx_context_get_queue, &stream, context);

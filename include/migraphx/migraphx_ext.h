@@ -623,6 +623,14 @@ MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_argument_get_members(migraphx_arguments_t *out,
                                                   const_migraphx_argument_t argument);
 
+// The list's argument at `idx` with a lifetime of its own, and the address of the buffer that the two share. The
+// caller owns it. This one call serves bindings for other languages, in which each call is slow.
+MIGRAPHX_C_EXPORT
+migraphx_status migraphx_ext_arguments_share(migraphx_argument_t *out,
+                                             char **out_buffer,
+                                             migraphx_arguments_t arguments,
+                                             size_t idx);
+
 // A host argument of any type from its elements in row-major order, each cast to that type. The caller owns it.
 MIGRAPHX_C_EXPORT
 migraphx_status migraphx_ext_argument_from_doubles(migraphx_argument_t *out,

@@ -8,6 +8,7 @@ at least sees it.
 from __future__ import annotations
 
 import os
+from ctypes import c_bool
 
 from . import _library as c
 
@@ -19,6 +20,11 @@ class GuardedProgram:
         self.handle = handle
         self.readers: set[_Reading] = set()
         self.writers: set[_Changing] = set()
+
+    @c.lazy
+    def takes_device_memory(self) -> bool:
+        """Kept until the program changes, since every run asks. Only a reader may ask."""
+        return bool(c.get(c_bool, "ext_program_takes_device_memory", self.handle))
 
     def reading(self) -> _Reading:
         return _Reading(self)
@@ -68,6 +74,7 @@ class _Changing:
         ):
             self.__exit__()
             raise RuntimeError(_CONFLICT)
+        vars(program).pop("takes_device_memory", None)
         return program.handle
 
     def __exit__(self, *_exception: object) -> None:

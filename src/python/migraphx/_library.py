@@ -37,6 +37,11 @@ def _function(name: str) -> Any:
     return _dll[f"migraphx_{name}"]
 
 
+@functools.cache
+def _destructor(kind: str) -> Any:
+    return _function(f"{kind}_destroy")
+
+
 def call(function: str, *arguments: Any) -> None:
     """Integers must be wrapped in their C type, and strings encoded."""
     if _function(function)(*arguments):
@@ -66,9 +71,10 @@ class Handle:
     __slots__ = ("_as_parameter_", "_destroy")
 
     def __init__(self, kind: str, function: str, *arguments: Any) -> None:
-        self._as_parameter_ = c_void_p()
-        self._destroy = functools.partial(_function(f"{kind}_destroy"), self._as_parameter_)
-        call(function, byref(self._as_parameter_), *arguments)
+        pointer = self._as_parameter_ = c_void_p()
+        self._destroy = functools.partial(_destructor(kind), pointer)
+        if _function(function)(byref(pointer), *arguments):
+            raise _failure()
 
     # This runs no Python code, in which a KeyboardInterrupt could be raised, and then be ignored.
     __del__ = property(operator.attrgetter("_destroy"))

@@ -162,16 +162,16 @@ class program:
 
     def bind(self, params: Mapping[str, Any], /) -> binding:
         """`params` ready for any number of runs, each of which reads what the arrays hold by then."""
-        with self._guard.reading() as handle:
-            bound = binding(params, c.get(c_bool, "ext_program_takes_device_memory", handle))
+        with self._guard.reading():
+            bound = binding(params, self._guard.takes_device_memory)
         if bound._copied:
             raise RuntimeError(
                 f"{bound._copied[0]} would have to be copied, so it can only be passed to each run"
             )
         return bound
 
-    def _bound(self, handle: c.Handle, params: Inputs) -> binding:
-        on_gpu = c.get(c_bool, "ext_program_takes_device_memory", handle)
+    def _bound(self, params: Inputs) -> binding:
+        on_gpu = self._guard.takes_device_memory
         bound = params if isinstance(params, binding) else binding(params, on_gpu)
         if bound._on_gpu != on_gpu:
             raise RuntimeError("the inputs were bound for a program that takes another kind of memory")
@@ -180,14 +180,14 @@ class program:
     def run(self, params: Inputs, /, *, options: run_options | None = None) -> list[argument]:
         """The values are arguments or arrays, of any strides. An uncompiled program runs as on "ref"."""
         with self._guard.reading() as handle:
-            bound = self._bound(handle, params)
+            bound = self._bound(params)
             bound._wait_for_writers(handle)
             return bound._results(run("arguments", "ext_program_run", options, handle, bound._handle))
 
     def run_async(self, params: Inputs, stream: int, stream_name: str, /) -> list[argument]:
         """Queues the run on an "ihipStream_t" or a "CUstream_st". Keep `params` until it is done."""
         with self._guard.reading() as handle:
-            bound, queue = self._bound(handle, params), (c_void_p(c.size(stream)), c.text(stream_name))
+            bound, queue = self._bound(params), (c_void_p(c.size(stream)), c.text(stream_name))
             # A capture runs nothing, and cannot wait for work outside it.
             is_queued = bound._on_gpu and not c.get(c_bool, "ext_program_is_capturing", handle, queue[0])
             if is_queued:
@@ -222,7 +222,7 @@ class program:
             for name in c.listed(names):
                 c.call(f"ext_run_options_add_{kind}", watch.handle, c.text(name))
         with self._guard.reading() as handle, reporter:
-            bound = self._bound(handle, params)
+            bound = self._bound(params)
             bound._wait_for_writers(handle)
             return bound._results(watch.call("arguments", "ext_program_run", handle, bound._handle))
 

@@ -82,8 +82,12 @@ class Watch:
             c.call("ext_run_options_cancel", self.handle)
 
     def call(self, kind: str, function: str, *arguments: Any) -> c.Handle:
-        with self.poll:
+        try:
             return c.Handle(kind, function, *arguments, self.handle)
+        finally:
+            # As `with self.poll`, whose two calls would show in a small run's time.
+            if self.poll.raised:
+                raise self.poll.raised[0] from None
 
 
 # Making a watch takes longer than a small run, so they are used again. A run takes its own out of the list.
@@ -96,7 +100,7 @@ def run(kind: str, function: str, options: Any, *arguments: Any) -> c.Handle:
     if options is not None:
         return Watch(options).call(kind, function, *arguments)
     # Signal handlers run on the main thread alone.
-    if threading.current_thread() is not threading.main_thread():
+    if threading.get_ident() != threading.main_thread().ident:
         return c.Handle(kind, function, *arguments, _UNWATCHED)
     watch = _idle.pop() if _idle else Watch()
     try:

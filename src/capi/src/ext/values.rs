@@ -5,7 +5,7 @@ use std::ffi::c_char;
 use migraphx::Tensor;
 
 use super::strings::{migraphx_ext_strings, migraphx_ext_strings_t};
-use crate::pointers::{array, borrow, give, not_null, put, text};
+use crate::pointers::{array, borrow, element, give, not_null, put, text};
 use crate::status::{bad_parameter, guard, migraphx_status};
 use crate::values::argument::{const_migraphx_argument_t, migraphx_argument_t, migraphx_arguments_t};
 use crate::values::dimension::const_migraphx_dynamic_dimension_t;
@@ -61,6 +61,24 @@ pub unsafe extern "C" fn migraphx_ext_argument_get_members(
     // SAFETY: the caller passes null or valid pointers.
     guard("migraphx_ext_argument_get_members", || unsafe {
         give(out, borrow(argument, "argument")?.tensor.members().into())
+    })
+}
+
+/// The list's argument at `idx` with a lifetime of its own, and the address of the buffer that the two share. The
+/// caller owns it. This one call serves bindings for other languages, in which each call is slow.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn migraphx_ext_arguments_share(
+    out: *mut migraphx_argument_t,
+    out_buffer: *mut *mut c_char,
+    arguments: migraphx_arguments_t,
+    idx: usize,
+) -> migraphx_status {
+    // SAFETY: the caller passes null or valid pointers.
+    guard("migraphx_ext_arguments_share", || unsafe {
+        not_null(out, "out")?;
+        let argument = element(&borrow(arguments, "arguments")?.0, idx)?;
+        put(out_buffer, argument.tensor.as_ptr().cast())?;
+        give(out, argument.clone())
     })
 }
 

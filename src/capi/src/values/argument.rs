@@ -138,7 +138,7 @@ pub unsafe extern "C" fn migraphx_argument_equal(
 
 /// The results of a run.
 #[derive(Clone)]
-pub struct migraphx_arguments(Vec<migraphx_argument>);
+pub struct migraphx_arguments(pub(crate) Vec<migraphx_argument>);
 pub type migraphx_arguments_t = *mut migraphx_arguments;
 pub type const_migraphx_arguments_t = *const migraphx_arguments;
 

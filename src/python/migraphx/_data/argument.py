@@ -56,6 +56,17 @@ class argument(Exporter):
         c.call("argument_assign_to", made._handle, pointer)
         return made
 
+    @classmethod
+    def _all_of(cls, found: c.Handle, on_gpu: bool | None) -> list[argument]:
+        """The elements of a C list, each of which outlives it."""
+        elements, address = [], c_void_p()
+        for index in range(c.get(c_size_t, "arguments_size", found)):
+            made = cls.__new__(cls)
+            made._handle = c.Handle("argument", "ext_arguments_share", byref(address), found, c_size_t(index))
+            made._owner, made._on_gpu, made._address = None, on_gpu, address.value or 0
+            elements.append(made)
+        return elements
+
     @c.lazy
     def _shape(self) -> shape:
         return shape._from_c(c.borrow("argument_shape", self._handle))
@@ -84,7 +95,7 @@ class argument(Exporter):
     def get_sub_objects(self) -> list[argument]:
         """The members of a tuple."""
         members = c.Handle("arguments", "ext_argument_get_members", self._handle)
-        found = [self._sharing(member, self._on_gpu) for member in c.elements("arguments", members)]
+        found = self._all_of(members, self._on_gpu)
         for member in found:
             member._wait_for_run = self._wait_for_run
         return found

@@ -6,12 +6,15 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from ctypes import c_void_p
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 from .. import _library as c
 from .argument import argument
 from .foreign import order_or_find_stream
 from .gpu import from_gpu
+
+_START = attrgetter("_address")
 
 
 class binding:
@@ -40,10 +43,12 @@ class binding:
                 self._copied.append(name)
             if value._owner is not None or value._on_gpu is None:
                 self._borrowed.append(value)
-        self._borrowed.sort(key=argument.data_ptr)
-        self._starts = [value.data_ptr() for value in self._borrowed]
-        # For each of them, the one that reaches furthest among those that start no later. Inputs may overlap.
-        self._furthest = list(accumulate(self._borrowed, _further))
+        self._borrowed.sort(key=_START)
+        self._starts = [*map(_START, self._borrowed)]
+        # For each of them, the end and the index of the one that reaches furthest among those that start no
+        # later. Inputs may overlap.
+        ends = [(value._address + value._shape._bytes, index) for index, value in enumerate(self._borrowed)]
+        self._furthest = [*accumulate(ends, max)]
 
     def _wait_for_writers(self, program: c.Handle) -> None:
         """Another library's array may still be written on that library's stream."""
@@ -60,21 +65,14 @@ class binding:
                 c.call("ext_program_stream_wait", program, c_void_p(stream), c_void_p(producer))
 
     def _results(self, found: c.Handle) -> list[argument]:
-        results = [argument._sharing(each, self._on_gpu) for each in c.elements("arguments", found)]
+        results = argument._all_of(found, self._on_gpu)
         self._keep_inputs_of(results)
         return results
 
     def _keep_inputs_of(self, results: list[argument]) -> None:
         """A result keeps only an input that it lies in, or feeding results back would keep them all."""
         for result in results if self._borrowed else ():
-            place = bisect_right(self._starts, result.data_ptr()) - 1
-            if place >= 0 and result.data_ptr() < _end(holder := self._furthest[place]):
+            place = bisect_right(self._starts, result._address) - 1
+            if place >= 0 and result._address < self._furthest[place][0]:
+                holder = self._borrowed[self._furthest[place][1]]
                 result._owner, result._on_gpu = holder._owner, holder._on_gpu
-
-
-def _end(value: argument) -> int:
-    return value.data_ptr() + value.get_shape().bytes()
-
-
-def _further(a: argument, b: argument) -> argument:
-    return max(a, b, key=_end)
