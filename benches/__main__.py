@@ -13,6 +13,7 @@ COMMANDS = {
     "operators": "cpu.operators",
     "published": "cpu.published",
     "scaling": "cpu.scaling",
+    "server": "cpu.server",
     "trees": "cpu.trees",
     "dynamic": "cpu.dynamic",
     "generation": "cpu.generation",
@@ -20,6 +21,7 @@ COMMANDS = {
     "precision": "cpu.precision",
     "gpu": "gpu.networks",
     "gpu-zoo": "gpu.zoo",
+    "gpu-floors": "gpu.floors",
     "gpu-sizes": "gpu.sizes",
     "gpu-generation": "gpu.generation",
     "gpu-runtime": "gpu.runtime",
@@ -33,6 +35,7 @@ COMMANDS = {
     "export": "models.export",
     "export-open": "models.open_export",
     "export-zoo": "models.zoo_export",
+    "export-server": "models.server_export",
     "export-weightless": "models.weightless",
 }
 

@@ -29,7 +29,7 @@ class Job:
     model: Path
     inputs: dict[str, Array]
     threads: int
-    # What our engines lower the model to, and the inputs that calibrate it.
+    # What our engines lower the model to, and the inputs that calibrate it. OpenVINO follows "bf16".
     precision: str = "fp32"
     calibration: tuple[dict[str, Array], ...] = ()
     # The range of every input's dimensions, for a model that is compiled without knowing its sizes.
@@ -133,7 +133,7 @@ def openvino_engine(job: Job) -> Opener:
     core = openvino.Core()
     # Left alone, OpenVINO computes in bf16 where the processor has it.
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if job.precision == "bf16" else "f32",
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": job.threads,
         "ENABLE_HYPER_THREADING": True,

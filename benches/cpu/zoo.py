@@ -4,16 +4,14 @@ A model fails if its outputs differ, or if the reference evaluator takes over 5%
 """
 
 import argparse
-import json
 import statistics
-import subprocess
-import tempfile
 from pathlib import Path
 
 import numpy as np
 
 from benches.cpu.engines import EngineError, Job
 from benches.cpu.networks import TOLERANCE, measure
+from benches.timeline import kernel_events
 
 # A waveform sums many long convolutions, and the engines already differ among themselves by more than 1e-4.
 AUDIO_TOLERANCE = {"piper": 1e-3}
@@ -22,15 +20,7 @@ FALLBACK_LIMIT = 0.05
 
 def fallback_share(folder: Path) -> float:
     """The share of the instructions' time that goes to the reference evaluator."""
-    with tempfile.TemporaryDirectory() as scratch:
-        timeline = Path(scratch) / "timeline.json"
-        options = ["--cpu", "-n", "4", "--inputs", str(folder / "inputs.npz"), "--timeline", str(timeline)]
-        done = subprocess.run(
-            ["migraphx-driver", "perf", folder / "model.onnx", *options], capture_output=True, text=True
-        )
-        if done.returncode != 0:
-            raise EngineError(done.stderr.strip().splitlines()[-1])
-        events = [event for event in json.loads(timeline.read_text())["traceEvents"] if event["ph"] == "X"]
+    events = kernel_events(folder / "model.onnx", "--cpu", "-n", "4", "--inputs", folder / "inputs.npz")
     slow = sum(event["dur"] for event in events if event["cat"] == "fallback")
     return float(slow / sum(event["dur"] for event in events))
 
@@ -61,7 +51,7 @@ def main() -> int:
                 job, options.rounds, tolerance=AUDIO_TOLERANCE.get(name, TOLERANCE), optional=("openvino",)
             )
             share = fallback_share(folder)
-        except EngineError as error:
+        except (EngineError, RuntimeError) as error:
             print(f"{name:17}FAILED: {error}", flush=True)
             continue
         times = result.milliseconds

@@ -4,8 +4,10 @@ Transformers get one packed QKV product and fused attention with no mask tensor.
 networks get folded batch norm and channels-last tensors. Weights are seeded.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from multiprocessing.connection import Connection
+from typing import TypeVar
 
 import torch
 import torchvision
@@ -22,6 +24,11 @@ HEADS = 12
 LAYERS = 12
 PATCH = 16
 CLASSES = 1000
+
+Key = TypeVar("Key")
+T = TypeVar("T")
+# Measures one model. It calls its argument once it has compiled, which returns when the machine is free.
+Timer = Callable[[Callable[[], object]], T]
 
 
 class Layer(nn.Module):  # type: ignore[misc]
@@ -93,18 +100,31 @@ def network(name: str) -> nn.Module:
     return folded
 
 
-def recorded(model: Callable[[Tensor], Tensor], x: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor]:
+def recorded(model: Callable[..., Tensor], *inputs: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor]:
     """The model as one CUDA graph, and the result of a replay."""
     for _ in range(3):
-        model(x)
+        model(*inputs)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        output = model(x)
+        output = model(*inputs)
     graph.replay()
     return graph, output
 
 
+def compiled_by_inductor(model: nn.Module, await_turn: Callable[[], object]) -> nn.Module:
+    """With frozen weights. Its first call compiles, and calls `await_turn` before it runs any kernel."""
+    from torch._inductor import compile_fx, config
+
+    def inductor(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> object:
+        runnable = compile_fx.compile_fx(graph, inputs)
+        await_turn()
+        return runnable
+
+    # The processes already fill the cores.
+    config.freezing, config.compile_threads = True, 1
+    return torch.compile(model, backend=inductor, dynamic=False, fullgraph=True)
+
+
 def time_one(case: Case, compiled: bool, await_turn: Callable[[], object]) -> float:
-    """Calls `await_turn` once it has compiled, before it runs or tunes any kernel that is timed."""
     torch.set_grad_enabled(False)
     start_device()
     with torch.device(DEVICE):
@@ -116,16 +136,7 @@ def time_one(case: Case, compiled: bool, await_turn: Callable[[], object]) -> fl
     if x.is_floating_point():
         x = x.contiguous(memory_format=torch.channels_last)
     if compiled:
-        from torch._inductor import compile_fx, config
-
-        def inductor(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> object:
-            runnable = compile_fx.compile_fx(graph, inputs)
-            await_turn()
-            return runnable
-
-        # The processes already fill the cores.
-        config.freezing, config.compile_threads = True, 1
-        model = torch.compile(model, backend=inductor, dynamic=False, fullgraph=True)
+        model = compiled_by_inductor(model, await_turn)
     else:
         await_turn()
     graph, output = recorded(model, x)
@@ -133,33 +144,36 @@ def time_one(case: Case, compiled: bool, await_turn: Callable[[], object]) -> fl
     return median_milliseconds(graph.replay)
 
 
-def _serve(case: Case, compiled: bool, parent: Connection) -> None:
+def _serve(timer: Timer[object], parent: Connection) -> None:
     def await_turn() -> None:
         torch.cuda.synchronize()
         parent.send(None)
         parent.recv()
 
-    parent.send(time_one(case, compiled, await_turn))
+    parent.send(timer(await_turn))
 
 
-def time_all(cases: list[Case], *, compiled: bool) -> dict[Case, float]:
-    """The cases compile side by side. Once all have, each in turn has the machine to itself."""
-    print(f"{'compiled' if compiled else 'eager':16}{'ms':>8}", flush=True)
+def time_in_turns(timers: Mapping[Key, Timer[T]]) -> dict[Key, T]:
+    """The models compile side by side. Once all have, each in turn has the machine to itself."""
     children = {}
-    for case in cases:
+    for key, timer in timers.items():
         ours, theirs = FORK.Pipe()
-        children[case] = (ours, FORK.Process(target=_serve, args=(case, compiled, theirs)))
-        children[case][1].start()
+        children[key] = (ours, FORK.Process(target=_serve, args=(timer, theirs)))
+        children[key][1].start()
         theirs.close()
     for pipe, _ in children.values():
         pipe.poll(None)
-    times = {}
-    for case, (pipe, process) in children.items():
+    results = {}
+    for key, (pipe, process) in children.items():
         try:
             pipe.send(pipe.recv())
-            times[case] = pipe.recv()
-            print(f"{case!s:16}{times[case]:8.3f}", flush=True)
+            results[key] = pipe.recv()
+            print(f"PyTorch, {key}: {results[key]}", flush=True)
         except (EOFError, OSError):
-            print(f"FAILED {case}, PyTorch", flush=True)
+            print(f"FAILED {key}, PyTorch", flush=True)
         process.join()
-    return times
+    return results
+
+
+def time_all(cases: list[Case], *, compiled: bool) -> dict[Case, float]:
+    return time_in_turns({case: partial(time_one, case, compiled) for case in cases})

@@ -1,26 +1,24 @@
-"""Time the `gpu` target on further architectures, beside PyTorch eager: fp16, median milliseconds.
+"""Time the `gpu` target on further architectures, beside `torch.compile`: fp16, median milliseconds.
 
 The models have seeded weights and are exported on the spot, so it needs no network. Such weights magnify
-rounding, so each row shows PyTorch's own error in half beside ours.
+rounding, so each row shows PyTorch's own error in half beside ours. Our models keep their float inputs and
+results. PyTorch's are half at both ends, which favours it.
 """
 
 import argparse
 import os
+import statistics
 import tempfile
-import warnings
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import timm
 import torch
-import torchvision
-from torch import Tensor, nn
-from torch.nn import functional
 
-from benches.gpu.peer import recorded
+from benches.gpu.peer import compiled_by_inductor, recorded, time_in_turns
 from benches.gpu.timing import (
     CORES,
     DEVICE,
@@ -34,134 +32,103 @@ from benches.gpu.timing import (
     reference_session,
     start_device,
 )
+from benches.models import seeded
 from benches.programs import parse
 
 # Each side must be at least this near to fp32 for its time to mean anything.
 TIMED_TOLERANCE = 0.1
-CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-
-
-class OneResult(nn.Module):  # type: ignore[misc]
-    def __init__(self, network: nn.Module, key: int | str) -> None:
-        super().__init__()
-        self.network, self.key = network, key
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.network(x)[self.key]
-
-
-def normed_pair(channels: int, filters: int) -> nn.Module:
-    first = [nn.Conv2d(channels, filters, 3, padding=1), nn.GroupNorm(8, filters), nn.SiLU()]
-    second = [nn.Conv2d(filters, filters, 3, padding=1), nn.InstanceNorm2d(filters, affine=True), nn.ReLU()]
-    return nn.Sequential(*first, *second)
-
-
-class UNet(nn.Module):  # type: ignore[misc]
-    """Two levels, with both usual kinds of normalisation and of enlargement."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.top, self.middle, self.bottom = normed_pair(3, 32), normed_pair(32, 64), normed_pair(64, 128)
-        self.rise, self.middle_again = nn.ConvTranspose2d(128, 64, 2, 2), normed_pair(128, 64)
-        self.head = nn.Sequential(normed_pair(96, 32), nn.Conv2d(32, 4, 1))
-
-    def forward(self, x: Tensor) -> Tensor:
-        top = self.top(x)
-        middle = self.middle(functional.max_pool2d(top, 2))
-        risen = self.rise(self.bottom(functional.max_pool2d(middle, 2)))
-        middle = self.middle_again(torch.cat([risen, middle], 1))
-        enlarged = functional.interpolate(middle, scale_factor=2.0, mode="bilinear")
-        return self.head(torch.cat([enlarged, top], 1))
-
-
-def deeplab() -> nn.Module:
-    return OneResult(
-        torchvision.models.segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None), "out"
-    )
-
-
-IMAGES = (16, 3, 224, 224)
-MODELS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
-    "convnext_tiny": (partial(timm.create_model, "convnext_tiny"), IMAGES),
-    "deeplab_v3": (deeplab, (4, 3, 512, 512)),
-    "efficientnet_b0": (partial(timm.create_model, "efficientnet_b0"), IMAGES),
-    "lstm": (lambda: OneResult(nn.LSTM(256, 256, 2, bidirectional=True), 0), (50, 16, 256)),
-    "r3d_18": (torchvision.models.video.r3d_18, (2, 3, 16, 112, 112)),
-    "regnety_016": (partial(timm.create_model, "regnety_016"), IMAGES),
-    "resnext50": (partial(timm.create_model, "resnext50_32x4d"), IMAGES),
-    "swin_tiny": (partial(timm.create_model, "swin_tiny_patch4_window7_224"), IMAGES),
-    "unet": (UNet, (4, 3, 256, 256)),
-}
+# Exporting takes one thread, but ONNX Runtime needs more for the largest models.
+REFERENCE_THREADS = 4
 
 
 def export(folder: Path) -> None:
-    """Writes the model that `folder` is named after, an input, and the result in fp32."""
-    torch.set_grad_enabled(False)
+    """Writes the model that `folder` is named after, its inputs, and the result in fp32."""
     torch.set_num_threads(1)
-    torch.manual_seed(0)
-    build, sizes = MODELS[folder.name]
-    network, x = build().eval(), torch.randn(sizes)
-    norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d)]
-    for norm in norms:
-        norm.momentum = None
-        norm.train().weight.fill_(0.5)
-    # Scales of one and biases of zero would be folded away.
-    for vector in (parameter for parameter in network.parameters() if parameter.dim() == 1):
-        vector.add_(torch.randn_like(vector) / 20)
-    if norms:
-        network(x[:4])
-    folder.mkdir()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(network.eval(), (x,), folder / "model.onnx", dynamo=False, input_names=["x"])
+    network, inputs = seeded.ZOO[folder.name].make()
+    folder.mkdir(exist_ok=True)
+    seeded.export(network, inputs, folder / "model.onnx")
     torch.save(network.state_dict(), folder / "weights.pt")
-    [y] = reference_session(folder / "model.onnx", 1).run(None, {"x": x.numpy()})
-    np.savez(folder / "data.npz", x=x.numpy(), y=y)
+    session = reference_session(folder / "model.onnx", min(CORES, REFERENCE_THREADS))
+    [expected] = session.run(None, dict(np.load(folder / "inputs.npz")))
+    np.save(folder / "expected.npy", expected)
 
 
-def time_peer(folder: Path) -> tuple[float, float]:
+def channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    orders = {4: torch.channels_last, 5: torch.channels_last_3d}
+    return tensor.to(DEVICE, torch.half, memory_format=orders.get(tensor.dim(), torch.preserve_format))
+
+
+def time_peer(folder: Path, compiled: bool, await_turn: Callable[[], object]) -> tuple[float, float]:
     """Milliseconds and error."""
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     start_device()
-    x, y = (torch.from_numpy(np.load(folder / "data.npz")[name]).to(DEVICE) for name in "xy")
-    network, order = MODELS[folder.name][0]().eval(), CHANNELS_LAST.get(x.dim(), torch.preserve_format)
+    inputs = [channels_last(torch.from_numpy(x)) for x in np.load(folder / "inputs.npz").values()]
+    network = seeded.ZOO[folder.name].build().eval()
     network.load_state_dict(torch.load(folder / "weights.pt"))
-    graph, output = recorded(network.half().to(DEVICE, memory_format=order), x.half().to(memory_format=order))
-    return median_milliseconds(graph.replay), checked_error(output, y, TIMED_TOLERANCE)
+    network.half().to(DEVICE)
+    for parameter in network.parameters():
+        parameter.data = channels_last(parameter.data)
+    # `torch.compile` does not trace recurrent layers, and leaves them to cuDNN.
+    if compiled and not any(isinstance(layer, torch.nn.RNNBase) for layer in network.modules()):
+        network = compiled_by_inductor(network, await_turn)
+    else:
+        await_turn()
+    graph, output = recorded(network, *inputs)
+    expected = torch.from_numpy(np.load(folder / "expected.npy")).to(DEVICE)
+    return median_milliseconds(graph.replay), checked_error(output, expected, TIMED_TOLERANCE)
 
 
-def time_ours(folder: Path) -> tuple[float, float]:
-    """Milliseconds and error."""
-    os.environ["MIGRAPHX_CACHE_DIR"] = str(folder.with_name("cache"))
+def time_ours(folder: Path) -> tuple[float, float, float]:
+    """Milliseconds, error, and the seconds from the file to the end of the first run."""
+    os.environ["MIGRAPHX_CACHE_DIR"] = str(folder / "cache")
     start_device()
-    data = np.load(folder / "data.npz")
-    buffers = Buffers({"x": data["x"]}, data["y"])
+    buffers = Buffers(dict(np.load(folder / "inputs.npz")), np.load(folder / "expected.npy"))
+    began = time.perf_counter()
     run = buffers.runner(in_half(parse(folder / "model.onnx")))
-    return median_milliseconds(run), buffers.error(TIMED_TOLERANCE)
+    run()
+    torch.cuda.synchronize()
+    ready_seconds = time.perf_counter() - began
+    return median_milliseconds(run), buffers.error(TIMED_TOLERANCE), ready_seconds
 
 
-def compare(folder: Path) -> bool:
-    """Prints a row, and gives whether ours is within the tolerance."""
-    if not (peer := in_child(f"{folder.name}, PyTorch", partial(time_peer, folder))):
-        return False
-    if ours := in_child(folder.name, partial(time_ours, folder)):
-        cells = "".join(f"{milliseconds:9.3f}{error:9.1e}" for milliseconds, error in (ours, peer))
-        print(f"{folder.name:16}{cells}{peer[0] / ours[0]:9.2f}", flush=True)
-        if ours[1] >= TOLERANCE:
-            print(f"FAILED {folder.name}: our error is not under {TOLERANCE}", flush=True)
-    return ours is not None and ours[1] < TOLERANCE
+def compare(folders: list[Path], peer: str) -> bool:
+    """Prints the table, and gives whether every model passed."""
+    timers = {folder.name: partial(time_peer, folder, peer == "compiled") for folder in folders}
+    theirs = {} if peer == "none" else time_in_turns(timers)
+    print(f"{'ms':22}{'ours':>9}{'error':>9}{'ready s':>9}{peer:>9}{'error':>9}{'ratio':>9}")
+    ratios, passed = {}, 0
+    for folder in folders:
+        if (ours := in_child(folder.name, partial(time_ours, folder))) is None:
+            continue
+        milliseconds, error, ready_seconds = ours
+        row = f"{folder.name:22}{milliseconds:9.3f}{error:9.1e}{ready_seconds:9.1f}"
+        if folder.name in theirs:
+            peer_milliseconds, peer_error = theirs[folder.name]
+            ratios[folder.name] = peer_milliseconds / milliseconds
+            row += f"{peer_milliseconds:9.3f}{peer_error:9.1e}{ratios[folder.name]:9.2f}"
+        print(row if error < TOLERANCE else f"{row}  FAILED: our error is not under {TOLERANCE}", flush=True)
+        passed += error < TOLERANCE and (peer == "none" or folder.name in theirs)
+    if ratios:
+        mean, lowest = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+        print(f"Geometric mean {mean:.2f}; the lowest is {lowest}, at {ratios[lowest]:.2f}")
+    return passed == len(folders)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
-    parser.add_argument("--scratch", type=Path, help="keep the models here, and use those that are there")
+    parser.add_argument("--models", nargs="+", choices=seeded.ZOO, default=seeded.ZOO)
+    parser.add_argument("--peer", choices=["compiled", "eager", "none"], default="compiled")
+    parser.add_argument(
+        "--scratch",
+        type=Path,
+        help="keep the models and their compile caches here, and use those that are there",
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         scratch = options.scratch or Path(temporary)
         scratch.mkdir(parents=True, exist_ok=True)
         folders = [scratch / name for name in dict.fromkeys(options.models)]
         with ProcessPoolExecutor(CORES, FORK) as pool:
-            list(pool.map(export, [folder for folder in folders if not folder.exists()]))
-        print(f"{'ms':16}{'ours':>9}{'error':>9}{'eager':>9}{'error':>9}{'ratio':>9}")
-        return min(1, sum(not compare(folder) for folder in folders))
+            list(pool.map(export, [folder for folder in folders if not (folder / "expected.npy").exists()]))
+        return 0 if compare(folders, options.peer) else 1

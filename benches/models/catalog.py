@@ -13,6 +13,7 @@ SEQUENCE = 128
 IMAGE = (3, 224, 224)
 # Every model's vocabulary holds at least this many tokens.
 VOCABULARY = 30000
+SERVER_CASES = [f"{name}_{batch}" for batch in (1, 16) for name in ("resnet50", "bert", "detector")]
 
 
 @dataclass(frozen=True)

@@ -54,13 +54,13 @@ impl PerfReport {
         let mut events =
             vec![json!({"name": "thread_name", "ph": "M", "pid": 1, "tid": 1, "args": {"name": "kernels"}})];
         let (mut start, microseconds) = (Duration::ZERO, |time: Duration| time.as_nanos() as f64 / 1e3);
-        for InstructionTime { line, kernel, symbols, time, .. } in &self.instructions {
+        for InstructionTime { line, kernel, symbols, time, work, .. } in &self.instructions {
             let Some(kernel) = kernel else { continue };
             events.push(json!({
                 "name": if symbols.is_empty() { kernel.clone() } else { symbols.join(", ") },
                 "cat": if kernel.starts_with("fallback::") { "fallback" } else { "kernel" },
                 "ph": "X", "pid": 1, "tid": 1, "ts": microseconds(start), "dur": microseconds(*time),
-                "args": {"kernel": kernel, "instruction": line},
+                "args": {"kernel": kernel, "instruction": line, "operations": work.operations, "bytes": work.bytes},
             }));
             // The gap keeps a viewer's rounding from making neighbours overlap.
             start += *time + Duration::from_nanos(2);
