@@ -1,8 +1,7 @@
 //! What a product or convolution does to its sums before they leave the cache.
 //!
 //! A leading bias, scale, shift, residual and clamp (the [`PostOps`]) are applied in registers. That covers batch
-//! normalisation. The rest of the program then runs on each tile of the output while it is still in the first-level
-//! cache.
+//! normalisation. The rest of the program then runs on each task's part of the output while it is still in the cache.
 
 use crate::Pointwise;
 use crate::element::{Element, Operand};
@@ -148,7 +147,7 @@ impl Epilogue {
         let steps = &program.steps;
         let mut sums = (0..steps.len()).filter(|&step| matches!(steps[step].opcode, Opcode::Input(0)));
         let (Some(mut sum), None) = (sums.next(), sums.next()) else {
-            return Epilogue { rest: Some(program.clone()), ..epilogue };
+            return Epilogue { rest: Some(program.clone().optimized(Element::F32)), ..epilogue };
         };
         loop {
             let mut users = (0..steps.len()).filter(|&step| steps[step].operands.contains(&sum));
@@ -168,7 +167,7 @@ impl Epilogue {
         if sum + 1 < steps.len() {
             let mut rest = ProgramBuilder { steps: steps.clone() };
             (rest.steps[sum].opcode, rest.steps[sum].operands) = (Opcode::Input(0), Vec::new());
-            epilogue.rest = Some(rest.finish(Value(steps.len() - 1)));
+            epilogue.rest = Some(rest.finish(Value(steps.len() - 1)).optimized(Element::F32));
         }
         epilogue
     }

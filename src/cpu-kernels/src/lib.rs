@@ -37,7 +37,7 @@ mod walk;
 mod window;
 
 pub use attention::{Attention, CachedAttention, Positional, Rotary};
-pub use conv::{Convolution, Filters, PackedFilters, TransformBudget};
+pub use conv::{Convolution, ConvolutionChain, Filters, PackedFilters, TransformBudget};
 pub use element::{Element, Operand};
 pub use fourier::FourierTransform;
 pub use gemm::{
@@ -46,7 +46,7 @@ pub use gemm::{
 pub use host::cpus::{Cpus, MAX_THREADS, THREADS_VARIABLE};
 pub use host::isa::{ISA_VARIABLE, Isa};
 pub use host::memory::{OutOfMemory, Pages, WeightHeap};
-pub use host::thread_pool::parallel_for;
+pub use host::thread_pool::{Caller, parallel_for};
 pub use indexing::{Combine, Gather, IndexedAxis, Indices, Remap, Scatter, UpdateSlice, WeightedGather};
 pub use kernel::{IndexOutOfRange, Kernel, MAX_INPUTS};
 pub use low_precision::{PackedLowPrecision, PlainLayout};
@@ -55,9 +55,9 @@ pub use pooling::{Pooling, PoolingMode, RoiAlign, ScalarPooling, ScalarPoolingMo
 pub use program::{BinaryOp, Number, Program, ProgramBuilder, ReduceOp, UnaryOp, Value};
 pub use random::RandomUniform;
 pub use search::{
-    Accumulation, Aggregate, Iota, NonMaxSuppression, NonZero, Sample, Scan, ScanOp, TopK, TreeEnsemble,
-    UniqueRows,
+    Accumulation, Aggregate, Extreme, Iota, NonMaxSuppression, NonZero, Sample, Scan, ScanOp, TopK,
+    TreeEnsemble, UniqueRows,
 };
-pub use sequence::{Place, Sequence};
+pub use sequence::{Place, Sequence, reducing_copies};
 pub use simd::peak::fma_burst;
 pub use window::{FilterShape, WindowAxis};

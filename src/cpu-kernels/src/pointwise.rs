@@ -63,7 +63,7 @@ impl Pointwise {
                 < count(&|operand| rows.strides[operand] != columns.len * columns.strides[operand]);
         let (rows, columns) = if swaps { (columns, rows) } else { (rows, columns) };
 
-        let block = if program.is_identity() || program.has_byte_lanes() { 4 * BLOCK } else { BLOCK };
+        let block = if program.is_one_pass() { 4 * BLOCK } else { BLOCK };
         let widest = if transposed.is_some() || swaps {
             block / rows.len.min(SQUARE).next_power_of_two()
         } else {

@@ -1,5 +1,7 @@
 //! The Rust type of each [`Element`](crate::Element), for kernels that work on one value at a time.
 
+use std::hint::select_unpredictable;
+
 use half::{bf16, f16};
 
 /// A stored value.
@@ -46,13 +48,8 @@ macro_rules! floats {
                 // Magnitudes are ordered as their bits are, so keys count up and down from the middle of the range.
                 let middle = 1u64 << (8 * size_of::<Self>() - 1);
                 let magnitude = u64::from(self.to_bits()) & (middle - 1);
-                if self.is_nan() {
-                    middle | (middle - 1)
-                } else if self.is_sign_negative() {
-                    middle - magnitude
-                } else {
-                    middle + magnitude
-                }
+                let key = select_unpredictable(self.is_sign_negative(), middle - magnitude, middle + magnitude);
+                if self.is_nan() { middle | (middle - 1) } else { key }
             }
 
             #[inline(always)]

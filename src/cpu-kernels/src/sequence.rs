@@ -1,9 +1,11 @@
 //! Kernels that are made of several others.
 
+use std::sync::Arc;
+
 use crate::element::{Element, Operand};
 use crate::host::memory::CACHE_LINE;
 use crate::kernel::{Kernel, MAX_INPUTS, Outcome};
-use crate::{Cpus, Pointwise};
+use crate::{Cpus, Pointwise, Program};
 
 /// Where a kernel in a [`Sequence`] finds a tensor.
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +30,7 @@ impl Place {
 
 /// One kernel of a [`Sequence`], with the places of its tensors.
 struct Call {
-    kernel: Box<dyn Kernel>,
+    kernel: Arc<dyn Kernel>,
     inputs: Vec<Place>,
     output: Place,
 }
@@ -49,8 +51,12 @@ impl Sequence {
 
     /// Adds a kernel of at most [`MAX_INPUTS`] inputs.
     pub fn push(&mut self, kernel: impl Kernel + 'static, inputs: Vec<Place>, output: Place) {
+        self.push_shared(Arc::new(kernel), inputs, output);
+    }
+
+    pub(crate) fn push_shared(&mut self, kernel: Arc<dyn Kernel>, inputs: Vec<Place>, output: Place) {
         assert!(inputs.len() <= MAX_INPUTS);
-        self.calls.push(Call { kernel: Box::new(kernel), inputs, output });
+        self.calls.push(Call { kernel, inputs, output });
     }
 
     /// Adds a kernel with a dense row-major result of `element`, and a copy if `output` is something else.
@@ -179,4 +185,41 @@ impl Kernel for Sequence {
         }
         Ok(())
     }
+}
+
+/// As [`Pointwise::reducing`] for any strides, by way of copies in which the reduced axes come last.
+pub fn reducing_copies(
+    cpus: Cpus,
+    program: Program,
+    lens: &[usize],
+    reduced: &[usize],
+    inputs: &[Operand],
+    output: &Operand,
+) -> Option<Sequence> {
+    let order: Vec<usize> =
+        (0..lens.len()).filter(|axis| !reduced.contains(axis)).chain(reduced.iter().copied()).collect();
+    let ordered = |values: &[usize]| order.iter().map(|&axis| values[axis]).collect::<Vec<_>>();
+    let (lens, kept) = (ordered(lens), lens.len() - reduced.len());
+    let mut sequence = Sequence::new("reduce", cpus);
+    let (mut places, mut copies) = (Vec::new(), Vec::new());
+    for (index, &Operand { element, ref strides }) in inputs.iter().enumerate() {
+        let input = Operand { element, strides: ordered(strides) };
+        places.push(sequence.dense(element, &lens, Place::Input(index, 0), &input));
+        copies.push(Operand::dense(element, &lens));
+    }
+    let output = Operand { element: output.element, strides: ordered(&output.strides) };
+    let reduced = Vec::from_iter(kept..lens.len());
+    let plan =
+        |output: &Operand| Pointwise::reducing(cpus, program.clone(), &lens, &reduced, &copies, output);
+    match plan(&output) {
+        Some(kernel) => sequence.push(kernel, places, Place::Output(0)),
+        None => sequence.push_dense(
+            plan(&Operand::dense(output.element, &lens))?,
+            places,
+            output.element,
+            &lens,
+            &output,
+        ),
+    }
+    Some(sequence)
 }

@@ -81,6 +81,13 @@ impl SimdOp for CopyTile {
     unsafe fn run<S: Simd>(self, s: S) {
         use Element::*;
         let copy = self.oriented();
+        if copy.repeats_a_short_row() {
+            // SAFETY: the first row lies inside both tiles.
+            return unsafe {
+                s.call(copy.part(0, 0, 1, copy.columns));
+                copy.repeat_first_row()
+            };
+        }
         let (from, to) = (copy.from, copy.to);
         let transposes = from.row_stride == 1 && from.column_stride > 1 && to.column_stride == 1;
         // SAFETY: both tiles are valid, and each arm names the types that they hold.
@@ -150,10 +157,33 @@ impl CopyTile {
         }
     }
 
+    /// Whether one row of a few elements, such as a colour, is repeated into contiguous memory.
+    #[inline(always)]
+    fn repeats_a_short_row(self) -> bool {
+        let is_dense = (self.to.row_stride, self.to.column_stride) == (self.columns, 1);
+        self.from.row_stride == 0 && self.columns < 8 && self.rows > 16 && is_dense
+    }
+
+    /// # Safety
+    /// The destination is valid and contiguous.
+    #[inline(always)]
+    unsafe fn repeat_first_row(self) {
+        let mut done = self.columns * self.to.element.size();
+        let all = self.rows * done;
+        while done < all {
+            // SAFETY: what is copied has been written, and ends where the copy starts.
+            unsafe { self.to.start.add(done).copy_from_nonoverlapping(self.to.start, done.min(all - done)) };
+            done *= 2;
+        }
+    }
+
     /// # Safety
     /// The tiles are valid and hold `A` and `B`. The same goes for the methods below and their types.
     #[inline(always)]
     unsafe fn map<A: Copy, B: Copy>(self, convert: impl Fn(A) -> B) {
+        if self.columns == 0 {
+            return;
+        }
         let copy = if self.columns < 8 && self.rows > self.columns { self.transposed() } else { self };
         for row in 0..copy.rows {
             let (from, to) = (copy.from.row::<A>(row), copy.to.row::<B>(row));
@@ -215,9 +245,7 @@ impl CopyTile {
                 self.part(0, columns, rows, self.columns - columns),
                 self.part(rows, 0, self.rows - rows, self.columns),
             ] {
-                if margin.columns > 0 {
-                    margin.map(|x: f32| x);
-                }
+                margin.map(|x: f32| x);
             }
         }
     }
@@ -264,9 +292,9 @@ impl CopyTile {
                     }
                 }
             }
-            if rest.columns > 0 && widens {
+            if widens {
                 rest.map(half::f16::to_f32);
-            } else if rest.columns > 0 {
+            } else {
                 rest.map(half::f16::from_f32);
             }
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 pub(crate) const SPATIAL_AXES: usize = 3;
 
 /// Tap `k` of output `o` reads input `o * stride + k * dilation - pad_begin`, where that exists.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct WindowAxis {
     pub input: usize,
     pub output: usize,

@@ -6,6 +6,7 @@
 //!
 //! This crate may depend on `ir`, `cpu-kernels`, `runtime`, `reference` and `passes`.
 
+mod chains;
 mod evaluate;
 mod expression;
 mod kernel_cache;

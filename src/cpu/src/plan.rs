@@ -3,15 +3,18 @@
 use std::any::Any;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use migraphx_cpu_kernels::{self as kernels, Cpus, IndexOutOfRange, Pages};
+use migraphx_cpu_kernels::{
+    self as kernels, Caller, ConvolutionChain, Cpus, IndexOutOfRange, Kernel as _, Pages,
+};
 use migraphx_ir::op::Cast;
-use migraphx_ir::{DType, InsId, Memory, Module, Op, Result, Shape, Tensor, bail, error};
+use migraphx_ir::{DType, Error, InsId, Memory, Module, Op, Result, Shape, Tensor, bail, error};
 use migraphx_runtime::{
     Footprint, Kernel, KernelChoices, MemoryPlan, MemoryPlanner, Place, Plan, PlanShapes, Pool, Run,
 };
 
+use crate::chains;
 use crate::kernel_cache::{KernelCache, does_work};
 use crate::lower::Lowered;
 use crate::weights::{PackedLiteral, out_of_memory};
@@ -57,9 +60,13 @@ struct Step {
     workspace: usize,
     shape: Shape,
     is_widened: bool,
+    /// A kernel that does the work of this step and the next, and how many steps that is in all. It takes their
+    /// inputs in turn, and the last one's output and workspace.
+    chain: Option<(ConvolutionChain, usize)>,
 }
 
 pub(crate) struct CpuPlan {
+    threads: usize,
     steps: Vec<Step>,
     /// The position in `steps` of each instruction that does work.
     positions: Vec<Option<usize>>,
@@ -77,16 +84,28 @@ impl CpuPlan {
         cpus: Cpus,
         segment: Arc<Module>,
         module: &Module,
+        candidates: &[Vec<InsId>],
         arenas: Arc<Pool<Arena>>,
         cache: &mut KernelCache,
         planner: &mut MemoryPlanner,
     ) -> Result<Self> {
         let (ref widening, mut lowered) = cache.lower(cpus, module);
-        let memory = planner.plan(|id| {
-            let scratch = lowered[id.index()].as_ref().map_or(0, |lowered| lowered.kernel.scratch_bytes());
-            Footprint::of(module, id, scratch.div_ceil(widening.scale()))
-        })?;
+        let chains: Vec<(&Vec<InsId>, ConvolutionChain)> = candidates
+            .iter()
+            .filter_map(|members| Some((members, chains::plan(cpus, members, &lowered)?)))
+            .collect();
+        let mut scratch: Vec<usize> = lowered
+            .iter()
+            .map(|lowered| lowered.as_ref().map_or(0, |lowered| lowered.kernel.scratch_bytes()))
+            .collect();
+        for (members, chain) in &chains {
+            let last = &mut scratch[members[members.len() - 1].index()];
+            *last = chain.scratch_bytes().max(*last);
+        }
+        let memory =
+            planner.plan(|id| Footprint::of(module, id, scratch[id.index()].div_ceil(widening.scale())))?;
         let mut plan = Self {
+            threads: cpus.threads,
             steps: Vec::new(),
             positions: vec![None; module.id_limit()],
             segment,
@@ -100,7 +119,7 @@ impl CpuPlan {
         };
         for id in module.ids().filter(|&id| does_work(module, id)) {
             let (work, packed) = match lowered[id.index()].take() {
-                Some(Lowered { kernel, packed }) => (Work::Native(kernel), packed),
+                Some(Lowered { kernel, packed, .. }) => (Work::Native(kernel), packed),
                 None => (Work::Reference(module[id].op.clone(), module.input_shapes(id)), None),
             };
             let mut inputs = Vec::new();
@@ -132,7 +151,12 @@ impl CpuPlan {
                 workspace,
                 shape: module[id].shape.clone(),
                 is_widened: widening.contains(id),
+                chain: None,
             });
+        }
+        for (members, chain) in chains {
+            let first = plan.positions[members[0].index()].expect("it has a kernel");
+            plan.steps[first].chain = Some((chain, members.len()));
         }
         Ok(plan)
     }
@@ -186,18 +210,37 @@ impl CpuPlan {
             Address::Output(position, offset) => outputs[position].as_ptr().wrapping_add(offset),
             Address::Arena(offset) => pages.as_ptr().wrapping_add(offset),
         };
-        for step in &self.steps {
+        let mut remaining = &self.steps[..];
+        while let Some(first) = remaining.first() {
             run.interrupt.check()?;
+            let is_wanted =
+                |step: &Step| run.observer.as_ref().is_some_and(|observer| observer.wants_result(step.id));
+            // A chain keeps only its last result.
+            let chain =
+                first.chain.as_ref().filter(|&&(_, count)| !remaining[..count - 1].iter().any(is_wanted));
+            let steps;
+            (steps, remaining) = remaining.split_at(chain.map_or(1, |&(_, count)| count));
+            let (step, chained) = steps.split_last().unwrap_or((first, &[]));
             let start = run.observer.is_some().then(Instant::now);
             pointers.clear();
-            pointers.extend(step.inputs.iter().map(|&address| resolve(address).cast_const()));
-            let output = resolve(step.output);
+            pointers.extend(
+                steps.iter().flat_map(|step| &step.inputs).map(|&address| resolve(address).cast_const()),
+            );
+            let (output, workspace) = (resolve(step.output), resolve(Address::Arena(step.workspace)));
             // SAFETY: the inputs' shapes were checked, and the memory plan gives the result and the workspace
             // memory that no live value shares.
-            unsafe { step.run(pointers, output, resolve(Address::Arena(step.workspace))) }
-                .map_err(|error| error.context(self.segment.describe(step.id)))?;
+            let outcome = unsafe {
+                match chain {
+                    Some((chain, _)) => chain.run(pointers, output, workspace).map_err(out_of_range),
+                    None => step.run(pointers, output, workspace),
+                }
+            };
+            outcome.map_err(|error| error.context(self.segment.describe(step.id)))?;
             if let Some((observer, start)) = run.observer.as_deref_mut().zip(start) {
                 let elapsed = start.elapsed();
+                for earlier in chained {
+                    observer.observe(earlier.id, Duration::ZERO, None)?;
+                }
                 // SAFETY: the result has just been written.
                 let view = || unsafe { step.result(pointers, output) };
                 let result = observer.wants_result(step.id).then(view).transpose()?;
@@ -206,6 +249,10 @@ impl CpuPlan {
         }
         Ok(())
     }
+}
+
+fn out_of_range(IndexOutOfRange { index, len }: IndexOutOfRange) -> Error {
+    error!(Invalid, "index {index} is out of range for an axis of length {len}")
 }
 
 /// `tensor` with the same strides and another float type.
@@ -251,11 +298,7 @@ impl Step {
         // SAFETY: the caller's guarantees; the tensors made here do not outlive the call.
         unsafe {
             match &self.work {
-                Work::Native(kernel) => {
-                    kernel.run(inputs, output, workspace).map_err(|IndexOutOfRange { index, len }| {
-                        error!(Invalid, "index {index} is out of range for an axis of length {len}")
-                    })
-                }
+                Work::Native(kernel) => kernel.run(inputs, output, workspace).map_err(out_of_range),
                 Work::Reference(op, shapes) => {
                     log::debug!("The reference evaluates {}", op.name());
                     let view = |(shape, pointer): (&Shape, &*const u8)| {
@@ -278,6 +321,7 @@ impl Plan for CpuPlan {
     }
 
     unsafe fn run(&self, run: &mut Run, inputs: &[Tensor], outputs: &[Tensor]) -> Result<()> {
+        let _caller = (self.threads > 1).then(Caller::register);
         let bytes = self.arena_bytes;
         let mut arena = match self.arenas.take().filter(|arena| arena.bytes >= bytes) {
             Some(arena) => arena,
@@ -296,9 +340,15 @@ impl Plan for CpuPlan {
 
 impl KernelChoices for CpuPlan {
     fn kernel(&self, id: InsId) -> Option<Kernel> {
-        Some(match &self.steps[(*self.positions.get(id.index())?)?].work {
-            Work::Native(kernel) => Kernel::Native(format!("cpu::{}", kernel.name())),
-            Work::Reference(..) => Kernel::Fallback,
-        })
+        let position = (*self.positions.get(id.index())?)?;
+        let mut earlier = self.steps[..=position].iter().rev().take(chains::LONGEST).enumerate();
+        let chain =
+            earlier.find_map(|(distance, step)| step.chain.as_ref().filter(|(_, count)| distance < *count));
+        let name = match (chain, &self.steps[position].work) {
+            (Some((chain, _)), _) => chain.name(),
+            (None, Work::Native(kernel)) => kernel.name(),
+            (None, Work::Reference(..)) => return Some(Kernel::Fallback),
+        };
+        Some(Kernel::Native(format!("cpu::{name}")))
     }
 }

@@ -6,6 +6,7 @@ use migraphx_cpu_kernels::Cpus;
 use migraphx_ir::{Bindings, InsId, Module, Result};
 use migraphx_runtime::{CacheLock, MemoryPlanner, Plan, Planner, Pool, sample_bindings};
 
+use crate::chains;
 use crate::kernel_cache::{KernelCache, does_work};
 use crate::lower::lower;
 use crate::plan::{Arena, CpuPlan};
@@ -26,13 +27,21 @@ struct State {
 pub(crate) struct CpuPlanner {
     cpus: Cpus,
     segment: Arc<Module>,
+    /// The [candidates](chains::candidates) for one kernel.
+    chains: Vec<Vec<InsId>>,
     arenas: Arc<Pool<Arena>>,
     state: CacheLock<State>,
 }
 
 impl CpuPlanner {
     pub(crate) fn new(cpus: Cpus, segment: &Arc<Module>, arenas: Arc<Pool<Arena>>) -> Self {
-        Self { cpus, segment: segment.clone(), arenas, state: CacheLock::default() }
+        Self {
+            cpus,
+            segment: segment.clone(),
+            chains: chains::candidates(segment),
+            arenas,
+            state: CacheLock::default(),
+        }
     }
 }
 
@@ -46,10 +55,19 @@ impl Planner for CpuPlanner {
         let earlier = state.sized.take().unwrap_or_else(|| Module::clone(&self.segment));
         let sized = state.sized.insert(self.segment.respecialize(earlier, bindings)?);
         // Tensors of sizes are literals only in the sized module.
-        let memory = state.memory.take().map_or_else(|| MemoryPlanner::new(sized), Ok)?;
+        let memory =
+            state.memory.take().map_or_else(|| MemoryPlanner::with_groups(sized, &self.chains), Ok)?;
         let memory = state.memory.insert(memory);
         let (arenas, segment) = (self.arenas.clone(), self.segment.clone());
-        Ok(Box::new(CpuPlan::new(self.cpus, segment, sized, arenas, &mut state.kernels, memory)?))
+        Ok(Box::new(CpuPlan::new(
+            self.cpus,
+            segment,
+            sized,
+            &self.chains,
+            arenas,
+            &mut state.kernels,
+            memory,
+        )?))
     }
 
     fn forget_bounds(&self) {

@@ -2,6 +2,7 @@
 //!
 //! The general form is `direct`. Depthwise and Winograd kernels take over where they apply.
 
+mod chain;
 mod depthwise;
 mod depthwise_3x3;
 mod direct;
@@ -10,6 +11,7 @@ mod winograd;
 
 use std::sync::Arc;
 
+pub use chain::ConvolutionChain;
 use depthwise::Depthwise;
 use depthwise_3x3::Depthwise3x3;
 pub use filters::{PackedFilters, TransformBudget};

@@ -228,18 +228,15 @@ impl SimdOp for Task<'_> {
                         upcoming_bytes: upcoming_bytes.div_ceil(block.len.max(1)),
                     };
                     strip.compute(s);
-                    if is_last {
-                        epilogue.run_rest(
-                            s,
-                            walk,
-                            origins,
-                            Region { row, column, rows: rows.len(), columns },
-                            registers,
-                        );
-                    }
                 }
             }
         }
+        // All the panels together make longer lines than one.
+        let column = self.panels.start * width;
+        let columns = n.min(self.panels.end * width) - column;
+        let region = Region { row: self.rows.start, column, rows: rows.len(), columns };
+        // SAFETY: that is this task's part of the output.
+        unsafe { epilogue.run_rest(s, walk, origins, region, registers) };
     }
 }
 

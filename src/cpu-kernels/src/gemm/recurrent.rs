@@ -73,7 +73,7 @@ pub struct Recurrent {
 
 impl Recurrent {
     /// Plans the layer.
-    pub fn plan(self, cpus: Cpus) -> Sequence {
+    pub fn plan(mut self, cpus: Cpus) -> Sequence {
         let mut sequence = Sequence::new("recurrent", cpus);
         let Self { batch, gates, units, .. } = self;
         let directions = self.directions.len();
@@ -92,14 +92,19 @@ impl Recurrent {
         let state_lens = [1 + usize::from(self.directions[0].cell.is_some()), directions, batch, units];
         let held = Operand::dense(Element::F32, &[state_lens[0], directions, batch, pitch]);
         let last = Operand::dense(self.projected.element, &state_lens);
-        let programs =
-            self.directions.iter().flat_map(|each| each.reset.iter().chain(&each.cell).chain([&each.hidden]));
+        let mut thread_bytes = 0;
+        for Direction { reset, cell, hidden, .. } in &mut self.directions {
+            for program in reset.iter_mut().chain(cell).chain([hidden]) {
+                *program = program.clone().optimized(Element::F32);
+                thread_bytes = program.scratch_bytes(BLOCK).max(thread_bytes);
+            }
+        }
         let kernel = Planned {
             cpus,
             walk: self.walk(pitch),
             load_states: Pointwise::copy(cpus, &state_lens, &self.initial, &held),
             store_states: Pointwise::copy(cpus, &state_lens, &held, &last),
-            thread_bytes: programs.map(|program| program.scratch_bytes(BLOCK)).max().unwrap_or(0),
+            thread_bytes,
             row_offsets: (0..TASK_ROWS).map(|row| row * pitch).collect(),
             packing,
             pitch,

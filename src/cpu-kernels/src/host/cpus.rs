@@ -60,7 +60,7 @@ impl Cpus {
 
 /// The standard library's count honours the affinity mask and cgroup quotas. Sibling hardware threads
 /// share their core's vector units, so they count once.
-fn usable_cores() -> usize {
+pub(super) fn usable_cores() -> usize {
     let logical = std::thread::available_parallelism().map_or(1, NonZero::get);
     process::physical_cores().map_or(logical, |physical| physical.clamp(1, logical))
 }

@@ -17,12 +17,29 @@ struct MappedAxis {
     to_stride: usize,
 }
 
+/// An address in the input, unless it is in the padding, and one in the output.
+type Places<T> = (Option<*const T>, *mut T);
+
+impl MappedAxis {
+    fn unit() -> MappedAxis {
+        MappedAxis { sources: vec![Some(0)], from_stride: 0, to_stride: 0 }
+    }
+
+    #[inline(always)]
+    fn moved<T>(&self, (from, to): Places<T>, position: usize) -> Places<T> {
+        let from =
+            from.zip(self.sources[position]).map(|(from, at)| from.wrapping_add(at * self.from_stride));
+        (from, to.wrapping_add(position * self.to_stride))
+    }
+}
+
 /// `output[p] = input[sources(p)]`, for elements of any type.
 pub struct Remap {
     cpus: Cpus,
     element: Element,
     fill: u64,
     outer: Vec<MappedAxis>,
+    rows: MappedAxis,
     inner: MappedAxis,
     /// The longest run of the inner axis that is a plain copy.
     straight: Range<usize>,
@@ -46,8 +63,8 @@ impl Remap {
         };
         let mut outer: Vec<MappedAxis> = sources.into_iter().enumerate().map(axis).collect();
         outer.sort_by_key(|axis| (axis.sources.len() > 1, std::cmp::Reverse(axis.to_stride)));
-        let inner =
-            outer.pop().unwrap_or(MappedAxis { sources: vec![Some(0)], from_stride: 0, to_stride: 0 });
+        let inner = outer.pop().unwrap_or_else(MappedAxis::unit);
+        let rows = outer.pop().unwrap_or_else(MappedAxis::unit);
         let (mut straight, mut start) = (0..0, 0);
         for run in inner.sources.chunk_by(|&a, &b| a.is_some() && a.map(|a| a + 1) == b) {
             if run[0].is_some() && run.len() > straight.len() {
@@ -55,24 +72,41 @@ impl Remap {
             }
             start += run.len();
         }
-        Remap { cpus, element: from.element, fill, outer, inner, straight }
+        Remap { cpus, element: from.element, fill, outer, rows, inner, straight }
     }
 
     /// # Safety
     /// As for [`Kernel::run`]; `T` has the elements' size, and `fill` is the fill value.
-    unsafe fn copy_line<T: Copy>(&self, mut line: usize, input: *const u8, output: *mut u8, fill: T) {
-        let (mut from, mut to, inner) = (Some(input.cast::<T>()), output.cast::<T>(), &self.inner);
-        for axis in self.outer.iter().rev() {
-            let position = line % axis.sources.len();
-            line /= axis.sources.len();
-            from = from
-                .zip(axis.sources[position])
-                .map(|(from, source)| from.wrapping_add(source * axis.from_stride));
-            to = to.wrapping_add(position * axis.to_stride);
+    unsafe fn copy_lines<T: Copy>(
+        &self,
+        mut lines: Range<usize>,
+        input: *const u8,
+        output: *mut u8,
+        fill: T,
+    ) {
+        let (rows, per_matrix) = (&self.rows, self.rows.sources.len());
+        while !lines.is_empty() {
+            let (mut rest, first) = (lines.start / per_matrix, lines.start % per_matrix);
+            let mut matrix = (Some(input.cast::<T>()), output.cast::<T>());
+            for axis in self.outer.iter().rev() {
+                matrix = axis.moved(matrix, rest % axis.sources.len());
+                rest /= axis.sources.len();
+            }
+            let end = per_matrix.min(first + lines.len());
+            for row in first..end {
+                // SAFETY: the caller's guarantees, and the tables hold only positions that the input has.
+                unsafe { self.copy_line(rows.moved(matrix, row), fill) };
+            }
+            lines.start += end - first;
         }
-        let source = |position: usize| {
-            from.zip(inner.sources[position]).map(|(from, at)| from.wrapping_add(at * inner.from_stride))
-        };
+    }
+
+    /// # Safety
+    /// These are the starts of a line of the input and of the output.
+    #[inline(always)]
+    unsafe fn copy_line<T: Copy>(&self, (from, to): Places<T>, fill: T) {
+        let inner = &self.inner;
+        let source = |position: usize| inner.moved((from, to), position).0;
         let straight = if from.is_some() { self.straight.clone() } else { 0..0 };
         // SAFETY: the tables hold only positions that the input has.
         unsafe {
@@ -105,19 +139,18 @@ impl Kernel for Remap {
     }
 
     unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, _: *mut u8) -> Outcome {
-        let lines: usize = self.outer.iter().map(|axis| axis.sources.len()).product();
+        let lines: usize = self.outer.iter().chain([&self.rows]).map(|axis| axis.sources.len()).product();
         let (tasks, shared) = (self.cpus.tasks_for(lines), Shared((inputs[0], output)));
         parallel_for(self.cpus.threads, tasks, &|task, _| {
             let &(input, output) = shared.get();
-            for line in share(lines, tasks, task) {
-                // SAFETY: each task has its own lines, and each arm has the elements' size.
-                unsafe {
-                    match self.element.size() {
-                        1 => self.copy_line(line, input, output, self.fill as u8),
-                        2 => self.copy_line(line, input, output, self.fill as u16),
-                        4 => self.copy_line(line, input, output, self.fill as u32),
-                        _ => self.copy_line(line, input, output, self.fill),
-                    }
+            let lines = share(lines, tasks, task);
+            // SAFETY: each task has its own lines, and each arm has the elements' size.
+            unsafe {
+                match self.element.size() {
+                    1 => self.copy_lines(lines, input, output, self.fill as u8),
+                    2 => self.copy_lines(lines, input, output, self.fill as u16),
+                    4 => self.copy_lines(lines, input, output, self.fill as u32),
+                    _ => self.copy_lines(lines, input, output, self.fill),
                 }
             }
         });

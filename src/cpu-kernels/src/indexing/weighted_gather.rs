@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use crate::element::{Element, Operand};
 use crate::kernel::{Kernel, Outcome, Shared};
@@ -13,8 +14,6 @@ use crate::{Cpus, parallel_for};
 
 /// Rows that are shorter do not fill a vector.
 const SHORT_ROW: usize = 8;
-/// Rows up to this long, such as a pixel's colours, are summed in registers.
-const FEW_COLUMNS: usize = 4;
 /// This many sums stay in the first-level cache while all their taps are added.
 const PIECE: usize = 1024;
 
@@ -81,6 +80,38 @@ struct Rows<'a, T> {
     element: PhantomData<T>,
 }
 
+impl<T: Primitive> Rows<'_, T> {
+    /// For rows as short as a pixel's colours. Each tap is added to many rows in turn, so that their loads overlap.
+    ///
+    /// # Safety
+    /// As for [`SimdOp::run`], with rows of `WIDTH`.
+    #[inline(always)]
+    unsafe fn sum_narrow<const WIDTH: usize>(&self) {
+        let Planned { lens: [_, len, _], taps, count, .. } = *self.problem;
+        let mut row = self.rows.start;
+        while row < self.rows.end {
+            let (matrix, column) = (row / count, row % count);
+            let rows = (PIECE / WIDTH).min(count - column).min(self.rows.end - row);
+            // SAFETY: the rows are this task's, and lie in one matrix. Each has an entry for each tap.
+            unsafe {
+                let data = from_raw_parts(self.inputs[0].cast::<[T; WIDTH]>().add(matrix * len), len);
+                let sums = from_raw_parts_mut(self.output.cast::<[T; WIDTH]>().add(row), rows);
+                sums.fill([T::default(); WIDTH]);
+                for entry in (0..taps).map(|tap| tap * count + column) {
+                    let places = from_raw_parts(self.inputs[1].cast::<i64>().add(entry), rows);
+                    let weights = from_raw_parts(self.inputs[2].cast::<T>().add(entry), rows);
+                    for ((sums, &place), &weight) in sums.iter_mut().zip(places).zip(weights) {
+                        if let Some(values) = data.get(place as usize) {
+                            add_scaled(sums, values, weight, false);
+                        }
+                    }
+                }
+            }
+            row += rows;
+        }
+    }
+}
+
 impl<T: Primitive> SimdOp for Rows<'_, T> {
     type Output = ();
 
@@ -88,29 +119,19 @@ impl<T: Primitive> SimdOp for Rows<'_, T> {
     unsafe fn run<S: Simd>(self, _: S) {
         let Planned { lens: [_, len, width], taps, count, .. } = *self.problem;
         let [data, weights] = [self.inputs[0].cast::<T>(), self.inputs[2].cast()];
+        // SAFETY: each arm has the rows' width.
+        unsafe {
+            match width {
+                1 => return self.sum_narrow::<1>(),
+                2 => return self.sum_narrow::<2>(),
+                3 => return self.sum_narrow::<3>(),
+                4 => return self.sum_narrow::<4>(),
+                _ => {}
+            }
+        }
         let (mut matrix, mut column) = (self.rows.start / count, self.rows.start % count);
         for row in self.rows {
-            let mut start = 0;
-            if width <= FEW_COLUMNS {
-                let mut sums = [T::default(); FEW_COLUMNS];
-                // SAFETY: the row is this task's, and each place is checked before the data is read.
-                unsafe {
-                    for entry in (column..taps * count).step_by(count) {
-                        let place = *self.inputs[1].cast::<i64>().add(entry) as usize;
-                        for (i, sum) in sums.iter_mut().enumerate().filter(|&(i, _)| i < width && place < len)
-                        {
-                            *sum = (*data.add((matrix * len + place) * width + i))
-                                .times(*weights.add(entry))
-                                .plus(*sum);
-                        }
-                    }
-                    for (i, &sum) in sums.iter().enumerate().filter(|&(i, _)| i < width) {
-                        *self.output.cast::<T>().add(row * width + i) = sum;
-                    }
-                }
-                start = width;
-            }
-            while start < width {
+            for start in (0..width).step_by(PIECE) {
                 let piece = PIECE.min(width - start);
                 // SAFETY: the row is this task's, and each place is checked before the data is read.
                 unsafe {
@@ -121,9 +142,8 @@ impl<T: Primitive> SimdOp for Rows<'_, T> {
                         let place = *self.inputs[1].cast::<i64>().add(entry) as usize;
                         if place < len {
                             let values = data.add((matrix * len + place) * width + start);
-                            let (values, weight) =
-                                (std::slice::from_raw_parts(values, piece), *weights.add(entry));
-                            add_scaled(std::slice::from_raw_parts_mut(sums, piece), values, weight, is_first);
+                            let (values, weight) = (from_raw_parts(values, piece), *weights.add(entry));
+                            add_scaled(from_raw_parts_mut(sums, piece), values, weight, is_first);
                             is_first = false;
                         }
                     }
@@ -131,7 +151,6 @@ impl<T: Primitive> SimdOp for Rows<'_, T> {
                         sums.write_bytes(0, piece);
                     }
                 }
-                start += piece;
             }
             (matrix, column) = if column + 1 == count { (matrix + 1, 0) } else { (matrix, column + 1) };
         }

@@ -168,7 +168,8 @@ impl Chain {
         }
         let mut rest = ProgramBuilder { steps: steps.clone() };
         (rest.steps[value].opcode, rest.steps[value].operands) = (Opcode::Input(0), Vec::new());
-        Chain::of(links, element, Some(rest.finish(Value(steps.len() - 1))), walk)
+        let rest = rest.finish(Value(steps.len() - 1)).optimized(walk.elements[output]);
+        Chain::of(links, element, Some(rest), walk)
     }
 
     /// Each link is a pass over the block, so the usual neighbours are joined.

@@ -115,15 +115,16 @@ impl Planned {
     unsafe fn find_maxima<T: Primitive>(&self, tensors: (*const u8, *mut u8), column_major: bool) {
         let [depth, height, width] = self.window.map(|axis| axis.input);
         // Numbers count from 1 here, so that 0 stands for an empty window.
-        let take = |(best, place): (T, usize), value: T, number: usize| {
-            let stays = (place > 0) & ((value <= best) | best.is_nan());
-            (select_unpredictable(stays, best, value), select_unpredictable(stays, place, number + 1))
+        let take = |(best, place): (u64, usize), value: T, number: usize| {
+            // Integer keys, because a choice between floats would be compiled to a branch.
+            let key = value.sort_key();
+            (best.max(key), select_unpredictable((place > 0) & (key <= best), place, number + 1))
         };
         let renumbered = |number: usize| {
             let (x, y, z) = (number % width, number / width % height, number / (width * height) % depth);
             number - number % (depth * height * width) + (x * height + y) * depth + z
         };
-        let finish = |(_, place): (T, usize)| {
+        let finish = |(_, place): (u64, usize)| {
             place
                 .checked_sub(1)
                 .map_or(-1, |number| (if column_major { renumbered(number) } else { number }) as i64)

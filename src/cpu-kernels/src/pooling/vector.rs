@@ -1,23 +1,13 @@
 //! Max and average pooling, with the channels in a vector's lanes.
 
+use super::PoolingMode;
+use super::planar::PlanarPooling;
 use crate::element::{Element, Operand};
 use crate::kernel::{Kernel, Outcome, Shared};
 use crate::sequence::{Place, Sequence};
 use crate::simd::{Simd, SimdOp, dispatch};
 use crate::window::{SPATIAL_AXES, WindowAxis, image_lens};
 use crate::{Cpus, parallel_for};
-
-/// How a window is combined.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PoolingMode {
-    /// Padding is ignored, and NaN wins.
-    Max,
-    /// A window with nothing to count gives 0.
-    Average {
-        /// Whether the divisor counts taps in the padding.
-        counts_padding: bool,
-    },
-}
 
 /// Pooling of floats, halves or bf16, or max pooling of bytes. Axes are `[batch, spatial.., channels]`, with any strides.
 #[derive(Clone, Debug)]
@@ -38,11 +28,30 @@ impl Pooling {
         let input_lens = image_lens(self.batch, self.window.iter().map(|axis| axis.input), self.channels);
         let lens = image_lens(self.batch, self.window.iter().map(|axis| axis.output), self.channels);
         let element = if self.input.element.is_byte() { self.input.element } else { Element::F32 };
-        let input = sequence.dense(element, &input_lens, Place::Input(0, 0), &self.input);
         let (elements, taps): (usize, usize) =
             (lens.iter().product(), self.window.iter().map(|axis| axis.kernel).product());
+        let cpus = cpus.for_work(elements.saturating_mul(2 * taps + 4));
+        let has_planes = element == Element::F32 && self.input.strides[self.window.len()] == 1;
+        let planar = PlanarPooling::new(cpus, self.mode, self.batch * self.channels, &self.window);
+        if let Some(kernel) = planar.filter(|_| has_planes) {
+            let in_planes = |image: &Operand| Operand { strides: channels_first(&image.strides), ..*image };
+            let input = sequence.dense_floats(
+                &channels_first(&input_lens),
+                Place::Input(0, 0),
+                &in_planes(&self.input),
+            );
+            sequence.push_dense(
+                kernel,
+                vec![input],
+                element,
+                &channels_first(&lens),
+                &in_planes(&self.output),
+            );
+            return sequence;
+        }
+        let input = sequence.dense(element, &input_lens, Place::Input(0, 0), &self.input);
         let kernel = DensePooling {
-            cpus: cpus.for_work(elements.saturating_mul(2 * taps + 4)),
+            cpus,
             element,
             mode: self.mode,
             batch: self.batch,
@@ -52,6 +61,13 @@ impl Pooling {
         sequence.push_dense(kernel, vec![input], element, &lens, &self.output);
         sequence
     }
+}
+
+/// `[batch, spatial.., channels]` as `[batch, channels, spatial..]`.
+fn channels_first(axes: &[usize]) -> Vec<usize> {
+    let mut axes = axes.to_vec();
+    axes[1..].rotate_right(1);
+    axes
 }
 
 /// A [`Pooling`] whose input and output are dense.
@@ -129,15 +145,10 @@ impl Line<'_> {
                 }
             }
         }
-        if let PoolingMode::Average { counts_padding } = mode {
-            let counted = |axis: WindowAxis, output: usize| {
-                if counts_padding {
-                    axis.taps_before(output, axis.pad_begin + axis.input + axis.pad_end)
-                } else {
-                    axis.taps(output).len()
-                }
-            };
-            let divisor = s.splat((counted(depth, z) * counted(height, y) * counted(width, x)).max(1) as f32);
+        if !is_max {
+            let taps =
+                mode.counted_taps(&depth, z) * mode.counted_taps(&height, y) * mode.counted_taps(&width, x);
+            let divisor = s.splat(taps.max(1) as f32);
             for total in &mut totals {
                 *total = s.div(*total, divisor);
             }

@@ -54,19 +54,18 @@ pub(super) struct Block<'a> {
     pub len: usize,
 }
 
-impl Block<'_> {
-    /// The lines and their padded length for a step that treats all lanes alike. Lines that follow one
-    /// another in every operand are joined.
-    #[inline(always)]
-    pub(super) fn joined(&self) -> (usize, usize) {
-        let len = self.len.next_multiple_of(MAX_LANES);
-        let joins = |lanes: &&Lanes| lanes.line_stride == if lanes.mask == VARIES { len } else { 0 };
-        if self.to.mask == VARIES && joins(&self.to) && self.operands.iter().all(joins) {
-            (1, self.lines * len)
-        } else {
-            (self.lines, len)
-        }
-    }
+/// The lines and their padded length for a step that treats all lanes alike. Lines that follow one another in every
+/// operand are joined.
+#[inline(always)]
+pub(super) fn joined<'a>(
+    mut operands: impl Iterator<Item = &'a Lanes>,
+    to: &Lanes,
+    lines: usize,
+    len: usize,
+) -> (usize, usize) {
+    let len = len.next_multiple_of(MAX_LANES);
+    let joins = |lanes: &Lanes| lanes.line_stride == if lanes.mask == VARIES { len } else { 0 };
+    if to.mask == VARIES && joins(to) && operands.all(joins) { (1, lines * len) } else { (lines, len) }
 }
 
 /// Computes each lane of one line of a [`Block`] from those of its operands, which have the types named. The groups of

@@ -1,15 +1,20 @@
 //! Runs a program on one block of elements.
 
 use super::block::{Block, Lanes, LineLayout, REPEATS, VARIES};
-use super::floats::FloatStep;
+use super::functions::FunctionStep;
+use super::fused::FusedStep;
 use super::narrow::NarrowStep;
 use super::normalize::Normalization;
 use super::reduce::Reduction;
 use super::wide::WideStep;
 use super::{Opcode, Program};
+use crate::element::Element;
 use crate::simd::{MAX_LANES, Simd, SimdOp};
 use crate::tile::{CopyTile, Tile};
 use crate::walk::{Origins, Region, Walk};
+
+/// What is fetched more bytes ahead than this may leave the first-level cache before it is used.
+const FARTHEST_FETCH: usize = 6 << 10;
 
 /// One block's worth of a program: reads the inputs of `walk` in `region` and writes its output there.
 pub(crate) struct Evaluation<'a> {
@@ -48,20 +53,21 @@ impl Evaluation<'_> {
         if number <= output && !self.updates_output {
             let tile = self.tile(operand);
             let size = tile.element.size();
+            let ahead = FARTHEST_FETCH.min(rows * columns * size);
             let repeats = tile.row_stride == 0 && self.walk.rows.len > 1;
             if tile.column_stride == 1 && (rows == 1 || tile.row_stride == columns) && !repeats {
-                return (tile.start.wrapping_add(if number == 0 { 0 } else { rows * columns * size }), size);
+                return (tile.start.wrapping_add(if number == 0 { 0 } else { ahead }), size);
             }
         }
         (self.scratch, 0)
     }
 
-    /// `tile` itself, if it lies as lanes do, padding included.
+    /// `tile` itself, if it holds `element` and lies as lanes do, padding included.
     #[inline(always)]
-    fn in_place(&self, tile: Tile) -> Option<Lanes> {
+    fn in_place(&self, tile: Tile, element: Element) -> Option<Lanes> {
         let Region { rows, columns, .. } = self.region;
         let has_lines = self.layout == LineLayout::Rows;
-        let fits = tile.element == self.program.lane_of(tile.element)
+        let fits = tile.element == element
             && tile.column_stride == 1
             && columns == self.pitch()
             && (has_lines || rows == 1 || tile.row_stride == columns)
@@ -74,7 +80,7 @@ impl Evaluation<'_> {
     /// `tile` is valid for the region, and `register` is one of this block's.
     #[inline(always)]
     unsafe fn load<S: Simd>(&self, s: S, tile: Tile, register: *mut u8) -> Lanes {
-        if let Some(lanes) = self.in_place(tile) {
+        if let Some(lanes) = self.in_place(tile, self.program.lane_of(tile.element)) {
             return lanes;
         }
         let (Region { rows, columns, .. }, pitch) = (self.region, self.pitch());
@@ -164,14 +170,19 @@ impl SimdOp for &Evaluation<'_> {
                 };
                 let operand = |i: usize| step.operands[i.min(step.operands.len() - 1)];
                 let operands = [&*table.add(operand(0)), &*table.add(operand(1)), &*table.add(operand(2))];
-                let lines = if operands.iter().any(|lanes| lanes.line_stride != 0) { all_lines } else { 1 };
+                let read = step.operands.iter().map(|&operand| &*table.add(operand));
+                let lines = if read.clone().any(|lanes| lanes.line_stride != 0) { all_lines } else { 1 };
                 let mask = match opcode {
                     Opcode::Reduce(_) => REPEATS,
                     Opcode::Normalize { .. } => VARIES,
-                    _ => operands[0].mask | operands[1].mask | operands[2].mask,
+                    _ => read.fold(0, |mask, lanes| mask | lanes.mask),
                 };
                 let fills_output = index + 1 == program.steps.len() && mask == VARIES && lines == all_lines;
-                let in_output = if fills_output { self.in_place(self.tile(output)) } else { None };
+                let stored = match self.walk.elements[output] {
+                    narrow if narrow.size() == 1 && matches!(opcode, Opcode::Fused(_)) => narrow,
+                    other => program.lane_of(other),
+                };
+                let in_output = if fills_output { self.in_place(self.tile(output), stored) } else { None };
                 *entry = in_output.unwrap_or(Lanes {
                     start,
                     line_stride: if lines > 1 { pitch } else { 0 },
@@ -191,12 +202,28 @@ impl SimdOp for &Evaluation<'_> {
                     }
                     _ if step.is_on_floats => {
                         let upcoming = if mask == VARIES {
-                            self.upcoming(float_steps)
+                            // The step that writes the output has no need to fetch it first.
+                            self.upcoming(float_steps.max(usize::from(in_output.is_some())))
                         } else {
                             (self.scratch.cast_const(), 0)
                         };
                         float_steps += usize::from(mask == VARIES);
-                        s.call(FloatStep { step, block, upcoming })
+                        let Opcode::Fused(fused) = opcode else {
+                            s.call(FunctionStep { step, block, upcoming });
+                            continue;
+                        };
+                        let (table, operands) = (std::slice::from_raw_parts(table, index), &step.operands);
+                        let element = if in_output.is_some() { stored } else { Element::F32 };
+                        s.call(&FusedStep {
+                            fused,
+                            table,
+                            operands,
+                            to: *entry,
+                            element,
+                            lines,
+                            len,
+                            upcoming,
+                        })
                     }
                     _ => s.call(WideStep { opcode, element, lanes: [lane(0), lane(1), lane(2)], block }),
                 }

@@ -2,7 +2,9 @@
 
 mod block;
 mod evaluate;
-mod floats;
+mod functions;
+mod fused;
+mod fusion;
 mod narrow;
 mod normalize;
 mod peephole;
@@ -131,7 +133,8 @@ pub(crate) enum Opcode {
     Constant(Number, Box<Repeated>),
     Unary(UnaryOp),
     Binary(BinaryOp),
-    Fused(peephole::Fused),
+    Compound(functions::Compound),
+    Fused(fused::Fused),
     Select,
     Cast,
     Reduce(ReduceOp),
@@ -148,6 +151,22 @@ pub(crate) struct Step {
     register: usize,
     /// Whether it is a vector operation whose operands and result are all in float lanes.
     is_on_floats: bool,
+}
+
+impl Step {
+    /// Roughly the vector operations for one element.
+    fn cost(&self) -> usize {
+        match &self.opcode {
+            Opcode::Constant(..) => 0,
+            Opcode::Input(_) => 3,
+            Opcode::Unary(UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Floor | UnaryOp::Round) => 1,
+            Opcode::Unary(_) | Opcode::Compound(_) | Opcode::Normalize { .. } => 8,
+            Opcode::Binary(BinaryOp::Pow | BinaryOp::Rem | BinaryOp::Mod) => 60,
+            Opcode::Call(_) => 500,
+            Opcode::Fused(fused) => fused.cost,
+            _ => 1,
+        }
+    }
 }
 
 /// Builds a [`Program`]. A method that returns `None` has no vector form for those types: use
@@ -331,7 +350,7 @@ impl ProgramBuilder {
     }
 }
 
-/// A straight list of steps whose last one is the result.
+/// A straight list of steps whose last one is the result. A kernel runs its [optimized](Self::optimized) form.
 #[derive(Clone)]
 pub struct Program {
     pub(crate) steps: Vec<Step>,
@@ -354,9 +373,14 @@ impl Program {
         if self.has_stored_lanes { element } else { element.lane() }
     }
 
-    /// Whether each value takes only a byte, so that a block can be longer.
-    pub(crate) fn has_byte_lanes(&self) -> bool {
-        self.has_stored_lanes && self.steps[0].element == Element::Bool
+    /// Whether it passes over a block once at most, so that the block need not stay in the first-level cache.
+    pub(crate) fn is_one_pass(&self) -> bool {
+        let reads_in_place = |step: &Step| match step.opcode {
+            Opcode::Constant(..) => true,
+            Opcode::Input(_) => self.lane_of(step.element) == step.element,
+            _ => false,
+        };
+        self.steps[..self.steps.len() - 1].iter().all(reads_in_place)
     }
 
     pub(crate) fn is_identity(&self) -> bool {
@@ -365,18 +389,7 @@ impl Program {
 
     /// Roughly the vector operations for one element.
     pub(crate) fn cost(&self) -> usize {
-        let cost = |step: &Step| match step.opcode {
-            Opcode::Constant(..) => 0,
-            Opcode::Input(_) => 3,
-            Opcode::Unary(UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Floor | UnaryOp::Round) => 1,
-            Opcode::Unary(_) | Opcode::Normalize { .. } => 8,
-            Opcode::Binary(BinaryOp::Pow | BinaryOp::Rem | BinaryOp::Mod) => 60,
-            Opcode::Call(_) => 500,
-            Opcode::Fused(peephole::Fused::SubExp | peephole::Fused::Quantize) => 8,
-            Opcode::Fused(_) => 2,
-            _ => 1,
-        };
-        3 + self.steps.iter().map(cost).sum::<usize>()
+        3 + self.steps.iter().map(Step::cost).sum::<usize>()
     }
 
     /// One spare line keeps registers from falling on the same cache sets.

@@ -1,25 +1,10 @@
 //! Rewrites a program into fewer steps, each of which is a pass over a block.
 
+use super::functions::Compound;
+use super::fusion::fuse;
 use super::{BinaryOp, Opcode, Program, ProgramBuilder, Repeated, Step, UnaryOp, Value};
 use crate::element::Element;
 use crate::simd::MAX_LANES;
-
-/// Several operations in one step, on the operands (a, b, c). Each still rounds its result.
-#[derive(Clone, Copy)]
-pub(crate) enum Fused {
-    /// `a * b + c`
-    MulAdd,
-    /// `(a - b) * c`
-    SubMul,
-    /// `min(max(a, b), c)`
-    Clamp,
-    /// `exp(a - b)`
-    SubExp,
-    /// `max(a < b, a == b)`
-    LessOrEqual,
-    /// `round(a / b) + c`, cast to a byte.
-    Quantize,
-}
 
 /// Whether the lanes of step `index` hold only 0 and 1.
 fn is_truth_value(steps: &[Step], index: usize) -> bool {
@@ -48,56 +33,22 @@ fn is_needless_cast(steps: &[Step], step: &Step, stored: Option<Element>) -> boo
     }
 }
 
-/// A program's steps, with how many read each.
-struct Graph<'a> {
-    steps: &'a [Step],
-    readers: &'a [usize],
-}
-
-impl Graph<'_> {
-    /// The operands of step `index`, if it is `op` and has only one reader.
-    fn binary(&self, index: usize, op: BinaryOp) -> Option<[usize; 2]> {
-        let step = &self.steps[index];
-        let fits = matches!(step.opcode, Opcode::Binary(found) if found == op) && self.readers[index] == 1;
-        step.operands[..].try_into().ok().filter(|_| fits && step.is_on_floats)
-    }
-
-    /// The operands of `round(a / b)`, if that is step `index` and nothing else reads its parts.
-    fn rounded_quotient(&self, index: usize) -> Option<[usize; 2]> {
-        let step = &self.steps[index];
-        let rounds = matches!(step.opcode, Opcode::Unary(UnaryOp::Round)) && self.readers[index] == 1;
-        self.binary(*step.operands.first().filter(|_| rounds)?, BinaryOp::Div)
-    }
-
-    /// `step` together with operands that nothing else reads.
-    fn fused(&self, step: &Step) -> Option<(Fused, Vec<usize>)> {
-        let after = |first: BinaryOp, fused: Fused| {
-            let with_side = |side: usize| {
-                let [a, b] = self.binary(step.operands[side], first)?;
-                Some((fused, vec![a, b, step.operands[1 - side]]))
-            };
-            with_side(0).or_else(|| with_side(1))
-        };
-        match step.opcode {
-            _ if !step.is_on_floats => None,
-            Opcode::Binary(BinaryOp::Add) => after(BinaryOp::Mul, Fused::MulAdd),
-            Opcode::Binary(BinaryOp::Mul) => after(BinaryOp::Sub, Fused::SubMul),
-            Opcode::Binary(BinaryOp::Min) => after(BinaryOp::Max, Fused::Clamp),
-            Opcode::Binary(BinaryOp::Max) => {
-                let [a, b] = self.binary(step.operands[0], BinaryOp::Less)?;
-                let equal = self.binary(step.operands[1], BinaryOp::Equal)?;
-                (equal == [a, b] || equal == [b, a]).then(|| (Fused::LessOrEqual, vec![a, b]))
-            }
-            Opcode::Unary(UnaryOp::Exp) => {
-                Some((Fused::SubExp, self.binary(step.operands[0], BinaryOp::Sub)?.into()))
-            }
-            Opcode::Cast if step.element.is_byte() => {
-                let [rounded, zero] = self.binary(step.operands[0], BinaryOp::Add)?;
-                let [value, scale] = self.rounded_quotient(rounded)?;
-                Some((Fused::Quantize, vec![value, scale, zero]))
-            }
-            _ => None,
+/// `step` together with an operand that nothing else reads, if the two make a compound.
+fn compound(steps: &[Step], readers: &[usize], step: &Step) -> Option<(Compound, Vec<usize>)> {
+    let own = |index: usize| Some(&steps[index]).filter(|step| step.is_on_floats && readers[index] == 1);
+    match (&step.opcode, &step.operands[..]) {
+        (Opcode::Unary(UnaryOp::Exp), &[a]) => {
+            let difference = own(a).filter(|a| matches!(a.opcode, Opcode::Binary(BinaryOp::Sub)))?;
+            Some((Compound::SubExp, difference.operands.clone()))
         }
+        (Opcode::Binary(BinaryOp::Mul), &[a, b]) => [[a, b], [b, a]].into_iter().find_map(|[x, gate]| {
+            let is_sigmoid = |gate: &&Step| matches!(gate.opcode, Opcode::Unary(UnaryOp::Sigmoid));
+            own(gate)
+                .filter(is_sigmoid)
+                .filter(|gate| gate.operands == [x])
+                .map(|_| (Compound::Silu, vec![x]))
+        }),
+        _ => None,
     }
 }
 
@@ -112,17 +63,27 @@ impl Program {
                 sources[index] = steps[index].operands[0];
             }
         }
-        let mut steps = ProgramBuilder { steps }.finish(Value(sources[last])).steps;
+        let program = ProgramBuilder { steps }.finish(Value(sources[last])).in_stored_lanes(stored);
+        if program.has_stored_lanes {
+            return program;
+        }
+        let mut steps = program.steps;
         let mut readers = vec![0; steps.len()];
-        steps.iter().flat_map(|step| &step.operands).for_each(|&operand| readers[operand] += 1);
+        for &operand in steps.iter().flat_map(|step| &step.operands) {
+            readers[operand] += 1;
+        }
         for index in 0..steps.len() {
-            if let Some((fused, operands)) = (Graph { steps: &steps, readers: &readers }).fused(&steps[index])
-            {
-                (steps[index].opcode, steps[index].operands) = (Opcode::Fused(fused), operands);
+            if let Some((compound, operands)) = compound(&steps, &readers, &steps[index]) {
+                (steps[index].opcode, steps[index].operands) = (Opcode::Compound(compound), operands);
             }
         }
-        let result = Value(steps.len() - 1);
-        ProgramBuilder { steps }.finish(result).in_stored_lanes(stored)
+        let without_unread = |steps: Vec<Step>| {
+            let result = Value(steps.len() - 1);
+            ProgramBuilder { steps }.finish(result)
+        };
+        let mut steps = without_unread(steps).steps;
+        fuse(&mut steps);
+        without_unread(steps)
     }
 
     /// Computes in `stored` itself if that is the only type here, and its lanes would be wider.

@@ -3,6 +3,7 @@
 //! Where the data decides the number of results, the rest of the output is set to zero. A kernel with several results
 //! is told how many bytes into its output each one starts.
 
+mod extreme;
 mod non_max_suppression;
 mod non_zero;
 mod sample;
@@ -11,6 +12,7 @@ mod top_k;
 mod trees;
 mod unique;
 
+pub use extreme::Extreme;
 pub use non_max_suppression::NonMaxSuppression;
 pub use non_zero::NonZero;
 pub use sample::Sample;

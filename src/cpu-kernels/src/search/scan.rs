@@ -1,16 +1,19 @@
 //! Kernels that go through each line of a tensor in order: running totals and the search for an extreme.
 
+use std::hint::select_unpredictable;
+
+use super::extreme::Extreme;
 use crate::element::{Element, Operand};
 use crate::host::memory::CACHE_LINE;
 use crate::kernel::{Kernel, Outcome, Shared};
-use crate::simd::{MAX_LANES, Simd, SimdOp, dispatch};
+use crate::simd::{Simd, SimdOp, dispatch};
 use crate::tile::{CopyTile, Tile};
 use crate::walk::{Axis, Walk, share};
 use crate::{Cpus, parallel_for};
 
 /// Elements that a thread takes at once, unless a single line is longer.
 const BLOCK: usize = 2048;
-/// The most lines whose totals run side by side.
+/// The most lines that are scanned side by side.
 const NEIGHBOURS: usize = 1024;
 
 /// How a running total takes in each element.
@@ -59,8 +62,8 @@ pub enum ScanOp {
         /// Whether totals run from the end.
         reverse: bool,
     },
-    /// The `I64` position of the greatest or least element. NaN beats any number.
-    Extreme { greatest: bool, last_wins: bool },
+    /// The `I64` position of that element.
+    Extreme(Extreme),
 }
 
 /// A [`ScanOp`] along one axis.
@@ -84,7 +87,7 @@ impl Scan {
         output: &Operand,
     ) -> Option<Scan> {
         let fits = match op {
-            ScanOp::Extreme { .. } => input.element != Element::U64,
+            ScanOp::Extreme(_) => input.element != Element::U64,
             ScanOp::Total { .. } if input.element == Element::Bool => false,
             // Totals of bytes pass through floats, which hold only so much.
             ScanOp::Total { accumulation, .. } if input.element.is_byte() => {
@@ -97,7 +100,7 @@ impl Scan {
         let operands = [input.clone(), output.clone()];
         let mut outer = Axis::sorted((0..lens.len()).filter(|&other| other != axis), lens, &operands, 0);
         let (rows, columns) = (outer.pop().unwrap_or_else(|| Axis::unit(2)), Axis::of(axis, lens, &operands));
-        let is_side_by_side = matches!(op, ScanOp::Total { .. }) && rows.strides[0] == 1 && rows.len >= 16;
+        let is_side_by_side = rows.strides[0] == 1 && rows.len >= 16 && u32::try_from(columns.len).is_ok();
         let block_rows = if is_side_by_side {
             NEIGHBOURS.min(rows.len.div_ceil(cpus.threads).max(256))
         } else {
@@ -110,141 +113,148 @@ impl Scan {
     }
 
     fn thread_bytes(&self) -> usize {
-        let columns = if self.is_side_by_side { 1 } else { self.walk.columns.len };
+        // Side by side, there is one step's input and one step's output.
+        let columns = if self.is_side_by_side { 2 } else { self.walk.columns.len };
         (self.block_rows * columns * size_of::<u64>()).next_multiple_of(CACHE_LINE)
     }
+}
 
-    /// # Safety
-    /// `input` and `output` are the same `rows` lines of both tensors, and `lines` is a thread's scratch, for lanes of `T`.
+/// Some lines of the input, a thread's scratch as lines of lanes, and the same lines of the output.
+struct Lines<'a> {
+    scan: &'a Scan,
+    input: Tile,
+    lanes: Tile,
+    output: Tile,
+    rows: usize,
+}
+
+// In each method, `T` is the type of the lanes, and the tiles are valid and this task's.
+impl Lines<'_> {
+    /// One element of each of the lines, which lie side by side, as lanes. They hold until the next call.
     #[inline(always)]
-    unsafe fn scan<T: Copy + PartialOrd, Total: Copy>(
+    unsafe fn step<S: Simd, T>(&self, s: S, column: usize) -> &[T] {
+        let mut from = self.input.at(0, column).transposed();
+        // SAFETY: the elements exist, and the scratch has room for them.
+        unsafe {
+            if from.element != self.lanes.element {
+                s.call(CopyTile { from, to: self.lanes, rows: 1, columns: self.rows });
+                from = self.lanes;
+            }
+            std::slice::from_raw_parts(from.row(0), self.rows)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn find<S: Simd, T: Copy + PartialOrd>(&self, s: S, extreme: Extreme) {
+        let (&Lines { scan, input, lanes, output, rows }, columns) = (self, self.scan.walk.columns.len);
+        // SAFETY: the output has a position for each line, and the scratch has room for the block or for a step.
+        unsafe {
+            if scan.is_side_by_side {
+                let first = self.step::<S, T>(s, 0);
+                let (mut best, mut positions) = ([first[0]; NEIGHBOURS], [0; NEIGHBOURS]);
+                best[..rows].copy_from_slice(first);
+                for column in 1..columns {
+                    let values = self.step::<S, T>(s, column);
+                    for ((&x, best), position) in values.iter().zip(&mut best).zip(&mut positions) {
+                        let wins = extreme.prefers(x, *best);
+                        *best = select_unpredictable(wins, x, *best);
+                        *position = select_unpredictable(wins, column as u32, *position);
+                    }
+                }
+                for (row, &position) in positions[..rows].iter().enumerate() {
+                    *output.row(row) = i64::from(position);
+                }
+                return;
+            }
+            let is_in_lanes = input.element == lanes.element && input.column_stride == 1;
+            if !is_in_lanes {
+                s.call(CopyTile { from: input, to: lanes, rows, columns });
+            }
+            for row in 0..rows {
+                let line = if is_in_lanes { input } else { lanes }.row::<T>(row);
+                *output.row(row) = if lanes.element == Element::F32 {
+                    extreme.position_in_floats(s, std::slice::from_raw_parts(line.cast(), columns))
+                } else {
+                    extreme.position(std::slice::from_raw_parts(line, columns))
+                } as i64;
+            }
+        }
+    }
+
+    /// `start` makes a total of a number, `add` takes in a lane, and `round` makes a lane of a total.
+    #[inline(always)]
+    unsafe fn scan<S: Simd, T: Copy + PartialOrd, Total: Copy>(
         &self,
-        ([input, lines, output], rows): ([Tile; 3], usize),
+        s: S,
         start: impl Fn(f64) -> Total,
         add: impl Fn(Accumulation, Total, T) -> Total,
         round: impl Fn(Total) -> T,
     ) {
-        let columns = self.walk.columns.len;
-        // SAFETY: the lines are contiguous, and the output has a position or a line for each.
+        let (&Lines { scan, input, lanes, output, rows }, columns) = (self, self.scan.walk.columns.len);
+        // SAFETY: the output has a line for each line, and the scratch has room for the block or for two steps.
         unsafe {
-            if let (true, ScanOp::Total { accumulation, exclusive, reverse }) =
-                (self.is_side_by_side, self.op)
-            {
-                let (mut totals, lanes) =
-                    ([start(accumulation.identity()); NEIGHBOURS], Tile { row_stride: 1, ..lines });
+            let (accumulation, exclusive, reverse) = match scan.op {
+                ScanOp::Total { accumulation, exclusive, reverse } => (accumulation, exclusive, reverse),
+                ScanOp::Extreme(extreme) => return self.find::<S, T>(s, extreme),
+            };
+            let column_at = |step: usize| if reverse { columns - 1 - step } else { step };
+            if scan.is_side_by_side {
+                let mut totals = [start(accumulation.identity()); NEIGHBOURS];
+                let is_in_lanes = output.element == lanes.element && output.row_stride == 1;
                 for step in 0..columns {
-                    let column = if reverse { columns - 1 - step } else { step };
-                    dispatch(
-                        self.cpus.isa,
-                        CopyTile { from: input.at(0, column), to: lanes, rows, columns: 1 },
-                    );
-                    let values = std::slice::from_raw_parts_mut(lanes.row::<T>(0), rows);
+                    let (values, to) = (self.step::<S, T>(s, column_at(step)), output.at(0, column_at(step)));
+                    let from = if is_in_lanes { to } else { Tile { row_stride: 1, ..lanes.at(0, rows) } };
+                    let results = std::slice::from_raw_parts_mut(from.row::<T>(0), rows);
+                    let steps = values.iter().zip(results).zip(&mut totals);
                     // Constants let the compiler vectorise the common case.
                     if accumulation == Accumulation::Sum && !exclusive {
-                        for (value, total) in values.iter_mut().zip(&mut totals) {
-                            *total = add(Accumulation::Sum, *total, *value);
-                            *value = round(*total);
+                        for ((&value, result), total) in steps {
+                            *total = add(Accumulation::Sum, *total, value);
+                            *result = round(*total);
                         }
                     } else {
-                        for (value, total) in values.iter_mut().zip(&mut totals) {
-                            let before = std::mem::replace(total, add(accumulation, *total, *value));
-                            *value = round(if exclusive { before } else { *total });
+                        for ((&value, result), total) in steps {
+                            let before = std::mem::replace(total, add(accumulation, *total, value));
+                            *result = round(if exclusive { before } else { *total });
                         }
                     }
-                    dispatch(
-                        self.cpus.isa,
-                        CopyTile { from: lanes, to: output.at(0, column), rows, columns: 1 },
-                    );
+                    if !is_in_lanes {
+                        s.call(CopyTile { from, to, rows, columns: 1 });
+                    }
                 }
                 return;
             }
-            dispatch(self.cpus.isa, CopyTile { from: input, to: lines, rows, columns });
+            s.call(CopyTile { from: input, to: lanes, rows, columns });
             for row in 0..rows {
-                let line = std::slice::from_raw_parts_mut(lines.row::<T>(row), columns);
-                match self.op {
-                    ScanOp::Extreme { greatest, last_wins } => {
-                        let best =
-                            if greatest { extreme(line, |a, b| a > b) } else { extreme(line, |a, b| a < b) };
-                        *output.row(row) = position_of(best, line, last_wins) as i64;
-                    }
-                    ScanOp::Total { accumulation, exclusive, reverse } => {
-                        let mut total = start(accumulation.identity());
-                        for step in 0..columns {
-                            let (value, before) =
-                                (&mut line[if reverse { columns - 1 - step } else { step }], total);
-                            total = add(accumulation, total, *value);
-                            *value = round(if exclusive { before } else { total });
-                        }
-                    }
+                let line = std::slice::from_raw_parts_mut(lanes.row::<T>(row), columns);
+                let mut total = start(accumulation.identity());
+                for step in 0..columns {
+                    let (value, before) = (&mut line[column_at(step)], total);
+                    total = add(accumulation, total, *value);
+                    *value = round(if exclusive { before } else { total });
                 }
             }
-            if matches!(self.op, ScanOp::Total { .. }) {
-                dispatch(self.cpus.isa, CopyTile { from: lines, to: output, rows, columns });
-            }
+            s.call(CopyTile { from: lanes, to: output, rows, columns });
         }
     }
-}
-
-#[inline(always)]
-fn is_nan<T: PartialOrd>(x: T) -> bool {
-    x.partial_cmp(&x).is_none()
-}
-
-/// The value that no other `beats`, or NaN if there is one. The line is taken a vector at a time.
-#[inline(always)]
-fn extreme<T: Copy + PartialOrd>(line: &[T], beats: impl Fn(T, T) -> bool) -> T {
-    let better = |best: T, x: T| if beats(x, best) | is_nan(x) { x } else { best };
-    let (groups, rest) = line.as_chunks::<MAX_LANES>();
-    let mut best = line[0];
-    if let Some((&(mut lanes), others)) = groups.split_first() {
-        for group in others {
-            for (lane, &x) in lanes.iter_mut().zip(group) {
-                *lane = better(*lane, x);
-            }
-        }
-        best = lanes.into_iter().fold(best, better);
-    }
-    rest.iter().copied().fold(best, better)
-}
-
-/// Where `best`, which is the line's [`extreme`], first or last stands.
-#[inline(always)]
-fn position_of<T: Copy + PartialOrd>(best: T, line: &[T], last_wins: bool) -> usize {
-    let is_best = |&x: &T| (x == best) | is_nan(x);
-    let holds_best = |group: &[T; MAX_LANES]| group.iter().fold(false, |any, x| any | is_best(x));
-    if last_wins {
-        let skipped = line.as_rchunks().1.iter().rev().take_while(|group| !holds_best(group)).count();
-        line[..line.len() - skipped * MAX_LANES].iter().rposition(is_best).unwrap_or(0)
-    } else {
-        let start = line.as_chunks().0.iter().take_while(|group| !holds_best(group)).count() * MAX_LANES;
-        start + line[start..].iter().position(is_best).unwrap_or(0)
-    }
-}
-
-/// Some lines of the input, room for them in lanes, and the same lines of the output.
-struct Lines<'a> {
-    scan: &'a Scan,
-    tiles: [Tile; 3],
-    rows: usize,
 }
 
 impl SimdOp for Lines<'_> {
     type Output = ();
 
     #[inline(always)]
-    unsafe fn run<S: Simd>(self, _: S) {
-        let (scan, lines) = (self.scan, (self.tiles, self.rows));
+    unsafe fn run<S: Simd>(self, s: S) {
         // SAFETY: each arm names the type of the lanes.
         unsafe {
-            match self.tiles[1].element {
-                Element::F32 => scan.scan(
-                    lines,
+            match self.lanes.element {
+                Element::F32 => self.scan(
+                    s,
                     |start| start,
                     |accumulation, total, x: f32| accumulation.of_floats(total, x.into()),
                     |total| total as f32,
                 ),
-                Element::F64 => scan.scan(lines, |start| start, Accumulation::of_floats, |total| total),
-                _ => scan.scan(lines, |start| start as i64, Accumulation::of_integers, |total| total),
+                Element::F64 => self.scan(s, |start| start, Accumulation::of_floats, |total| total),
+                _ => self.scan(s, |start| start as i64, Accumulation::of_integers, |total| total),
             }
         }
     }
@@ -266,7 +276,7 @@ impl Kernel for Scan {
         let (tasks, shared) = (self.cpus.tasks_for(blocks), Shared((inputs, output, scratch)));
         parallel_for(self.cpus.threads, tasks, &|task, thread| {
             let &(inputs, output, scratch) = shared.get();
-            let lines = Tile {
+            let lanes = Tile {
                 start: scratch.wrapping_add(thread * self.thread_bytes()),
                 element,
                 row_stride: columns,
@@ -275,10 +285,10 @@ impl Kernel for Scan {
             for block in share(blocks, tasks, task) {
                 let (origins, row) =
                     (walk.origins(inputs, output, block / per_matrix), block % per_matrix * self.block_rows);
-                let [from, to] = [0, 1].map(|operand| walk.matrix(&origins, operand).at(row, 0));
+                let [input, output] = [0, 1].map(|operand| walk.matrix(&origins, operand).at(row, 0));
                 let rows = self.block_rows.min(walk.rows.len - row);
                 // SAFETY: the scratch holds a block, and no other task has these lines.
-                unsafe { dispatch(self.cpus.isa, Lines { scan: self, tiles: [from, lines, to], rows }) };
+                unsafe { dispatch(self.cpus.isa, Lines { scan: self, input, lanes, output, rows }) };
             }
         });
         Ok(())

@@ -207,6 +207,18 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn lanes_where(self, mask: __m256) -> u32 {
+        // SAFETY: the token proves that the host has the instructions.
+        unsafe { _mm256_movemask_ps(mask) as u32 }
+    }
+
+    #[inline(always)]
+    fn truncate(self, a: __m256) -> __m256 {
+        // SAFETY: the token proves that the host has the instructions.
+        unsafe { _mm256_round_ps::<{ _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC }>(a) }
+    }
+
+    #[inline(always)]
     fn sum_lanes(self, a: __m256) -> f32 {
         // SAFETY: the token proves that the host has the instructions.
         unsafe {

@@ -177,6 +177,17 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn lanes_where(self, mask: __mmask16) -> u32 {
+        mask.into()
+    }
+
+    #[inline(always)]
+    fn truncate(self, a: __m512) -> __m512 {
+        // SAFETY: the token proves that the host has the instructions.
+        unsafe { _mm512_roundscale_ps::<{ _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC }>(a) }
+    }
+
+    #[inline(always)]
     fn sum_lanes(self, a: __m512) -> f32 {
         // SAFETY: the token proves that the host has the instructions.
         unsafe { _mm512_reduce_add_ps(a) }

@@ -271,10 +271,18 @@ pub(crate) trait Simd: Integers {
         unsafe { self.load(lanes.as_ptr()) }
     }
 
-    /// Whether `mask` is true in any lane.
+    /// A bit for each lane in which `mask` is true.
     #[inline(always)]
-    fn any(self, mask: Self::Mask) -> bool {
-        self.max_lane(self.select(mask, self.splat(1.0), self.zero())) > 0.0
+    fn lanes_where(self, mask: Self::Mask) -> u32 {
+        const BITS: [f32; MAX_LANES] =
+            [1., 2., 4., 8., 16., 32., 64., 128., 256., 512., 1024., 2048., 4096., 8192., 16384., 32768.];
+        self.sum_lanes(self.select(mask, self.load_array(&BITS), self.zero())) as u32
+    }
+
+    /// To the next whole number towards zero.
+    #[inline(always)]
+    fn truncate(self, a: Self::Vector) -> Self::Vector {
+        self.xor(self.floor(self.abs(a)), self.and(a, self.splat(-0.0)))
     }
 
     /// The sum of the lanes.

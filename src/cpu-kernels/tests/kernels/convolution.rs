@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use migraphx_cpu_kernels::{
-    Convolution, FilterShape, Filters, Kernel, PackedFilters, Pooling, PoolingMode, TransformBudget,
+    Convolution, FilterShape, Filters, Kernel, Operand, PackedFilters, Pooling, PoolingMode, TransformBudget,
     WeightHeap, WindowAxis,
 };
 
@@ -215,15 +215,20 @@ fn winograd_stays_within_its_budget() {
 #[test]
 fn max_and_average_pooling() {
     let mut random = Random(7);
-    for _ in 0..150 {
+    for _ in 0..400 {
         let (window, element, channels) =
             (random_window(&mut random), random.float_type(), random.pick(&[1, 5, 16, 70]));
         let averages = [true, false].map(|counts_padding| PoolingMode::Average { counts_padding });
         let mode = random.pick(&[PoolingMode::Max, averages[0], averages[1]]);
-        let (lens, x) = (
-            image(2, &window, |axis| axis.output, channels),
-            random.strided(element, &image(2, &window, |axis| axis.input, channels)),
-        );
+        let lens = image(2, &window, |axis| axis.output, channels);
+        let input_lens = image(2, &window, |axis| axis.input, channels);
+        let mut layout = random.layout(element, &input_lens, true);
+        if random.below(2) == 0 {
+            // Each channel is a plane of its own.
+            layout = Operand::dense(element, &[&[2, channels], &input_lens[1..=window.len()]].concat());
+            layout.strides[1..].rotate_left(1);
+        }
+        let x = random.tensor(&input_lens, layout);
         x.write(0, f32::NAN);
         let pooled = |index: Vec<usize>| {
             let values: Vec<f64> = taps(&window, &index)

@@ -1,6 +1,9 @@
 use std::collections::BTreeMap;
 
-use migraphx_cpu_kernels::{BinaryOp, Element, Operand, Pointwise, ProgramBuilder, ReduceOp, UnaryOp};
+use migraphx_cpu_kernels::{
+    BinaryOp, Element, Kernel, Number, Operand, Pointwise, Program, ProgramBuilder, ReduceOp, UnaryOp, Value,
+    reducing_copies,
+};
 
 use crate::support::{Random, Tensor, all_cpus, indices};
 
@@ -52,11 +55,90 @@ fn copies_and_arithmetic_with_any_strides() {
     }
 }
 
+/// A program of up to 40 random steps on three inputs, and its result at every element.
+fn random_program(random: &mut Random, inputs: &[Vec<f32>; 3], result: Element) -> (Program, Vec<f32>) {
+    let mut builder = ProgramBuilder::default();
+    let mut values = Vec::from_iter((0..3).map(|i| (builder.input(i, Element::F32), inputs[i].clone())));
+    for constant in [0.5, -3.0, 200.0] {
+        values.push((
+            builder.constant(Number::Float(constant.into()), Element::F32),
+            vec![constant; inputs[0].len()],
+        ));
+    }
+    let truth = |holds: bool| f32::from(u8::from(holds));
+    let cast = |to: Element, x: f32| match to {
+        Element::Bool => truth(x != 0.0),
+        Element::U8 => f32::from(x as u8),
+        Element::I8 => f32::from(x as i8),
+        Element::F16 => half::f16::from_f32(x).to_f32(),
+        _ => x,
+    };
+    for _ in 0..random.pick(&[1, 2, 5, 40]) {
+        let recent = values.len() - 1;
+        let [(a, xs), (b, ys), (c, zs)] =
+            [(); 3].map(|()| &values[if random.below(3) == 0 { recent } else { random.below(recent) }]);
+        let narrow = random.pick(&[Element::Bool, Element::U8, Element::I8, Element::F16]);
+        let mut binary = |op| builder.binary(op, *a, *b).unwrap();
+        let (value, compute): (Value, &dyn Fn(f32, f32, f32) -> f32) = match random.below(14) {
+            0 => (binary(BinaryOp::Add), &|x, y, _| x + y),
+            1 => (binary(BinaryOp::Sub), &|x, y, _| x - y),
+            2 => (binary(BinaryOp::Mul), &|x, y, _| x * y),
+            3 => (binary(BinaryOp::Less), &|x, y, _| truth(x < y)),
+            4 => (binary(BinaryOp::Equal), &|x, y, _| truth(x == y)),
+            5 => (binary(BinaryOp::Max), &|x, y, _| if x.is_nan() || x > y { x } else { y }),
+            6 => (binary(BinaryOp::Min), &|x, y, _| if x.is_nan() || x < y { x } else { y }),
+            7 => {
+                // Max and Min may give either zero, and a quotient must not show which.
+                let size = builder.unary(UnaryOp::Abs, *b).unwrap();
+                (builder.binary(BinaryOp::Div, *a, size).unwrap(), &|x, y, _| x / y.abs())
+            }
+            8 => (builder.unary(UnaryOp::Neg, *a).unwrap(), &|x, _, _| -x),
+            9 => (builder.unary(UnaryOp::Round, *a).unwrap(), &|x, _, _| x.round_ties_even()),
+            10 => (builder.unary(UnaryOp::Sqrt, *a).unwrap(), &|x, _, _| x.sqrt()),
+            11 => (builder.select(*a, *b, *c), &|x, y, z| if x == 0.0 { z } else { y }),
+            _ => {
+                let narrowed = builder.cast(*a, narrow).unwrap();
+                (builder.cast(narrowed, Element::F32).unwrap(), &|x, _, _| cast(narrow, x))
+            }
+        };
+        let computed = (0..xs.len()).map(|i| compute(xs[i], ys[i], zs[i])).collect();
+        values.push((value, computed));
+    }
+    let (last, expected) = values.pop().unwrap();
+    let last = builder.cast(last, result).unwrap();
+    (builder.finish(last), expected.into_iter().map(|x| cast(result, x)).collect())
+}
+
+#[test]
+fn fused_steps_give_exactly_what_single_steps_would() {
+    let mut random = Random(21);
+    for _ in 0..600 {
+        let lens = [random.pick(&[1, 3, 19, 70]), random.pick(&[5, 16, 32, 48, 131, 400])];
+        let inputs = [(); 3].map(|()| random.strided(Element::F32, &lens));
+        inputs[0].write(0, random.pick(&[f32::NAN, f32::INFINITY, -3e9]));
+        let values = inputs.each_ref().map(|x| indices(&lens).map(|index| x.at(&index) as f32).collect());
+        let element = random.pick(&[Element::F32, Element::F32, Element::Bool, Element::U8, Element::I8]);
+        let (program, expected) = random_program(&mut random, &values, element);
+        let (operands, pointers): (Vec<_>, Vec<_>) =
+            inputs.iter().map(|x| (x.operand.clone(), x.ptr())).unzip();
+        let output = random.layout(element, &lens, false);
+        for cpus in all_cpus() {
+            let kernel = Pointwise::new(cpus, program.clone(), &lens, &operands, &output);
+            let found = Tensor::new(&lens, output.clone()).compute(&kernel, &pointers);
+            for (index, &want) in indices(&lens).zip(&expected) {
+                let got = found.at(&index) as f32;
+                let is_same = got == want || (got.is_nan() && want.is_nan());
+                assert!(is_same, "{got}, not {want}, at {index:?} in {:?}", (cpus, lens, &operands, &output));
+            }
+        }
+    }
+}
+
 #[test]
 fn reductions_along_any_axes() {
-    let (mut random, mut planned) = (Random(10), 0);
-    for _ in 0..200 {
-        let (lens, element) = (random_lens(&mut random, &[1, 2, 2, 3]), random.float_type());
+    let (mut random, mut unmerged) = (Random(10), 0);
+    for _ in 0..300 {
+        let (lens, element) = (random_lens(&mut random, &[1, 2, 2, 3, 4, 5]), random.float_type());
         let axes: Vec<usize> = (0..lens.len()).filter(|_| random.below(2) == 0).collect();
         let (op, collapses) = (
             random.pick(&[ReduceOp::Sum, ReduceOp::Mean, ReduceOp::Max, ReduceOp::Min]),
@@ -90,25 +172,25 @@ fn reductions_along_any_axes() {
         };
         let expected: Vec<f64> = indices(&output_lens).map(value).collect();
         for cpus in all_cpus() {
-            let Some(kernel) = Pointwise::reducing(
-                cpus,
-                program.clone(),
-                &lens,
-                &axes,
-                std::slice::from_ref(&x.operand),
-                &output,
-            ) else {
-                assert!(axes.len() > 2);
-                continue;
-            };
+            let inputs = std::slice::from_ref(&x.operand);
+            let kernel: Box<dyn Kernel> =
+                match Pointwise::reducing(cpus, program.clone(), &lens, &axes, inputs, &output) {
+                    Some(kernel) => Box::new(kernel),
+                    None => {
+                        assert!(axes.len() > 2);
+                        unmerged += 1;
+                        Box::new(
+                            reducing_copies(cpus, program.clone(), &lens, &axes, inputs, &output).unwrap(),
+                        )
+                    }
+                };
             let case = (cpus, op, &lens, &axes, &x.operand, &output);
             Tensor::new(&output_lens, output.clone())
-                .compute(&kernel, &[x.ptr()])
+                .compute(&*kernel, &[x.ptr()])
                 .assert_matches(&expected, &case);
-            planned += 1;
         }
     }
-    assert!(planned > 150 * all_cpus().len());
+    assert!(unmerged > 4 * all_cpus().len());
 }
 
 #[test]

@@ -129,6 +129,8 @@ impl Tensor {
             match self.operand.element {
                 Element::F16 => (*self.ptr().cast::<f16>().add(offset)).to_f64(),
                 Element::BF16 => (*self.ptr().cast::<bf16>().add(offset)).to_f64(),
+                Element::Bool | Element::U8 => f64::from(*self.ptr().add(offset)),
+                Element::I8 => f64::from(*self.ptr().cast::<i8>().add(offset)),
                 _ => f64::from(*self.ptr().cast::<f32>().add(offset)),
             }
         }

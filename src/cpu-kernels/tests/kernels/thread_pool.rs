@@ -1,8 +1,9 @@
+use std::sync::Barrier;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use migraphx_cpu_kernels::{Cpus, Isa, parallel_for};
+use migraphx_cpu_kernels::{Caller, Cpus, Isa, MAX_THREADS, parallel_for};
 
 fn each_task_runs_once(threads: usize, tasks: usize) {
     let runs: Vec<AtomicUsize> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
@@ -15,7 +16,7 @@ fn each_task_runs_once(threads: usize, tasks: usize) {
     assert!(runs.iter().all(|count| count.load(SeqCst) == 1));
 }
 
-/// Whether a worker joins some job. Other tests may hold the pool, so it keeps trying.
+/// Whether a worker joins some job. Other tests may have the cores, so it keeps trying.
 fn a_worker_helps() -> bool {
     let (helped, deadline) = (AtomicBool::new(false), Instant::now() + Duration::from_secs(60));
     while !helped.load(SeqCst) && Instant::now() < deadline {
@@ -36,6 +37,31 @@ fn concurrent_callers_each_get_all_their_tasks() {
             });
         }
     });
+}
+
+#[test]
+fn two_callers_both_get_help_and_neither_gets_over_half() {
+    let (registered, helped) = (Barrier::new(2), [const { AtomicBool::new(false) }; 2]);
+    let deadline = Instant::now() + Duration::from_secs(60);
+    let call = |caller: usize| {
+        let _caller = Caller::register();
+        registered.wait();
+        let highest = AtomicUsize::new(0);
+        // Neither job can end until each has had a worker, so both are open at once.
+        parallel_for(MAX_THREADS, MAX_THREADS, &|_, thread| {
+            highest.fetch_max(thread, SeqCst);
+            helped[caller].fetch_or(thread != 0, SeqCst);
+            while !helped.iter().all(|helped| helped.load(SeqCst)) && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        });
+        highest.into_inner()
+    };
+    let highest = std::thread::scope(|scope| {
+        let other = scope.spawn(|| call(1));
+        [call(0), other.join().unwrap()]
+    });
+    assert!(highest.iter().all(|thread| (1..MAX_THREADS / 2).contains(thread)), "{highest:?}");
 }
 
 #[test]

@@ -95,7 +95,8 @@ impl Site<'_> {
             extras: self.inputs[2..].iter().map(channels_last).collect(),
             output: channels_last(&self.output),
         };
-        Some(self.with_factor(convolution.plan(self.cpus)))
+        let lowered = self.with_factor(convolution.plan(self.cpus));
+        Some(Lowered { convolution: Some(Arc::new(convolution)), ..lowered })
     }
 
     pub(super) fn recurrent(&self, layer: &op::Recurrent) -> Option<Lowered> {

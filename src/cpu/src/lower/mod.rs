@@ -9,8 +9,8 @@ mod window;
 use std::sync::Arc;
 
 use migraphx_cpu_kernels::{
-    self as kernels, Accumulation, Cpus, Element, Kernel, MAX_INPUTS, Operand, Place, Pointwise, Program,
-    ScalarPoolingMode, ScanOp, Sequence,
+    self as kernels, Accumulation, Cpus, Element, Extreme, Kernel, MAX_INPUTS, Operand, Place, Pointwise,
+    Program, ScalarPoolingMode, ScanOp, Sequence, reducing_copies,
 };
 use migraphx_ir::op::{self, ScanKind, WindowAxis};
 use migraphx_ir::{Class, DType, Expr, InsId, Layout, Module, Op, Shape};
@@ -25,11 +25,13 @@ pub(crate) struct Lowered {
     pub kernel: Arc<dyn Kernel>,
     /// The input, if any, that the kernel takes in packed form.
     pub packed: Option<(usize, Arc<PackedLiteral>)>,
+    /// What the kernel was planned from, if it is a convolution.
+    pub convolution: Option<Arc<kernels::Convolution>>,
 }
 
 impl<K: Kernel + 'static> From<K> for Lowered {
     fn from(kernel: K) -> Self {
-        Self { kernel: Arc::new(kernel), packed: None }
+        Self { kernel: Arc::new(kernel), packed: None, convolution: None }
     }
 }
 
@@ -105,11 +107,10 @@ pub(crate) fn lower(cpus: Cpus, module: &Module, widening: &Widening, id: InsId)
             ScanKind::LogSumExp => site.running_total(Accumulation::LogSumExp, &op.scan),
         },
         Op::ArgMax(arg) => {
-            site.scan(ScanOp::Extreme { greatest: true, last_wins: arg.select_last_index }, arg.axis)
+            site.scan(ScanOp::Extreme(Extreme { greatest: true, last_wins: arg.select_last_index }), arg.axis)
         }
-        Op::ArgMin(arg) => {
-            site.scan(ScanOp::Extreme { greatest: false, last_wins: arg.select_last_index }, arg.axis)
-        }
+        Op::ArgMin(arg) => site
+            .scan(ScanOp::Extreme(Extreme { greatest: false, last_wins: arg.select_last_index }), arg.axis),
         Op::Reshape(_) | Op::BitCast(_) => site.row_major_copy(),
         op if op.class() == Class::Pointwise => site.pointwise(op),
         op if op.class() == Class::Reduce => site.reduce(op),
@@ -193,6 +194,9 @@ impl Site<'_> {
         for &axis in axes.iter().filter(|&&axis| self.lens[axis] == 1) {
             output.strides[axis] = 0;
         }
-        Some(Pointwise::reducing(self.cpus, program, lens, &axes, &self.inputs, &output)?.into())
+        match Pointwise::reducing(self.cpus, program.clone(), lens, &axes, &self.inputs, &output) {
+            Some(kernel) => Some(kernel.into()),
+            None => Some(reducing_copies(self.cpus, program, lens, &axes, &self.inputs, &output)?.into()),
+        }
     }
 }

@@ -1,11 +1,13 @@
+use std::time::Duration;
+
 use migraphx_cpu::Isa;
 use migraphx_ir::op::{
     Attention, Concat, Convolution, Dot, Gather, Multibroadcast, Pooling, PoolingMode, Slice, Transpose,
 };
-use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Unary};
-use migraphx_runtime::Kernel;
+use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Op, Result, Tensor, Unary};
+use migraphx_runtime::{Kernel, Observer};
 
-use crate::support::Case;
+use crate::support::{Case, run};
 
 const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
@@ -26,6 +28,87 @@ fn convolve(case: &mut Case, x: InsId, lens: [usize; 4], stride: usize, group: u
 
 fn uses(kernels: &[Kernel], name: &str) -> bool {
     kernels.contains(&Kernel::Native(name.into()))
+}
+
+/// Expands `x`, filters each channel by itself, and projects the result.
+fn inverted_residual(
+    case: &mut Case,
+    x: InsId,
+    [outer, inner]: [usize; 2],
+    side: usize,
+    stride: usize,
+) -> [InsId; 3] {
+    let expanded = convolve(case, x, [inner, outer, 1, 1], 1, 1);
+    let filtered = convolve(case, expanded, [inner, 1, side, side], stride, inner);
+    let projected = convolve(case, filtered, [outer, inner, 1, 1], 1, 1);
+    [expanded, filtered, if stride == 1 { case.add(Binary::Add, &[projected, x]) } else { projected }]
+}
+
+#[test]
+fn depthwise_convolutions_of_large_images_run_with_their_neighbours() {
+    for (batch, side, stride) in [(1, 3, 1), (1, 3, 2), (3, 5, 1), (2, 7, 3)] {
+        let mut case = Case::new();
+        let image = case.input(DType::F32, &[batch, 4, 1201 / batch, 23]);
+        // Its input is scratch memory that dies in the chain, where the chain's result must not lie.
+        let stem = convolve(&mut case, image, [4, 4, 3, 3], 1, 1);
+        let [.., block] = inverted_residual(&mut case, stem, [4, 41], side, stride);
+        let result = case.add(Pooling { lengths: vec![1, 2], ..Default::default() }, &[block]);
+        let kernels = case.returning(&[result]).check();
+        let chained =
+            kernels.iter().filter(|&kernel| *kernel == Kernel::Native("cpu::convolution_chain".into()));
+        assert_eq!(chained.count(), 3, "{kernels:?}");
+    }
+}
+
+#[test]
+fn a_result_that_is_read_elsewhere_ends_a_chain() {
+    let mut case = Case::new();
+    let image = case.input(DType::F32, &[1, 3, 2401, 45]);
+    let stem = convolve(&mut case, image, [40, 3, 3, 3], 2, 1);
+    let filtered = convolve(&mut case, stem, [40, 1, 3, 3], 1, 40);
+    let projected = convolve(&mut case, filtered, [4, 40, 1, 1], 1, 1);
+    let kernels = case.returning(&[projected, filtered]).check();
+    assert!(uses(&kernels, "cpu::convolution_chain") && uses(&kernels, "cpu::convolution"), "{kernels:?}");
+}
+
+#[test]
+fn an_observer_can_see_the_results_inside_a_chain() {
+    #[derive(Default)]
+    struct Totals {
+        wants_results: bool,
+        seen: Vec<(InsId, Option<f64>)>,
+    }
+    impl Observer for Totals {
+        fn wants_result(&self, _: InsId) -> bool {
+            self.wants_results
+        }
+
+        fn observe(&mut self, id: InsId, _: Duration, result: Option<&Tensor>) -> Result<()> {
+            self.seen.push((id, result.map(|result| result.to_f64().unwrap().iter().sum())));
+            Ok(())
+        }
+    }
+    let mut case = Case::new();
+    let image = case.input(DType::F32, &[1, 4, 1201, 23]);
+    let layers = inverted_residual(&mut case, image, [4, 41], 3, 2);
+    let expected =
+        Case { module: case.module.clone(), arguments: case.arguments.clone() }.returning(&layers).expected();
+    let case = case.returning(&layers[2..]);
+    let (_, plan) = case.compile(Isa::select(None).unwrap());
+    let [timed, traced] = [false, true].map(|wants_results| {
+        let mut totals = Totals { wants_results, ..Default::default() };
+        run(&*plan, &case.arguments, Some(&mut totals)).unwrap();
+        totals
+            .seen
+            .retain(|&(id, _)| plan.kernel(id) == Some(Kernel::Native("cpu::convolution_chain".into())));
+        totals.seen
+    });
+    assert_eq!((timed.len(), traced.len()), (3, 3));
+    for ((timed, traced), expected) in timed.iter().zip(&traced).zip(expected) {
+        let total: f64 = expected.to_f64().unwrap().iter().sum();
+        assert_eq!(timed.0, traced.0);
+        assert!((traced.1.unwrap() - total).abs() < 1e-5 * total, "{traced:?} for {total}");
+    }
 }
 
 #[test]

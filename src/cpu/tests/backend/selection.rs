@@ -208,7 +208,14 @@ fn weighted_gathers_leave_out_what_is_outside() {
         [(DType::I8, 0.0), (DType::I64, 0.0), (DType::F16, 1e-3), (DType::F32, 1e-6), (DType::F64, 1e-14)]
     {
         let (mut case, mut results) = (Case::new(), Vec::new());
-        for (lens, axis) in [([3, 5, 1030], 1), ([9, 2, 6], 2), ([6, 1, 3], 0), ([11, 6, 2], 1)] {
+        for (lens, axis) in [
+            ([3, 5, 1030], 1),
+            ([9, 2, 6], 2),
+            ([6, 1, 3], 0),
+            ([11, 6, 2], 1),
+            ([1, 7, 1], 1),
+            ([2, 3, 4], 1),
+        ] {
             let inputs = [
                 with_ties(&mut case, dtype, &lens),
                 indices(&mut case, &[3, 13], 8),

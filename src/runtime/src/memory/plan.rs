@@ -183,6 +183,12 @@ fn upper_bound(bytes: usize) -> usize {
 impl MemoryPlanner {
     /// For `module`, whose results each fill a buffer of their own, as they do after optimisation.
     pub fn new(module: &Module) -> Result<Self> {
+        Self::with_groups(module, &[])
+    }
+
+    /// Each group is instructions that follow one another, and may run as one in the place of the last. What any of
+    /// them reads is kept until then.
+    pub fn with_groups(module: &Module, groups: &[Vec<InsId>]) -> Result<Self> {
         let (values, positions) = (Values::of(module), module.positions());
         let count = values.count;
         // By value: the one that is not a view behind it, and the position of the last reader through any view.
@@ -195,6 +201,14 @@ impl MemoryPlanner {
             let touched = instruction.inputs.iter().chain([&id]).map(|value| value.index());
             for value in touched.chain(values.members_of(id)) {
                 last_reads[sources[value]] = positions[id.index()];
+            }
+        }
+
+        for group in groups {
+            let end = group.last().map_or(0, |last| positions[last.index()]);
+            for input in group.iter().flat_map(|&id| &module[id].inputs) {
+                let last_read = &mut last_reads[sources[input.index()]];
+                *last_read = end.max(*last_read);
             }
         }
 

@@ -1,14 +1,24 @@
-//! Steps whose operands and result are all in `f32` lanes.
+//! The functions of floats that are long enough for a pass of their own.
+//!
+//! Inside a [fused step](super::fused) they would wait for their own latency, which a long loop hides.
 
-use super::block::Block;
-use super::peephole::Fused;
+use super::block::{Block, joined};
 use super::{BinaryOp, Opcode, Step, UnaryOp};
 use crate::element::Element;
 use crate::simd::{Arithmetic, MAX_LANES, Simd, SimdOp, prefetch_near};
 use crate::simd::{math, trigonometry};
 use crate::tile::{narrow_bf16, widen_bf16};
 
-pub(super) struct FloatStep<'a> {
+/// A function together with the cheap step that usually goes with it. Each still rounds its result.
+#[derive(Clone, Copy)]
+pub(crate) enum Compound {
+    /// `exp(a - b)`
+    SubExp,
+    /// `a * sigmoid(a)`
+    Silu,
+}
+
+pub(super) struct FunctionStep<'a> {
     pub step: &'a Step,
     pub block: &'a Block<'a>,
     /// Memory that is fetched meanwhile, and how many bytes of it for each lane.
@@ -16,27 +26,18 @@ pub(super) struct FloatStep<'a> {
 }
 
 #[inline(always)]
-fn byte_range<S: Simd>(s: S, element: Element) -> [S::Vector; 2] {
-    let low = if element == Element::U8 { 0.0 } else { -128.0 };
-    [s.splat(low), s.splat(low + 255.0)]
+fn silu<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
+    s.mul(x, math::sigmoid(s, x))
 }
 
-/// `a` truncated and held within the range, with 0 for NaN.
-#[inline(always)]
-fn saturated<S: Simd>(s: S, a: S::Vector, [low, high]: [S::Vector; 2]) -> S::Vector {
-    let held = s.select(s.equal(a, a), s.min(high, s.max(low, a)), s.zero());
-    let size = s.floor(s.abs(held));
-    s.select(s.less(held, s.zero()), s.sub(s.zero(), size), size)
-}
-
-impl SimdOp for FloatStep<'_> {
+impl SimdOp for FunctionStep<'_> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<S: Simd>(self, s: S) {
-        let (zero, one) = (s.zero(), s.splat(1.0));
         let &Block { operands, to: &to, .. } = self.block;
-        let ((lines, len), unrolled) = (self.block.joined(), s.unrolled());
+        let (lines, len) = joined(operands.into_iter(), &to, self.block.lines, self.block.len);
+        let unrolled = s.unrolled();
         let (mut upcoming, group_bytes) = (self.upcoming.0, self.upcoming.1 * MAX_LANES);
         let mut fetch_group = || {
             prefetch_near(upcoming);
@@ -78,11 +79,6 @@ impl SimdOp for FloatStep<'_> {
                 };
             }
             match &self.step.opcode {
-                Opcode::Unary(UnaryOp::Abs) => each!(|a| s.abs(a)),
-                Opcode::Unary(UnaryOp::Neg) => each!(|a| s.neg(a)),
-                Opcode::Unary(UnaryOp::Floor) => each!(|a| s.floor(a)),
-                Opcode::Unary(UnaryOp::Round) => each!(|a| s.round(a)),
-                Opcode::Unary(UnaryOp::Sqrt) => each!(|a| s.sqrt(a)),
                 Opcode::Unary(UnaryOp::Exp) => each_unrolled!(math::exp),
                 Opcode::Unary(UnaryOp::Expm1) => each_unrolled!(math::expm1),
                 Opcode::Unary(UnaryOp::Log) => each_unrolled!(math::log),
@@ -104,10 +100,6 @@ impl SimdOp for FloatStep<'_> {
                 Opcode::Unary(UnaryOp::Sigmoid) => each_unrolled!(math::sigmoid),
                 Opcode::Unary(UnaryOp::Gelu) => each_unrolled!(math::gelu),
                 Opcode::Unary(UnaryOp::GeluTanh) => each_unrolled!(math::gelu_tanh),
-                Opcode::Binary(BinaryOp::Add) => each!(|a, b| s.add(a, b)),
-                Opcode::Binary(BinaryOp::Sub) => each!(|a, b| s.sub(a, b)),
-                Opcode::Binary(BinaryOp::Mul) => each!(|a, b| s.mul(a, b)),
-                Opcode::Binary(BinaryOp::Div) => each!(|a, b| s.div(a, b)),
                 Opcode::Binary(BinaryOp::Pow) => each!(|a, b| math::pow(s, a, b)),
                 Opcode::Binary(BinaryOp::Rem) => each!(|a, b| {
                     let mut lanes = s.to_array(a);
@@ -116,44 +108,21 @@ impl SimdOp for FloatStep<'_> {
                     }
                     s.load_array(&lanes)
                 }),
-                Opcode::Binary(BinaryOp::Max) => each!(|a, b| s.max_or_nan(a, b)),
-                Opcode::Binary(BinaryOp::Min) => each!(|a, b| s.min_or_nan(a, b)),
-                Opcode::Binary(BinaryOp::Equal) => each!(|a, b| s.select(s.equal(a, b), one, zero)),
-                Opcode::Binary(BinaryOp::NotEqual) => each!(|a, b| s.select(s.equal(a, b), zero, one)),
-                Opcode::Binary(BinaryOp::Less) => each!(|a, b| s.select(s.less(a, b), one, zero)),
-                Opcode::Fused(Fused::MulAdd) => each!(|a, b, c| s.add(s.mul(a, b), c)),
-                Opcode::Fused(Fused::SubMul) => each!(|a, b, c| s.mul(s.sub(a, b), c)),
-                Opcode::Fused(Fused::Clamp) => each!(|a, b, c| s.min_or_nan(s.max_or_nan(a, b), c)),
-                Opcode::Fused(Fused::SubExp) => each!(|a, b| math::exp(s, s.sub(a, b))),
-                Opcode::Fused(Fused::LessOrEqual) => {
-                    each!(|a, b| s.select(s.less(a, b), one, s.select(s.equal(a, b), one, zero)))
-                }
-                Opcode::Fused(Fused::Quantize) => {
-                    let range = byte_range(s, self.step.element);
-                    each!(|a, b, c| saturated(s, s.add(s.round(s.div(a, b)), c), range))
-                }
-                Opcode::Select => each!(|condition, yes, no| s.select(s.equal(condition, zero), no, yes)),
-                Opcode::Cast => match self.step.element {
-                    Element::Bool => each!(|a| s.select(s.equal(a, zero), zero, one)),
-                    element @ (Element::U8 | Element::I8) => {
-                        let range = byte_range(s, element);
-                        each!(|a| saturated(s, a, range))
+                Opcode::Compound(Compound::SubExp) => each!(|a, b| math::exp(s, s.sub(a, b))),
+                Opcode::Compound(Compound::Silu) => each_unrolled!(silu),
+                Opcode::Cast if self.step.element == Element::F16 => each!(|a| {
+                    let mut halves = [0; MAX_LANES];
+                    s.store_half(halves.as_mut_ptr(), a);
+                    s.load_half(halves.as_ptr())
+                }),
+                Opcode::Cast => each!(|a| {
+                    let mut lanes = s.to_array(a);
+                    for lane in &mut lanes {
+                        *lane = widen_bf16(narrow_bf16(*lane));
                     }
-                    Element::F16 => each!(|a| {
-                        let mut halves = [0; MAX_LANES];
-                        s.store_half(halves.as_mut_ptr(), a);
-                        s.load_half(halves.as_ptr())
-                    }),
-                    Element::BF16 => each!(|a| {
-                        let mut lanes = s.to_array(a);
-                        for lane in &mut lanes {
-                            *lane = widen_bf16(narrow_bf16(*lane));
-                        }
-                        s.load_array(&lanes)
-                    }),
-                    _ => each!(|a| a),
-                },
-                _ => unreachable!("the builder makes no such step on floats"),
+                    s.load_array(&lanes)
+                }),
+                _ => unreachable!("every other step on floats is fused"),
             }
         }
     }

@@ -1,0 +1,279 @@
+//! Runs several steps on floats in one pass, as an accumulator machine.
+//!
+//! The accumulator is eight vectors that stay in registers. Each instruction combines it with a value from memory, so
+//! a step costs a load at most, and decoding is spread over the eight. Only a value that is read again is stored.
+//!
+//! Memory is addressed in groups of [`MAX_LANES`] lanes, since a value that repeats has only one such group.
+
+use std::mem::MaybeUninit;
+
+use super::block::{Lanes, joined};
+use crate::element::Element;
+use crate::simd::{MAX_LANES, Simd, SimdOp, prefetch_near};
+
+const VECTORS: usize = 8;
+/// The most steps of a program that one fused step stands for.
+pub(super) const MOST_STEPS: usize = 14;
+/// A step reads three values at most.
+const MOST_SLOTS: usize = 3 * MOST_STEPS;
+
+/// What an instruction makes of the accumulator `a`, and of the values `b` and `c` in its slots.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Operation {
+    Load,
+    Store,
+    /// For a cast that changes no lane.
+    Keep,
+    Abs,
+    Neg,
+    Floor,
+    Round,
+    Sqrt,
+    Add,
+    Sub,
+    /// `b - a`
+    ReversedSub,
+    Mul,
+    Div,
+    /// `b / a`
+    ReversedDiv,
+    Max,
+    Min,
+    Equal,
+    NotEqual,
+    Less,
+    Greater,
+    /// `b` where `a` is not zero, and otherwise `c`.
+    Select,
+    CastToBool,
+    CastToU8,
+    CastToI8,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Instruction {
+    pub operation: Operation,
+    /// Slots number the step's operands, and then its temporaries.
+    pub slots: [u8; 2],
+}
+
+/// The code of a fused step. It starts with a load, and leaves the result in the accumulator.
+#[derive(Clone)]
+pub(crate) struct Fused {
+    pub(super) instructions: Vec<Instruction>,
+    pub(super) temporaries: usize,
+    /// That of the steps that it stands for.
+    pub(super) cost: usize,
+}
+
+/// Room for the accumulator at any level.
+#[repr(align(64))]
+struct Buffer(#[expect(dead_code, reason = "it is reached through pointers")] [f32; VECTORS * MAX_LANES]);
+
+/// A sequence of groups in memory.
+#[derive(Clone, Copy)]
+struct Groups {
+    start: *mut u8,
+    /// The distance between neighbours.
+    stride: usize,
+    /// As `stride`, but 0 for a temporary, which holds only the groups that are being computed.
+    advance: usize,
+}
+
+impl Groups {
+    /// The address of a vector of floats, counted from the start of group `first`.
+    #[inline(always)]
+    fn at<S: Simd>(self, first: usize, vector: usize) -> *mut f32 {
+        let lane = vector * S::LANES;
+        let offset = first * self.advance + lane / MAX_LANES * self.stride + lane % MAX_LANES;
+        self.start.cast::<f32>().wrapping_add(offset)
+    }
+}
+
+/// A fused step on `lines` lines of `len` lanes. The operands and `to` are valid up to the next multiple of
+/// [`MAX_LANES`].
+pub(super) struct FusedStep<'a> {
+    pub fused: &'a Fused,
+    /// The values of the program's earlier steps, and which of them this one reads.
+    pub table: &'a [Lanes],
+    pub operands: &'a [usize],
+    pub to: Lanes,
+    /// What `to` holds: floats, booleans or bytes.
+    pub element: Element,
+    pub lines: usize,
+    pub len: usize,
+    /// Memory that is fetched meanwhile, and how many bytes of it for each lane.
+    pub upcoming: (*const u8, usize),
+}
+
+impl SimdOp for &FusedStep<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    unsafe fn run<S: Simd>(self, s: S) {
+        let &FusedStep { fused, table, operands, to, element, .. } = self;
+        let (lines, len) = joined(operands.iter().map(|&step| &table[step]), &to, self.lines, self.len);
+        let in_line = len / MAX_LANES;
+        // Short lines would not fill the accumulator, so it then takes one group from each of several lines.
+        let goes_down = lines > in_line;
+        let (sequences, count) = if goes_down { (in_line, lines) } else { (lines, in_line) };
+        let groups_of = |lanes: &Lanes, size: usize, sequence: usize| {
+            let (along, down) = (MAX_LANES & lanes.mask, lanes.line_stride);
+            let (stride, spacing) = if goes_down { (down, along) } else { (along, down) };
+            Groups { start: lanes.start.wrapping_add(sequence * spacing * size), stride, advance: stride }
+        };
+
+        let mut temporaries = [const { MaybeUninit::<Buffer>::uninit() }; MOST_STEPS];
+        let mut slots = [MaybeUninit::<Groups>::uninit(); MOST_SLOTS];
+        for (slot, buffer) in slots[operands.len()..].iter_mut().zip(&mut temporaries[..fused.temporaries]) {
+            slot.write(Groups { start: buffer.as_mut_ptr().cast(), stride: MAX_LANES, advance: 0 });
+        }
+        let (mut upcoming, group_bytes) = (self.upcoming.0, self.upcoming.1 * MAX_LANES);
+        let at_once = VECTORS * S::LANES / MAX_LANES;
+        for sequence in 0..sequences {
+            for (slot, &step) in slots.iter_mut().zip(operands) {
+                slot.write(groups_of(&table[step], size_of::<f32>(), sequence));
+            }
+            let (slots, to, mut first) = (slots.as_ptr().cast(), groups_of(&to, element.size(), sequence), 0);
+            // SAFETY: every slot that the instructions name has been set, and all have `count` groups.
+            unsafe {
+                while first + at_once <= count {
+                    for _ in 0..at_once {
+                        prefetch_near(upcoming);
+                        upcoming = upcoming.wrapping_add(group_bytes);
+                    }
+                    fused.execute::<S, true>(s, slots, (to, element), first);
+                    first += at_once;
+                }
+                for first in first..count {
+                    fused.execute::<S, false>(s, slots, (to, element), first);
+                }
+            }
+        }
+    }
+}
+
+/// `a` truncated and held within a byte's range, with 0 for NaN.
+#[inline(always)]
+fn cast_to_byte<S: Simd>(s: S, a: S::Vector, lowest: f32) -> S::Vector {
+    let held = s.min(s.splat(lowest + 255.0), s.max(s.splat(lowest), a));
+    // The sum turns -0 into 0.
+    s.add(s.select(s.equal(a, a), s.truncate(held), s.zero()), s.zero())
+}
+
+impl Fused {
+    /// Computes the groups from `first` on: as many as fill the accumulator if `IS_FULL`, and otherwise one.
+    ///
+    /// # Safety
+    /// Those groups exist in `to` and in every slot that an instruction names.
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "constant indices keep the accumulator in registers")]
+    unsafe fn execute<S: Simd, const IS_FULL: bool>(
+        &self,
+        s: S,
+        slots: *const Groups,
+        (to, element): (Groups, Element),
+        first: usize,
+    ) {
+        let vectors = if IS_FULL { VECTORS } else { MAX_LANES / S::LANES };
+        let (zero, one) = (s.zero(), s.splat(1.0));
+        let mut accumulator = [zero; VECTORS];
+        let instructions = match &self.instructions[..] {
+            // Storing bytes casts them.
+            [rest @ .., Instruction { operation: Operation::CastToU8 | Operation::CastToI8, .. }]
+                if element.is_byte() =>
+            {
+                rest
+            }
+            all => all,
+        };
+        // SAFETY: the caller's guarantee, and a store's slot is a temporary, which holds the accumulator.
+        unsafe {
+            for &Instruction { operation, slots: [b, c] } in instructions {
+                let b = *slots.add(b.into());
+                macro_rules! each {
+                    // The usual strides are spelled out, which makes their offsets constants.
+                    (|$a:pat_param, $b:ident| $value:expr) => {
+                        match b.stride {
+                            MAX_LANES => each!(Groups { stride: MAX_LANES, ..b }, |$a, $b| $value),
+                            0 => each!(Groups { stride: 0, ..b }, |$a, $b| $value),
+                            _ => each!(b, |$a, $b| $value),
+                        }
+                    };
+                    (|$a:ident| $value:expr) => {
+                        for v in 0..vectors {
+                            let $a = accumulator[v];
+                            accumulator[v] = $value;
+                        }
+                    };
+                    ($groups:expr, |$a:pat_param, $b:ident| $value:expr) => {
+                        for v in 0..vectors {
+                            let ($a, $b) = (accumulator[v], s.load($groups.at::<S>(first, v)));
+                            accumulator[v] = $value;
+                        }
+                    };
+                }
+                match operation {
+                    Operation::Load => each!(|_, b| b),
+                    Operation::Store => {
+                        for v in 0..vectors {
+                            s.store(b.start.cast::<f32>().add(v * S::LANES), accumulator[v]);
+                        }
+                    }
+                    Operation::Keep => {}
+                    Operation::Abs => each!(|a| s.abs(a)),
+                    Operation::Neg => each!(|a| s.neg(a)),
+                    Operation::Floor => each!(|a| s.floor(a)),
+                    Operation::Round => each!(|a| s.round(a)),
+                    Operation::Sqrt => each!(|a| s.sqrt(a)),
+                    Operation::Add => each!(|a, b| s.add(a, b)),
+                    Operation::Sub => each!(|a, b| s.sub(a, b)),
+                    Operation::ReversedSub => each!(|a, b| s.sub(b, a)),
+                    Operation::Mul => each!(|a, b| s.mul(a, b)),
+                    Operation::Div => each!(|a, b| s.div(a, b)),
+                    Operation::ReversedDiv => each!(|a, b| s.div(b, a)),
+                    Operation::Max => each!(|a, b| s.max_or_nan(a, b)),
+                    Operation::Min => each!(|a, b| s.min_or_nan(a, b)),
+                    Operation::Equal => each!(|a, b| s.select(s.equal(a, b), one, zero)),
+                    Operation::NotEqual => each!(|a, b| s.select(s.equal(a, b), zero, one)),
+                    Operation::Less => each!(|a, b| s.select(s.less(a, b), one, zero)),
+                    Operation::Greater => each!(|a, b| s.select(s.less(b, a), one, zero)),
+                    Operation::Select => {
+                        let c = *slots.add(c.into());
+                        for v in 0..vectors {
+                            let [b, c] = [s.load(b.at::<S>(first, v)), s.load(c.at::<S>(first, v))];
+                            accumulator[v] = s.select(s.equal(accumulator[v], zero), c, b);
+                        }
+                    }
+                    Operation::CastToBool => each!(|a| s.select(s.equal(a, zero), zero, one)),
+                    Operation::CastToU8 => each!(|a| cast_to_byte(s, a, 0.0)),
+                    Operation::CastToI8 => each!(|a| cast_to_byte(s, a, -128.0)),
+                }
+            }
+            if element == Element::F32 {
+                for v in 0..vectors {
+                    s.store(to.at::<S>(first, v), accumulator[v]);
+                }
+                return;
+            }
+            for v in 0..vectors {
+                let a = accumulator[v];
+                let is_bool = element == Element::Bool;
+                accumulator[v] = if is_bool { s.select(s.equal(a, zero), zero, one) } else { s.truncate(a) };
+            }
+            let mut bytes = [0; VECTORS * MAX_LANES];
+            let is_direct = IS_FULL && to.stride == MAX_LANES;
+            let start = if is_direct { to.start.add(first * MAX_LANES) } else { bytes.as_mut_ptr() };
+            for (index, &values) in accumulator.as_chunks().0.iter().enumerate().take(vectors.div_ceil(4)) {
+                match (element, start.add(index * 4 * S::LANES)) {
+                    (Element::I8, at) => s.store_bytes::<true>(at, values),
+                    (_, at) => s.store_bytes::<false>(at, values),
+                }
+            }
+            for group in 0..if is_direct { 0 } else { vectors * S::LANES / MAX_LANES } {
+                let place = to.start.add((first + group) * to.stride);
+                place.copy_from_nonoverlapping(start.add(group * MAX_LANES), MAX_LANES);
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Joins the steps on floats into [`Fused`] steps, and writes their instructions.
+
+use super::fused::{Fused, Instruction, MOST_STEPS, Operation};
+use super::{BinaryOp, Opcode, Step, UnaryOp};
+use crate::element::Element;
+
+/// Makes each last step of a group on floats compute the whole group. Nothing then reads the group's other steps.
+pub(super) fn fuse(steps: &mut [Step]) {
+    // What depends only on reductions is computed once for a line, so it must not join what varies along the line.
+    let mut is_uniform: Vec<bool> = Vec::new();
+    let mut readers = vec![Vec::new(); steps.len()];
+    for (index, step) in steps.iter().enumerate() {
+        is_uniform.push(match step.opcode {
+            Opcode::Reduce(_) => true,
+            Opcode::Input(_) | Opcode::Normalize { .. } => false,
+            _ => step.operands.iter().all(|&operand| is_uniform[operand]),
+        });
+        for &operand in &step.operands {
+            readers[operand].push(index);
+        }
+    }
+    // For each step the last of its group, and for each such step its group, from the end.
+    let mut lasts: Vec<Option<usize>> = vec![None; steps.len()];
+    let mut groups = vec![Vec::new(); steps.len()];
+    for index in (0..steps.len()).rev().filter(|&index| operation(&steps[index]).is_some()) {
+        let can_join = |&last: &usize| {
+            readers[index].iter().all(|&reader| lasts[reader] == Some(last))
+                && is_uniform[last] == is_uniform[index]
+                && groups[last].len() < MOST_STEPS
+        };
+        let last = readers[index].first().and_then(|&reader| lasts[reader]).filter(can_join).unwrap_or(index);
+        lasts[index] = Some(last);
+        groups[last].push(index);
+    }
+    for (last, mut group) in groups.into_iter().enumerate().filter(|(_, group)| !group.is_empty()) {
+        group.reverse();
+        let (fused, operands) = compile(steps, &group);
+        (steps[last].opcode, steps[last].operands) = (Opcode::Fused(fused), operands);
+    }
+}
+
+/// The step that computes `group`, and its operands.
+fn compile(steps: &[Step], group: &[usize]) -> (Fused, Vec<usize>) {
+    // Each operation with the steps whose values it reads from memory, or for a store, writes there.
+    let mut code: Vec<(Operation, Vec<usize>)> = Vec::new();
+    let mut accumulated = None;
+    for &index in group {
+        let (operation, operands) =
+            (operation(&steps[index]).expect("it joined a group"), &steps[index].operands);
+        match (reversed(operation), &operands[..]) {
+            (Some(operation), &[a, b]) if accumulated == Some(b) => code.push((operation, vec![a])),
+            _ => {
+                if accumulated != Some(operands[0]) {
+                    code.push((Operation::Load, vec![operands[0]]));
+                }
+                code.push((operation, operands[1..].to_vec()));
+            }
+        }
+        code.push((Operation::Store, vec![index]));
+        accumulated = Some(index);
+    }
+    let reads = code.iter().filter(|(operation, _)| *operation != Operation::Store);
+    let mut read: Vec<usize> = reads.flat_map(|(_, values)| values.clone()).collect();
+    read.sort_unstable();
+    read.dedup();
+    code.retain(|(operation, values)| *operation != Operation::Store || read.contains(&values[0]));
+
+    let (temporaries, operands): (Vec<usize>, Vec<usize>) =
+        read.iter().partition(|step| group.contains(step));
+    let slots = [&operands[..], &temporaries].concat();
+    let instruction = |(operation, values): (Operation, Vec<usize>)| {
+        let slot = |position: usize| slots.iter().position(|step| values.get(position) == Some(step));
+        Instruction { operation, slots: [0, 1].map(|position| slot(position).unwrap_or(0) as u8) }
+    };
+    let fused = Fused {
+        instructions: code.into_iter().map(instruction).collect(),
+        temporaries: temporaries.len(),
+        cost: group.iter().map(|&index| steps[index].cost()).sum(),
+    };
+    (fused, operands)
+}
+
+/// What computes `step` if the accumulator holds its first operand, unless the step is not one to fuse.
+fn operation(step: &Step) -> Option<Operation> {
+    Some(match (&step.opcode, step.element) {
+        _ if !step.is_on_floats => return None,
+        (Opcode::Unary(UnaryOp::Abs), _) => Operation::Abs,
+        (Opcode::Unary(UnaryOp::Neg), _) => Operation::Neg,
+        (Opcode::Unary(UnaryOp::Floor), _) => Operation::Floor,
+        (Opcode::Unary(UnaryOp::Round), _) => Operation::Round,
+        (Opcode::Unary(UnaryOp::Sqrt), _) => Operation::Sqrt,
+        (Opcode::Binary(BinaryOp::Add), _) => Operation::Add,
+        (Opcode::Binary(BinaryOp::Sub), _) => Operation::Sub,
+        (Opcode::Binary(BinaryOp::Mul), _) => Operation::Mul,
+        (Opcode::Binary(BinaryOp::Div), _) => Operation::Div,
+        (Opcode::Binary(BinaryOp::Max), _) => Operation::Max,
+        (Opcode::Binary(BinaryOp::Min), _) => Operation::Min,
+        (Opcode::Binary(BinaryOp::Equal), _) => Operation::Equal,
+        (Opcode::Binary(BinaryOp::NotEqual), _) => Operation::NotEqual,
+        (Opcode::Binary(BinaryOp::Less), _) => Operation::Less,
+        (Opcode::Select, _) => Operation::Select,
+        (Opcode::Cast, Element::F32) => Operation::Keep,
+        (Opcode::Cast, Element::Bool) => Operation::CastToBool,
+        (Opcode::Cast, Element::U8) => Operation::CastToU8,
+        (Opcode::Cast, Element::I8) => Operation::CastToI8,
+        _ => return None,
+    })
+}
+
+/// The same function of two operands, for an accumulator that holds the second.
+fn reversed(operation: Operation) -> Option<Operation> {
+    use Operation::*;
+    match operation {
+        Add | Mul | Max | Min | Equal | NotEqual => Some(operation),
+        Sub => Some(ReversedSub),
+        Div => Some(ReversedDiv),
+        Less => Some(Greater),
+        _ => None,
+    }
+}
