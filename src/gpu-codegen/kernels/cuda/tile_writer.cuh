@@ -51,7 +51,8 @@ struct TileWriter {
     }
 
     DEVICE void write(const Sum (&sums)[BANDS][GROUPS * 16]) {
-        if constexpr (RAGGED) return write_ragged(sums);
+        if constexpr (RAGGED && sizeof(Out) == 2) return write_ragged_halves(sums);
+        if constexpr (RAGGED && sizeof(Out) == 4) return write_ragged_words(sums);
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
             Vec<Out, 8> results[ROWS];
@@ -81,7 +82,7 @@ struct TileWriter {
 
     // For rows of 16-bit elements that start anywhere. Writing part of a sector is several times dearer than writing
     // all of it, so eight rows at a time go through shared memory, and each leaves with only two such writes.
-    DEVICE void write_ragged(const Sum (&sums)[BANDS][GROUPS * 16]) const {
+    DEVICE void write_ragged_halves(const Sum (&sums)[BANDS][GROUPS * 16]) const {
         __shared__ __align__(16) Out memory[WARPS][8][COLUMNS + 8];
         const auto staged = memory[threadIdx.x / 32];
         const u32 lane = threadIdx.x % 32;
@@ -109,6 +110,40 @@ struct TileWriter {
                 const RowSegment s = row_segment(row(r, of_eight));
                 const int at = lane < 16 ? lane : s.head + s.body + lane - 16;
                 if (at < (lane < 16 ? s.head : s.count)) s.start[at] = staged[of_eight][at];
+            }
+        }
+    }
+
+    // As above, for 32-bit elements. Four rows fit the same memory, and a warp writes four whole sectors at a time.
+    DEVICE void write_ragged_words(const Sum (&sums)[BANDS][GROUPS * 16]) const {
+        __shared__ __align__(16) Out memory[WARPS][4][COLUMNS + 4];
+        const auto staged = memory[threadIdx.x / 32];
+        const int lane = threadIdx.x % 32;
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+#pragma unroll 1
+            for (int first = 0; first < 8; first += 4) {
+                __syncwarp();
+                if (lane / 16 == first / 4) {
+#pragma unroll
+                    for (int group = 0; group < GROUPS; group++) {
+                        Sum run[8];
+                        take_run(run, sums[r / 2], group, r % 2);
+                        store(&staged[lane / 4 % 4][group * 32 + lane % 4 * 8],
+                              finish(fetch_clamped(buffers, batch, row(r), column(group)), run));
+                    }
+                }
+                __syncwarp();
+#pragma unroll 1
+                for (int of_four = 0; of_four < 4; of_four++) {
+                    const RowSegment s = row_segment(row(r, first + of_four));
+                    const int before = (u64)s.start / 4 % 8;
+#pragma unroll
+                    for (int i = 0; i <= GROUPS; i++) {
+                        const int at = i * 32 + lane - before;
+                        if (at >= 0 && at < s.count) s.start[at] = staged[of_four][at];
+                    }
+                }
             }
         }
     }

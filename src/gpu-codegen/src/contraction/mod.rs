@@ -304,10 +304,12 @@ impl<'a> Contraction<'a> {
         Some(Solution { label: choice.label(), launches, workspace, ..Solution::default() })
     }
 
-    /// Whether the result has contiguous but misaligned rows of 16-bit elements, which pass through shared memory.
+    /// Whether the result has contiguous but misaligned rows, which pass through shared memory.
     fn is_ragged(&self) -> bool {
         let (output, matrices) = (&self.problem.output, &self.epilogue.output);
-        output.dtype.size() == 2 && matrices.column_stride == 1 && !matrices.access(output, 8).whole
+        // Rows of 32-bit elements leave one at a time, which pays only for long ones.
+        let is_staged = output.dtype.size() == 2 || (output.dtype.size() == 4 && self.n >= 64);
+        is_staged && matrices.column_stride == 1 && !matrices.access(output, 8).whole
     }
 
     /// The static shared memory that `warps` with `columns` each need for a ragged result.

@@ -362,6 +362,7 @@ pub fn products() -> Vec<Case> {
     cases.extend([F32, F64, I32, I16].map(|dtype| plain(dtype, [37, 19, 5]).literal(1)));
     cases.extend([[1, 4500, 16], [7, 99, 13]].map(|sizes| plain(F32, sizes).literal(1)));
     cases.push(plain(F16, [3, 77, 40]));
+    cases.push(dot(Shape::of(F16, &[203, 72]), Shape::of(F16, &[72, 523]), F32).literal(1));
     cases.push(dot(Shape::of(F32, &[2, 2, 128]), ordered(F32, &[2, 128, 11], &[0, 2, 1]), F32));
     for dtype in [F16, F32] {
         cases.push(dot(
