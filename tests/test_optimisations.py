@@ -105,6 +105,25 @@ def attention(random):
     return f"{' '.join(nodes)} p = Softmax(s{len(nodes) - 1}) {guard} y = MatMul(w, v)", feeds, constants
 
 
+def attention_in_windows(random):
+    """Each of three windows has a mask of its own, in every image."""
+    images = pick(random, 1, 2)
+    feeds = {name: floats(random, 3 * images, 2, 8, 8) for name in "qkv"}
+    constants = {
+        "bias": floats(random, 2, 8, 8),
+        # Between these a weight is subnormal, and rounding decides whether it makes an infinity a NaN.
+        "mask": np.float32(pick(random, -30, -1e4)) * (random.random((3, 1, 8, 8)) < 0.3),
+        "keep": random.random((3, 1, 8, 8)) < 0.7,
+        "low": np.float32(-1e9),
+        "windows": [images, 3, 2, 8, 8],
+        "joined": [3 * images, 2, 8, 8],
+    }
+    biased = pick(random, "Add(s, bias)", "Identity(s)")
+    masked = pick(random, "Add(w, mask)", "Where(keep, w, low)")
+    scores = f"s = MatMul(q, k) b = {biased} w = Reshape(b, windows) m = {masked} j = Reshape(m, joined)"
+    return f"{scores} p = Softmax(j) y = MatMul(p, v)", feeds, constants
+
+
 def sums_of_bytes(random):
     """A 32-bit sum holds 33,025 products of 255, and 65,793 of 255 and -128."""
     terms, dtype = pick(random, 1, 33_025, 33_026, 65_794, 140_000), pick(random, np.uint8, np.int8)
@@ -177,6 +196,26 @@ def normalisation(random):
     return nodes, {"x": floats(random, pick(random, 0, 1, 5), pick(random, 1, 3, 100, 20_000))}, constants
 
 
+def group_norm_between_convolutions(random, side):
+    """As PyTorch exports it. Images of an odd side are cropped first, so that their lines lie apart."""
+    crop, sizes = side % 2, [2, 12, side, side]
+    constants = {
+        "first": floats(random, 12, 5, 1, 1),
+        "second": floats(random, 3, 12, 1, 1),
+        "offset": floats(random, 12) + 30,
+        "scale": np.float32(pick(random, np.ones(3), [0.5, 2, -1])),
+        "bias": np.float32(pick(random, np.zeros(3), [0.5, 2, -1])),
+        "channels": floats(random, 12, 1, 1),
+        "start": [0, 0, 0, crop],
+        "end": [2, 12, side, side + crop],
+        "groups": [0, 3, -1],
+        "sizes": sizes,
+    }
+    nodes = """c = Conv(x, first, offset) s = Slice(c, start, end) g = Reshape(s, groups)
+        n = InstanceNormalization(g, scale, bias) r = Reshape(n, sizes) m = Mul(r, channels) y = Conv(m, second)"""
+    return nodes, {"x": floats(random, 2, 5, side, side + crop)}, constants
+
+
 def softmax_and_pooling(random):
     nodes = pick(
         random,
@@ -192,6 +231,7 @@ def softmax_and_pooling(random):
 
 GRAPHS = [
     attention,
+    attention_in_windows,
     sums_of_bytes,
     extreme_quantization_scales,
     convolution,
@@ -201,6 +241,43 @@ GRAPHS = [
     normalisation,
     softmax_and_pooling,
 ]
+
+
+@pytest.mark.parametrize(("side", "reductions"), [(1, 1), (9, 1), (210, 4)])
+def test_group_norm_keeps_the_channels_last(fast_target, random, side, reductions):
+    nodes, feeds, constants = group_norm_between_convolutions(random, side)
+    # The square of a huge value overflows a float, but not the doubles that `ref` sums in.
+    compare(random, fast_target, nodes, feeds, constants, left_out=[-3e38])
+    proto = model(f"(float{list(feeds['x'].shape)} x) => (y) {{ {nodes} }}", **constants)
+    text = str(compiled(parse(proto), fast_target))
+    assert text.count(" = fused_reduce[") == reductions
+    # Only the model's input and result change their layouts.
+    assert text.count("body={x0}") <= 2
+
+
+def test_attention_in_windows_is_one_kernel(fast_target, random):
+    nodes, _, constants = attention_in_windows(random)
+    declared = ", ".join(f"float{constants['joined']} {name}" for name in "qkv")
+    program = compiled(parse(model(f"({declared}) => (y) {{ {nodes} }}", **constants)), fast_target)
+    assert " = attention[" in str(program)
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(620, 44), (256, 264)])
+def test_heads_that_fit_no_tile_keep_scores_that_half_cannot_hold(fast_target, random, rows, depth):
+    declared = ", ".join(f"float16[1,1,{rows},{depth}] {name}" for name in "qkv")
+    nodes = "t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v)"
+    feeds = {name: floats(random, 1, 1, rows, depth, dtype=np.float16) / 2 for name in "qkv"}
+    # Every score of the first query gains 90,000, which changes none of its weights.
+    feeds["q"][..., 0], feeds["k"][..., 0] = 0, 300
+    feeds["q"][0, 0, 0, 0] = 300
+    q, k, v = (np.float64(x[0, 0]) for x in feeds.values())
+    scores = q @ k.T
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    expected = weights / weights.sum(1, keepdims=True) @ v
+    got = runner(model(f"({declared}) => (y) {{ {nodes} }}"), fast_target)(feeds)[0, 0]
+    np.testing.assert_allclose(got[1:], expected[1:], rtol=0, atol=2e-3 * np.abs(expected).max())
+    # A float keeps such scores to about a hundredth.
+    assert np.corrcoef(got[0], expected[0])[0, 1] > 0.99
 
 
 @pytest.mark.parametrize("draw", GRAPHS, ids=lambda draw: draw.__name__)

@@ -34,11 +34,14 @@ CONSTANTS = {
     "flat": np.array([16]),
     "stretched": np.array([1, 16]),
     "wide": np.array([2, 8]),
+    "group": np.array([1, 1, 32]),
+    "planes": np.array([1, 2, 4, 4]),
     "deep": np.array([3, 4, 4]),
     "edges": np.array([0, 0, 1, 2, 0, 0, 2, 1]),
 }
 GELU = "a = Div(x, {}) e = Erf(a) s = Add(e, one) p = Mul(x, s) y = Mul(p, half)"
 NORM = "s = Mul(x, {}) m = ReduceMean(s, last) e = Add(m, four) r = Sqrt(e) y = Div(x, r)"
+GROUPS = "g = Reshape(image, group) n = {} y = Reshape(n, planes)"
 ATTEND = "s = MatMul(x, z) p = Softmax<axis={}>(s) y = MatMul(p, z)"
 QUANTIZED = "q = QuantizeLinear(x, step, offset) a = DequantizeLinear(q, step, offset) {} y = MatMul(a, b)"
 
@@ -56,6 +59,7 @@ RULES = {
     "drop_no_op": ("y = Slice(x, first, flat)", "y = Slice(x, first, last)"),
     "as_reshape": ("r = Reshape(x, flat) y = Expand(r, stretched)", "y = Expand(x, deep)"),
     "shorten_chain": ("a = Transpose(x) y = Transpose(a)", "a = Transpose(x) y = Reshape(a, wide)"),
+    "group_norm": (GROUPS.format("LayerNormalization(g, one)"), GROUPS.format("Softmax(g)")),
     "gather_of_range": ("y = Gather(x, run)", "y = Gather(x, gap)"),
     "gather_of_everything": ("y = GatherND(x, all)", "y = GatherND(x, backwards)"),
     "gather_before_conversion": (
@@ -103,7 +107,7 @@ RULES = {
 # The unit tests of the passes have these: no finite ONNX model that is only compiled holds what they match.
 TESTED_IN_RUST = ["unsigned_weights", "scale_weights", "separate_padding", "pad_for_non_finite_weights"]
 # Only the gpu target asks for these.
-TESTED_IN_RUST += ["product_as_projection", "absorb_gate", "absorb_norm"]
+TESTED_IN_RUST += ["product_as_projection", "absorb_gate", "absorb_norm", "pad_heads", "expand_wide_heads"]
 
 
 def rules_fired(driver, nodes):

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Result, Scalar, Shape, Tensor};
+use crate::{DType, Result, Scalar, Shape, Tensor};
 
 /// A constant that a back end has packed or uploaded. The module keeps no other copy of it.
 pub trait StoredLiteral: Any + Send + Sync {
@@ -27,6 +27,8 @@ enum Storage {
 
 /// Literals up to this size are compared by value, larger ones by address.
 const COMPARED_BYTES: usize = 1 << 12;
+/// For `I64`, which no weight is. Each layer of a transformer builds its mask from such a table of positions.
+const COMPARED_INDEX_BYTES: usize = 1 << 18;
 
 impl Literal {
     pub(crate) fn stored_as(&self, stored: Arc<dyn StoredLiteral>) -> Self {
@@ -75,7 +77,8 @@ impl Literal {
 
     /// The bytes that decide equality, for a literal small enough to be compared by value.
     pub fn compared_bytes(&self) -> Option<&[u8]> {
-        self.host()?.bytes().ok().filter(|bytes| bytes.len() <= COMPARED_BYTES)
+        let most = if self.shape.dtype() == DType::I64 { COMPARED_INDEX_BYTES } else { COMPARED_BYTES };
+        self.host()?.bytes().ok().filter(|bytes| bytes.len() <= most)
     }
 }
 

@@ -10,6 +10,7 @@ use migraphx_ir::{Builder, Class, DType, Expr, InsId, Module, Op, Result, Rewrit
 
 use crate::matching::{inverse, uniform_scalar};
 use crate::rules::fusion::Body;
+use crate::rules::group_norm;
 
 /// A convolution reads this few channels in any layout: reordering an image would cost more than it saves.
 const IMAGE_CHANNELS: i64 = 4;
@@ -67,6 +68,9 @@ fn lowered(rw: &mut Rewriter, id: InsId) -> Result<Option<InsId>> {
                 return Ok(None);
             }
             op
+        }
+        Op::LayerNorm(norm) if group_norm::is_channels_last(rw, &norm, inputs[0]) => {
+            return group_norm::by_channel(rw, &norm, inputs[0]).map(Some);
         }
         _ if matches!(op.class(), Class::Pointwise | Class::Reduce) => {
             let Some(expr) = op.expr(&rw.input_shapes(id)) else { return Ok(None) };

@@ -73,6 +73,11 @@ pub(crate) fn same_placement(a: &Shape, b: &Shape) -> bool {
         && (0..a.rank()).all(|axis| a.dims()[axis].is(1) || a.strides()[axis] == b.strides()[axis])
 }
 
+/// The most elements that these sizes can have.
+pub(crate) fn most_elements(dims: &[Dim]) -> u128 {
+    dims.iter().fold(1, |product, dim| product.saturating_mul(dim.bounds().1.max(0) as u128))
+}
+
 /// The permutation that undoes `permutation`.
 pub(crate) fn inverse(permutation: &[usize]) -> Vec<usize> {
     let mut inverse = vec![0; permutation.len()];

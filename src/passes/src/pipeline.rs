@@ -7,7 +7,8 @@ use crate::cse::eliminate_common_subexpressions;
 use crate::driver::{Driver, Rule};
 use crate::lowering;
 use crate::rules::{
-    algebra, attention, cache, folding, fusion, gelu, horizontal, layer_norm, linear, projection, qdq, views,
+    algebra, attention, cache, folding, fusion, gelu, group_norm, heads, horizontal, layer_norm, linear,
+    projection, qdq, views,
 };
 
 /// Folds constants, removes repeated and needless work, and recognises layer norm, GELU and attention.
@@ -29,7 +30,7 @@ fn simplify_with(driver: &mut Driver, weight_rules: &[Rule]) -> Result<()> {
     driver.apply("simplify_qdq", &[qdq::RULES])?;
     driver.apply("simplify", &cleanup)?;
     driver.optional_pass("eliminate_common_subexpression", eliminate_common_subexpressions)?;
-    driver.apply("recognize", &[layer_norm::RULES, gelu::RULES, attention::RULES])?;
+    driver.apply("recognize", &[layer_norm::RULES, group_norm::RULES, gelu::RULES, attention::RULES])?;
     driver.apply("fold_into_weights", &[&cleanup[..], &[linear::RULES, weight_rules]].concat())?;
     driver.optional_pass("eliminate_common_subexpression", eliminate_common_subexpressions)?;
     if driver
@@ -48,12 +49,21 @@ fn simplify_with(driver: &mut Driver, weight_rules: &[Rule]) -> Result<()> {
 /// Pointwise, reducing and contracting operators become their fused forms, `reshape` becomes a view, and each
 /// result is a row-major view of the whole of a buffer that no other result shares.
 pub fn optimize(module: &mut Module, context: &Context) -> Result<()> {
+    optimize_with(module, context, &[])
+}
+
+/// As [`optimize`], and also pads or expands attention whose heads the kernels on tensor cores cannot take.
+pub fn optimize_for_tensor_cores(module: &mut Module, context: &Context) -> Result<()> {
+    optimize_with(module, context, heads::RULES)
+}
+
+fn optimize_with(module: &mut Module, context: &Context, target_rules: &[Rule]) -> Result<()> {
     if module.return_id().is_none() {
         module.rewrite_outputs(|_, _| Ok(None))?;
     }
     let mut driver = Driver::new(module, context);
     simplify_with(&mut driver, &[])?;
-    driver.apply("insert_pad", &[linear::NON_FINITE_RULES])?;
+    driver.apply("insert_pad", &[linear::NON_FINITE_RULES, target_rules])?;
     driver.pass("lower", lowering::lower)?;
     lowering::separate_outputs(driver.module)?;
     driver.apply("fuse", &[folding::VIEW_RULES, fusion::RULES])?;

@@ -17,6 +17,8 @@ enum Step {
     Add(InsId),
     /// The keys are broadcast against a mask whose length has another name.
     Broadcast,
+    /// The matrices are grouped otherwise, as for a mask of each window or each batch.
+    Regroup(Vec<Dim>),
     /// The scores are replaced by `fill` where `condition` is `when`.
     Mask {
         condition: InsId,
@@ -44,6 +46,10 @@ fn scores(rw: &Rewriter, id: InsId, depth: usize) -> Option<(InsId, Vec<Step>)> 
     if let (Op::Multibroadcast(_), &[inner]) = (&rw[id].op, rw[id].inputs.as_slice()) {
         let [before, after] = [inner, id].map(|x| rw[x].shape.dims().split_last().map(|(_, rows)| rows));
         return if before == after { through(inner, Some(Step::Broadcast)) } else { None };
+    }
+    if let (Op::Reshape(_), &[inner]) = (&rw[id].op, rw[id].inputs.as_slice()) {
+        let [before, after] = [inner, id].map(|x| rw[x].shape.dims().last_chunk::<2>());
+        return if before == after { through(inner, Some(Step::Regroup(rw.dims_of(id)))) } else { None };
     }
     if let Some((inner, scale)) = scaled(rw, id).filter(|&(_, scale)| scale > 0.0) {
         return through(inner, Some(Step::Scale(scale)));
@@ -86,10 +92,15 @@ struct Adjustment {
 }
 
 impl Adjustment {
-    /// `dims` are those of the product.
+    /// `dims` are those of the product, grouped as they are after the step.
     fn append(&mut self, rw: &mut Rewriter, step: Step, dtype: DType, dims: &[Dim]) -> Result<()> {
         match step {
             Step::Broadcast => {}
+            Step::Regroup(_) => {
+                for term in [&mut self.bias, &mut self.keep].into_iter().flatten() {
+                    *term = rw.reshape(*term, dims)?;
+                }
+            }
             Step::Scale(factor) => {
                 self.scale *= factor;
                 self.fill *= factor;
@@ -163,8 +174,15 @@ fn attention(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
         return None;
     }
     let mut adjustment = Adjustment { scale: 1.0, keep: None, fill: 0.0, bias: None };
+    let mut grouped = dims.clone();
     for step in steps {
-        adjustment.append(rw, step, dtype, &dims).ok()?;
+        if let Step::Regroup(after) = &step {
+            grouped.clone_from(after);
+        }
+        adjustment.append(rw, step, dtype, &grouped).ok()?;
+    }
+    if grouped != dims {
+        return None;
     }
     let op = Attention {
         query_scale: (q_scale * k_scale) as f32,

@@ -6,6 +6,8 @@ pub(crate) mod cache;
 pub(crate) mod folding;
 pub(crate) mod fusion;
 pub(crate) mod gelu;
+pub(crate) mod group_norm;
+pub(crate) mod heads;
 pub(crate) mod horizontal;
 pub(crate) mod layer_norm;
 pub(crate) mod linear;
