@@ -1,7 +1,9 @@
 //! Copies, transposes and converts rectangles of elements.
 
 use crate::element::Element;
-use crate::simd::{Simd, SimdOp, TRANSPOSE_SIDE};
+use crate::simd::{Simd, SimdOp, TRANSPOSE_SIDE, prefetch_near};
+
+const ROWS_FETCHED_AHEAD: usize = 16;
 
 /// A matrix in memory. Its lengths are given beside it.
 #[derive(Clone, Copy, Debug)]
@@ -213,6 +215,8 @@ impl CopyTile {
     unsafe fn copy_float_rows<S: Simd>(self, s: S) {
         for row in 0..self.rows {
             let (from, to) = (self.from.row::<f32>(row), self.to.row::<f32>(row));
+            // The processor does not foresee short rows that lie far apart.
+            prefetch_near(self.from.row::<f32>(row + ROWS_FETCHED_AHEAD));
             // SAFETY: only the first `columns` elements of each row are touched.
             unsafe {
                 let mut i = 0;

@@ -1,24 +1,32 @@
 //! Scaled dot-product attention. A thread holds the scores of a few queries at a time, and never all of them.
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod cache;
 mod one_query;
+mod packed;
 
 use std::ops::Range;
 
 pub use self::cache::{CachedAttention, Rotary};
 use self::one_query::{mix_one, score_one};
+use self::packed::{Packed, magnitude};
 use crate::element::{Element, Operand};
-use crate::epilogue::PostOps;
-use crate::gemm::{Strip, TILE_ROWS, panel_width};
+use crate::gemm::{TILE_ROWS, panel_width};
 use crate::kernel::{Kernel, Outcome, Shared};
-use crate::left_rows::Segment;
+#[cfg(target_arch = "x86_64")]
+use crate::low_precision::{amx::Tiles, may_use_tiles};
 use crate::simd::{Arithmetic, MAX_LANES, Simd, SimdOp, dispatch, math};
-use crate::tile::{CopyTile, Tile, clear_padding};
+use crate::tile::{CopyTile, Tile};
 use crate::walk::{Origins, Walk, share};
 use crate::{Cpus, parallel_for};
 
 /// Queries whose scores are held at once. They pass over each panel of keys while it is in the cache.
 const QUERY_BLOCK: usize = 4 * TILE_ROWS;
+
+/// Fewer queries do not repay rearranging the keys and values for AMX.
+#[cfg(target_arch = "x86_64")]
+const FEWEST_AMX_QUERIES: usize = 8;
 
 /// A score this far below its row's largest has a weight of 0.
 const VANISHING: f32 = 128.0;
@@ -47,6 +55,8 @@ pub struct Attention {
     pub zero_masked_rows: bool,
     /// Whether a query whose weights are NaN for any reason has weights of 0.
     pub zero_nan_rows: bool,
+    /// Whether the keys and values are bf16, however they are held. Queries and weights may then be rounded to it.
+    pub is_bf16: bool,
     pub inputs: Vec<Operand>,
     /// The position among the inputs of the bias, which holds floats.
     pub bias: Option<usize>,
@@ -103,6 +113,15 @@ impl Attention {
             [self.keys, self.value_depth].map(|columns| panel_width(cpus.isa, columns));
         // An odd number of cache lines spreads the rows over the cache's sets.
         let score_stride = self.keys.next_multiple_of(2 * MAX_LANES) + MAX_LANES;
+        #[cfg(target_arch = "x86_64")]
+        let amx_floats = if self.is_bf16 && self.queries >= FEWEST_AMX_QUERIES && may_use_tiles(cpus.isa) {
+            let sizes = [(self.depth, self.keys), (self.keys, self.value_depth)];
+            sizes.map(|(rows, columns)| amx::RightFactor::scratch_bytes(rows, columns) / size_of::<f32>())
+        } else {
+            [0; 2]
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        let amx_floats = [0; 2];
         let floats = [
             self.keys.next_multiple_of(key_width) * self.depth,
             self.value_depth.next_multiple_of(value_width) * self.keys,
@@ -110,6 +129,8 @@ impl Attention {
             QUERY_BLOCK * score_stride,
             2 * score_stride,
             QUERY_BLOCK * self.value_depth,
+            amx_floats[0],
+            amx_floats[1],
         ]
         .map(|floats| floats.next_multiple_of(MAX_LANES));
         let offsets = std::array::from_fn(|part| floats[..part].iter().sum());
@@ -136,100 +157,10 @@ struct Planned {
     key_width: usize,
     value_width: usize,
     score_stride: usize,
-    /// Where a thread's keys, values, queries, scores, rows of the bias and mask, and results start in its scratch.
-    offsets: [usize; 6],
+    /// Where a thread's keys, values, queries, scores, rows of the bias and mask, and results start in its scratch; and
+    /// then its keys and values for AMX, which take no room unless that is used.
+    offsets: [usize; 8],
     thread_floats: usize,
-}
-
-/// A matrix in scratch memory, as panels of `width` columns.
-#[derive(Clone, Copy)]
-struct Packed {
-    start: *mut f32,
-    rows: usize,
-    columns: usize,
-    width: usize,
-}
-
-impl Packed {
-    /// # Safety
-    /// `from` has this matrix's sizes, and `start` has room for whole panels.
-    #[inline(always)]
-    unsafe fn fill<S: Simd>(self, s: S, from: Tile) {
-        for column in (0..self.columns).step_by(self.width).filter(|_| self.rows > 0) {
-            let (panel, columns) =
-                (self.start.wrapping_add(column * self.rows), self.width.min(self.columns - column));
-            // SAFETY: the panel lies inside both matrices.
-            unsafe {
-                let to = Tile::of_floats(panel, self.width);
-                s.call(CopyTile { from: from.at(0, column), to, rows: self.rows, columns });
-                clear_padding(s, to, self.rows, columns);
-            }
-        }
-    }
-
-    /// The largest magnitude in the matrix, or NaN if it holds one.
-    ///
-    /// # Safety
-    /// The matrix has been filled.
-    #[inline(always)]
-    unsafe fn magnitude<S: Simd>(self, s: S) -> f32 {
-        let mut largest = 0.0;
-        for column in (0..self.columns).step_by(self.width) {
-            let panel = Tile::of_floats(self.start.wrapping_add(column * self.rows), self.width);
-            // SAFETY: `fill` wrote these rows and columns.
-            let found = unsafe { magnitude(s, panel, [self.rows, self.width.min(self.columns - column)]) };
-            if found > largest || found.is_nan() {
-                largest = found;
-            }
-        }
-        largest
-    }
-
-    /// `output = left × self[..sum, ..columns]` for `rows` rows of floats.
-    ///
-    /// # Safety
-    /// Both tiles have contiguous rows of the right lengths.
-    #[inline(always)]
-    unsafe fn multiply<S: Simd>(self, s: S, left: Tile, [rows, sum, columns]: [usize; 3], output: Tile) {
-        let offsets: [usize; QUERY_BLOCK] = std::array::from_fn(|row| row * left.row_stride);
-        for column in (0..columns).step_by(self.width) {
-            let right = self.start.wrapping_add(column * self.rows);
-            let strip = Strip {
-                left: left.row(0),
-                rows: &offsets[..rows],
-                segments: &[Segment { offset: 0, len: sum }],
-                columns: self.width.min(columns - column),
-                right,
-                right_stride: self.width,
-                output: output.at(0, column).row(0),
-                output_stride: output.row_stride,
-                resumes: false,
-                post_ops: PostOps::NONE,
-                upcoming: right.cast(),
-                upcoming_bytes: 0,
-            };
-            // SAFETY: the strip lies inside all three matrices.
-            unsafe { strip.compute(s) };
-        }
-    }
-}
-
-/// The largest magnitude in a matrix, or NaN if it holds one.
-///
-/// # Safety
-/// The tile has `rows` contiguous rows of `columns` floats.
-#[inline(always)]
-unsafe fn magnitude<S: Simd>(s: S, tile: Tile, [rows, columns]: [usize; 2]) -> f32 {
-    let (mut largest, mut sum) = (s.zero(), s.zero());
-    for row in 0..rows {
-        for column in (0..columns).step_by(S::LANES) {
-            // SAFETY: only `columns` floats of the row are read.
-            let x = s.abs(unsafe { s.load_first(tile.row::<f32>(row).add(column), columns - column) });
-            largest = s.max(largest, x);
-            sum = s.add(sum, x);
-        }
-    }
-    if s.sum_lanes(sum).is_nan() { f32::NAN } else { s.max_lane(largest) }
 }
 
 /// `to = from · factor` for one row. They may be the same.
@@ -502,7 +433,7 @@ impl SimdOp for Task<'_> {
         // SAFETY: the caller's promise.
         let ((start, valid), sink) = unsafe { (self.positions(), self.sink(s)) };
         let valid = self.reach(start + self.queries.end - 1, valid).end;
-        let [packed_keys, packed_values, queries, scores, _, results] =
+        let [packed_keys, packed_values, queries, scores, _, results, ..] =
             offsets.map(|offset| self.scratch.wrapping_add(offset));
         let packed_keys = Packed { start: packed_keys, rows: depth, columns: valid, width: *key_width };
         let packed_values =
@@ -525,6 +456,24 @@ impl SimdOp for Task<'_> {
                 {
                     key_magnitude = packed_keys.magnitude(s);
                 }
+            }
+            #[cfg(target_arch = "x86_64")]
+            let tiles = (!is_single && offsets[6] < offsets[7]).then(|| Tiles::new());
+            #[cfg(target_arch = "x86_64")]
+            let on_amx = [(packed_keys, offsets[6]), (packed_values, offsets[7])].map(|(matrix, offset)| {
+                amx::RightFactor::new(tiles.as_ref()?, matrix, self.scratch.add(offset).cast())
+            });
+            // Multiplies by the keys, which are factor 0, or by the values.
+            macro_rules! multiply {
+                ($factor:literal, $($argument:expr),+) => {
+                    'done: {
+                        #[cfg(target_arch = "x86_64")]
+                        if let Some(right) = on_amx[$factor] {
+                            break 'done right.multiply($($argument),+);
+                        }
+                        break 'done [packed_keys, packed_values][$factor].multiply(s, $($argument),+);
+                    }
+                };
             }
             let blocks = self.queries.len().div_ceil(QUERY_BLOCK);
             for block in 0..blocks {
@@ -558,7 +507,7 @@ impl SimdOp for Task<'_> {
                             row.add(seen.start),
                         )
                     } else {
-                        packed_keys.multiply(s, queries, [rows, depth, keys], scores)
+                        multiply!(0, queries, [rows, depth, keys], scores)
                     }
                     for (row, largest) in largest.iter_mut().enumerate().take(rows) {
                         *largest = self.adjust(s, scores.row(row), first + row, keys, reach(row));
@@ -603,7 +552,7 @@ impl SimdOp for Task<'_> {
                             );
                         }
                     } else {
-                        packed_values.multiply(s, scores, [rows, keys, value_depth], results);
+                        multiply!(1, scores, [rows, keys, value_depth], results);
                     }
                     if is_normalised || magnitude(s, results, [1, rows * value_depth]).is_finite() {
                         break;

@@ -10,6 +10,8 @@ mod weights;
 #[cfg(target_arch = "x86_64")]
 mod winograd;
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) use multiply::{GROUP, PANEL, amx, may_use_tiles};
 pub(crate) use product::LowPrecisionGemm;
 pub(crate) use weights::{LowPrecisionPacking, LowPrecisionWeights};
 pub use weights::{PackedLowPrecision, PlainLayout};

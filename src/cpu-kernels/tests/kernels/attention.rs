@@ -58,6 +58,7 @@ fn attention_with_masks_and_any_strides() {
             fill: 0.0,
             zero_masked_rows,
             zero_nan_rows: false,
+            is_bf16: false,
             bias: (operands.len() > 3).then_some(3),
             mask: None,
             lengths: None,

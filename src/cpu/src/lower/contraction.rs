@@ -156,6 +156,7 @@ impl Site<'_> {
             fill,
             zero_masked_rows,
             zero_nan_rows,
+            is_bf16: self.shapes[1].dtype() == DType::BF16,
             inputs: self.inputs.clone(),
             bias,
             mask,

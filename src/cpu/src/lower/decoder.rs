@@ -1,6 +1,6 @@
 //! Attention over a cache, and sampling.
 
-use migraphx_cpu_kernels::{Attention, CachedAttention, Operand, Positional, Rotary, Sample};
+use migraphx_cpu_kernels::{Attention, CachedAttention, Element, Operand, Positional, Rotary, Sample};
 use migraphx_ir::{Shape, op};
 
 use super::{Lowered, Site};
@@ -39,6 +39,7 @@ impl Site<'_> {
             fill: op.fill,
             zero_masked_rows: op.zero_masked_rows,
             zero_nan_rows: op.zero_nan_rows,
+            is_bf16: element == Element::BF16,
             inputs,
             bias,
             mask,

@@ -1,6 +1,6 @@
-//! Products and convolutions of bf16, which some hosts multiply without widening it.
+//! Products, convolutions and attention of bf16, which some hosts multiply without widening it.
 
-use migraphx_ir::op::{Convolution, Dot};
+use migraphx_ir::op::{Attention, Convolution, Dot};
 use migraphx_ir::{Binary, Builder, DType, InsId, Shape, Tensor, Unary};
 
 use crate::support::{Case, assert_each_within, edited, noise};
@@ -90,4 +90,32 @@ fn values_pass_from_product_to_product_and_the_weights_can_be_read_back() {
     module.restore_literals().unwrap();
     let restored = Case { module, arguments: case.arguments.clone() };
     assert_each_within(1e-2)(&restored.expected()[0], &case.expected()[0], "after unpacking");
+}
+
+#[test]
+fn attention_of_any_size_keeps_outliers_where_they_belong() {
+    for [queries, keys, depth, value_depth] in
+        [[8, 1, 1, 1], [25, 33, 19, 70], [61, 130, 64, 32], [17, 97, 72, 130]]
+    {
+        // Which input has an outlier. The subnormal key meets a huge query.
+        for (spoilt, outlier) in
+            [(0, 0.5), (0, f64::NAN), (1, f64::INFINITY), (1, 2f64.powi(-126) / 2.0), (2, f64::NAN)]
+        {
+            let mut case = Case::new();
+            let sizes = [[queries, depth], [keys, depth], [keys, value_depth], [queries, keys]];
+            let inputs = sizes.iter().enumerate().map(|(input, &[rows, columns])| {
+                let values = noise(Shape::of(DType::BF16, &[1, 2, rows, columns]), input);
+                case.argument(edited(&values, |at, x| match input {
+                    _ if input == spoilt && at == 0 => outlier,
+                    0 if at == 0 && outlier < 1e-30 => 2f64.powi(127),
+                    1 if at % depth == 0 && outlier < 1e-30 => 0.0,
+                    3 if at % keys > 2 * (at / keys % queries) => f64::NEG_INFINITY,
+                    _ => x,
+                }))
+            });
+            let inputs = Vec::from_iter(inputs);
+            let y = case.add(Attention { scale: 0.75, ..Default::default() }, &inputs);
+            case.returning(&[y]).compare(assert_each_within(1e-2));
+        }
+    }
 }

@@ -133,22 +133,10 @@ unsafe fn run_matrix<const ROWS: usize, const SIGNED: bool>(run: &Run) {
 /// As for [`Run::compute`], on a host with the method's instructions. The same goes for the next one.
 pub(super) unsafe fn dot(height: usize, run: &Run) {
     // SAFETY: the caller's guarantees.
-    unsafe {
-        if run.strip.is_signed {
-            by_height!(height in 1 2 3 4 5 6, run_dot[true], run)
-        } else {
-            by_height!(height in 1 2 3 4 5 6, run_dot[false], run)
-        }
-    }
+    unsafe { by_height!(height in 1 2 3 4 5 6, run_dot[SIGNED], run) }
 }
 
 pub(super) unsafe fn matrix(height: usize, run: &Run) {
     // SAFETY: the caller's guarantees.
-    unsafe {
-        if run.strip.is_signed {
-            by_height!(height in 1 2 3 4 5 6, run_matrix[true], run)
-        } else {
-            by_height!(height in 1 2 3 4 5 6, run_matrix[false], run)
-        }
-    }
+    unsafe { by_height!(height in 1 2 3 4 5 6, run_matrix[SIGNED], run) }
 }

@@ -39,7 +39,7 @@ pub(crate) enum Method {
 
 /// The tiles make every signal stack of the process larger, so they are asked for only once a product wants them.
 #[cfg(target_arch = "x86_64")]
-fn may_use_tiles(isa: Isa) -> bool {
+pub(crate) fn may_use_tiles(isa: Isa) -> bool {
     isa.level() == Level::Amx && migraphx_system::process::allow_tiles()
 }
 

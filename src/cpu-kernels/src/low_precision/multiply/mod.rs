@@ -1,8 +1,15 @@
 //! The innermost loops of a low-precision product.
 
-/// Calls `$function::<height, ..>(run)`.
+/// Calls `$function::<height, ..>(run)`. The parameter `SIGNED` stands for whether the left factor is.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! by_height {
+    ($height:ident in $($rows:literal)+, $function:ident [SIGNED], $run:ident) => {
+        if $run.strip.is_signed {
+            by_height!($height in $($rows)+, $function[true], $run)
+        } else {
+            by_height!($height in $($rows)+, $function[false], $run)
+        }
+    };
     ($height:ident in $($rows:literal)+, $function:ident $parameters:tt, $run:ident) => {
         match $height {
             $($rows => by_height!(@call $function $rows $parameters $run),)+
@@ -15,7 +22,7 @@ macro_rules! by_height {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub(super) mod amx;
+pub(crate) mod amx;
 #[cfg(target_arch = "aarch64")]
 mod arm;
 mod method;
@@ -23,13 +30,15 @@ mod method;
 mod x86;
 
 pub(crate) use self::method::Method;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use self::method::may_use_tiles;
 use crate::left_rows::Segment;
 use crate::simd::prefetch_far;
 
 /// The columns in a panel.
-pub(super) const PANEL: usize = 16;
+pub(crate) const PANEL: usize = 16;
 /// The columns whose sums are computed, and then finished, together.
-pub(super) const GROUP: usize = 4 * PANEL;
+pub(crate) const GROUP: usize = 4 * PANEL;
 
 /// The terms in a step of the method that takes [`Residual`]s.
 pub(super) const STEP_TERMS: usize = 8;

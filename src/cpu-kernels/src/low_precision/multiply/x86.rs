@@ -336,35 +336,17 @@ pub(super) unsafe fn words<const WIDE: bool>(height: usize, run: &Run) {
 
 pub(super) unsafe fn quads(height: usize, run: &Run) {
     // SAFETY: the caller's guarantees.
-    unsafe {
-        if run.strip.is_signed {
-            by_height!(height in 1 2 3 4, run_quads[true], run)
-        } else {
-            by_height!(height in 1 2 3 4, run_quads[false], run)
-        }
-    }
+    unsafe { by_height!(height in 1 2 3 4, run_quads[SIGNED], run) }
 }
 
 pub(super) unsafe fn vnni(height: usize, run: &Run) {
     // SAFETY: the caller's guarantees.
-    unsafe {
-        if run.strip.is_signed {
-            by_height!(height in 1 2 3 4 5 6, run_vnni[true], run)
-        } else {
-            by_height!(height in 1 2 3 4 5 6, run_vnni[false], run)
-        }
-    }
+    unsafe { by_height!(height in 1 2 3 4 5 6, run_vnni[SIGNED], run) }
 }
 
 pub(super) unsafe fn avx_vnni(height: usize, run: &Run) {
     // SAFETY: the caller's guarantees.
-    unsafe {
-        if run.strip.is_signed {
-            by_height!(height in 1 2 3 4 5 6, run_avx_vnni[true], run)
-        } else {
-            by_height!(height in 1 2 3 4 5 6, run_avx_vnni[false], run)
-        }
-    }
+    unsafe { by_height!(height in 1 2 3 4 5 6, run_avx_vnni[SIGNED], run) }
 }
 
 pub(super) unsafe fn bf16(height: usize, run: &Run) {
