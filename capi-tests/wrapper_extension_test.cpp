@@ -61,7 +61,8 @@ static void describing_and_storing() {
     CHECK(ext::get_named_output_shapes(program)["z"].dynamic());
     CHECK(has(ext::render(program, "graphviz"), "digraph") && has(ext::get_module_text(program), "relu"));
     const auto loaded = ext::load_buffer(ext::save_buffer(program));
-    CHECK(ext::to_doubles(loaded.eval(affine_inputs())[0]) == std::vector<double>(affine_y.begin(), affine_y.end()));
+    const auto result = ext::share_argument(loaded.eval(affine_inputs()), 0);
+    CHECK(ext::to_doubles(result) == std::vector<double>(affine_y.begin(), affine_y.end()));
     CHECK(ext::get_members(loaded.get_output_shapes()[0]).empty());
     CHECK(has(ext::version(), "2.18"));
 }

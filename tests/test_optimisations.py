@@ -212,7 +212,8 @@ def group_norm_between_convolutions(random, side):
         "sizes": sizes,
     }
     nodes = """c = Conv(x, first, offset) s = Slice(c, start, end) g = Reshape(s, groups)
-        n = InstanceNormalization(g, scale, bias) r = Reshape(n, sizes) m = Mul(r, channels) y = Conv(m, second)"""
+        n = InstanceNormalization(g, scale, bias) r = Reshape(n, sizes)
+        m = Mul(r, channels) y = Conv(m, second)"""
     return nodes, {"x": floats(random, 2, 5, side, side + crop)}, constants
 
 

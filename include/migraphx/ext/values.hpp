@@ -38,6 +38,14 @@ inline arguments get_members(const argument& tuple) {
     return {make<migraphx_arguments>(migraphx_ext_argument_get_members, tuple.get_handle_ptr()), own{}};
 }
 
+// The argument at `index`, which stays valid after the list is gone.
+inline argument share_argument(const arguments& list, size_t index) {
+    migraphx_argument_t shared = nullptr;
+    char* buffer = nullptr;
+    call(migraphx_ext_arguments_share, &shared, &buffer, list.get_handle_ptr(), index);
+    return {shared, own{}};
+}
+
 inline argument from_doubles(const shape& of, const std::vector<double>& values) {
     return {make<migraphx_argument>(migraphx_ext_argument_from_doubles, of.get_handle_ptr(), values.data(),
                                     values.size()),

@@ -49,8 +49,8 @@ impl<'a> RightFactor<'a> {
         for column in (0..matrix.columns).step_by(PANEL) {
             let (from, to) = (matrix.panel_from(column), panels.wrapping_add(column / PANEL * panel_bytes));
             let mut bits_of = |row: usize| {
-                // SAFETY: the matrix's rows are padded with zeros to whole vectors.
                 let x = if row < matrix.rows {
+                    // SAFETY: the matrix's rows are padded with zeros to whole vectors.
                     unsafe { _mm512_loadu_ps(from.row(row)) }
                 } else {
                     _mm512_setzero_ps()
