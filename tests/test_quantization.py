@@ -77,6 +77,18 @@ def test_eight_bits_round_a_little(target, proto, is_calibrated, precision, boun
     assert 2e-3 < error_of(compiled(program, target), proto) < bound
 
 
+def test_an_image_that_is_barely_negative_uses_all_eight_bits(target):
+    """SiLU reaches only -0.28. A range that is symmetric about 0 would double the error."""
+    proto = model(
+        """(float[1,8,16,16] x) => (float[1,8,16,16] y) {
+        s = Sigmoid(x) a = Mul(x, s) y = Conv<pads=[1,1,1,1]>(a, w) }""",
+        w=np.float32(np.sign(normal(8, 8, 3, 3))),
+    )
+    program = parse(proto)
+    quantized(program, "int8", target, samples(proto))
+    assert 2e-3 < error_of(compiled(program, target), proto) < 0.02
+
+
 @pytest.mark.parametrize("precision", ["int4", "fp16+int4", "int4+fp16"])
 def test_four_bit_weights_round_a_little(target, precision):
     program = quantized(parse(BLOCK), precision, target)

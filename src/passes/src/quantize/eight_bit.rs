@@ -25,6 +25,8 @@ use crate::quantized::{Quantized, max_terms, product, with_rank};
 const FP8_HEADROOM: f64 = 4.0;
 /// Images get twice their calibrated range. That costs one bit, where clipping a large feature would cost far more.
 const IMAGE_MARGIN: f64 = 2.0;
+/// An image that reaches below 0 by at most this share of its height, as after SiLU or LeakyRelu, gets a zero point.
+const LOPSIDED: f64 = 0.25;
 /// The most products of two bytes that a 32-bit sum can hold.
 const MAX_INTEGER_TERMS: f64 = 65_536.0;
 /// Channels below this share of the largest are not told apart when outliers are evened out.
@@ -220,8 +222,8 @@ impl Quantizer<'_> {
                 (self.dtype, below.max(above) * FP8_HEADROOM / self.dtype.max_finite())
             }
             Role::Rows(_) => (DType::U8, (below + above) / 255.0),
-            // With a zero point other than 0, a convolution would need its padding spelled out.
-            Role::Images if below == 0.0 => (DType::U8, above / 255.0),
+            // A zero point other than 0 makes a convolution spell out its padding, so it must gain most of a bit.
+            Role::Images if below <= above * LOPSIDED => (DType::U8, (below + above) / 255.0),
             _ => (DType::I8, below.max(above) / 127.0),
         };
         let zero = if dtype == DType::U8 { (below / scale).round() } else { 0.0 };
