@@ -14,7 +14,7 @@ use once_cell::race::OnceBox;
 
 use crate::expression::stored_element;
 
-/// Winograd-transformed filters may take this much, plus an eighth of the weights.
+/// Winograd-transformed filters that are kept may take this much, plus an eighth of the weights.
 const TRANSFORM_BYTES: usize = 32 << 20;
 /// From this size on, a matrix is freed piece by piece as it is packed.
 const RELEASED_FROM: usize = 32 << 20;
@@ -193,7 +193,7 @@ pub(crate) fn pack(cpus: Cpus, fast_math: bool, segments: &mut [&mut Module]) ->
         }
     }
     // Winograd's method rounds more than a plain sum does, so without fast math no filters are transformed for it.
-    let budget = TransformBudget::new(if fast_math { TRANSFORM_BYTES + bytes / 8 } else { 0 });
+    let budget = fast_math.then(|| TransformBudget::new(TRANSFORM_BYTES + bytes / 8));
     let mut heap = WeightHeap::default();
 
     for (at, id, role) in uses {
@@ -217,7 +217,7 @@ pub(crate) fn pack(cpus: Cpus, fast_math: bool, segments: &mut [&mut Module]) ->
                 let packed = unsafe { PackedLowPrecision::new(cpus, &mut heap, layout, tensor.as_ptr()) };
                 Packed::LowPrecision(Arc::new(packed.map_err(out_of_memory)?))
             }
-            None => pack_one(cpus, &mut heap, &budget, &tensor, &role, is_last_use)?,
+            None => pack_one(cpus, &mut heap, budget.as_ref(), &tensor, &role, is_last_use)?,
         };
         for (at, sharer) in places {
             let (role, packed, shape) = (role.clone(), packed.clone(), segments[at][sharer].shape.clone());
@@ -277,7 +277,7 @@ pub(crate) fn is_low_precision(module: &Module, id: InsId) -> bool {
 fn pack_one(
     cpus: Cpus,
     heap: &mut WeightHeap,
-    budget: &Arc<TransformBudget>,
+    budget: Option<&Arc<TransformBudget>>,
     tensor: &Tensor,
     role: &Role,
     is_last_use: bool,
@@ -316,7 +316,7 @@ fn pack_one(
             Role::Filters(layout, groups) => {
                 let (shape, operand) =
                     (filter_shape(layout, *groups), Operand { element, strides: strides.clone() });
-                PackedFilters::new(cpus, heap, budget.clone(), shape, source, &operand)
+                PackedFilters::new(cpus, heap, budget.cloned(), shape, source, &operand)
                     .map(Arc::new)
                     .map(Packed::Filters)
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use once_cell::race::OnceBox;
+use once_cell::race::{OnceBool, OnceBox};
 
 use crate::Cpus;
 use crate::element::Element;
@@ -35,7 +35,7 @@ impl FilterShape {
     }
 }
 
-/// Memory that a program may spend on Winograd-transformed copies of its filters.
+/// Memory that a program may spend on keeping Winograd-transformed copies of its filters.
 #[derive(Debug)]
 pub struct TransformBudget(AtomicUsize);
 
@@ -56,7 +56,9 @@ impl TransformBudget {
 pub struct PackedFilters {
     shape: FilterShape,
     weights: PackedWeights,
-    budget: Arc<TransformBudget>,
+    /// `None` forbids Winograd's method.
+    budget: Option<Arc<TransformBudget>>,
+    suit_winograd: OnceBool,
     /// For output tiles of side 2 and 4: made by the first plan that wants them, if the budget allows.
     /// The cell takes no lock, which a forked child could find held by a thread that it lacks.
     transformed: [OnceBox<Option<Arc<Pages>>>; 2],
@@ -70,7 +72,7 @@ impl PackedFilters {
     pub unsafe fn new(
         cpus: Cpus,
         heap: &mut WeightHeap,
-        budget: Arc<TransformBudget>,
+        budget: Option<Arc<TransformBudget>>,
         shape: FilterShape,
         source: *const u8,
         layout: &crate::Operand,
@@ -79,7 +81,13 @@ impl PackedFilters {
             (shape.packing(cpus.isa, layout.element), shape.strides_for_packing(&layout.strides));
         // SAFETY: those are the same elements with their axes in another order.
         let weights = unsafe { PackedWeights::new(cpus, heap, packing, source, &strides)? };
-        Ok(PackedFilters { shape, weights, budget, transformed: Default::default() })
+        Ok(PackedFilters {
+            shape,
+            weights,
+            budget,
+            suit_winograd: OnceBool::new(),
+            transformed: Default::default(),
+        })
     }
 
     /// Undoes [`new`](Self::new).
@@ -105,16 +113,21 @@ impl PackedFilters {
         &self.weights
     }
 
-    /// The `floats` values that `fill` writes for tiles of side `side`, unless it gives false.
+    /// Whether Winograd's method may be used, if the weights' values `suit` it.
+    pub(super) fn allow_winograd(&self, suit: impl FnOnce() -> bool) -> bool {
+        self.budget.is_some() && self.suit_winograd.get_or_init(suit)
+    }
+
+    /// The `bytes` that `fill` writes for tiles of side `side`, if the budget has room for them.
     pub(super) fn transformed(
         &self,
         side: usize,
-        floats: usize,
-        fill: impl FnOnce(*mut f32) -> bool,
+        bytes: usize,
+        fill: impl FnOnce(*mut f32),
     ) -> Option<Arc<Pages>> {
         let make = || {
-            let pages = self.budget.spend(floats * size_of::<f32>());
-            Box::new(pages.filter(|pages| fill(pages.as_ptr().cast())).map(Arc::new))
+            let pages = self.budget.as_ref().and_then(|budget| budget.spend(bytes));
+            Box::new(pages.inspect(|pages| fill(pages.as_ptr().cast())).map(Arc::new))
         };
         self.transformed[side / 4].get_or_init(make).clone()
     }

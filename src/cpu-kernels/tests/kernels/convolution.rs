@@ -108,7 +108,7 @@ fn check(
                 PackedFilters::new(
                     cpus,
                     &mut WeightHeap::default(),
-                    TransformBudget::new(bytes),
+                    (bytes > 0).then(|| TransformBudget::new(bytes)),
                     shape.clone(),
                     w.ptr(),
                     &w.operand,
@@ -205,11 +205,15 @@ fn winograd_convolutions_of_both_tile_sizes() {
 }
 
 #[test]
-fn winograd_stays_within_its_budget() {
-    assert_eq!(
-        check(&mut Random(6), 1, &[axis(16, 3, 1, 1, [1, 1]); 2], [1, 96, 48], Some(1000)),
-        "convolution"
-    );
+fn filters_beyond_the_budget_are_transformed_in_each_run_where_that_pays() {
+    let mut random = Random(6);
+    for (batch, side, sizes, name) in [
+        (1, 12, [1, 96, 48], "convolution"),
+        (1, 41, [1, 35, 50], "winograd_convolution"),
+        (120, 2, [1, 90, 70], "winograd_convolution"),
+    ] {
+        assert_eq!(check(&mut random, batch, &[axis(side, 3, 1, 1, [1, 1]); 2], sizes, Some(1000)), name);
+    }
 }
 
 #[test]

@@ -4,25 +4,24 @@
 //! `[point][tile][channel]`; then, for one group of filters at a time, each point is a small matrix product,
 //! and the results are transformed back while they are in the cache. Tiles that hold `outliers` are convolved directly.
 
+mod filters;
 mod outliers;
 mod transforms;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
+use filters::FilterTransform;
 use outliers::{DirectTile, SquaredNorms, has_outlier};
 
 use super::PackedFilters;
-use crate::element::Element;
 use crate::epilogue::{Epilogue, PostOps};
 use crate::gemm::{Strip, TILE_ROWS};
-use crate::host::memory::Pages;
+use crate::host::memory::{CACHE_LINE, Pages};
 use crate::kernel::{Kernel, Outcome, Shared};
 use crate::left_rows::Segment;
 use crate::program::Program;
 use crate::simd::{MAX_LANES, Simd, SimdOp, dispatch};
-use crate::tile::{CopyTile, Tile};
 use crate::walk::{Origins, Region, Walk, share};
 use crate::window::WindowAxis;
 use crate::{Cpus, parallel_for};
@@ -33,8 +32,10 @@ const FETCH_COST: usize = 18;
 const TRANSFORM_COST: usize = 16;
 /// Tiles in a chunk: enough to repay reading the weights, few enough to stay in the cache.
 const CHUNK_TILES: usize = 4 * TILE_ROWS;
-/// Larger weights, times inputs whose squares are finite, could overflow where a plain sum does not.
-const MAX_WEIGHT: f32 = 1e9;
+/// Transforming a weight in each run takes about as long as this many multiplications by it, at each point.
+const FILTER_COST: usize = 40;
+/// The most scratch memory for filters that are transformed in each run.
+const MAX_FILTER_BYTES: usize = 64 << 20;
 
 /// Takes a dense float image.
 pub(super) struct Winograd {
@@ -43,10 +44,10 @@ pub(super) struct Winograd {
     points: usize,
     window: [WindowAxis; 2],
     channels: usize,
-    /// `[panel][point][channel][filter in panel]`.
-    weights: Arc<Pages>,
-    /// The type of the untransformed filters, which are the kernel's second input.
-    filter_element: Element,
+    /// For the kernel's second input.
+    filter_transform: FilterTransform,
+    /// Its result, if the budget had room for that. Otherwise each run makes it in the scratch memory.
+    kept_filters: Option<Arc<Pages>>,
     panel_width: usize,
     group_panels: usize,
     input_pixels: usize,
@@ -61,7 +62,7 @@ pub(super) struct Winograd {
 }
 
 impl Winograd {
-    /// Gives `None` where the method does not apply, would not pay, or exceeds the filters' memory budget.
+    /// Gives `None` where the method is not allowed, does not apply or would not pay.
     pub(super) fn new(
         cpus: Cpus,
         filters: &PackedFilters,
@@ -83,11 +84,28 @@ impl Winograd {
             points * points * (channels * outputs * tiles(points).max(FETCH_COST) + transforms)
         };
         let direct_cost = 9 * channels * outputs * walk.rows.len.max(FETCH_COST);
-        let mut candidates = [4, 6];
-        candidates.sort_by_key(|&points| cost(points));
-        let (points, weights) =
-            (candidates.into_iter().filter(|&points| cost(points) * 5 <= direct_cost * 4))
-                .find_map(|points| Some((points, transformed_filters(cpus, filters, points)?)))?;
+        let full_cost = |&(points, is_kept): &(usize, bool)| {
+            cost(points) + if is_kept { 0 } else { points * points * channels * outputs * FILTER_COST }
+        };
+        let mut candidates = vec![(4, true), (6, true), (4, false), (6, false)];
+        candidates.retain(|candidate| full_cost(candidate) * 5 <= direct_cost * 4);
+        candidates.sort_by_key(full_cost);
+        let (points, filter_transform, kept_filters) =
+            candidates.into_iter().find_map(|(points, is_kept)| {
+                let (transform, packed) = (FilterTransform::new(filters, points), filters.as_ptr());
+                // SAFETY: the transform was made for these filters.
+                if !filters.allow_winograd(|| unsafe { transform.suits(cpus, packed) }) {
+                    return None;
+                }
+                if !is_kept {
+                    return (transform.bytes() <= MAX_FILTER_BYTES).then_some((points, transform, None));
+                }
+                // SAFETY: as above, and the memory has the size that is asked for.
+                let kept = filters.transformed(points - 2, transform.bytes(), |to| unsafe {
+                    transform.run(cpus, packed, to)
+                })?;
+                Some((points, transform, Some(kept)))
+            })?;
 
         let (tiles, panel_width) = (tiles(points), filters.weights().packing().width);
         let cpus = cpus.for_work(cost(points) / 4);
@@ -105,8 +123,8 @@ impl Winograd {
             points,
             window,
             channels,
-            weights,
-            filter_element: filters.weights().packing().element,
+            filter_transform,
+            kept_filters,
             panel_width,
             group_panels,
             input_pixels: batch * height.input * width.input,
@@ -149,6 +167,11 @@ impl Winograd {
         self.cpus.threads * self.thread_bytes() + input_buffers * self.matrices_bytes(self.channels)
     }
 
+    /// Where filters that are not kept lie in the scratch, after the flags.
+    fn filters_offset(&self) -> usize {
+        (self.norms_offset() + self.input_pixels * size_of::<f32>() + self.tiles).next_multiple_of(CACHE_LINE)
+    }
+
     #[inline(always)]
     fn place(&self, tile: usize) -> TilePlace {
         let (side, [height, width]) = (self.points - 2, self.window);
@@ -185,51 +208,6 @@ struct TilePlace {
     first_output: usize,
 }
 
-/// Gives `None` if the budget is spent, or a weight is huge or not finite.
-fn transformed_filters(cpus: Cpus, filters: &PackedFilters, points: usize) -> Option<Arc<Pages>> {
-    const PIECE: usize = 256;
-    let packing = filters.weights().packing();
-    let (panels, tap_len) =
-        (packing.columns.div_ceil(packing.width), filters.shape().channels * packing.width);
-    let (weights, pieces) = (transforms::filter(points), tap_len.div_ceil(PIECE));
-    filters.transformed(points - 2, panels * points * points * tap_len, |transformed| {
-        let are_moderate = AtomicBool::new(true);
-        let shared = Shared((filters.as_ptr().cast_mut(), transformed));
-        parallel_for(cpus.threads, panels * pieces, &|task, _| {
-            let &(start, transformed) = shared.get();
-            let (panel, first) = (task / pieces, task % pieces * PIECE);
-            let columns = PIECE.min(tap_len - first);
-            let mut taps = [[0.0f32; PIECE]; 9];
-            let from = Tile { start, element: packing.element, row_stride: tap_len, column_stride: 1 }
-                .at(9 * panel, first);
-            // SAFETY: a panel holds nine taps of `tap_len` elements.
-            unsafe {
-                dispatch(
-                    cpus.isa,
-                    CopyTile { from, to: Tile::of_floats(taps.as_mut_ptr().cast(), PIECE), rows: 9, columns },
-                )
-            };
-            if !taps.as_flattened().iter().all(|weight| weight.abs() <= MAX_WEIGHT) {
-                are_moderate.store(false, Ordering::Relaxed);
-            }
-            for (i, down) in weights.iter().enumerate() {
-                let rows: [[f64; PIECE]; 3] = std::array::from_fn(|x| {
-                    std::array::from_fn(|at| (0..3).map(|y| down[y] * f64::from(taps[3 * y + x][at])).sum())
-                });
-                for (j, across) in weights.iter().enumerate() {
-                    let start = ((panel * points + i) * points + j) * tap_len + first;
-                    // SAFETY: the block has `points²` such matrices for each panel, and each task its own piece.
-                    let piece = unsafe { std::slice::from_raw_parts_mut(transformed.add(start), columns) };
-                    for (at, value) in piece.iter_mut().enumerate() {
-                        *value = (0..3).map(|x| across[x] * rows[x][at]).sum::<f64>() as f32;
-                    }
-                }
-            }
-        });
-        are_moderate.into_inner()
-    })
-}
-
 /// The memory of one chunk of tiles.
 #[derive(Clone)]
 struct Chunk<'a> {
@@ -237,6 +215,7 @@ struct Chunk<'a> {
     origins: &'a Origins,
     tiles: Range<usize>,
     inputs: *mut f32,
+    filters: *const f32,
     /// The squared norm of each pixel of the input.
     norms: *const f32,
     /// For each of all tiles, whether it is convolved directly. Transforming its inputs decides that.
@@ -316,8 +295,8 @@ impl<const POINTS: usize> FinishGroup<'_, POINTS> {
         let (group_width, count) = (winograd.group_width(), self.chunk.tiles.len());
         let (input_stride, product_stride) =
             (winograd.point_stride(channels), winograd.point_stride(group_width));
-        let (weights, matrix) = (winograd.weights.as_ptr().cast::<f32>(), channels * panel_width);
-        let mut right = weights.wrapping_add(columns.start * POINTS * POINTS * channels).cast_const();
+        let (weights, matrix) = (self.chunk.filters, channels * panel_width);
+        let mut right = weights.wrapping_add(columns.start * POINTS * POINTS * channels);
         for column in columns.clone().step_by(panel_width) {
             for point in 0..POINTS * POINTS {
                 let strip = Strip {
@@ -416,17 +395,25 @@ impl Winograd {
         let shared = Shared((*origins, scratch));
         let scratch_of = |thread: usize| shared.get().1.wrapping_add(thread * self.thread_bytes());
         let norms = || shared.get().1.wrapping_add(self.norms_offset()).cast::<f32>();
+        let filters = || match &self.kept_filters {
+            Some(kept) => kept.as_ptr().cast::<f32>(),
+            None => shared.get().1.wrapping_add(self.filters_offset()).cast(),
+        };
         let chunk_at = |index: usize, buffer: usize| Chunk {
             winograd: self,
             origins: &shared.get().0,
             tiles: share(self.tiles, self.chunks, index),
             inputs: scratch_of(threads).wrapping_add(buffer * self.matrices_bytes(self.channels)).cast(),
+            filters: filters(),
             norms: norms(),
             is_direct: norms().wrapping_add(self.input_pixels).cast(),
         };
-        // SAFETY: tasks write disjoint pixels, tiles or filters. The norms and a chunk's inputs are complete before they
-        // are read.
+        // SAFETY: tasks write disjoint pixels, tiles or filters. The filters, the norms and a chunk's inputs are
+        // complete before they are read.
         unsafe {
+            if self.kept_filters.is_none() {
+                self.filter_transform.run(self.cpus, origins[1], filters());
+            }
             let tasks = self.cpus.tasks_for(self.input_pixels);
             parallel_for(threads, tasks, &|task, _| {
                 let (image, pixels) = (shared.get().0[0].cast(), share(self.input_pixels, tasks, task));
@@ -473,7 +460,7 @@ impl Kernel for Winograd {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.norms_offset() + self.input_pixels * size_of::<f32>() + self.tiles
+        self.filters_offset() + if self.kept_filters.is_some() { 0 } else { self.filter_transform.bytes() }
     }
 
     unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, scratch: *mut u8) -> Outcome {

@@ -79,7 +79,7 @@ pub(super) fn has_outlier<const POINTS: usize>(
 impl Winograd {
     /// The scratch floats of a [`DirectTile`]: its padded inputs, and a panel of the filters if those need widening.
     pub(super) fn direct_floats(&self) -> usize {
-        let panel = if self.filter_element == Element::F32 { 0 } else { 9 * self.panel_width };
+        let panel = if self.filter_transform.element == Element::F32 { 0 } else { 9 * self.panel_width };
         (MAX_POINTS * MAX_POINTS + panel) * self.channels
     }
 }
@@ -100,7 +100,8 @@ impl SimdOp for DirectTile<'_> {
 
     #[inline(always)]
     unsafe fn run<S: Simd>(self, s: S) {
-        let winograd @ &Winograd { points, channels, panel_width, filter_element, .. } = self.winograd;
+        let winograd @ &Winograd { points, channels, panel_width, .. } = self.winograd;
+        let filter_element = winograd.filter_transform.element;
         let place = winograd.place(self.tile);
         let (patch, widened) = (self.scratch, self.scratch.wrapping_add(MAX_POINTS * MAX_POINTS * channels));
         let all_filters = winograd.walk.columns.len;
