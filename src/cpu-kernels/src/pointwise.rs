@@ -131,8 +131,10 @@ impl Pointwise {
             None => (LineLayout::Rows, outer.pop().unwrap_or_else(unit), last),
             Some(second) => (LineLayout::Block, second, last),
         };
+        let is_one_pass = program.is_one_reduction() && columns.len.is_multiple_of(MAX_LANES);
+        let block = if is_one_pass { 16 * BLOCK } else { 2 * BLOCK };
         let block_rows =
-            if layout == LineLayout::Rows { (2 * BLOCK / columns.len).clamp(1, rows.len) } else { rows.len };
+            if layout == LineLayout::Rows { (block / columns.len).clamp(1, rows.len) } else { rows.len };
         let block_columns = if layout == LineLayout::Columns { MAX_LANES } else { columns.len };
         let layout = Some(layout);
         let walk = Walk { elements: elements_of(&operands), outer, rows, columns };

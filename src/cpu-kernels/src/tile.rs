@@ -4,6 +4,8 @@ use crate::element::Element;
 use crate::simd::{Simd, SimdOp, TRANSPOSE_SIDE, prefetch_near};
 
 const ROWS_FETCHED_AHEAD: usize = 16;
+/// From this many floats on, the C library's copy repays the call.
+const LONG_ROW: usize = 192;
 
 /// A matrix in memory. Its lengths are given beside it.
 #[derive(Clone, Copy, Debug)]
@@ -219,6 +221,10 @@ impl CopyTile {
             prefetch_near(self.from.row::<f32>(row + ROWS_FETCHED_AHEAD));
             // SAFETY: only the first `columns` elements of each row are touched.
             unsafe {
+                if self.columns >= LONG_ROW && self.from.column_stride == 1 {
+                    to.copy_from(from, self.columns);
+                    continue;
+                }
                 let mut i = 0;
                 while i < self.columns {
                     let count = self.columns - i;

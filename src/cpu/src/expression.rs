@@ -5,6 +5,7 @@ use migraphx_ir::{Binary, DType, Expr, Node, Reduction, Scalar, Unary};
 
 use crate::normalization::Normalization;
 use crate::scalar;
+use crate::softmax::Softmax;
 
 /// How kernels see the stored elements of `dtype`. An 8-bit float is a byte to them.
 pub(crate) fn stored_element(dtype: DType) -> Option<Element> {
@@ -44,8 +45,10 @@ pub(crate) fn translate(expr: &Expr) -> Option<Program> {
     let mut values: Vec<Value> = Vec::new();
     for (id, &(node, dtype)) in expr.nodes().iter().enumerate() {
         let t = &mut translator;
-        if let Some(value) = Normalization::ending_at(expr, id).and_then(|found| t.normalize(&found, &values))
-        {
+        let normalized = Normalization::ending_at(expr, id).and_then(|found| t.normalize(&found, &values));
+        let softmax = Softmax::ending_at(expr, id)
+            .and_then(|found| t.0.softmax(values[found.input], found.takes_logarithm));
+        if let Some(value) = normalized.or(softmax) {
             values.push(value);
             continue;
         }

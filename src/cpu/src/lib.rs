@@ -17,6 +17,7 @@ mod peak;
 mod plan;
 mod planner;
 mod scalar;
+mod softmax;
 mod weights;
 mod widening;
 

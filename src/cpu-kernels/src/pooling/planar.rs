@@ -4,7 +4,7 @@
 
 use super::PoolingMode;
 use crate::kernel::{Kernel, Outcome, Shared};
-use crate::simd::{MAX_LANES, Simd, SimdOp, dispatch};
+use crate::simd::{Arithmetic, MAX_LANES, Simd, SimdOp, dispatch};
 use crate::tile::{CopyTile, Tile};
 use crate::walk::share;
 use crate::window::{SPATIAL_AXES, WindowAxis};
@@ -30,10 +30,10 @@ impl PlanarPooling {
     pub(super) fn new(cpus: Cpus, mode: PoolingMode, planes: usize, window: &[WindowAxis]) -> Option<Self> {
         let window @ [_, _, width] = WindowAxis::in_three_dimensions(window);
         let reach = (width.output - 1) * width.stride + (width.kernel - 1) * width.dilation + 1;
-        if width.output < MAX_LANES || width.stride > 4 || reach > 2 * width.input {
+        if width.input.min(width.output) < MAX_LANES || width.stride > 4 || reach > 2 * width.input {
             return None;
         }
-        let pitch = reach.max(width.pad_begin + width.input).next_multiple_of(MAX_LANES) + MAX_LANES;
+        let pitch = reach.max(width.pad_begin + width.input).next_multiple_of(MAX_LANES) + 4 * MAX_LANES;
         let counts = (0..width.output).map(|x| mode.counted_taps(&width, x) as f32).collect();
         Some(Self { cpus, mode, planes, window, pitch, counts })
     }
@@ -56,8 +56,58 @@ impl<const IS_MAX: bool> Lines<'_, IS_MAX> {
     const IDENTITY: f32 = if IS_MAX { f32::NEG_INFINITY } else { 0.0 };
 
     #[inline(always)]
-    fn combine<S: Simd>(s: S, total: S::Vector, value: S::Vector) -> S::Vector {
-        if IS_MAX { s.max_or_nan(value, total) } else { s.add(total, value) }
+    fn combine<A: Arithmetic>(a: A, total: A::Vector, value: A::Vector) -> A::Vector {
+        if IS_MAX { a.max_or_nan(value, total) } else { a.add(total, value) }
+    }
+
+    /// Writes the result of a window at every position to the scratch memory. Gives how many lines of the input count
+    /// in each average.
+    ///
+    /// # Safety
+    /// As for [`SimdOp::run`], and a line of the input fills a vector.
+    #[inline(always)]
+    unsafe fn combine_windows<A: Arithmetic>(&self, a: A) -> [usize; LINES] {
+        let &PlanarPooling { mode, window: [depth, height, width], pitch, .. } = self.pooling;
+        let (identity, mut counted_lines) = (a.splat(Self::IDENTITY), [0; LINES]);
+        let last_start = (width.output - 1) * width.stride;
+        let reach = last_start + (width.kernel - 1) * width.dilation + 1;
+        // SAFETY: taps lie on the input, and `pitch` leaves room for a last whole vector of any width.
+        unsafe {
+            for (row, line) in self.lines.clone().enumerate() {
+                let (slice, y) = (line / height.output, line % height.output);
+                let (plane, z) = (slice / depth.output, slice % depth.output);
+                let (deep, down, to) = (depth.taps(z), height.taps(y), self.scratch.add(row * pitch));
+                counted_lines[row] = mode.counted_taps(&depth, z) * mode.counted_taps(&height, y);
+                for padding in [0..width.pad_begin, width.pad_begin + width.input..reach] {
+                    for x in padding.step_by(A::LANES) {
+                        a.store(to.add(x), identity);
+                    }
+                }
+                for x in (0..width.input).step_by(A::LANES) {
+                    // The last vector overlaps the one before it.
+                    let (x, mut total) = (x.min(width.input - A::LANES), identity);
+                    for kz in deep.clone() {
+                        let slice = (plane * depth.input + depth.position(z, kz)) * height.input;
+                        for ky in down.clone() {
+                            let from = self.input.add((slice + height.position(y, ky)) * width.input + x);
+                            total = Self::combine(a, total, a.load(from));
+                        }
+                    }
+                    a.store(to.add(width.pad_begin + x), total);
+                }
+            }
+            for row in 0..self.lines.len() {
+                for x in (0..last_start + 1).step_by(A::LANES) {
+                    let at = self.scratch.add(row * pitch + x);
+                    let mut total = a.load(at);
+                    for kx in 1..width.kernel {
+                        total = Self::combine(a, total, a.load(at.add(kx * width.dilation)));
+                    }
+                    a.store(at, total);
+                }
+            }
+        }
+        counted_lines
     }
 }
 
@@ -66,41 +116,15 @@ impl<const IS_MAX: bool> SimdOp for Lines<'_, IS_MAX> {
 
     #[inline(always)]
     unsafe fn run<S: Simd>(self, s: S) {
-        let &PlanarPooling { mode, window: [depth, height, width], pitch, ref counts, .. } = self.pooling;
-        let (rows, identity) = (self.lines.len(), s.splat(Self::IDENTITY));
-        let mut counted_lines = [0; LINES];
-        // SAFETY: taps lie on the input, the lines are this task's, and `pitch` leaves room for a last whole vector.
+        let &PlanarPooling { window: [_, _, width], pitch, ref counts, .. } = self.pooling;
+        let rows = self.lines.len();
+        // SAFETY: the lines are this task's, and one of the input fills a vector.
         unsafe {
-            for at in (0..rows * pitch).step_by(S::LANES) {
-                s.store(self.scratch.add(at), identity);
-            }
-            for (row, line) in self.lines.clone().enumerate() {
-                let (slice, y) = (line / height.output, line % height.output);
-                let (plane, z) = (slice / depth.output, slice % depth.output);
-                let (deep, down) = (depth.taps(z), height.taps(y));
-                counted_lines[row] = mode.counted_taps(&depth, z) * mode.counted_taps(&height, y);
-                for x in (0..width.input).step_by(S::LANES) {
-                    let (mut total, count) = (identity, width.input - x);
-                    for kz in deep.clone() {
-                        let slice = (plane * depth.input + depth.position(z, kz)) * height.input;
-                        for ky in down.clone() {
-                            let from = self.input.add((slice + height.position(y, ky)) * width.input + x);
-                            total = Self::combine(s, total, s.load_first(from, count));
-                        }
-                    }
-                    s.store_first(self.scratch.add(row * pitch + width.pad_begin + x), total, count);
-                }
-            }
-            for row in 0..rows {
-                for x in (0..(width.output - 1) * width.stride + 1).step_by(S::LANES) {
-                    let at = self.scratch.add(row * pitch + x);
-                    let mut total = s.load(at);
-                    for kx in 1..width.kernel {
-                        total = Self::combine(s, total, s.load(at.add(kx * width.dilation)));
-                    }
-                    s.store(at, total);
-                }
-            }
+            let counted_lines = if width.input >= S::Unrolled::LANES {
+                self.combine_windows(s.unrolled())
+            } else {
+                self.combine_windows(s)
+            };
             let from = Tile { column_stride: width.stride, ..Tile::of_floats(self.scratch, pitch) };
             let to = Tile::of_floats(self.output.add(self.lines.start * width.output), width.output);
             s.call(CopyTile { from, to, rows, columns: width.output });

@@ -6,6 +6,7 @@ use super::fused::FusedStep;
 use super::narrow::NarrowStep;
 use super::normalize::Normalization;
 use super::reduce::Reduction;
+use super::softmax::Softmax;
 use super::wide::WideStep;
 use super::{Opcode, Program};
 use crate::element::Element;
@@ -79,8 +80,8 @@ impl Evaluation<'_> {
     /// # Safety
     /// `tile` is valid for the region, and `register` is one of this block's.
     #[inline(always)]
-    unsafe fn load<S: Simd>(&self, s: S, tile: Tile, register: *mut u8) -> Lanes {
-        if let Some(lanes) = self.in_place(tile, self.program.lane_of(tile.element)) {
+    unsafe fn load<S: Simd>(&self, s: S, tile: Tile, lane: Element, register: *mut u8) -> Lanes {
+        if let Some(lanes) = self.in_place(tile, lane) {
             return lanes;
         }
         let (Region { rows, columns, .. }, pitch) = (self.region, self.pitch());
@@ -94,12 +95,7 @@ impl Evaluation<'_> {
             LineLayout::Rows => (tile, distinct_rows, columns, VARIES),
             _ => (tile, rows, columns, VARIES),
         };
-        let to = Tile {
-            start: register,
-            element: self.program.lane_of(tile.element),
-            row_stride: pitch,
-            column_stride: 1,
-        };
+        let to = Tile { start: register, element: lane, row_stride: pitch, column_stride: 1 };
         // SAFETY: a register holds the block, and never less than `MAX_LANES` lanes for a line.
         unsafe { s.call(CopyTile { from, to, rows, columns }) };
         Lanes { start: register, line_stride: if has_lines && rows > 1 { pitch } else { 0 }, mask }
@@ -155,7 +151,7 @@ impl SimdOp for &Evaluation<'_> {
                         } else {
                             input + 1
                         };
-                        *entry = self.load(s, self.tile(operand), start);
+                        *entry = self.load(s, self.tile(operand), step.lane(), start);
                         continue;
                     }
                     Opcode::Constant(_, repeated) => {
@@ -174,7 +170,7 @@ impl SimdOp for &Evaluation<'_> {
                 let lines = if read.clone().any(|lanes| lanes.line_stride != 0) { all_lines } else { 1 };
                 let mask = match opcode {
                     Opcode::Reduce(_) => REPEATS,
-                    Opcode::Normalize { .. } => VARIES,
+                    Opcode::Normalize { .. } | Opcode::Softmax { .. } => VARIES,
                     _ => read.fold(0, |mask, lanes| mask | lanes.mask),
                 };
                 let fills_output = index + 1 == program.steps.len() && mask == VARIES && lines == all_lines;
@@ -197,6 +193,7 @@ impl SimdOp for &Evaluation<'_> {
                     Opcode::Normalize { epsilon, centers } => {
                         s.call(Normalization { epsilon, centers, layout, block })
                     }
+                    Opcode::Softmax { takes_logarithm } => s.call(Softmax { takes_logarithm, layout, block }),
                     Opcode::Binary(op) if program.has_stored_lanes => {
                         s.call(NarrowStep { op, element, block })
                     }

@@ -9,9 +9,13 @@ use crate::simd::{Arithmetic, MAX_LANES, Simd, SimdOp, prefetch_near};
 use crate::simd::{math, trigonometry};
 use crate::tile::{narrow_bf16, widen_bf16};
 
-/// A function together with the cheap step that usually goes with it. Each still rounds its result.
+/// Steps that usually go together, as one. Each still rounds its result.
 #[derive(Clone, Copy)]
 pub(crate) enum Compound {
+    /// `a` where it is above 0, and otherwise `a * b`
+    LeakyRelu,
+    /// `a >= b`
+    GreaterOrEqual,
     /// `exp(a - b)`
     SubExp,
     /// `a * sigmoid(a)`

@@ -7,7 +7,7 @@
 
 use std::mem::MaybeUninit;
 
-use super::block::{Lanes, joined};
+use super::block::{Lanes, VARIES, joined};
 use crate::element::Element;
 use crate::simd::{MAX_LANES, Simd, SimdOp, prefetch_near};
 
@@ -39,10 +39,16 @@ pub(super) enum Operation {
     ReversedDiv,
     Max,
     Min,
+    /// As `Max` and `Min`, where `b` is no NaN.
+    AtLeast,
+    AtMost,
     Equal,
     NotEqual,
     Less,
     Greater,
+    GreaterOrEqual,
+    /// `a` where it is above 0, and otherwise `a * b`.
+    LeakyRelu,
     /// `b` where `a` is not zero, and otherwise `c`.
     Select,
     CastToBool,
@@ -62,6 +68,8 @@ pub(super) struct Instruction {
 pub(crate) struct Fused {
     pub(super) instructions: Vec<Instruction>,
     pub(super) temporaries: usize,
+    /// What the first load reads: floats, or booleans or bytes that no other instruction reads.
+    pub(super) first_element: Element,
     /// That of the steps that it stands for.
     pub(super) cost: usize,
 }
@@ -76,17 +84,33 @@ struct Groups {
     start: *mut u8,
     /// The distance between neighbours.
     stride: usize,
-    /// As `stride`, but 0 for a temporary, which holds only the groups that are being computed.
+    /// As `stride`, but 0 for a [`Buffer`], which holds only the groups that are being computed.
     advance: usize,
 }
 
 impl Groups {
     /// The address of a vector of floats, counted from the start of group `first`.
     #[inline(always)]
-    fn at<S: Simd>(self, first: usize, vector: usize) -> *mut f32 {
+    fn at<S: Simd, const IS_DENSE: bool>(self, first: usize, vector: usize) -> *mut f32 {
+        let groups = if IS_DENSE { Self { stride: MAX_LANES, ..self } } else { self };
+        self.start.cast::<f32>().wrapping_add(groups.offset::<S>(first, vector))
+    }
+
+    /// The same for groups of bytes.
+    #[inline(always)]
+    fn bytes_at<S: Simd>(self, first: usize, vector: usize) -> *const u8 {
+        self.start.wrapping_add(self.offset::<S>(first, vector))
+    }
+
+    #[inline(always)]
+    fn offset<S: Simd>(self, first: usize, vector: usize) -> usize {
         let lane = vector * S::LANES;
-        let offset = first * self.advance + lane / MAX_LANES * self.stride + lane % MAX_LANES;
-        self.start.cast::<f32>().wrapping_add(offset)
+        first * self.advance + lane / MAX_LANES * self.stride + lane % MAX_LANES
+    }
+
+    #[inline(always)]
+    fn of_buffer(buffer: &mut MaybeUninit<Buffer>) -> Self {
+        Self { start: buffer.as_mut_ptr().cast(), stride: MAX_LANES, advance: 0 }
     }
 }
 
@@ -123,30 +147,52 @@ impl SimdOp for &FusedStep<'_> {
             Groups { start: lanes.start.wrapping_add(sequence * spacing * size), stride, advance: stride }
         };
 
-        let mut temporaries = [const { MaybeUninit::<Buffer>::uninit() }; MOST_STEPS];
+        let mut buffers = [const { MaybeUninit::<Buffer>::uninit() }; MOST_SLOTS];
         let mut slots = [MaybeUninit::<Groups>::uninit(); MOST_SLOTS];
-        for (slot, buffer) in slots[operands.len()..].iter_mut().zip(&mut temporaries[..fused.temporaries]) {
-            slot.write(Groups { start: buffer.as_mut_ptr().cast(), stride: MAX_LANES, advance: 0 });
+        for slot in operands.len()..operands.len() + fused.temporaries {
+            slots[slot].write(Groups::of_buffer(&mut buffers[slot]));
         }
         let (mut upcoming, group_bytes) = (self.upcoming.0, self.upcoming.1 * MAX_LANES);
         let at_once = VECTORS * S::LANES / MAX_LANES;
+        let is_dense = !goes_down && count >= at_once;
+        let machine = Machine::new(fused, slots.as_mut_ptr().cast(), element);
         for sequence in 0..sequences {
-            for (slot, &step) in slots.iter_mut().zip(operands) {
-                slot.write(groups_of(&table[step], size_of::<f32>(), sequence));
-            }
-            let (slots, to, mut first) = (slots.as_ptr().cast(), groups_of(&to, element.size(), sequence), 0);
-            // SAFETY: every slot that the instructions name has been set, and all have `count` groups.
+            // SAFETY: every slot that the instructions name is set before they run, and all have `count` groups.
             unsafe {
-                while first + at_once <= count {
-                    for _ in 0..at_once {
-                        prefetch_near(upcoming);
-                        upcoming = upcoming.wrapping_add(group_bytes);
+                for (slot, &step) in operands.iter().enumerate() {
+                    let holds_bytes = slot == machine.first_slot && fused.first_element != Element::F32;
+                    let mut groups =
+                        groups_of(&table[step], if holds_bytes { 1 } else { size_of::<f32>() }, sequence);
+                    // A value that repeats is spread over a buffer, so that all slots have one stride.
+                    if is_dense && table[step].mask != VARIES && !holds_bytes {
+                        let spread = Groups::of_buffer(&mut buffers[slot]);
+                        for v in 0..VECTORS {
+                            s.store(spread.at::<S, true>(0, v), s.load(groups.at::<S, false>(0, v)));
+                        }
+                        groups = spread;
                     }
-                    fused.execute::<S, true>(s, slots, (to, element), first);
-                    first += at_once;
+                    *machine.slots.add(slot) = groups;
+                }
+                let (to, mut first) = (groups_of(&to, element.size(), sequence), 0);
+                macro_rules! fill_accumulator {
+                    ($is_dense:literal) => {
+                        while first + at_once <= count {
+                            for _ in 0..at_once {
+                                prefetch_near(upcoming);
+                                upcoming = upcoming.wrapping_add(group_bytes);
+                            }
+                            machine.execute::<S, true, $is_dense>(s, to, first);
+                            first += at_once;
+                        }
+                    };
+                }
+                if is_dense {
+                    fill_accumulator!(true)
+                } else {
+                    fill_accumulator!(false)
                 }
                 for first in first..count {
-                    fused.execute::<S, false>(s, slots, (to, element), first);
+                    machine.execute::<S, false, false>(s, to, first);
                 }
             }
         }
@@ -161,54 +207,83 @@ fn cast_to_byte<S: Simd>(s: S, a: S::Vector, lowest: f32) -> S::Vector {
     s.add(s.select(s.equal(a, a), s.truncate(held), s.zero()), s.zero())
 }
 
-impl Fused {
-    /// Computes the groups from `first` on: as many as fill the accumulator if `IS_FULL`, and otherwise one.
+/// A fused step's code, with what is the same for all groups settled beforehand.
+struct Machine<'a> {
+    slots: *mut Groups,
+    /// The slot that is loaded first.
+    first_slot: usize,
+    first_element: Element,
+    instructions: &'a [Instruction],
+    /// What the result is stored as.
+    element: Element,
+    ends_with_comparison: bool,
+}
+
+impl<'a> Machine<'a> {
+    #[inline(always)]
+    fn new(fused: &'a Fused, slots: *mut Groups, element: Element) -> Self {
+        use Operation::*;
+        let (all, last) =
+            (&fused.instructions[..], fused.instructions[fused.instructions.len() - 1].operation);
+        // Storing bytes casts them.
+        let end = all.len() - usize::from(element.is_byte() && matches!(last, CastToU8 | CastToI8));
+        let ends_with_comparison =
+            matches!(last, Equal | NotEqual | Less | Greater | GreaterOrEqual | CastToBool);
+        Self {
+            slots,
+            first_slot: all[0].slots[0].into(),
+            first_element: fused.first_element,
+            instructions: &all[1..end],
+            element,
+            ends_with_comparison,
+        }
+    }
+
+    /// Computes the groups from `first` on: as many as fill the accumulator if `IS_FULL`, and otherwise one. `IS_DENSE`
+    /// says that groups follow one another in every slot and in `to`.
     ///
     /// # Safety
     /// Those groups exist in `to` and in every slot that an instruction names.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant indices keep the accumulator in registers")]
-    unsafe fn execute<S: Simd, const IS_FULL: bool>(
+    unsafe fn execute<S: Simd, const IS_FULL: bool, const IS_DENSE: bool>(
         &self,
         s: S,
-        slots: *const Groups,
-        (to, element): (Groups, Element),
+        to: Groups,
         first: usize,
     ) {
+        let &Machine { slots, element, .. } = self;
         let vectors = if IS_FULL { VECTORS } else { MAX_LANES / S::LANES };
         let (zero, one) = (s.zero(), s.splat(1.0));
         let mut accumulator = [zero; VECTORS];
-        let instructions = match &self.instructions[..] {
-            // Storing bytes casts them.
-            [rest @ .., Instruction { operation: Operation::CastToU8 | Operation::CastToI8, .. }]
-                if element.is_byte() =>
-            {
-                rest
-            }
-            all => all,
-        };
         // SAFETY: the caller's guarantee, and a store's slot is a temporary, which holds the accumulator.
         unsafe {
-            for &Instruction { operation, slots: [b, c] } in instructions {
+            let source = *slots.add(self.first_slot);
+            macro_rules! load {
+                (|$v:ident| $value:expr) => {
+                    for $v in 0..vectors {
+                        accumulator[$v] = $value;
+                    }
+                };
+            }
+            match self.first_element {
+                Element::F32 => load!(|v| s.load(source.at::<S, IS_DENSE>(first, v))),
+                Element::I8 => load!(|v| s.load_bytes::<true>(source.bytes_at::<S>(first, v))),
+                Element::U8 => load!(|v| s.load_bytes::<false>(source.bytes_at::<S>(first, v))),
+                _ => load!(|v| s.min(one, s.load_bytes::<false>(source.bytes_at::<S>(first, v)))),
+            }
+            for &Instruction { operation, slots: [b, c] } in self.instructions {
                 let b = *slots.add(b.into());
                 macro_rules! each {
-                    // The usual strides are spelled out, which makes their offsets constants.
                     (|$a:pat_param, $b:ident| $value:expr) => {
-                        match b.stride {
-                            MAX_LANES => each!(Groups { stride: MAX_LANES, ..b }, |$a, $b| $value),
-                            0 => each!(Groups { stride: 0, ..b }, |$a, $b| $value),
-                            _ => each!(b, |$a, $b| $value),
+                        for v in 0..vectors {
+                            let ($a, $b) = (accumulator[v], s.load(b.at::<S, IS_DENSE>(first, v)));
+                            accumulator[v] = $value;
                         }
                     };
                     (|$a:ident| $value:expr) => {
                         for v in 0..vectors {
                             let $a = accumulator[v];
-                            accumulator[v] = $value;
-                        }
-                    };
-                    ($groups:expr, |$a:pat_param, $b:ident| $value:expr) => {
-                        for v in 0..vectors {
-                            let ($a, $b) = (accumulator[v], s.load($groups.at::<S>(first, v)));
                             accumulator[v] = $value;
                         }
                     };
@@ -234,14 +309,24 @@ impl Fused {
                     Operation::ReversedDiv => each!(|a, b| s.div(b, a)),
                     Operation::Max => each!(|a, b| s.max_or_nan(a, b)),
                     Operation::Min => each!(|a, b| s.min_or_nan(a, b)),
+                    Operation::AtLeast => each!(|a, b| s.max(b, a)),
+                    Operation::AtMost => each!(|a, b| s.min(b, a)),
                     Operation::Equal => each!(|a, b| s.select(s.equal(a, b), one, zero)),
                     Operation::NotEqual => each!(|a, b| s.select(s.equal(a, b), zero, one)),
                     Operation::Less => each!(|a, b| s.select(s.less(a, b), one, zero)),
                     Operation::Greater => each!(|a, b| s.select(s.less(b, a), one, zero)),
+                    Operation::GreaterOrEqual => {
+                        each!(|a, b| s
+                            .xor(s.select(s.less(b, a), one, zero), s.select(s.equal(a, b), one, zero)))
+                    }
+                    Operation::LeakyRelu => each!(|a, b| s.select(s.less(zero, a), a, s.mul(a, b))),
                     Operation::Select => {
                         let c = *slots.add(c.into());
                         for v in 0..vectors {
-                            let [b, c] = [s.load(b.at::<S>(first, v)), s.load(c.at::<S>(first, v))];
+                            let [b, c] = [
+                                s.load(b.at::<S, IS_DENSE>(first, v)),
+                                s.load(c.at::<S, IS_DENSE>(first, v)),
+                            ];
                             accumulator[v] = s.select(s.equal(accumulator[v], zero), c, b);
                         }
                     }
@@ -252,18 +337,18 @@ impl Fused {
             }
             if element == Element::F32 {
                 for v in 0..vectors {
-                    s.store(to.at::<S>(first, v), accumulator[v]);
+                    s.store(to.at::<S, IS_DENSE>(first, v), accumulator[v]);
                 }
                 return;
             }
-            for v in 0..vectors {
+            for v in 0..if self.ends_with_comparison { 0 } else { vectors } {
                 let a = accumulator[v];
                 let is_bool = element == Element::Bool;
                 accumulator[v] = if is_bool { s.select(s.equal(a, zero), zero, one) } else { s.truncate(a) };
             }
-            let mut bytes = [0; VECTORS * MAX_LANES];
-            let is_direct = IS_FULL && to.stride == MAX_LANES;
-            let start = if is_direct { to.start.add(first * MAX_LANES) } else { bytes.as_mut_ptr() };
+            let mut bytes = MaybeUninit::<[u8; VECTORS * MAX_LANES]>::uninit();
+            let is_direct = IS_DENSE || (IS_FULL && to.stride == MAX_LANES);
+            let start = if is_direct { to.start.add(first * MAX_LANES) } else { bytes.as_mut_ptr().cast() };
             for (index, &values) in accumulator.as_chunks().0.iter().enumerate().take(vectors.div_ceil(4)) {
                 match (element, start.add(index * 4 * S::LANES)) {
                     (Element::I8, at) => s.store_bytes::<true>(at, values),

@@ -1,7 +1,8 @@
 //! Joins the steps on floats into [`Fused`] steps, and writes their instructions.
 
+use super::functions::Compound;
 use super::fused::{Fused, Instruction, MOST_STEPS, Operation};
-use super::{BinaryOp, Opcode, Step, UnaryOp};
+use super::{BinaryOp, Number, Opcode, Step, UnaryOp};
 use crate::element::Element;
 
 /// Makes each last step of a group on floats compute the whole group. Nothing then reads the group's other steps.
@@ -12,7 +13,7 @@ pub(super) fn fuse(steps: &mut [Step]) {
     for (index, step) in steps.iter().enumerate() {
         is_uniform.push(match step.opcode {
             Opcode::Reduce(_) => true,
-            Opcode::Input(_) | Opcode::Normalize { .. } => false,
+            Opcode::Input(_) | Opcode::Normalize { .. } | Opcode::Softmax { .. } => false,
             _ => step.operands.iter().all(|&operand| is_uniform[operand]),
         });
         for &operand in &step.operands {
@@ -34,7 +35,15 @@ pub(super) fn fuse(steps: &mut [Step]) {
     }
     for (last, mut group) in groups.into_iter().enumerate().filter(|(_, group)| !group.is_empty()) {
         group.reverse();
-        let (fused, operands) = compile(steps, &group);
+        let (mut fused, operands) = compile(steps, &group);
+        // Bytes that are only loaded first need no pass of their own to become floats.
+        let first = operands[usize::from(fused.instructions[0].slots[0])];
+        if matches!(steps[first].opcode, Opcode::Input(_))
+            && steps[first].element.size() == 1
+            && readers[first].len() == 1
+        {
+            (fused.first_element, steps[first].is_as_stored) = (steps[first].element, true);
+        }
         (steps[last].opcode, steps[last].operands) = (Opcode::Fused(fused), operands);
     }
 }
@@ -47,6 +56,12 @@ fn compile(steps: &[Step], group: &[usize]) -> (Fused, Vec<usize>) {
     for &index in group {
         let (operation, operands) =
             (operation(&steps[index]).expect("it joined a group"), &steps[index].operands);
+        let is_number = |&step: &usize| matches!(steps[step].opcode, Opcode::Constant(Number::Float(x), _) if !x.is_nan());
+        let operation = match operation {
+            Operation::Max if is_number(&operands[1]) => Operation::AtLeast,
+            Operation::Min if is_number(&operands[1]) => Operation::AtMost,
+            other => other,
+        };
         match (reversed(operation), &operands[..]) {
             (Some(operation), &[a, b]) if accumulated == Some(b) => code.push((operation, vec![a])),
             _ => {
@@ -75,6 +90,7 @@ fn compile(steps: &[Step], group: &[usize]) -> (Fused, Vec<usize>) {
     let fused = Fused {
         instructions: code.into_iter().map(instruction).collect(),
         temporaries: temporaries.len(),
+        first_element: Element::F32,
         cost: group.iter().map(|&index| steps[index].cost()).sum(),
     };
     (fused, operands)
@@ -98,6 +114,8 @@ fn operation(step: &Step) -> Option<Operation> {
         (Opcode::Binary(BinaryOp::Equal), _) => Operation::Equal,
         (Opcode::Binary(BinaryOp::NotEqual), _) => Operation::NotEqual,
         (Opcode::Binary(BinaryOp::Less), _) => Operation::Less,
+        (Opcode::Compound(Compound::GreaterOrEqual), _) => Operation::GreaterOrEqual,
+        (Opcode::Compound(Compound::LeakyRelu), _) => Operation::LeakyRelu,
         (Opcode::Select, _) => Operation::Select,
         (Opcode::Cast, Element::F32) => Operation::Keep,
         (Opcode::Cast, Element::Bool) => Operation::CastToBool,

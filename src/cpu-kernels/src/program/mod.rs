@@ -9,6 +9,7 @@ mod narrow;
 mod normalize;
 mod peephole;
 mod reduce;
+mod softmax;
 mod wide;
 
 use std::sync::Arc;
@@ -139,6 +140,7 @@ pub(crate) enum Opcode {
     Cast,
     Reduce(ReduceOp),
     Normalize { epsilon: f32, centers: bool },
+    Softmax { takes_logarithm: bool },
     Call(Arc<Function>),
 }
 
@@ -151,9 +153,16 @@ pub(crate) struct Step {
     register: usize,
     /// Whether it is a vector operation whose operands and result are all in float lanes.
     is_on_floats: bool,
+    /// Whether it is held as its own type, and not in that type's [lanes](Element::lane).
+    is_as_stored: bool,
 }
 
 impl Step {
+    #[inline(always)]
+    fn lane(&self) -> Element {
+        if self.is_as_stored { self.element } else { self.element.lane() }
+    }
+
     /// Roughly the vector operations for one element.
     fn cost(&self) -> usize {
         match &self.opcode {
@@ -161,6 +170,7 @@ impl Step {
             Opcode::Input(_) => 3,
             Opcode::Unary(UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Floor | UnaryOp::Round) => 1,
             Opcode::Unary(_) | Opcode::Compound(_) | Opcode::Normalize { .. } => 8,
+            Opcode::Softmax { .. } => 12,
             Opcode::Binary(BinaryOp::Pow | BinaryOp::Rem | BinaryOp::Mod) => 60,
             Opcode::Call(_) => 500,
             Opcode::Fused(fused) => fused.cost,
@@ -184,7 +194,7 @@ impl ProgramBuilder {
         let is_on_floats =
             elements.all(|element| element.lane() == Element::F32) && !matches!(opcode, Opcode::Call(_));
         let operands = operands.iter().map(|value| value.0).collect();
-        self.steps.push(Step { opcode, operands, element, register: 0, is_on_floats });
+        self.steps.push(Step { opcode, operands, element, register: 0, is_on_floats, is_as_stored: false });
         Value(self.steps.len() - 1)
     }
 
@@ -301,6 +311,12 @@ impl ProgramBuilder {
             .then(|| self.push(Opcode::Normalize { epsilon, centers }, &[x, scale, bias], self.element(x)))
     }
 
+    /// Softmax over the kernel's axes, or its logarithm.
+    pub fn softmax(&mut self, x: Value, takes_logarithm: bool) -> Option<Value> {
+        let element = self.element(x);
+        element.widens_to_f32().then(|| self.push(Opcode::Softmax { takes_logarithm }, &[x], element))
+    }
+
     /// `function(a, b)`, called for one element at a time. It must give a value that `element` can hold.
     pub fn call(
         &mut self,
@@ -377,10 +393,15 @@ impl Program {
     pub(crate) fn is_one_pass(&self) -> bool {
         let reads_in_place = |step: &Step| match step.opcode {
             Opcode::Constant(..) => true,
-            Opcode::Input(_) => self.lane_of(step.element) == step.element,
+            Opcode::Input(_) => step.lane() == step.element,
             _ => false,
         };
         self.steps[..self.steps.len() - 1].iter().all(reads_in_place)
+    }
+
+    /// Whether it only reduces an input that it reads in place.
+    pub(crate) fn is_one_reduction(&self) -> bool {
+        self.is_one_pass() && matches!(self.steps[..], [_, Step { opcode: Opcode::Reduce(_), .. }])
     }
 
     pub(crate) fn is_identity(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use super::functions::Compound;
 use super::fusion::fuse;
-use super::{BinaryOp, Opcode, Program, ProgramBuilder, Repeated, Step, UnaryOp, Value};
+use super::{BinaryOp, Number, Opcode, Program, ProgramBuilder, Repeated, Step, UnaryOp, Value};
 use crate::element::Element;
 use crate::simd::MAX_LANES;
 
@@ -33,13 +33,26 @@ fn is_needless_cast(steps: &[Step], step: &Step, stored: Option<Element>) -> boo
     }
 }
 
-/// `step` together with an operand that nothing else reads, if the two make a compound.
+/// `step` together with operands that nothing else reads, if they make a compound.
 fn compound(steps: &[Step], readers: &[usize], step: &Step) -> Option<(Compound, Vec<usize>)> {
     let own = |index: usize| Some(&steps[index]).filter(|step| step.is_on_floats && readers[index] == 1);
+    let operands_of = |index: usize, op: BinaryOp| {
+        let step = own(index).filter(|step| matches!(step.opcode, Opcode::Binary(found) if found == op))?;
+        Some([step.operands[0], step.operands[1]])
+    };
     match (&step.opcode, &step.operands[..]) {
+        (Opcode::Select, &[condition, x, scaled]) if step.is_on_floats => {
+            let ([zero, compared], [factor, slope]) =
+                (operands_of(condition, BinaryOp::Less)?, operands_of(scaled, BinaryOp::Mul)?);
+            let is_zero = matches!(steps[zero].opcode, Opcode::Constant(Number::Float(0.0), _));
+            (is_zero && compared == x && factor == x).then(|| (Compound::LeakyRelu, vec![x, slope]))
+        }
+        (Opcode::Binary(BinaryOp::Max), &[less, equal]) => {
+            let ([b, a], pair) = (operands_of(less, BinaryOp::Less)?, operands_of(equal, BinaryOp::Equal)?);
+            (pair == [a, b] || pair == [b, a]).then(|| (Compound::GreaterOrEqual, vec![a, b]))
+        }
         (Opcode::Unary(UnaryOp::Exp), &[a]) => {
-            let difference = own(a).filter(|a| matches!(a.opcode, Opcode::Binary(BinaryOp::Sub)))?;
-            Some((Compound::SubExp, difference.operands.clone()))
+            Some((Compound::SubExp, operands_of(a, BinaryOp::Sub)?.to_vec()))
         }
         (Opcode::Binary(BinaryOp::Mul), &[a, b]) => [[a, b], [b, a]].into_iter().find_map(|[x, gate]| {
             let is_sigmoid = |gate: &&Step| matches!(gate.opcode, Opcode::Unary(UnaryOp::Sigmoid));
@@ -95,6 +108,7 @@ impl Program {
         self.has_stored_lanes =
             matches!(stored, Element::Bool | Element::I32 | Element::U32) && self.steps.iter().all(is_simple);
         for step in self.steps.iter_mut().filter(|_| self.has_stored_lanes) {
+            step.is_as_stored = true;
             if let Opcode::Constant(number, repeated) = &mut step.opcode {
                 let bits = match stored {
                     Element::Bool => u64::from(number.int() != 0) * 0x0101_0101_0101_0101,

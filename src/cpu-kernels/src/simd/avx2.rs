@@ -94,12 +94,9 @@ impl Arithmetic for Avx2 {
     }
 
     #[inline(always)]
-    fn scale(self, a: __m256, n: __m256) -> __m256 {
+    fn power_of_two(self, biased: __m256) -> __m256 {
         // SAFETY: the token proves that the host has the instructions.
-        unsafe {
-            let biased = _mm256_add_epi32(_mm256_cvtps_epi32(n), _mm256_set1_epi32(127));
-            self.mul(a, _mm256_castsi256_ps(_mm256_slli_epi32::<23>(biased)))
-        }
+        unsafe { _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(biased))) }
     }
 
     #[inline(always)]
@@ -109,6 +106,11 @@ impl Arithmetic for Avx2 {
             let biased = _mm256_srli_epi32::<23>(_mm256_castps_si256(a));
             self.sub(_mm256_cvtepi32_ps(biased), self.splat(127.0))
         }
+    }
+
+    #[inline(always)]
+    fn any(self, mask: __m256) -> bool {
+        self.lanes_where(mask) != 0
     }
 
     #[inline(always)]
@@ -138,7 +140,7 @@ super::integers::x86_integers! {
 }
 
 impl Simd for Avx2 {
-    type Unrolled = Interleaved<Self, 2>;
+    type Unrolled = Interleaved<Self, 4>;
     const TILE_VECTORS: usize = 2;
 
     #[inline(always)]

@@ -90,6 +90,12 @@ impl Arithmetic for Avx512 {
     }
 
     #[inline(always)]
+    fn power_of_two(self, biased: __m512) -> __m512 {
+        // SAFETY: the token proves that the host has the instructions.
+        unsafe { _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(biased))) }
+    }
+
+    #[inline(always)]
     fn scale(self, a: __m512, n: __m512) -> __m512 {
         // SAFETY: the token proves that the host has the instructions.
         unsafe { _mm512_scalef_ps(a, n) }
@@ -99,6 +105,11 @@ impl Arithmetic for Avx512 {
     fn exponent(self, a: __m512) -> __m512 {
         // SAFETY: the token proves that the host has the instructions.
         unsafe { _mm512_getexp_ps(a) }
+    }
+
+    #[inline(always)]
+    fn any(self, mask: __mmask16) -> bool {
+        mask != 0
     }
 
     #[inline(always)]

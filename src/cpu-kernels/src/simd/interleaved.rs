@@ -47,6 +47,15 @@ impl<S: Arithmetic, const N: usize> Arithmetic for Interleaved<S, N> {
         }
     }
 
+    #[inline(always)]
+    fn any(self, mask: Self::Mask) -> bool {
+        let mut is_found = false;
+        for part in mask {
+            is_found |= self.0.any(part);
+        }
+        is_found
+    }
+
     each_part! {
         add(a: Vector, b: Vector) -> Vector;
         sub(a: Vector, b: Vector) -> Vector;
@@ -60,6 +69,7 @@ impl<S: Arithmetic, const N: usize> Arithmetic for Interleaved<S, N> {
         sqrt(a: Vector) -> Vector;
         floor(a: Vector) -> Vector;
         round(a: Vector) -> Vector;
+        power_of_two(biased: Vector) -> Vector;
         scale(a: Vector, n: Vector) -> Vector;
         scale_far(a: Vector, n: Vector) -> Vector;
         exponent(a: Vector) -> Vector;

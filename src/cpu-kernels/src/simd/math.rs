@@ -1,9 +1,9 @@
 //! Vector transcendental functions. The polynomials are weighted minimax fits, lowest power first.
 //! `tests/kernels/math.rs` checks each stated error at every level.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 
-use super::{Arithmetic, MAX_LANES, Simd};
+use super::{Arithmetic, EXPONENT_BIAS, MAX_LANES, Simd};
 
 /// ln 2 split so that its high part times any float exponent is exact.
 const LN2_HIGH: f32 = 355.0 / 512.0;
@@ -22,12 +22,27 @@ pub(super) fn polynomial<S: Arithmetic, const N: usize>(
     sum
 }
 
-/// `(m, n)` with `e^x = m * 2^n` and `m` near 1.
+pub(super) struct PowerOfTwo<S: Arithmetic> {
+    pub exponent: S::Vector,
+    /// It is right only where it is a normal float.
+    pub value: S::Vector,
+}
+
+impl<S: Arithmetic> PowerOfTwo<S> {
+    /// The one whose exponent is nearest to `x * factor`.
+    #[inline(always)]
+    fn near(s: S, x: S::Vector, factor: f32) -> Self {
+        let biased = s.mul_add(x, s.splat(factor), s.splat(EXPONENT_BIAS));
+        Self { exponent: s.sub(biased, s.splat(EXPONENT_BIAS)), value: s.power_of_two(biased) }
+    }
+}
+
+/// A number near 1 and a power of two, whose product is `e^x`.
 #[inline(always)]
-pub(super) fn exp_parts<S: Arithmetic>(s: S, x: S::Vector) -> (S::Vector, S::Vector) {
-    let n = s.round(s.mul(x, s.splat(LOG2_E)));
-    let r = s.mul_add(n, s.splat(-LN2_LOW), s.mul_add(n, s.splat(-LN2_HIGH), x));
-    (exp_near_zero(s, r), n)
+pub(super) fn exp_parts<S: Arithmetic>(s: S, x: S::Vector) -> (S::Vector, PowerOfTwo<S>) {
+    let power = PowerOfTwo::near(s, x, LOG2_E);
+    let rest = s.mul_add(power.exponent, s.splat(-LN2_HIGH), x);
+    (exp_near_zero(s, s.mul_add(power.exponent, s.splat(-LN2_LOW), rest)), power)
 }
 
 /// `e^x` for `|x|` up to half of ln 2.
@@ -39,9 +54,10 @@ fn exp_near_zero<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
 /// `2^x` for `x` from -126 to 127.
 #[inline(always)]
 fn exp2_in_range<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
-    const LINEAR: f32 = std::f32::consts::LN_2 - 1.8e-7;
-    let n = s.round(x);
-    s.scale(polynomial(s, s.sub(x, n), [1.0, LINEAR, 0.24022242, 0.055507336, 0.009671513, 0.0013264727]), n)
+    const LINEAR: f32 = LN_2 - 1.8e-7;
+    const SERIES: [f32; 6] = [1.0, LINEAR, 0.24022242, 0.055507336, 0.009671513, 0.0013264727];
+    let power = PowerOfTwo::near(s, x, 1.0);
+    s.mul(polynomial(s, s.sub(x, power.exponent), SERIES), power.value)
 }
 
 /// `magnitude`, which is not negative, with the sign of `sign`.
@@ -53,10 +69,15 @@ pub(super) fn with_sign<S: Arithmetic>(s: S, magnitude: S::Vector, sign: S::Vect
 /// Within 2 ULP, subnormal results included.
 #[inline(always)]
 pub(crate) fn exp<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
+    // Normal results need fewer steps, which give the same bits.
+    if !s.any(s.less(s.splat(87.0), s.abs(x))) {
+        let (m, power) = exp_parts(s, x);
+        return s.mul(m, power.value);
+    }
     // Arithmetic that underflows is slow on some processors, and masks make such arguments common.
     let vanishes = s.less(x, s.splat(-104.0));
-    let (m, n) = exp_parts(s, s.select(vanishes, s.zero(), s.min(s.splat(89.0), x)));
-    s.select(vanishes, s.zero(), s.scale_far(m, n))
+    let (m, power) = exp_parts(s, s.select(vanishes, s.zero(), s.min(s.splat(89.0), x)));
+    s.select(vanishes, s.zero(), s.scale_far(m, power.exponent))
 }
 
 /// The whole number nearest to `x`, which is below 2⁵¹ in size. Unlike `round`, this vectorises on every level.
@@ -172,21 +193,21 @@ pub(crate) fn log2<S: Simd>(s: S, x: S::Vector) -> S::Vector {
 #[inline(always)]
 pub(crate) fn sigmoid<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
     let (one, limit) = (s.splat(1.0), s.splat(-87.0));
-    let (m, n) = exp_parts(s, s.neg(s.max(limit, s.min(s.splat(30.0), x))));
-    s.select(s.less(x, limit), s.zero(), s.div(one, s.add(one, s.scale(m, n))))
+    let (m, power) = exp_parts(s, s.neg(s.max(limit, s.min(s.splat(30.0), x))));
+    s.select(s.less(x, limit), s.zero(), s.div(one, s.mul_add(m, power.value, one)))
 }
 
 /// Within 3 ULP.
 #[inline(always)]
 pub(crate) fn tanh<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
-    let one = s.splat(1.0);
+    // tanh a = h / (1 - h), where h = (1 - e^-2a) / 2. With e^-2a = 2^n e^-2t, only a small t needs a series.
     let a = s.min(s.splat(10.0), s.abs(x));
-    let square = s.mul(a, a);
-    let series = polynomial(s, square, [-0.33333284, 0.13331491, -0.053743497, 0.020650586, -0.0057170447]);
-    let near = s.mul_add(s.mul(a, square), series, a);
-    let (m, n) = exp_parts(s, s.add(a, a));
-    let far = s.sub(one, s.div(s.splat(2.0), s.add(s.scale(m, n), one)));
-    with_sign(s, s.select(s.less(a, s.splat(0.625)), near, far), x)
+    let power = PowerOfTwo::near(s, a, -2.0 * LOG2_E);
+    let t = s.mul_add(power.exponent, s.splat(LN_2 / 2.0), a);
+    let series = polynomial(s, t, [-0.99999994, 0.66666174, -0.3333376, 0.13386528, -0.04442403]);
+    let of_power = s.mul_add(power.value, s.splat(-0.5), s.splat(0.5));
+    let h = s.mul_add(power.value, s.mul_add(s.mul(t, t), series, t), of_power);
+    with_sign(s, s.div(h, s.sub(s.splat(1.0), h)), x)
 }
 
 /// Within 3 ULP.

@@ -25,6 +25,10 @@ use crate::host::isa::{Isa, Level};
 /// The widest vector of any level, in floats; also one cache line.
 pub(crate) const MAX_LANES: usize = 16;
 
+/// Adding this to a small number rounds it to a whole one, `n`, and leaves the exponent field of `2^n` in the sum's
+/// low bits.
+pub(crate) const EXPONENT_BIAS: f32 = ((3 << 22) + 127) as f32;
+
 /// The side of the square that [`Simd::transpose`] moves.
 pub(crate) const TRANSPOSE_SIDE: usize = 8;
 
@@ -142,17 +146,25 @@ pub(crate) trait Arithmetic: Copy {
     fn floor(self, a: Self::Vector) -> Self::Vector;
     /// To the nearest integer, ties to even.
     fn round(self, a: Self::Vector) -> Self::Vector;
-    /// `a * 2^n` for whole `n` from -126 to 127.
-    fn scale(self, a: Self::Vector, n: Self::Vector) -> Self::Vector;
+    /// `2^n`, from the sum of [`EXPONENT_BIAS`] and a whole `n` from -126 to 127.
+    fn power_of_two(self, biased: Self::Vector) -> Self::Vector;
     /// `floor(log2(a))` for positive, normal `a`.
     fn exponent(self, a: Self::Vector) -> Self::Vector;
     fn less(self, a: Self::Vector, b: Self::Vector) -> Self::Mask;
     fn equal(self, a: Self::Vector, b: Self::Vector) -> Self::Mask;
     fn select(self, mask: Self::Mask, yes: Self::Vector, no: Self::Vector) -> Self::Vector;
+    /// Whether `mask` is true in any lane.
+    fn any(self, mask: Self::Mask) -> bool;
 
     #[inline(always)]
     fn zero(self) -> Self::Vector {
         self.splat(0.0)
+    }
+
+    /// `a * 2^n` for whole `n` from -126 to 127.
+    #[inline(always)]
+    fn scale(self, a: Self::Vector, n: Self::Vector) -> Self::Vector {
+        self.mul(a, self.power_of_two(self.add(n, self.splat(EXPONENT_BIAS))))
     }
 
     /// `a * 2^n` for whole `n` from -252 to 254. Two steps reach the subnormals and infinity.
@@ -187,7 +199,7 @@ pub(crate) trait Arithmetic: Copy {
 
 /// The operations that exist only on single hardware vectors.
 pub(crate) trait Simd: Integers {
-    /// As many vectors as keep the pipelines full and still fit the registers.
+    /// As many vectors as keep the pipelines full and still fit the registers. They hold a multiple of [`MAX_LANES`].
     type Unrolled: Arithmetic;
     fn unrolled(self) -> Self::Unrolled;
     /// The most vectors in a row of a six-row matrix-product tile that fit the register file.

@@ -88,18 +88,21 @@ impl Arithmetic for Neon {
     }
 
     #[inline(always)]
-    fn scale(self, a: float32x4_t, n: float32x4_t) -> float32x4_t {
+    fn power_of_two(self, biased: float32x4_t) -> float32x4_t {
         // SAFETY: the token proves that the host has the instructions.
-        unsafe {
-            let biased = vaddq_s32(vcvtq_s32_f32(n), vdupq_n_s32(127));
-            vmulq_f32(a, vreinterpretq_f32_s32(vshlq_n_s32::<23>(biased)))
-        }
+        unsafe { vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(biased))) }
     }
 
     #[inline(always)]
     fn exponent(self, a: float32x4_t) -> float32x4_t {
         // SAFETY: the token proves that the host has the instructions.
         unsafe { vsubq_f32(vcvtq_f32_u32(vshrq_n_u32::<23>(vreinterpretq_u32_f32(a))), vdupq_n_f32(127.0)) }
+    }
+
+    #[inline(always)]
+    fn any(self, mask: uint32x4_t) -> bool {
+        // SAFETY: the token proves that the host has the instructions.
+        unsafe { vmaxvq_u32(mask) != 0 }
     }
 
     #[inline(always)]

@@ -90,8 +90,8 @@ impl Arithmetic for Portable {
     }
 
     #[inline(always)]
-    fn scale(self, a: [f32; 4], n: [f32; 4]) -> [f32; 4] {
-        from_fn(|i| a[i] * f32::from_bits(((n[i] as i32).wrapping_add(127) as u32) << 23))
+    fn power_of_two(self, biased: [f32; 4]) -> [f32; 4] {
+        from_fn(|i| f32::from_bits(biased[i].to_bits() << 23))
     }
 
     #[inline(always)]
@@ -110,6 +110,11 @@ impl Arithmetic for Portable {
     }
 
     #[inline(always)]
+    fn any(self, mask: [bool; 4]) -> bool {
+        mask != [false; 4]
+    }
+
+    #[inline(always)]
     fn select(self, mask: [bool; 4], yes: [f32; 4], no: [f32; 4]) -> [f32; 4] {
         from_fn(|i| if mask[i] { yes[i] } else { no[i] })
     }
@@ -118,7 +123,7 @@ impl Arithmetic for Portable {
 impl super::Integers for Portable {}
 
 impl Simd for Portable {
-    type Unrolled = Interleaved<Self, 2>;
+    type Unrolled = Interleaved<Self, 4>;
     const TILE_VECTORS: usize = 2;
 
     #[inline(always)]

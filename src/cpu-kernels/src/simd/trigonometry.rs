@@ -3,7 +3,7 @@
 
 use std::f32::consts::{FRAC_PI_2, LN_2, PI};
 
-use super::math::{exp_parts, log1p, nearest, polynomial, with_sign};
+use super::math::{PowerOfTwo, exp_parts, log1p, nearest, polynomial, with_sign};
 use super::{Arithmetic, MAX_LANES, Simd};
 
 /// π/2 in three parts. The first two have 25 bits, so their products with a whole number below 2²⁸ are exact doubles.
@@ -22,7 +22,7 @@ impl<S: Simd> Reduced<S> {
     /// Gives `None` if a lane is too large. The rest is found in double, since it can be 2⁻³⁰ of the angle.
     #[inline(always)]
     fn of(s: S, x: S::Vector) -> Option<Self> {
-        if s.lanes_where(s.less(s.splat(LARGEST_REDUCED), s.abs(x))) != 0 {
+        if s.any(s.less(s.splat(LARGEST_REDUCED), s.abs(x))) {
             return None;
         }
         let (mut rests, mut quarters) = (s.to_array(x), [0.0; MAX_LANES]);
@@ -144,7 +144,7 @@ pub(crate) fn acos<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
 /// `e^size / 2` and `e^-size / 2`. The first is finite a little beyond where `e^size` overflows.
 #[inline(always)]
 fn half_exponentials<S: Arithmetic>(s: S, size: S::Vector) -> (S::Vector, S::Vector) {
-    let (m, n) = exp_parts(s, s.min(s.splat(90.0), size));
+    let (m, PowerOfTwo { exponent: n, .. }) = exp_parts(s, s.min(s.splat(90.0), size));
     let rising = s.mul(s.scale(m, s.sub(n, s.splat(4.0))), s.splat(8.0));
     // The second stops falling where it no longer matters, since subnormal numbers are slow.
     (rising, s.div(s.splat(0.25), s.min(s.splat(1e10), rising)))

@@ -137,8 +137,13 @@ fn fused_steps_give_exactly_what_single_steps_would() {
 #[test]
 fn reductions_along_any_axes() {
     let (mut random, mut unmerged) = (Random(10), 0);
-    for _ in 0..300 {
-        let (lens, element) = (random_lens(&mut random, &[1, 2, 2, 3, 4, 5]), random.float_type());
+    for case in 0..300 {
+        // Only many axes that are longer than 1 fail to merge into two.
+        let lens = match case % 4 {
+            0 => Vec::from_iter((0..6).map(|_| random.pick(&[2, 3, 5]))),
+            _ => random_lens(&mut random, &[1, 2, 2, 3, 4, 5]),
+        };
+        let element = random.float_type();
         let axes: Vec<usize> = (0..lens.len()).filter(|_| random.below(2) == 0).collect();
         let (op, collapses) = (
             random.pick(&[ReduceOp::Sum, ReduceOp::Mean, ReduceOp::Max, ReduceOp::Min]),
@@ -213,6 +218,77 @@ fn a_long_sum_keeps_its_precision() {
         )
         .unwrap();
         Tensor::new(&[1], output.clone()).compute(&kernel, &[x.ptr()]).assert_matches(&[300_000.1], &cpus);
+    }
+}
+
+/// Checks softmax of `x` along `axis`, or its logarithm, at every level.
+fn check_softmax(x: &Tensor, lens: &[usize], axis: usize, takes_logarithm: bool, output: &Operand) {
+    let mut builder = ProgramBuilder::default();
+    let input = builder.input(0, x.operand.element);
+    let result = builder.softmax(input, takes_logarithm).unwrap();
+    let program = builder.finish(result);
+    let statistics = |kept: usize| {
+        let line = || (0..lens[axis]).map(|i| x.at(&if axis == 0 { [i, kept] } else { [kept, i] }));
+        let largest = line().fold(f64::NEG_INFINITY, f64::max);
+        (largest, line().map(|x| (x - largest).exp()).sum::<f64>().ln())
+    };
+    let statistics: Vec<(f64, f64)> = (0..lens[1 - axis]).map(statistics).collect();
+    let value = |index: Vec<usize>| {
+        let (largest, log_total) = statistics[index[1 - axis]];
+        let logarithm = x.at(&index) - largest - log_total;
+        if takes_logarithm { logarithm } else { logarithm.exp() }
+    };
+    let expected: Vec<f64> = indices(lens).map(value).collect();
+    for cpus in all_cpus() {
+        let inputs = std::slice::from_ref(&x.operand);
+        let kernel = Pointwise::reducing(cpus, program.clone(), lens, &[axis], inputs, output).unwrap();
+        let results = Tensor::new(lens, output.clone()).compute(&kernel, &[x.ptr()]);
+        for (index, &want) in indices(lens).zip(&expected) {
+            let got = results.at(&index);
+            let is_same = got == f64::from(want as f32) || (got.is_nan() && want.is_nan());
+            let is_close = want.is_finite() && (got - want).abs() <= 2e-5 * want.abs() + 2e-45;
+            assert!(
+                is_same || is_close,
+                "{got} is not {want} at {index:?} of {:?}",
+                (cpus, lens, axis, inputs)
+            );
+        }
+    }
+}
+
+#[test]
+fn softmax_along_either_axis() {
+    let mut random = Random(13);
+    for _ in 0..200 {
+        let (lens, element) = (random_lens(&mut random, &[2]), random.float_type());
+        let (x, output) = (random.strided(element, &lens), random.layout(Element::F32, &lens, false));
+        check_softmax(&x, &lens, random.below(2), random.below(2) == 0, &output);
+    }
+}
+
+#[test]
+fn softmax_keeps_outliers_to_their_own_lines() {
+    let mut random = Random(14);
+    for outlier in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MIN, -95.0, -1e4] {
+        for (lens, axis) in [([7, 3], 1), ([5, 77], 1), ([77, 21], 0), ([3, 128], 1)] {
+            let dense = Operand::dense(Element::F32, &lens);
+            let x = random.tensor(&lens, dense.clone());
+            for _ in 0..3 {
+                x.write(random.below(lens[0] * lens[1]), outlier);
+            }
+            check_softmax(&x, &lens, axis, false, &dense);
+            check_softmax(&x, &lens, axis, true, &dense);
+        }
+    }
+}
+
+#[test]
+fn softmax_keeps_the_digits_of_long_lines_and_of_sure_classes() {
+    for (len, others) in [(2_000_001, -0.1), (100, -18.0)] {
+        let (lens, dense) = ([1, len], Operand::dense(Element::F32, &[1, len]));
+        let x = Tensor::new(&lens, dense.clone());
+        (0..len).for_each(|offset| x.write(offset, if offset == 5 { 0.0 } else { others }));
+        check_softmax(&x, &lens, 1, len == 100, &dense);
     }
 }
 

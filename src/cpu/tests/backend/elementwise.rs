@@ -108,7 +108,14 @@ fn steps_that_the_kernel_joins_give_what_they_give_apart() {
         m.add(Binary::Max, &both)
     }
     type Graph = fn(&mut Module, InsId, InsId) -> Result<InsId>;
-    let graphs: [Graph; 5] = [
+    let graphs: [Graph; 8] = [
+        |m, x, y| {
+            let (is_positive, scaled) =
+                (m.with_constant(Binary::Greater, x, 0.0)?, m.add(Binary::Mul, &[x, y])?);
+            m.add(Where, &[is_positive, x, scaled])
+        },
+        |m, x, _| m.with_constant(Binary::Max, x, -1.0).and_then(|x| m.with_constant(Binary::Min, x, 2.0)),
+        |m, x, _| m.with_constant(Binary::Max, x, f64::NAN),
         |m, x, y| quantized(m, x, y, DType::U8),
         |m, x, y| quantized(m, x, y, DType::I8),
         |m, x, y| or_equal(m, x, y, Binary::Less),
@@ -120,6 +127,29 @@ fn steps_that_the_kernel_joins_give_what_they_give_apart() {
         let [x, y] = awkward(DType::F32).map(|tensor| case.argument(tensor));
         let result = graph(&mut case.module, x, y).unwrap();
         assert_eq!(case.returning(&[result]).compare(assert_each_within(1e-6)).len(), 1);
+    }
+}
+
+#[test]
+fn bytes_and_booleans_are_read_as_floats_in_any_layout() {
+    for dtype in [DType::U8, DType::I8, DType::Bool] {
+        for (lens, sizes) in [
+            ([3, 640], [3, 640]),
+            ([50, 32], [1, 32]),
+            ([3, 640], [3, 1]),
+            ([37, 9], [37, 9]),
+            ([40, 48], [1, 1]),
+        ] {
+            let mut case = Case::new();
+            let values =
+                (0..sizes[0] * sizes[1]).map(|at| Scalar::Int((at as i128 * 37 + 200) % 256).cast(dtype));
+            let bytes = case.argument(Tensor::from_scalars(Shape::of(dtype, &sizes), values).unwrap());
+            let x = case.input(DType::F32, &lens);
+            let bytes = case.module.broadcast(bytes, &case.module.dims_of(x)).unwrap();
+            let floats = case.add(Cast { target_type: DType::F32 }, &[bytes]);
+            let result = case.add(Binary::Sub, &[floats, x]);
+            case.returning(&[result]).compare(assert_each_within(0.0));
+        }
     }
 }
 
