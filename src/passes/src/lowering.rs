@@ -1,6 +1,6 @@
 //! Chooses every value's layout, and puts each operator in the form that targets plan.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use migraphx_ir::op::{
     Attention, CachedAttention, FusedBlockDot, FusedConvolution, FusedDot, FusedReduce, Gather, Pointwise,
@@ -8,7 +8,7 @@ use migraphx_ir::op::{
 };
 use migraphx_ir::{Builder, Class, DType, Expr, InsId, Module, Op, Result, Rewriter, Shape};
 
-use crate::matching::{inverse, uniform_scalar};
+use crate::matching::{first_along, host_literal, inverse, uniform_scalar};
 use crate::rules::fusion::Body;
 use crate::rules::group_norm;
 
@@ -17,15 +17,17 @@ const IMAGE_CHANNELS: i64 = 4;
 
 /// Lowers each instruction in order, so that it sees the final layouts of its inputs.
 pub(crate) fn lower(module: &mut Module) -> Result<()> {
+    let mut score_terms = HashMap::new();
     for id in module.ids().collect::<Vec<_>>() {
         if module.contains(id) {
-            module.rewrite(id, |rw| lowered(rw, id))?;
+            module.rewrite(id, |rw| lowered(rw, id, &mut score_terms))?;
         }
     }
     Ok(())
 }
 
-fn lowered(rw: &mut Rewriter, id: InsId) -> Result<Option<InsId>> {
+/// `score_terms` has the copies of attention's biases and masks that were made so far, since layers share them.
+fn lowered(rw: &mut Rewriter, id: InsId, score_terms: &mut HashMap<InsId, InsId>) -> Result<Option<InsId>> {
     let (op, mut inputs, dtype) = (rw[id].op.clone(), rw[id].inputs.clone(), rw.dtype_of(id));
     let op: Op = match op {
         Op::Reshape(_) => {
@@ -54,6 +56,13 @@ fn lowered(rw: &mut Rewriter, id: InsId) -> Result<Option<InsId>> {
             for x in &mut inputs[..3] {
                 if !rw[*x].shape.strides()[3].is(1) {
                     *x = row_major_copy(rw, *x)?;
+                }
+            }
+            for x in &mut inputs[3..] {
+                if let Some(&copy) = score_terms.get(x) {
+                    *x = copy;
+                } else if let Some(copy) = with_contiguous_keys(rw, *x) {
+                    score_terms.insert(std::mem::replace(x, copy), copy);
                 }
             }
             Attention { order: order_for_reader(rw, id), ..attention }.into()
@@ -89,6 +98,26 @@ fn lowered(rw: &mut Rewriter, id: InsId) -> Result<Option<InsId>> {
         _ => return Ok(None),
     };
     rw.add(op, &inputs).map(Some)
+}
+
+/// A copy of a bias or a mask whose neighbouring keys lie apart, as when it is looked up by distance for all heads.
+fn with_contiguous_keys(rw: &mut Rewriter, x: InsId) -> Option<InsId> {
+    let shape = rw.shape_of(x);
+    let ([_, _, queries, keys], [.., stride]) = (shape.dims(), shape.strides()) else { return None };
+    if queries.is(1) || keys.is(1) || stride.is(0) || stride.is(1) {
+        return None;
+    }
+    let source = if matches!(rw[x].op, Op::Multibroadcast(_)) { rw[x].inputs[0] } else { x };
+    let repeating =
+        Vec::from_iter((0..rw.rank_of(source)).filter(|&axis| rw[source].shape.repeats_along(axis)));
+    let distinct = if repeating.is_empty() { source } else { first_along(rw, source, &repeating)? };
+    let copy = match host_literal(rw, source).cloned() {
+        Some(values) => {
+            rw.literal(values.view(rw.shape_of(distinct), 0).and_then(|values| values.to_standard()).ok()?)
+        }
+        None => row_major_copy(rw, distinct),
+    };
+    rw.broadcast(copy.ok()?, shape.dims()).ok()
 }
 
 /// The epilogue that only gives a product's sums the result's type.

@@ -102,6 +102,34 @@ fn only_large_attention_is_padded_or_expanded_for_tensor_cores() {
 }
 
 #[test]
+fn layers_share_one_copy_of_a_bias_whose_keys_lie_apart() {
+    let x = tensor(DType::F32, &[2, 3, 5, 5], &[1.0, 2.0, 0.5, 1.5, 0.25, 3.0, 1.0]);
+    for is_constant in [true, false] {
+        let mut module = function(x.shape().clone(), |module, x| {
+            let table = constant(module, DType::F32, &[1, 5, 5, 3], &[1.0, -2.0, 0.5, 4.0]);
+            let bias = if is_constant {
+                module.transpose(table, &[0, 3, 1, 2])?
+            } else {
+                module.transpose(x, &[0, 1, 3, 2])?
+            };
+            let bias = module.broadcast(bias, &module.dims_of(x))?;
+            let first = module.add(Attention::default(), &[x, x, x, bias])?;
+            module.add(Attention::default(), &[first, x, x, bias])
+        });
+        let before = result(&module, &x);
+        optimize(&mut module, &Context::default()).unwrap();
+        let layers = module.iter().filter(|(_, instruction)| instruction.op.name() == "attention");
+        let biases = Vec::from_iter(layers.map(|(_, instruction)| instruction.inputs[3]));
+        assert_eq!(biases, [biases[0]; 2]);
+        assert_eq!(
+            module[biases[0]].shape.layout().unwrap().strides,
+            [if is_constant { 0 } else { 75 }, 25, 5, 1]
+        );
+        assert_same(&result(&module, &x), &before, 1e-6);
+    }
+}
+
+#[test]
 fn every_named_pass_keeps_the_result() {
     let (module, x) = (padded_convolution(1.0), tensor(DType::F32, &[1, 1, 3, 3], &[1.0, -2.0]));
     for name in pass_names() {
