@@ -29,6 +29,7 @@ mod primitive;
 mod program;
 
 mod random;
+mod reduction;
 mod search;
 mod sequence;
 mod simd;
@@ -54,10 +55,11 @@ pub use pointwise::Pointwise;
 pub use pooling::{Pooling, PoolingMode, RoiAlign, ScalarPooling, ScalarPoolingMode};
 pub use program::{BinaryOp, Number, Program, ProgramBuilder, ReduceOp, UnaryOp, Value};
 pub use random::RandomUniform;
+pub use reduction::{reducing_copies, reducing_in_passes};
 pub use search::{
     Accumulation, Aggregate, Extreme, Iota, NonMaxSuppression, NonZero, Sample, Scan, ScanOp, TopK,
     TreeEnsemble, UniqueRows,
 };
-pub use sequence::{Place, Sequence, reducing_copies};
+pub use sequence::{Place, Sequence};
 pub use simd::peak::fma_burst;
 pub use window::{FilterShape, WindowAxis};

@@ -18,6 +18,8 @@ const SQUARE: usize = 32;
 const FEW_COLUMNS: usize = 4;
 /// Shorter reductions run side by side in a vector's lanes.
 const SHORT_REDUCTION: usize = 32;
+/// Fewer blocks would leave the threads of a server idle.
+const FEW_BLOCKS: usize = 16;
 
 /// A program applied to inputs of equal sizes and any strides.
 pub struct Pointwise {
@@ -107,14 +109,7 @@ impl Pointwise {
     ) -> Option<Pointwise> {
         let program = program.optimized(output.element);
         let operands = [inputs, std::slice::from_ref(output)].concat();
-        // The input that varies most decides the order of the walk.
-        let extent = |operand: &Operand| {
-            (0..lens.len())
-                .filter(|&axis| operand.strides[axis] != 0)
-                .map(|axis| lens[axis])
-                .product::<usize>()
-        };
-        let main = (0..inputs.len()).min_by_key(|&input| Reverse(extent(&inputs[input])))?;
+        let main = main_input(lens, inputs)?;
         let mut inner = Axis::sorted(reduced.iter().copied(), lens, &operands, main);
         let mut outer =
             Axis::sorted((0..lens.len()).filter(|axis| !reduced.contains(axis)), lens, &operands, main);
@@ -148,6 +143,14 @@ impl Pointwise {
             block_rows,
             block_columns,
         })
+    }
+
+    /// Whether its lines are so long that they are too few to occupy many threads, or that their copies outgrow the
+    /// second-level cache. The threads that there are play no part, so that results do not depend on them.
+    pub fn has_long_lines(&self) -> bool {
+        let elements = self.block_rows * self.block_columns;
+        let is_copied = self.layout == Some(LineLayout::Columns) || !self.program.is_one_pass();
+        (elements >= 64 * BLOCK && self.blocks() < FEW_BLOCKS) || (elements >= 128 * BLOCK && is_copied)
     }
 
     fn blocks_in_matrix(&self) -> [usize; 2] {
@@ -216,6 +219,14 @@ impl Pointwise {
             column += self.block_columns;
         }
     }
+}
+
+/// The input that varies most, which decides the order of a walk.
+pub(crate) fn main_input(lens: &[usize], inputs: &[Operand]) -> Option<usize> {
+    let extent = |input: &Operand| -> usize {
+        lens.iter().zip(&input.strides).filter(|&(_, &stride)| stride != 0).map(|(len, _)| len).product()
+    };
+    (0..inputs.len()).min_by_key(|&input| Reverse(extent(&inputs[input])))
 }
 
 fn elements_of(operands: &[Operand]) -> Vec<Element> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::element::{Element, Operand};
 use crate::host::memory::CACHE_LINE;
 use crate::kernel::{Kernel, MAX_INPUTS, Outcome};
-use crate::{Cpus, Pointwise, Program};
+use crate::{Cpus, Pointwise};
 
 /// Where a kernel in a [`Sequence`] finds a tensor.
 #[derive(Clone, Copy, Debug)]
@@ -185,41 +185,4 @@ impl Kernel for Sequence {
         }
         Ok(())
     }
-}
-
-/// As [`Pointwise::reducing`] for any strides, by way of copies in which the reduced axes come last.
-pub fn reducing_copies(
-    cpus: Cpus,
-    program: Program,
-    lens: &[usize],
-    reduced: &[usize],
-    inputs: &[Operand],
-    output: &Operand,
-) -> Option<Sequence> {
-    let order: Vec<usize> =
-        (0..lens.len()).filter(|axis| !reduced.contains(axis)).chain(reduced.iter().copied()).collect();
-    let ordered = |values: &[usize]| order.iter().map(|&axis| values[axis]).collect::<Vec<_>>();
-    let (lens, kept) = (ordered(lens), lens.len() - reduced.len());
-    let mut sequence = Sequence::new("reduce", cpus);
-    let (mut places, mut copies) = (Vec::new(), Vec::new());
-    for (index, &Operand { element, ref strides }) in inputs.iter().enumerate() {
-        let input = Operand { element, strides: ordered(strides) };
-        places.push(sequence.dense(element, &lens, Place::Input(index, 0), &input));
-        copies.push(Operand::dense(element, &lens));
-    }
-    let output = Operand { element: output.element, strides: ordered(&output.strides) };
-    let reduced = Vec::from_iter(kept..lens.len());
-    let plan =
-        |output: &Operand| Pointwise::reducing(cpus, program.clone(), &lens, &reduced, &copies, output);
-    match plan(&output) {
-        Some(kernel) => sequence.push(kernel, places, Place::Output(0)),
-        None => sequence.push_dense(
-            plan(&Operand::dense(output.element, &lens))?,
-            places,
-            output.element,
-            &lens,
-            &output,
-        ),
-    }
-    Some(sequence)
 }

@@ -189,7 +189,7 @@ pub struct ProgramBuilder {
 }
 
 impl ProgramBuilder {
-    fn push(&mut self, opcode: Opcode, operands: &[Value], element: Element) -> Value {
+    pub(crate) fn push(&mut self, opcode: Opcode, operands: &[Value], element: Element) -> Value {
         let mut elements = operands.iter().map(|&value| self.element(value)).chain([element]);
         let is_on_floats =
             elements.all(|element| element.lane() == Element::F32) && !matches!(opcode, Opcode::Call(_));

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use migraphx_cpu_kernels::{
     BinaryOp, Element, Kernel, Number, Operand, Pointwise, Program, ProgramBuilder, ReduceOp, UnaryOp, Value,
-    reducing_copies,
+    reducing_copies, reducing_in_passes,
 };
 
 use crate::support::{Random, Tensor, all_cpus, indices};
@@ -136,7 +136,7 @@ fn fused_steps_give_exactly_what_single_steps_would() {
 
 #[test]
 fn reductions_along_any_axes() {
-    let (mut random, mut unmerged) = (Random(10), 0);
+    let (mut random, mut unmerged, mut in_passes) = (Random(10), 0, 0);
     for case in 0..300 {
         // Only many axes that are longer than 1 fail to merge into two.
         let lens = match case % 4 {
@@ -193,9 +193,15 @@ fn reductions_along_any_axes() {
             Tensor::new(&output_lens, output.clone())
                 .compute(&*kernel, &[x.ptr()])
                 .assert_matches(&expected, &case);
+            if let Some(passes) = reducing_in_passes(cpus, &program, &lens, &axes, inputs, &output) {
+                in_passes += 1;
+                Tensor::new(&output_lens, output.clone())
+                    .compute(&passes, &[x.ptr()])
+                    .assert_matches(&expected, &case);
+            }
         }
     }
-    assert!(unmerged > 4 * all_cpus().len());
+    assert!(unmerged > 4 * all_cpus().len() && in_passes > 200 * all_cpus().len());
 }
 
 #[test]
@@ -321,6 +327,8 @@ fn normalization_along_either_axis() {
             let kernel =
                 Pointwise::reducing(cpus, program.clone(), &lens, &[axis], &operands, &output).unwrap();
             let case = (cpus, &lens, axis, &operands, &output);
+            let passes = reducing_in_passes(cpus, &program, &lens, &[axis], &operands, &output).unwrap();
+            Tensor::new(&lens, output.clone()).compute(&passes, &pointers).assert_matches(&expected, &case);
             Tensor::new(&lens, output.clone()).compute(&kernel, &pointers).assert_matches(&expected, &case);
         }
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use migraphx_cpu_kernels::{
     self as kernels, Accumulation, Cpus, Element, Extreme, Kernel, MAX_INPUTS, Operand, Place, Pointwise,
-    Program, ScalarPoolingMode, ScanOp, Sequence, reducing_copies,
+    Program, ScalarPoolingMode, ScanOp, Sequence, reducing_copies, reducing_in_passes,
 };
 use migraphx_ir::op::{self, ScanKind, WindowAxis};
 use migraphx_ir::{Class, DType, Expr, InsId, Layout, Module, Op, Shape};
@@ -195,6 +195,10 @@ impl Site<'_> {
             output.strides[axis] = 0;
         }
         match Pointwise::reducing(self.cpus, program.clone(), lens, &axes, &self.inputs, &output) {
+            Some(kernel) if kernel.has_long_lines() => {
+                let passes = reducing_in_passes(self.cpus, &program, lens, &axes, &self.inputs, &output);
+                Some(passes.map_or_else(|| kernel.into(), Lowered::from))
+            }
             Some(kernel) => Some(kernel.into()),
             None => Some(reducing_copies(self.cpus, program, lens, &axes, &self.inputs, &output)?.into()),
         }

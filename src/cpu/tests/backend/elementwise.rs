@@ -184,6 +184,29 @@ fn reductions_keep_nans_and_infinities_and_huge_means_stay_finite() {
 }
 
 #[test]
+fn a_few_long_lines_are_reduced_in_parts() {
+    // The last line's length is prime, so it has no equal parts.
+    for (dtype, lens, axes) in [
+        (DType::F32, vec![2, 300, 250], vec![1, 2]),
+        (DType::F16, vec![9000, 19], vec![0]),
+        (DType::F32, vec![1, 70_001], vec![1]),
+    ] {
+        let mut case = Case::new();
+        let x = case.argument(edited(&noise(Shape::of(dtype, &lens), 1), |_, x| x + 3.0));
+        let mut results = vec![case.add(LayerNorm { axes: axes.clone(), ..Default::default() }, &[x])];
+        for kind in [Reduction::Sum, Reduction::Mean, Reduction::Min] {
+            results.push(case.add(Reduce { kind, axes: axes.clone() }, &[x]));
+        }
+        case.returning(&results).check();
+    }
+    let mut case = Case::new();
+    let with_nan = |at: usize, x: f64| if at == 77_777 { f64::NAN } else { x };
+    let x = case.argument(edited(&noise(Shape::of(DType::F32, &[2, 70_000]), 1), with_nan));
+    let largest = case.add(Reduce { kind: Reduction::Max, axes: vec![1] }, &[x]);
+    case.returning(&[largest]).compare(assert_each_within(0.0));
+}
+
+#[test]
 fn every_reduction_on_every_type() {
     for dtype in dtypes() {
         for &kind in Reduction::ALL {
