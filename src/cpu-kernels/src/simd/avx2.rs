@@ -109,8 +109,8 @@ impl Arithmetic for Avx2 {
     }
 
     #[inline(always)]
-    fn any(self, mask: __m256) -> bool {
-        self.lanes_where(mask) != 0
+    fn all(self, mask: __m256) -> bool {
+        self.lanes_where(mask) == 0xff
     }
 
     #[inline(always)]

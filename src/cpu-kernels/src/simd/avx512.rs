@@ -108,8 +108,8 @@ impl Arithmetic for Avx512 {
     }
 
     #[inline(always)]
-    fn any(self, mask: __mmask16) -> bool {
-        mask != 0
+    fn all(self, mask: __mmask16) -> bool {
+        mask == u16::MAX
     }
 
     #[inline(always)]

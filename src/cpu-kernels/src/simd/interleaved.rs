@@ -48,12 +48,12 @@ impl<S: Arithmetic, const N: usize> Arithmetic for Interleaved<S, N> {
     }
 
     #[inline(always)]
-    fn any(self, mask: Self::Mask) -> bool {
-        let mut is_found = false;
+    fn all(self, mask: Self::Mask) -> bool {
+        let mut is_true = true;
         for part in mask {
-            is_found |= self.0.any(part);
+            is_true &= self.0.all(part);
         }
-        is_found
+        is_true
     }
 
     each_part! {

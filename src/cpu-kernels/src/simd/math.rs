@@ -70,7 +70,7 @@ pub(super) fn with_sign<S: Arithmetic>(s: S, magnitude: S::Vector, sign: S::Vect
 #[inline(always)]
 pub(crate) fn exp<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
     // Normal results need fewer steps, which give the same bits.
-    if !s.any(s.less(s.splat(87.0), s.abs(x))) {
+    if s.all(s.less(s.abs(x), s.splat(87.0))) {
         let (m, power) = exp_parts(s, x);
         return s.mul(m, power.value);
     }

@@ -153,8 +153,8 @@ pub(crate) trait Arithmetic: Copy {
     fn less(self, a: Self::Vector, b: Self::Vector) -> Self::Mask;
     fn equal(self, a: Self::Vector, b: Self::Vector) -> Self::Mask;
     fn select(self, mask: Self::Mask, yes: Self::Vector, no: Self::Vector) -> Self::Vector;
-    /// Whether `mask` is true in any lane.
-    fn any(self, mask: Self::Mask) -> bool;
+    /// Whether `mask` is true in every lane.
+    fn all(self, mask: Self::Mask) -> bool;
 
     #[inline(always)]
     fn zero(self) -> Self::Vector {

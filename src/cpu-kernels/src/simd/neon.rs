@@ -100,9 +100,9 @@ impl Arithmetic for Neon {
     }
 
     #[inline(always)]
-    fn any(self, mask: uint32x4_t) -> bool {
+    fn all(self, mask: uint32x4_t) -> bool {
         // SAFETY: the token proves that the host has the instructions.
-        unsafe { vmaxvq_u32(mask) != 0 }
+        unsafe { vminvq_u32(mask) != 0 }
     }
 
     #[inline(always)]

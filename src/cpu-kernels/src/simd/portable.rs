@@ -110,8 +110,8 @@ impl Arithmetic for Portable {
     }
 
     #[inline(always)]
-    fn any(self, mask: [bool; 4]) -> bool {
-        mask != [false; 4]
+    fn all(self, mask: [bool; 4]) -> bool {
+        mask == [true; 4]
     }
 
     #[inline(always)]

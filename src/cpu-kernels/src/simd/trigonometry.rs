@@ -22,7 +22,7 @@ impl<S: Simd> Reduced<S> {
     /// Gives `None` if a lane is too large. The rest is found in double, since it can be 2⁻³⁰ of the angle.
     #[inline(always)]
     fn of(s: S, x: S::Vector) -> Option<Self> {
-        if s.any(s.less(s.splat(LARGEST_REDUCED), s.abs(x))) {
+        if s.lanes_where(s.less(s.splat(LARGEST_REDUCED), s.abs(x))) != 0 {
             return None;
         }
         let (mut rests, mut quarters) = (s.to_array(x), [0.0; MAX_LANES]);
