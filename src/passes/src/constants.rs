@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use half::{bf16, f16};
-use migraphx_ir::{DType, InsId, Module, Op, Shape, Tensor};
+use migraphx_ir::{DType, InsId, Module, Op, Scalar, Shape, Tensor};
 
 use crate::context::Context;
 
@@ -157,11 +157,34 @@ impl Magnitudes {
             distinct = distinct.to_standard().ok()?;
         }
         Some(match tensor.dtype() {
-            DType::F32 => Self::among(distinct.as_slice::<f32>().ok()?.iter().map(|&x| x.into())),
-            DType::F16 => Self::among(distinct.as_slice::<f16>().ok()?.iter().map(|x| x.to_f64_const())),
-            DType::BF16 => Self::among(distinct.as_slice::<bf16>().ok()?.iter().map(|x| x.to_f32().into())),
+            dtype @ DType::F32 => Self::by_bits(
+                dtype,
+                distinct.as_slice::<f32>().ok()?.iter().map(|x| x.abs().to_bits() as i32),
+            ),
+            dtype @ DType::F16 => Self::by_bits(
+                dtype,
+                distinct.as_slice::<f16>().ok()?.iter().map(|x| (x.to_bits() & 0x7fff).into()),
+            ),
+            dtype @ DType::BF16 => Self::by_bits(
+                dtype,
+                distinct.as_slice::<bf16>().ok()?.iter().map(|x| (x.to_bits() & 0x7fff).into()),
+            ),
             _ => Self::among(distinct.scalars().ok()?.map(|x| x.to_f64())),
         })
+    }
+
+    /// `sizes` are the bits of floats without their signs. Those are in the order of the floats, with NaNs after infinity,
+    /// and unlike the floats they can be compared on vectors.
+    fn by_bits(dtype: DType, sizes: impl Iterator<Item = i32>) -> Self {
+        let infinity = Scalar::Float(f64::INFINITY).to_bits(dtype) as i32;
+        let (mut are_finite, mut greatest, mut least) = (true, 0, infinity);
+        for size in sizes {
+            are_finite &= size < infinity;
+            greatest = greatest.max(if size < infinity { size } else { 0 });
+            least = least.min(if size == 0 { infinity } else { size });
+        }
+        let value = |bits: i32| Scalar::from_bits(dtype, bits as u64).to_f64();
+        Self { are_finite, greatest: value(greatest), least: value(least) }
     }
 
     fn among(values: impl Iterator<Item = f64>) -> Self {
@@ -177,5 +200,26 @@ impl Magnitudes {
             }
         }
         found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn magnitudes_leave_out_zeros_and_what_is_not_finite() {
+        for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64] {
+            for (values, expected) in [
+                (&[0.5, -3.0, -0.0, -0.25][..], (true, 3.0, 0.25)),
+                (&[f64::NEG_INFINITY, 2.0], (false, 2.0, 2.0)),
+                (&[f64::NAN, 0.0], (false, 0.0, f64::INFINITY)),
+            ] {
+                let scalars = values.iter().map(|&value| Scalar::Float(value));
+                let tensor = Tensor::from_scalars(Shape::of(dtype, &[values.len()]), scalars).unwrap();
+                let found = Magnitudes::of(&tensor).unwrap();
+                assert_eq!((found.are_finite, found.greatest, found.least), expected, "{dtype}");
+            }
+        }
     }
 }
