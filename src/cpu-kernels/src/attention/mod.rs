@@ -31,6 +31,9 @@ const FEWEST_AMX_QUERIES: usize = 8;
 /// A score this far below its row's largest has a weight of 0.
 const VANISHING: f32 = 128.0;
 
+/// The quick exponential flushes weights under 2⁻⁹² to 0. That is harmless while no value exceeds this.
+const MODERATE_VALUE: f32 = 1e12;
+
 /// `softmax(where(mask, scale · (query_scale · q)·kᵀ, fill) + bias) · v` on floats, halves or bf16.
 ///
 /// Operands are `[batch, heads, rows, columns]` with any strides. The kernel's inputs are q, k, v and then any of
@@ -175,6 +178,21 @@ unsafe fn scale_row<S: Simd>(s: S, from: *const f32, to: *mut f32, len: usize, f
             s.store_first(to.add(at), s.mul(s.load_first(from.add(at), len - at), s.splat(factor)), len - at)
         };
     }
+}
+
+/// Whether the quick exponential may flush the weight of a score that a float could still hold.
+///
+/// # Safety
+/// `scores` is padded to whole vectors.
+#[inline(always)]
+unsafe fn has_tiny_weights<S: Simd>(s: S, scores: *const f32, largest: f32, keys: usize) -> bool {
+    let mut found = 0;
+    for key in (0..keys).step_by(S::LANES) {
+        // SAFETY: the vector ends within the padding.
+        let gap = s.sub(s.splat(largest), unsafe { s.load(scores.add(key)) });
+        found |= s.lanes_where(s.less(s.splat(63.0), gap)) & s.lanes_where(s.less(gap, s.splat(VANISHING)));
+    }
+    found != 0
 }
 
 /// One query's rows of the bias and the mask, as floats. Each is null if the problem has none.
@@ -370,7 +388,8 @@ impl Task<'_> {
         s.max_lane(largest)
     }
 
-    /// Turns a row of scores into weights, and gives the factor that would make them sum to 1.
+    /// Turns a row of scores into weights, and gives the factor that would make them sum to 1. `is_exact` keeps
+    /// the tiniest weights, whose products are slow on some processors.
     ///
     /// # Safety
     /// `scores` has been through [`adjust`](Self::adjust).
@@ -382,6 +401,7 @@ impl Task<'_> {
         largest: f32,
         keys: usize,
         sink: f32,
+        is_exact: bool,
     ) -> f32 {
         let (problem, largest) = (&self.planned.problem, largest.max(sink));
         let is_masked = largest == f32::NEG_INFINITY && problem.zero_masked_rows;
@@ -390,7 +410,7 @@ impl Task<'_> {
         // SAFETY: the row is padded to whole vectors.
         unsafe {
             while key < padded {
-                let (at, is_whole) = (scores.add(key), key + S::Unrolled::LANES <= padded);
+                let (at, is_whole) = (scores.add(key), key + S::Unrolled::LANES <= padded && !is_exact);
                 if is_whole {
                     unrolled.store(
                         at,
@@ -403,7 +423,11 @@ impl Task<'_> {
                         total = s.add(total, s.load(at.add(lane)));
                     }
                 } else {
-                    s.store(at, math::exp_of_negative(s, s.sub(s.load(at), s.splat(shift))));
+                    let shifted = s.sub(s.load(at), s.splat(shift));
+                    s.store(
+                        at,
+                        if is_exact { math::exp(s, shifted) } else { math::exp_of_negative(s, shifted) },
+                    );
                     total = s.add(total, s.load(at));
                 }
                 key += if is_whole { S::Unrolled::LANES } else { S::LANES };
@@ -445,14 +469,17 @@ impl SimdOp for Task<'_> {
             let is_single = valid == 0 || (self.queries.len() == 1 && has_float_rows(k) && has_float_rows(v));
             // Hidden keys are skipped only where this is finite: a NaN among them must still reach the result.
             let mut key_magnitude = f32::NAN;
+            // A single query reads the values in place, so it measures them only if it has a weight that could be flushed.
+            let mut value_magnitude = 0.0;
             if !is_single {
                 packed_keys.fill(s, k.transposed());
                 packed_values.fill(s, v);
+                value_magnitude = packed_values.magnitude(s);
                 if problem.bias.or(problem.mask).is_some()
                     && problem
                         .positional
                         .is_none_or(|positional| !positional.causal && positional.softcap <= 0.0)
-                    && packed_values.magnitude(s).is_finite()
+                    && value_magnitude.is_finite()
                 {
                     key_magnitude = packed_keys.magnitude(s);
                 }
@@ -518,9 +545,14 @@ impl SimdOp for Task<'_> {
                     }
                     keys = valid;
                 }
+                if is_single && has_tiny_weights(s, scores.row(0), largest[0].max(sink), keys) {
+                    let seen = reach(0);
+                    value_magnitude = magnitude(s, v.at(seen.start, 0), [seen.len(), value_depth]);
+                }
+                let is_exact = value_magnitude.is_nan() || value_magnitude > MODERATE_VALUE;
                 let mut factors = [0.0; QUERY_BLOCK];
                 for (row, factor) in factors.iter_mut().enumerate().take(rows) {
-                    *factor = self.exponentiate(s, scores.row(row), largest[row], keys, sink);
+                    *factor = self.exponentiate(s, scores.row(row), largest[row], keys, sink, is_exact);
                 }
 
                 for is_normalised in [false, true] {

@@ -1,6 +1,6 @@
 //! A NaN, an infinity or a huge value reaches only the outputs whose window holds it.
 
-use migraphx_ir::op::Convolution;
+use migraphx_ir::op::{Attention, Convolution};
 use migraphx_ir::{Binary, Builder, DType, Shape, Unary};
 use migraphx_runtime::Kernel;
 
@@ -46,6 +46,24 @@ fn batch_norm_follows_every_kind_of_convolution() {
             let w = case.weights(DType::F32, &[3, 40, 1, 1]);
             let y = case.add(Convolution::default(), &[y, w]);
             case.returning(&[y]).compare(assert_each_within(1e-4));
+        }
+    }
+}
+
+#[test]
+fn a_huge_value_reaches_attentions_result_through_a_tiny_weight() {
+    for queries in [1, 30] {
+        for (penalty, outlier) in [(-98.0, f64::INFINITY), (-75.0, -3e38)] {
+            let mut case = Case::new();
+            let [q, k] = [queries, 40].map(|rows| case.input(DType::F32, &[1, 1, rows, 2]));
+            let values = noise(Shape::of(DType::F32, &[1, 1, 40, 4]), 1);
+            let v = case.argument(edited(&values, |at, x| if at == 7 * 4 { outlier } else { x }));
+            let bias = noise(Shape::of(DType::F32, &[1, 1, queries, 40]), 2);
+            let bias = case.argument(edited(&bias, |at, _| if at % 40 == 7 { penalty } else { 0.0 }));
+            let result = case.add(Attention { scale: 0.1, ..Default::default() }, &[q, k, v, bias]);
+            let case = case.returning(&[result]);
+            assert!(case.expected()[0].to_f64().unwrap()[0].abs() > 1e3);
+            case.compare(assert_each_within(1e-4));
         }
     }
 }
