@@ -146,7 +146,7 @@ impl Pointwise {
     }
 
     /// Whether its lines are so long that they are too few to occupy many threads, or that their copies outgrow the
-    /// second-level cache. The threads that there are play no part, so that results do not depend on them.
+    /// second-level cache. The thread count plays no part, so that results do not depend on it.
     pub fn has_long_lines(&self) -> bool {
         let elements = self.block_rows * self.block_columns;
         let is_copied = self.layout == Some(LineLayout::Columns) || !self.program.is_one_pass();

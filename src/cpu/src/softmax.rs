@@ -1,6 +1,6 @@
 //! Finds softmax and its logarithm in an [`Expr`], for the kernel that does either in one step.
 
-use migraphx_ir::{Expr, Node, NodeId, Op, Shape, op};
+use migraphx_ir::{Expr, Node, NodeId, Op, Reduction, Shape, op};
 
 pub(crate) struct Softmax {
     pub input: NodeId,
@@ -10,7 +10,8 @@ pub(crate) struct Softmax {
 impl Softmax {
     /// The softmax whose result is node `id`.
     pub(crate) fn ending_at(expr: &Expr, id: NodeId) -> Option<Self> {
-        if !expr.nodes()[..id].iter().any(|(node, _)| matches!(node, Node::Reduce(..))) {
+        // Planning asks about every node, so the patterns are built only after a maximum has been taken.
+        if !expr.nodes()[..id].iter().any(|(node, _)| matches!(node, Node::Reduce(Reduction::Max, _))) {
             return None;
         }
         let forms: [(Op, bool); 2] =

@@ -56,7 +56,10 @@ fn compile(steps: &[Step], group: &[usize]) -> (Fused, Vec<usize>) {
     for &index in group {
         let (operation, operands) =
             (operation(&steps[index]).expect("it joined a group"), &steps[index].operands);
-        let is_number = |&step: &usize| matches!(steps[step].opcode, Opcode::Constant(Number::Float(x), _) if !x.is_nan());
+        let is_number = |&step: &usize| match steps[step].opcode {
+            Opcode::Constant(Number::Float(value), _) => !value.is_nan(),
+            _ => false,
+        };
         let operation = match operation {
             Operation::Max if is_number(&operands[1]) => Operation::AtLeast,
             Operation::Min if is_number(&operands[1]) => Operation::AtMost,
