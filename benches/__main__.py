@@ -21,6 +21,7 @@ COMMANDS = {
     "precision": "cpu.precision",
     "gpu": "gpu.networks",
     "gpu-zoo": "gpu.zoo",
+    "gpu-float": "gpu.floats",
     "gpu-floors": "gpu.floors",
     "gpu-sizes": "gpu.sizes",
     "gpu-generation": "gpu.generation",

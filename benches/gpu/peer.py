@@ -124,17 +124,18 @@ def compiled_by_inductor(model: nn.Module, await_turn: Callable[[], object]) -> 
     return torch.compile(model, backend=inductor, dynamic=False, fullgraph=True)
 
 
-def time_one(case: Case, compiled: bool, await_turn: Callable[[], object]) -> float:
+def time_one(case: Case, compiled: bool, dtype: torch.dtype, await_turn: Callable[[], object]) -> float:
     torch.set_grad_enabled(False)
+    torch.backends.cudnn.allow_tf32 = False
     start_device()
     with torch.device(DEVICE):
         model = network(case.name)
     x = torch.from_numpy(next(iter(case.inputs().values()))).to(DEVICE)
     expected = model(x.float() if x.is_floating_point() else x)
     torch.backends.cudnn.benchmark = True
-    model = model.half().to(memory_format=torch.channels_last)
+    model = model.to(dtype, memory_format=torch.channels_last)
     if x.is_floating_point():
-        x = x.contiguous(memory_format=torch.channels_last)
+        x = x.to(dtype, memory_format=torch.channels_last)
     if compiled:
         model = compiled_by_inductor(model, await_turn)
     else:
@@ -175,5 +176,5 @@ def time_in_turns(timers: Mapping[Key, Timer[T]]) -> dict[Key, T]:
     return results
 
 
-def time_all(cases: list[Case], *, compiled: bool) -> dict[Case, float]:
-    return time_in_turns({case: partial(time_one, case, compiled) for case in cases})
+def time_all(cases: list[Case], *, compiled: bool, dtype: torch.dtype = torch.half) -> dict[Case, float]:
+    return time_in_turns({case: partial(time_one, case, compiled, dtype) for case in cases})

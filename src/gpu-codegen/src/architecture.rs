@@ -61,6 +61,11 @@ impl Architecture {
         self.capability == 90
     }
 
+    /// Whether its tensor cores multiply TF32.
+    pub fn has_tf32(&self) -> bool {
+        self.capability >= 80
+    }
+
     /// Whether `cp.async` exists, which copies to shared memory without passing through registers.
     pub(crate) fn copies_asynchronously(&self) -> bool {
         self.capability >= 80

@@ -36,7 +36,7 @@ pub enum TensorMapMode {
 pub struct TensorMap {
     /// Where it is.
     pub slot: Slot,
-    /// The size of an element: 1 or 2.
+    /// The size of an element: 1, 2 or 4.
     pub element_bytes: u32,
     /// The lengths, innermost first.
     pub lens: Vec<u64>,

@@ -42,10 +42,12 @@ impl Packing {
     /// may have symbolic sizes.
     pub fn of(op: &Op, factor: &Shape) -> Option<Self> {
         let packing = Self::describe(op, factor).filter(|_| suits_tensor_cores(factor.dtype()))?;
-        // Many tiny matrices would be mostly padding.
-        let is_mostly_padding =
-            packing.batch.elements() > 1 && packing.len() > 16 * packing.source_elements();
-        (packing.source_elements() > 0 && !is_mostly_padding).then_some(packing)
+        (packing.source_elements() > 0 && !packing.is_mostly_padding()).then_some(packing)
+    }
+
+    /// Many tiny matrices are.
+    pub(crate) fn is_mostly_padding(&self) -> bool {
+        self.batch.elements() > 1 && self.len() > 16 * self.source_elements()
     }
 
     pub(crate) fn describe(op: &Op, factor: &Shape) -> Option<Self> {
@@ -76,14 +78,17 @@ impl Packing {
             }
             _ => return None,
         };
-        // TMA fetches a block of channels of one tap at a time, which is worth up to twice the products.
-        let (count, run) = (channels.elements(), 16 / factor.dtype().size().max(1));
-        let pads = suits_tensor_cores(factor.dtype())
-            && taps.elements() > 1
-            && count >= 32
-            && count.is_multiple_of(run);
-        let tap_depth = if pads { count.next_multiple_of(8 * run) } else { count };
-        Some(Self { batch: merged(&batch), taps: merged(&taps), channels, columns, tap_depth, run })
+        let (tap_depth, run) = (channels.elements(), 16 / factor.dtype().size().max(1));
+        let packing = Self { batch: merged(&batch), taps: merged(&taps), channels, columns, tap_depth, run };
+        Some(if suits_tensor_cores(factor.dtype()) { packing.with_padded_taps() } else { packing })
+    }
+
+    /// TMA fetches a block of channels of one tap at a time, which is worth up to twice the products.
+    pub(crate) fn with_padded_taps(self) -> Self {
+        let count = self.channels();
+        let pads =
+            self.taps.elements() > 1 && count >= (4 * self.run).min(32) && count.is_multiple_of(self.run);
+        Self { tap_depth: if pads { count.next_multiple_of(self.block_depth()) } else { count }, ..self }
     }
 
     pub(crate) fn depth(&self) -> usize {

@@ -1,7 +1,22 @@
 // What the attention kernels share.
 
-// Weights are multiplied by this until they are normalised, so that a sum of huge values does not overflow on the way.
-constexpr float HEADROOM = SAME<In, f16> ? 1.f : 0x1p-16f;
+// The kernels keep a mean of the values so far, and not their weighted sum. A sum of huge values could overflow, and
+// scaling the weights down would lose the tiniest, behind which a huge value still counts. This divides by the total of
+// the weights so far, which is 0 while every key is masked.
+template <class T>
+DEVICE T inverse_total(T total) {
+    return total == 0 ? 0 : 1 / total;
+}
+
+// Kernels that round weights to half keep sums after all: those cannot overflow, and divided weights would be subnormal.
+constexpr bool KEEPS_SUMS = SAME<In, f16>;
+
+// A quick e^(x rate). It keeps subnormal results, where the values can be large enough for those to matter.
+DEVICE float weight_of(float x, float rate = 1) {
+    if (SAME<In, f16>) return quick_exp2(x * (rate * LOG2_E));
+    const float root = quick_exp2(x * (rate * LOG2_E / 2));
+    return root * root;
+}
 
 // How many of a head's keys and values may be read.
 DEVICE int valid_keys(const Buffers& buffers, int head) {
@@ -77,9 +92,9 @@ DEVICE Value<In> weightless(const Buffers& buffers, int head, int d) {
     return sum;
 }
 
-// Column d of a result, from its sum of weighted values and the total of its weights.
+// Column d of a result, from its mean of the values and the total of its weights.
 template <class T>
-DEVICE T normalised(const Buffers& buffers, T sum, T total, int head, int d) {
+DEVICE T result_of(const Buffers& buffers, T mean, T total, int head, int d) {
     if (NAN_ROWS_ARE_ZERO && total != total) return weightless(buffers, head, d);
-    return MASKED_ROWS_ARE_ZERO && total == 0 ? sum : sum / total;
+    return !MASKED_ROWS_ARE_ZERO && total == 0 ? INFINITE - INFINITE : mean;
 }

@@ -1,5 +1,5 @@
 // Attention for few queries divides the keys among SPLITS blocks, as in FlashDecoding. Each gives a partial result for
-// each query: the sums of weighted values, the largest score, and the total of the weights.
+// each query: the weighted means of the values, the largest score, and the total of the weights.
 
 constexpr int PARTIAL_FLOATS = VALUE_DEPTH + 2;
 
@@ -18,12 +18,14 @@ struct Division {
 
 // One column of a partial result.
 struct Partial {
-    float top = -INFINITE, total = 0, sum = 0;
+    float top = -INFINITE, total = 0, mean = 0;
 
-    DEVICE void add(float other_top, float other_total, float other_sum) {
+    DEVICE void add(float other_top, float other_total, float other_mean) {
         const float highest = fmaxf(top, other_top), base = highest == -INFINITE ? 0 : highest;
-        const float own = quick_exp(top - base), other = quick_exp(other_top - base);
-        top = highest, total = total * own + other_total * other, sum = sum * own + other_sum * other;
+        const float own = total * weight_of(top - base), other = other_total * weight_of(other_top - base);
+        top = highest, total = own + other;
+        const float inverse = inverse_total(total);
+        mean = mean * (own * inverse) + other_mean * (other * inverse);
     }
 
     // Column d of `count` partial results that lie one after another.
@@ -33,8 +35,8 @@ struct Partial {
     }
 
     DEVICE void finish(const Buffers& buffers, int head, int query, int d) {
-        if (SINKS) add(sink_of(buffers, head), HEADROOM, 0);
-        const float result = has_room(buffers, head) ? normalised(buffers, sum, total, head, d) : INFINITE - INFINITE;
+        if (SINKS) add(sink_of(buffers, head), 1, 0);
+        const float result = has_room(buffers, head) ? result_of(buffers, mean, total, head, d) : INFINITE - INFINITE;
         store(buffers.out + (out_offset(head) + query * OUT_ROW_STRIDE + d * OUT_DEPTH_STRIDE), pack<In, 1>({result}));
     }
 };

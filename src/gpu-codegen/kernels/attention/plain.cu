@@ -15,11 +15,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     const In *const q = buffers.q + q_offset(head), *const k = buffers.k + k_offset(head),
                     *const v = buffers.v + v_offset(head);
 
-    Real sums[ROWS][COLUMNS] = {}, total[ROWS], top[ROWS];
+    Real means[ROWS][COLUMNS] = {}, total[ROWS], top[ROWS];
 
     await_inputs();
 #pragma unroll
-    for (int r = 0; r < ROWS; r++) top[r] = sink_of(buffers, head), total[r] = SINKS && lane == 0 ? HEADROOM : 0;
+    for (int r = 0; r < ROWS; r++) top[r] = sink_of(buffers, head), total[r] = SINKS;
     const int start = start_of(buffers, head);
     const int length = min(valid_keys(buffers, head), CAUSAL ? start + tile_query + TILE_QUERIES : KEYS);
     const int begin = first_visible(start + tile_query);
@@ -51,12 +51,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
             const Real score = is_visible ? adjusted(buffers, scores[r] * SCALE, head, query, key) : -INFINITE;
             Real highest = fmax(top[r], score);
             for (int mask = 1; mask < WARP; mask *= 2) highest = fmax(highest, exchange(highest, mask));
-            const Real base = highest == -INFINITE ? 0 : highest, decay = exp(top[r] - base);
-            top[r] = highest;
-            scores[r] = exp(score - base) * HEADROOM;
-            total[r] = total[r] * decay + scores[r];
+            const Real base = highest == -INFINITE ? 0 : highest, kept = total[r] * exp(top[r] - base);
+            const Real weight = exp(score - base);
+            Real added = weight;
+            for (int mask = 1; mask < WARP; mask *= 2) added += exchange(added, mask);
+            top[r] = highest, total[r] = kept + added;
+            const Real inverse = inverse_total(total[r]);
+            scores[r] = weight * inverse;
 #pragma unroll
-            for (int c = 0; c < COLUMNS; c++) sums[r][c] *= decay;
+            for (int c = 0; c < COLUMNS; c++) means[r][c] *= kept * inverse;
         }
 #pragma unroll 8
         for (int i = 0; i < min(WARP, length - first_key); i++)
@@ -65,18 +68,17 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
                 const int d = min(c * WARP + lane, VALUE_DEPTH - 1);
                 const Real value = load<1>(v + (first_key + i) * V_ROW_STRIDE + d * V_DEPTH_STRIDE)[0];
 #pragma unroll
-                for (int r = 0; r < ROWS; r++) sums[r][c] += from_lane(scores[r], i) * value;
+                for (int r = 0; r < ROWS; r++) means[r][c] += from_lane(scores[r], i) * value;
             }
     }
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
-        for (int mask = 1; mask < WARP; mask *= 2) total[r] += exchange(total[r], mask);
         const int query = tile_query + warp_row + r;
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++) {
             const int d = c * WARP + lane;
             if (query >= QUERIES || d >= VALUE_DEPTH) continue;
-            const Real result[1] = {normalised(buffers, sums[r][c], total[r], head, d)};
+            const Real result[1] = {result_of(buffers, means[r][c], total[r], head, d)};
             store(buffers.out + out_offset(head) + query * OUT_ROW_STRIDE + d * OUT_DEPTH_STRIDE, pack<In>(result));
         }
     }

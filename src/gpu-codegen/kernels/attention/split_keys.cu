@@ -33,7 +33,7 @@ DEVICE void attend(const Buffers& buffers) {
     if (split >= division.used) return;
     const int from = division.begin + split * division.each, to = min(from + division.each, division.end);
 
-    float sums[ROWS][8] = {}, total[ROWS] = {}, top[ROWS];
+    float means[ROWS][8] = {}, total[ROWS] = {}, top[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; r++) top[r] = -INFINITE;
 
@@ -75,17 +75,17 @@ DEVICE void attend(const Buffers& buffers) {
                 scores[u] = is_visible[u] ? adjusted(buffers, scores[u] * SCALE, head + min(r, rows - 1), query, key) : -INFINITE;
                 highest = fmaxf(highest, scores[u]);
             }
-            const float base = highest == -INFINITE ? 0 : highest, decay = quick_exp(top[r] - base);
-            top[r] = highest, total[r] *= decay;
+            const float base = highest == -INFINITE ? 0 : highest, kept = total[r] * weight_of(top[r] - base);
+            top[r] = highest, total[r] = kept;
 #pragma unroll
-            for (int i = 0; i < 8; i++) sums[r][i] *= decay;
+            for (int u = 0; u < UNROLL; u++) total[r] += scores[u] = weight_of(scores[u] - base);
+            const float inverse = inverse_total(total[r]);
 #pragma unroll
-            for (int u = 0; u < UNROLL; u++) {
-                const float weight = quick_exp(scores[u] - base) * HEADROOM;
-                total[r] += weight;
+            for (int i = 0; i < 8; i++) means[r][i] *= kept * inverse;
 #pragma unroll
-                for (int i = 0; i < 8; i++) sums[r][i] += weight * v[u][i];
-            }
+            for (int u = 0; u < UNROLL; u++)
+#pragma unroll
+                for (int i = 0; i < 8; i++) means[r][i] += scores[u] * inverse * v[u][i];
         }
     }
 
@@ -94,16 +94,19 @@ DEVICE void attend(const Buffers& buffers) {
         float highest = top[r];
 #pragma unroll
         for (int mask = LANES; mask < WARP; mask *= 2) highest = fmaxf(highest, exchange(highest, mask));
-        const float decay = quick_exp(top[r] - (highest == -INFINITE ? 0 : highest));
+        auto across_teams = [](float x) {
+#pragma unroll
+            for (int mask = LANES; mask < WARP; mask *= 2) x += exchange(x, mask);
+            return x;
+        };
+        const float own = total[r] * weight_of(top[r] - (highest == -INFINITE ? 0 : highest)), all = across_teams(own);
         float* const partial = partials[r][threadIdx.x / WARP];
 #pragma unroll
-        for (int i = 0; i < 9; i++) {
-            float sum = (i < 8 ? sums[r][i % 8] : total[r]) * decay;
-#pragma unroll
-            for (int mask = LANES; mask < WARP; mask *= 2) sum += exchange(sum, mask);
-            if (i < 8 && threadIdx.x % WARP < LANES && d < VALUE_DEPTH) partial[d + i] = sum;
-            if (i == 8 && threadIdx.x % WARP == 0) partial[VALUE_DEPTH] = highest, partial[VALUE_DEPTH + 1] = sum;
+        for (int i = 0; i < 8; i++) {
+            const float mean = across_teams(means[r][i] * (own * inverse_total(all)));
+            if (threadIdx.x % WARP < LANES && d < VALUE_DEPTH) partial[d + i] = mean;
         }
+        if (threadIdx.x % WARP == 0) partial[VALUE_DEPTH] = highest, partial[VALUE_DEPTH + 1] = all;
     }
     // Released earlier, the next products would take the registers and the bandwidth that this kernel needs.
     release_successor();
@@ -116,7 +119,7 @@ DEVICE void attend(const Buffers& buffers) {
             continue;
         }
         float* const own = partials_of(buffers, head + r, query) + split * PARTIAL_FLOATS;
-        own[column] = block.sum;
+        own[column] = block.mean;
         if (column == 0) own[VALUE_DEPTH] = block.top, own[VALUE_DEPTH + 1] = block.total;
     }
 }

@@ -10,5 +10,17 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
 #pragma unroll
     for (int i = 0; i < RUN; i++)
         if (column < N && b_has(first + i)) values.set_bits(i, b_element(buffers, batch, first + i, column).bits(0));
+#if TF32
+    Vec<Right, RUN> high, low;
+#pragma unroll
+    for (int i = 0; i < RUN; i++) {
+        split_float(values.word[i], high.word[i], low.word[i]);
+        // Such a weight has its results computed again, and is kept whole for that.
+        if (!(fabsf(low[i]) < INFINITE)) high.word[i] = __float_as_uint(INFINITE), low.word[i] = values.word[i];
+    }
+    Out* const to = buffers.out + packed_offset(batch, first, column);
+    store(to, high), store(to + PACKED_N * BLOCK_K, low);
+#else
     store(buffers.out + run * RUN, values);
+#endif
 }

@@ -6,8 +6,11 @@ constexpr int RUN = 16 / sizeof(In), BLOCK_K = 8 * RUN;
 // The permutation of columns is its own inverse.
 DEVICE int place_of(int column) { return column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2; }
 
+// For 3xTF32 each block is there twice: its high parts, and then its low parts.
+constexpr int PARTS = 1 + TF32;
+
 DEVICE i64 packed_offset(int batch, int k, int column) {
     const int place = place_of(column);
-    return (((i64)batch * K_BLOCKS + k / BLOCK_K) * PACKED_N + place) * BLOCK_K + (k % BLOCK_K ^ place % 8 * RUN);
+    return (((i64)batch * K_BLOCKS + k / BLOCK_K) * PARTS * PACKED_N + place) * BLOCK_K + (k % BLOCK_K ^ place % 8 * RUN);
 }
 #endif

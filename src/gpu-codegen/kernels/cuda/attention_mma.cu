@@ -45,11 +45,6 @@ DEVICE void copy_rows(u32 to, const In* from, Index stride, int count) {
     }
 }
 
-DEVICE float quad_max(float x) {
-    x = fmaxf(x, exchange(x, 1));
-    return fmaxf(x, exchange(x, 2));
-}
-
 // A block is skipped only if its keys and values are below this in magnitude. That bounds the scores, and leaves NaNs and
 // infinities to reach the result.
 constexpr float MODERATE = 1024.f;
@@ -80,6 +75,7 @@ DEVICE Vec<T, 8> load_run(const T* row, Index stride, int key) {
 // A lane's part of its warp's queries. It has two rows in each band, which are numbered from 0 to BANDS * 2.
 struct Queries {
     u32 q[BANDS][DEPTH_STEPS][4];
+    // With KEEPS_SUMS, each of the four lanes of a row has a part of its total.
     float sums[BANDS][VALUE_STEPS * 8], top[BANDS][2], total[BANDS][2];
     // No scaled score of these rows with a moderate key is larger.
     float score_bound;
@@ -125,9 +121,7 @@ struct Queries {
 #pragma unroll
             for (int i = 0; i < DEPTH_STEPS * 4; i++)
                 norm += fabsf(widen(In(), q[row / 2][i / 4][i / 2 % 2 * 2 + row % 2], i % 2));
-            norm += exchange(norm, 1);
-            norm += exchange(norm, 2);
-            score_bound = maximum(score_bound, norm * MODERATE * fabsf(WHOLE_SCALE));
+            score_bound = maximum(score_bound, quad_sum(norm) * MODERATE * fabsf(WHOLE_SCALE));
         }
     }
 
@@ -226,15 +220,20 @@ struct Queries {
             }
             highest = quad_max(highest);
             const float base = highest == -INFINITE ? 0.f : highest;
-            constexpr float RATE = FOLD ? WHOLE_SCALE * LOG2_E : LOG2_E;
-            const float decay = quick_exp2((top[band][lower] - base) * RATE);
-            top[band][lower] = highest;
-            total[band][lower] *= decay;
+            constexpr float RATE = FOLD ? WHOLE_SCALE : 1;
+            float decay = weight_of(top[band][lower] - base, RATE), added = 0;
+            const float kept = total[band][lower] * decay;
 #pragma unroll
             for (int j = 0; j < PAIRS * 4; j++) {
                 float& score = scores[band][j / 2 * 4 + lower * 2 + j % 2];
-                score = quick_exp2((score - base) * RATE) * HEADROOM;
-                total[band][lower] += score;
+                added += score = weight_of(score - base, RATE);
+            }
+            top[band][lower] = highest, total[band][lower] = kept + (KEEPS_SUMS ? added : quad_sum(added));
+            if (!KEEPS_SUMS) {
+                const float inverse = inverse_total(total[band][lower]);
+                decay = kept * inverse;
+#pragma unroll
+                for (int j = 0; j < PAIRS * 4; j++) scores[band][j / 2 * 4 + lower * 2 + j % 2] *= inverse;
             }
 #pragma unroll
             for (int j = 0; j < VALUE_STEPS * 4; j++) sums[band][j / 2 * 4 + lower * 2 + j % 2] *= decay;
@@ -255,10 +254,8 @@ struct Queries {
         __syncwarp();
 #pragma unroll
         for (int i = 0; i < BANDS * 2; i++) {
-            float sum = total[i / 2][i % 2];
-            sum += exchange(sum, 1);
-            sum += exchange(sum, 2);
-            const float factor = MASKED_ROWS_ARE_ZERO && sum == 0.f ? 0.f : quick_reciprocal(sum);
+            const float sum = KEEPS_SUMS ? quad_sum(total[i / 2][i % 2]) : total[i / 2][i % 2];
+            const float factor = MASKED_ROWS_ARE_ZERO && sum == 0.f ? 0.f : KEEPS_SUMS || sum == 0.f ? quick_reciprocal(sum) : 1;
 #pragma unroll
             for (int n = 0; n < VALUE_STEPS * 2; n++) {
                 const float* const two = sums[i / 2] + n * 4 + i % 2 * 2;
@@ -342,7 +339,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) KERNEL(co
 #pragma unroll
         for (int i = 0; i < BANDS * 2; i++) {
             own.top[i / 2][i % 2] = SINKS ? sink_of(buffers, tile.head) / (FOLD ? WHOLE_SCALE : 1) : -INFINITE;
-            own.total[i / 2][i % 2] = SINKS ? HEADROOM / 4 : 0;
+            own.total[i / 2][i % 2] = !SINKS ? 0 : KEEPS_SUMS ? 0.25f : 1;
 #if BIASED || MASKED
             const int query = min(first_query + i * 8 + lane / 4, QUERIES - 1);
 #endif

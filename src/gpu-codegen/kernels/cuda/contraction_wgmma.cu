@@ -1,5 +1,5 @@
-// Matrix product or convolution of 16-bit floats or 8-bit values on Hopper. One thread feeds a ring of stages through
-// TMA; CONSUMERS warpgroups multiply. A block stays for tile after tile, so the next tile loads during an
+// Matrix product or convolution of floats, 16-bit floats or 8-bit values on Hopper. One thread feeds a ring of stages
+// through TMA; CONSUMERS warpgroups multiply. A block stays for tile after tile, so the next tile loads during an
 // epilogue.
 //
 // ALTERNATE: the warpgroups take turns on tiles of their own, so that one's epilogue hides behind the other's products.
@@ -9,7 +9,7 @@
 
 constexpr int CLUSTER = PAIR * SPLIT;
 constexpr int TILE_WARPS = ALTERNATE ? 4 : 4 * CONSUMERS, TILE_M = TILE_WARPS * BANDS * 16, GROUPS = TILE_N / 32;
-constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + TILE_N * 128;
+constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + PARTS * TILE_N * 128;
 constexpr int TILES_N = ceil_div(N, TILE_N);
 #define TILES_M ceil_div(M, TILE_M* PAIR)
 #define TILES (BATCH * TILES_M * TILES_N)
@@ -21,7 +21,7 @@ constexpr int INBOX_BYTES = SPLIT > 1 ? SLOTS * SPLIT * 1024 : 0;
 struct Shared {
     u32 base;
     DEVICE u32 a(int stage) const { return base + stage * STAGE_BYTES; }
-    DEVICE u32 b(int stage) const { return a(stage) + A_BYTES; }
+    DEVICE u32 b(int stage, int part = 0) const { return a(stage) + A_BYTES + part * TILE_N * 128; }
     DEVICE u32 inbox(int slot, int sender) const { return a(STAGES) + (slot * SPLIT + sender) * 1024; }
     DEVICE u32 full(int stage) const { return a(STAGES) + INBOX_BYTES + stage * 8; }
     DEVICE u32 empty(int stage) const { return full(STAGES + stage); }
@@ -54,8 +54,8 @@ struct Tile {
         column = within / height * TILE_N;
     }
     DEVICE u32 b_bytes() const { return (PACKED_N % TILE_N ? min(TILE_N, PACKED_N - column) : TILE_N) * 128; }
-    DEVICE const u8* b(const Buffers& buffers, int block) const {
-        return (const u8*)buffers.b + (((i64)b_batch(batch) * K_BLOCKS + block) * PACKED_N + column) * 128;
+    DEVICE const u8* b(const Buffers& buffers, int block, int part = 0) const {
+        return (const u8*)buffers.b + ((((i64)b_batch(batch) * K_BLOCKS + block) * PARTS + part) * PACKED_N + column) * 128;
     }
 };
 
@@ -77,11 +77,14 @@ DEVICE void load_a(const TensorMap& map, const Tile& tile, u32 block, u32 to, u3
 
 DEVICE void produce(const Buffers& buffers, const TensorMap& map, Shared shared) {
     auto load_b = [&](const Tile& tile, int block, int stage) {
-        barrier_expect(shared.full(stage), A_BYTES + tile.b_bytes());
+        barrier_expect(shared.full(stage), A_BYTES + PARTS * tile.b_bytes());
         const u32 bytes = tile.b_bytes() / PAIR, skip = PAIR > 1 ? rank() * bytes : 0;
-        if (PAIR > 1)
-            copy_bulk_to_pair(shared.b(stage) + skip, tile.b(buffers, block) + skip, bytes, shared.full(stage));
-        else copy_bulk(shared.b(stage), tile.b(buffers, block), bytes, shared.full(stage));
+#pragma unroll
+        for (int part = 0; part < PARTS; part++) {
+            const u8* const from = tile.b(buffers, block, part) + skip;
+            if (PAIR > 1) copy_bulk_to_pair(shared.b(stage, part) + skip, from, bytes, shared.full(stage));
+            else copy_bulk(shared.b(stage, part), from, bytes, shared.full(stage));
+        }
     };
 
     // Weights do not depend on the previous kernel: fill the ring with them, and share out the rest for L2.
@@ -118,8 +121,84 @@ DEVICE void release(Shared shared, int stage) {
     if (PAIR == 1 && lane == 0) barrier_arrive(shared.empty(stage));
 }
 
+DEVICE int warp_row(int warp) { return warp / 4 * BANDS * 64 + warp % 4 * 16; }
+
+#if TF32
+// This block's share of one sum, in plain float.
+DEVICE float recomputed(const Buffers& buffers, int batch, int row, int column) {
+    if (row >= M || column >= N) return 0;
+    const Row left(buffers.a, batch, row);
+    float sum = 0;
+#pragma unroll 1
+    for (int k = first_block() * BLOCK_K; k < (first_block() + own_blocks()) * BLOCK_K && sum == sum; k++) {
+        const float* const parts = buffers.b + packed_offset(b_batch(batch), k, column);
+        const float high = parts[0], low = parts[PACKED_N * BLOCK_K];
+        sum = fmaf(left.has(k) ? *left.at(k) : 0, high == INFINITE ? low : high + low, sum);
+    }
+    return sum;
+}
+
+// Multiplies this block's `tile` number `round`. The left factor is split in registers, and the products of each stage
+// are added to `sums` in float.
+DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], const Buffers& buffers, const Tile& tile, Shared shared, int warp,
+                     int round) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < BANDS * TILE_N / 2; i++) sums[i % BANDS][i / BANDS] = 0;
+    Ring ring(round * K_BLOCKS);
+#pragma unroll 1
+    for (int i = 0; i < own_blocks(); i++, ring.advance()) {
+        const u64 b_high = matrix_descriptor(shared.b(ring.stage, 0)), b_low = matrix_descriptor(shared.b(ring.stage, 1));
+        barrier_wait(shared.full(ring.stage), ring.phase);
+#pragma unroll
+        for (int band = 0; band < BANDS; band++) {
+            const u32 row = shared.a(ring.stage) + (warp_row(warp) + band * 64 + lane % 16) * 128;
+            u32 high[STEPS][4], low[STEPS][4];
+#pragma unroll
+            for (int step = 0; step < STEPS; step++) {
+                load_matrices(high[step], row + (step * 2 + lane / 16 ^ lane % 8) * 16);
+#pragma unroll
+                for (int j = 0; j < 4; j++) split_float(high[step][j], high[step][j], low[step][j]);
+            }
+            // The second warpgroup starts late and stays so, and one multiplies while the other splits and adds.
+            const bool staggers = CONSUMERS == 2 && round + i + band == 0;
+            if (staggers && warp >= 4) barrier_wait(shared.turn(0), 0);
+            float part[1][TILE_N / 2];
+            pin(high), pin(low);
+            begin_products();
+            // The small terms come first, while the sum that is rounded is small too.
+#pragma unroll
+            for (int step = 0; step < STEPS; step++) {
+                wgmma(part[0], low[step], b_high + step * 2, step);
+                wgmma(part[0], high[step], b_low + step * 2, 1);
+            }
+#pragma unroll
+            for (int step = 0; step < STEPS; step++) wgmma(part[0], high[step], b_high + step * 2, 1);
+            commit_products();
+            if (staggers && warp < 4 && lane == 0) barrier_arrive(shared.turn(0));
+            await_products<0>();
+            pin(part);
+            if (band == BANDS - 1) release(shared, ring.stage);
+#pragma unroll
+            for (int j = 0; j < TILE_N / 2; j++) sums[band][j] += part[0][j];
+        }
+    }
+#pragma unroll
+    for (int band = 0; band < BANDS; band++) {
+        // Past the packed columns, a stage holds whatever was there before.
+#pragma unroll
+        for (int j = 0; j < TILE_N / 2; j++)
+            sums[band][j] = PACKED_N % TILE_N && tile.column + j / 16 * 32 >= PACKED_N ? 0 : unbiased(sums[band][j], STEPS);
+        recompute_non_finite(sums[band], [&](int j) {
+            return recomputed(buffers, tile.batch, tile.row + warp_row(warp) + band * 64 + j / 2 % 2 * 8 + lane / 4,
+                              tile.column + place_of(j / 4 * 8 + lane % 4 * 2 + j % 2));
+        });
+    }
+}
+#else
 // Multiplies this block's tile number `round`.
-DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], Shared shared, int consumer, int round) {
+DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], const Buffers&, const Tile&, Shared shared, int warp, int round) {
+    const int consumer = warp / 4;
     if (ALTERNATE && round > 0) barrier_wait(shared.turn(consumer), (round - 1) / 2 % 2);
     Ring ring(round * K_BLOCKS);
     int previous = 0;
@@ -144,8 +223,7 @@ DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], Shared shared, int consumer
     pin(sums);
     release(shared, previous);
 }
-
-DEVICE int warp_row(int warp) { return warp / 4 * BANDS * 64 + warp % 4 * 16; }
+#endif
 
 DEVICE void consume_tiles(const Buffers& buffers, Shared shared, int warp) {
     const int consumer = warp / 4;
@@ -157,7 +235,7 @@ DEVICE void consume_tiles(const Buffers& buffers, Shared shared, int warp) {
         TileWriter<4 * CONSUMERS, BANDS, 64, GROUPS, AHEAD> writer(buffers, tile.batch,
                                                                    tile.row + warp_row(warp % TILE_WARPS), tile.column);
         Sum sums[BANDS][TILE_N / 2];
-        multiply(sums, shared, consumer, round);
+        multiply(sums, buffers, tile, shared, warp, round);
         writer.write(sums);
     }
 }
@@ -181,7 +259,7 @@ DEVICE void consume_split(const Buffers& buffers, Shared shared, int warp) {
     for (int i = 0; i < WARP_SLOTS; i++)
         operands[i] = fetch_clamped(buffers, tile.batch, row(piece(i)), column(piece(i)));
     Sum sums[BANDS][TILE_N / 2];
-    multiply(sums, shared, warp / 4, 0);
+    multiply(sums, buffers, tile, shared, warp, 0);
 
 #pragma unroll
     for (int i = 0; i < WARP_PIECES; i++) {
@@ -218,7 +296,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) CLUSTER_A
     if (threadIdx.x < STAGES) {
         barrier_init(shared.full(threadIdx.x), 1);
         barrier_init(shared.empty(threadIdx.x), TILE_WARPS * PAIR);
-        if (ALTERNATE && threadIdx.x < 2) barrier_init(shared.turn(threadIdx.x), 4);
+        if ((ALTERNATE || TF32) && threadIdx.x < 2) barrier_init(shared.turn(threadIdx.x), 4);
         if (SPLIT > 1 && threadIdx.x == 0) barrier_init(shared.delivered(), 1);
         publish_barriers();
     }

@@ -97,6 +97,7 @@ DEVICE void await_products() {
 // Keeps the compiler from moving uses of the accumulators across the asynchronous products.
 DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 DEVICE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+DEVICE void pin(u32& factor) { asm volatile("" : "+r"(factor)::"memory"); }
 template <class T, int ROWS, int COUNT>
 DEVICE void pin(T (&sums)[ROWS][COUNT]) {
 #pragma unroll

@@ -38,6 +38,16 @@ DEVICE void load_matrices_transposed(u32 (&r)[4], u32 row) {
                  : "memory");
 }
 
+// Over the four lanes that hold one row of a product.
+DEVICE float quad_max(float x) {
+    x = fmaxf(x, exchange(x, 1));
+    return fmaxf(x, exchange(x, 2));
+}
+DEVICE float quad_sum(float x) {
+    x += exchange(x, 1);
+    return x + exchange(x, 2);
+}
+
 // d[16x8] += a[16x16] b[16x8]. A lane holds columns 2 (lane % 4) and the next, of rows lane / 4 and 8 below.
 #if __CUDA_ARCH__ >= 800
 #define DEFINE_MMA(Type, name)                                                \

@@ -61,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     if constexpr (PREFETCHES) prefetch_block(first_visible(first_position));
 
     Sums sums[PRODUCTS][1] = {};
-    float top = sink_of(buffers, head), total = SINKS ? HEADROOM / GROUPS : 0;
+    float top = sink_of(buffers, head), total = SINKS;
 #pragma unroll 1
     for (int first = first_visible(first_position); first < length; first += BLOCK_KEYS) {
         __syncthreads();
@@ -104,14 +104,18 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
             }
         }
         highest = across_groups(highest, [](float a, float b) { return fmaxf(a, b); });
-        const float base = highest == -INFINITE ? 0 : highest, decay = quick_exp(top - base);
-        top = highest, total *= decay;
+        const float base = highest == -INFINITE ? 0 : highest, decay = weight_of(top - base), kept = total * decay;
+        float added = 0;
 #pragma unroll
-        for (int p = 0; p < PRODUCTS; p++) sums[p][0] *= decay;
+        for (int i = 0; i < RUNS * 8; i++) added += scores[i / 8][i % 8] = weight_of(scores[i / 8][i % 8] - base);
+        top = highest, total = kept + across_groups(added, [](float a, float b) { return a + b; });
+        const float inverse = inverse_total(total);
+#pragma unroll
+        for (int p = 0; p < PRODUCTS; p++) sums[p][0] *= KEEPS_SUMS ? decay : kept * inverse;
 #pragma unroll
         for (int step = 0; step < RUNS; step++) {
 #pragma unroll
-            for (int i = 0; i < 8; i++) total += scores[step][i] = quick_exp(scores[step][i] - base) * HEADROOM;
+            for (int i = 0; i < 8 && !KEEPS_SUMS; i++) scores[step][i] *= inverse;
             const Fragment shares[1] = {as_fragment(pack<In>(scores[step]).word)};
 #pragma unroll
             for (int p = 0; p < PRODUCTS; p++) {
@@ -120,7 +124,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
             }
         }
     }
-    total = across_groups(total, [](float a, float b) { return a + b; });
+    const float factor = KEEPS_SUMS ? inverse_total(total) : 1;
 #pragma unroll
     for (int run = 0; run < PRODUCTS / 2 * RUNS; run++) {
         const int d = run / RUNS * 32 + column_of_run(run % RUNS);
@@ -128,7 +132,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
         read_run(sums[run / RUNS * 2][0], sums[run / RUNS * 2 + 1][0], run % RUNS, results);
         if (wanted >= QUERIES || d >= VALUE_DEPTH) continue;
 #pragma unroll
-        for (int i = 0; i < 8; i++) results[i] = normalised(buffers, results[i], total, head, d + i);
+        for (int i = 0; i < 8; i++) results[i] = result_of(buffers, results[i] * factor, total, head, d + i);
         store(buffers.out + out_offset(head) + query * OUT_ROW_STRIDE + d, pack<In>(results));
     }
 }

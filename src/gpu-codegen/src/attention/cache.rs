@@ -90,6 +90,7 @@ pub(crate) fn solve(
     let kernel = heads.tiled_kernels().first().copied().unwrap_or(flash::Kernel::Plain);
     let mut source = heads.source("repair_attention", "", &[])?;
     source.sizes(&[("THREADS", THREADS), ("WIDTH", width)]);
+    source.line(template!("attention/recompute.cuh"));
     source.line(template!("attention/repair.cu"));
     let repair = source.launch(
         (heads.count * heads.queries * heads.value_depth / width).div_ceil(THREADS),

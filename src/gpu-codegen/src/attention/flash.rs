@@ -1,4 +1,4 @@
-//! FlashAttention: on tensor cores where heads are aligned 16-bit floats, and plainly otherwise.
+//! FlashAttention: on tensor cores where heads are aligned, and plainly otherwise.
 
 use migraphx_ir::DType;
 
@@ -30,6 +30,8 @@ struct Pipeline {
 pub(super) enum Kernel {
     Plain,
     TensorCores(Tiling),
+    /// Floats as 3xTF32, with this many warps of 16 queries each.
+    Tf32(usize),
     /// AMD's, with this many waves of 16 queries each.
     MatrixCores(Family, usize),
 }
@@ -42,6 +44,7 @@ impl Kernel {
                 let kind = if warpgroups { "attention_wgmma" } else { "attention_mma" };
                 format!("{kind} {warps}x{} resident={resident}", bands * 16)
             }
+            Self::Tf32(warps) => format!("attention_3xtf32 {warps}x16"),
             Self::MatrixCores(family, waves) => format!("attention_{} {waves}x16", family.kernel_name()),
         }
     }
@@ -51,22 +54,29 @@ impl Heads<'_> {
     /// The kernels on tensor or matrix cores that can be used, most promising first.
     pub(super) fn tiled_kernels(&self) -> Vec<Kernel> {
         let (dtype, widest) = (self.problem.output.dtype, self.depth.max(self.value_depth));
+        if dtype == DType::F32
+            && self.architecture.has_tf32()
+            && self.problem.fast_math
+            && self.is_aligned()
+            && widest <= 128
+        {
+            return self.warp_counts().map(Kernel::Tf32).collect();
+        }
         if !(is_narrow(dtype) && self.architecture.has_cores_for(dtype) && self.is_aligned() && widest <= 256)
         {
             return Vec::new();
         }
         match self.architecture.amd_family() {
             None => self.tilings().into_iter().map(Kernel::TensorCores).collect(),
-            Some(family) if self.has_open_lengths() => vec![Kernel::MatrixCores(family, 4)],
-            Some(family) => {
-                let has_work = |waves: &usize| waves / 2 * 16 < self.queries;
-                [4, 8, 2, 1]
-                    .into_iter()
-                    .filter(has_work)
-                    .map(|waves| Kernel::MatrixCores(family, waves))
-                    .collect()
-            }
+            Some(family) => self.warp_counts().map(|waves| Kernel::MatrixCores(family, waves)).collect(),
         }
+    }
+
+    /// For the kernels in which a warp takes 16 queries.
+    fn warp_counts(&self) -> impl Iterator<Item = usize> {
+        let is_useful =
+            |&warps: &usize| if self.has_open_lengths() { warps == 4 } else { warps / 2 * 16 < self.queries };
+        [4, 8, 2, 1].into_iter().filter(is_useful)
     }
 
     /// Whether only a run knows how many keys there are.
@@ -185,6 +195,16 @@ impl Heads<'_> {
                 source.line(if warpgroups { template!("cuda/hopper.cuh") } else { "" });
                 source.line(template!("cuda/attention_mma.cu"));
                 source.launch(blocks, warps * wave, shared_bytes)
+            }
+            Kernel::Tf32(warps) => {
+                source.sizes(&[("WARPS", warps)]);
+                source.line(template!("cuda/warp_matrix.cuh"));
+                source.line(template!("cuda/tf32.cuh"));
+                source.line(template!("attention/recompute.cuh"));
+                source.line(template!("cuda/attention_tf32.cu"));
+                let pitches = (self.depth.div_ceil(16) | 1) * 16 + self.value_depth.next_multiple_of(32) + 4;
+                let shared_bytes = 2 * 32 * pitches * size_of::<f32>();
+                source.launch(self.count * self.queries.div_ceil(warps * 16), warps * wave, shared_bytes)
             }
             Kernel::MatrixCores(family, waves) => {
                 source.sizes(&[("WARPS", waves)]);

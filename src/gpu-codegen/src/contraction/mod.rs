@@ -69,6 +69,8 @@ struct Contraction<'a> {
     m: usize,
     n: usize,
     k: usize,
+    /// Whether floats are split into parts for the tensor cores.
+    in_tf32: bool,
 }
 
 /// The time that activities take together when they mostly, but not wholly, hide each other.
@@ -80,6 +82,7 @@ fn overlapped(cycles: &[f64]) -> f64 {
 
 pub(crate) fn solve(problem: &Problem, architecture: &Architecture, wanted: Wanted) -> Option<Vec<Solution>> {
     let contraction = Contraction::new(problem, architecture)?;
+    let in_tf32 = contraction.in_tf32();
     let is_packable = match contraction.is_four_bit() {
         true => architecture.has_cores_for(contraction.right_type()),
         false => architecture.packing(&problem.op, &problem.inputs[1].shape()).is_some(),
@@ -91,13 +94,7 @@ pub(crate) fn solve(problem: &Problem, architecture: &Architecture, wanted: Want
             Kernel::MatrixCores(matrix_cores::Tiling::simplest(&contraction, family)),
         ),
         (true, None) => (contraction.tensor_core_choices(), Kernel::Mma(mma::Tiling::simplest(&contraction))),
-        (false, _) => {
-            let kernels = plain::Tiling::ranked(&contraction).into_iter().map(Kernel::Plain);
-            (
-                kernels.map(|kernel| Choice { kernel, unfold: false }).collect(),
-                Kernel::Plain(plain::Tiling::SIMPLEST),
-            )
-        }
+        (false, _) => (contraction.plain_choices(in_tf32.as_ref()), Kernel::Plain(plain::Tiling::SIMPLEST)),
     };
     if let Some(tiling) = vector::Tiling::of(&contraction) {
         let place = usize::from(!tiling.is_favourite(&contraction)).min(ranked.len());
@@ -108,13 +105,20 @@ pub(crate) fn solve(problem: &Problem, architecture: &Architecture, wanted: Want
         ranked.insert(0, Choice { kernel: Kernel::FewRows, unfold: false });
     }
     let choices = wanted.shortlist(ranked, Choice { kernel: simplest, unfold: false }, Choice::label);
-    choices.into_iter().map(|choice| contraction.solution(choice)).collect()
+    let solution = |choice: Choice| match (&in_tf32, choice.kernel) {
+        (Some(in_tf32), Kernel::Wgmma(_)) => in_tf32.solution(choice),
+        _ => contraction.solution(choice),
+    };
+    choices.into_iter().map(solution).collect()
 }
 
 impl<'a> Contraction<'a> {
     fn new(problem: &'a Problem, architecture: &'a Architecture) -> Option<Self> {
+        Self::with_packing(problem, architecture, right::packing(problem)?)
+    }
+
+    fn with_packing(problem: &'a Problem, architecture: &'a Architecture, right: Packing) -> Option<Self> {
         let (a, b) = (&problem.inputs[0], &problem.inputs[1]);
-        let right = right::packing(problem)?;
         let (left, epilogue, right_numbers) = match &problem.op {
             Op::FusedDot(op) => {
                 // Where one right factor serves all batches, they are just more rows.
@@ -150,7 +154,54 @@ impl<'a> Contraction<'a> {
         let Matrices { batch, rows, columns: n, .. } = &epilogue.output;
         let (batches, m, n, k) = (batch.elements(), rows.elements(), *n, right.depth());
         let fits = [batches * m, n, k].iter().all(|&size| size < NARROW_INDEX_LIMIT);
-        fits.then_some(Self { problem, architecture, left, right, right_numbers, epilogue, batches, m, n, k })
+        fits.then_some(Self {
+            problem,
+            architecture,
+            left,
+            right,
+            right_numbers,
+            epilogue,
+            batches,
+            m,
+            n,
+            k,
+            in_tf32: false,
+        })
+    }
+
+    /// This contraction of floats as 3xTF32, if Hopper's tensor cores may take it.
+    fn in_tf32(&self) -> Option<Self> {
+        let Self { problem, architecture, .. } = self;
+        let is_allowed = self.right_type() == DType::F32 && problem.fast_math && architecture.is_hopper();
+        let right = self.right.clone().with_padded_taps();
+        if !is_allowed
+            || self.right_varies()
+            || right.is_mostly_padding()
+            || 2 * right.len() >= NARROW_INDEX_LIMIT
+        {
+            return None;
+        }
+        Some(Self { in_tf32: true, ..Self::with_packing(problem, architecture, right)? })
+    }
+
+    /// Those without tensor cores, and those of `in_tf32`. The other kind's best is the third, so that tuning tries it.
+    fn plain_choices(&self, in_tf32: Option<&Self>) -> Vec<Choice> {
+        let tilings = plain::Tiling::ranked(self);
+        let mut kinds = [
+            Vec::from_iter(
+                tilings.iter().map(|&tiling| Choice { kernel: Kernel::Plain(tiling), unfold: false }),
+            ),
+            in_tf32.map(Self::tensor_core_choices).unwrap_or_default(),
+        ];
+        // With fewer rows or less work, splitting the right factor takes longer than the tensor cores save.
+        if self.m >= 32 && self.n > 8 && self.batches * self.m * self.n * self.k >= 1 << 26 {
+            kinds.reverse();
+        }
+        let [mut favoured, mut others] = kinds;
+        if !others.is_empty() {
+            favoured.insert(favoured.len().min(2), others.remove(0));
+        }
+        [favoured, others].concat()
     }
 
     /// The elements of a factor in 16 bytes.
@@ -180,7 +231,7 @@ impl<'a> Contraction<'a> {
                     .into_iter()
                     .for_each(|tiling| add(tiling.cost(self), Kernel::Wgmma(tiling)));
             }
-            if !(has_wgmma && self.problem.varies()) {
+            if !(self.in_tf32 || has_wgmma && self.problem.varies()) {
                 mma::Tiling::all(self, left)
                     .for_each(|tiling| add(tiling.cost(self, left), Kernel::Mma(tiling)));
             }
@@ -230,6 +281,8 @@ impl<'a> Contraction<'a> {
         source.alias("In", self.problem.inputs[0].dtype)?;
         source.alias("Right", self.right_type())?;
         source.alias("Sum", self.sum_type()?)?;
+        emit!(source, "#define TF32 {}", u8::from(self.in_tf32));
+        source.line(if self.in_tf32 { template!("cuda/tf32.cuh") } else { "" });
         source.line(template!("contraction/packed.cuh"));
         Some(source)
     }
@@ -291,7 +344,7 @@ impl<'a> Contraction<'a> {
         {
             launches.push(self.pack(workspace)?);
             right = Slot::Workspace(workspace);
-            workspace += self.right.len() * self.right_type().size();
+            workspace += self.parts() * self.right.len() * self.right_type().size();
         }
         launches.push(match kernel {
             Kernel::Plain(tiling) => tiling.launch(self)?,

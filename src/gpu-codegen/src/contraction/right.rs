@@ -29,6 +29,11 @@ impl Contraction<'_> {
         self.problem.inputs[usize::from(!self.is_four_bit())].dtype
     }
 
+    /// How many copies the packed form has of each element: for floats, a high and a low part.
+    pub(super) fn parts(&self) -> usize {
+        1 + usize::from(self.in_tf32)
+    }
+
     /// Whether n or k differs between runs, which only the plain kernel allows.
     pub(super) fn right_varies(&self) -> bool {
         let b = &self.problem.inputs[1];
@@ -65,7 +70,7 @@ impl Contraction<'_> {
 
     /// The kernel that packs the factor into the workspace at `to`.
     pub(super) fn pack(&self, to: usize) -> Option<Launch> {
-        i32::try_from(self.right.len()).ok()?;
+        i32::try_from(self.right.len() * self.parts()).ok()?;
         let mut source = self.helper_source("pack_factor", &self.right_buffers(), self.right_type(), to)?;
         source.varying(&[("B_BATCHES", self.right.batches())]);
         self.write_right_reader(&mut source);

@@ -29,6 +29,8 @@ pub(super) struct Tiling {
     split: usize,
     /// How many blocks fit on a multiprocessor. With two, the next kernel can also move in early.
     resident: usize,
+    /// Whether it multiplies floats, as 3xTF32.
+    tf32: bool,
 }
 
 /// Room for the barriers.
@@ -41,6 +43,7 @@ pub(super) fn factor_names(contraction: &Contraction) -> Option<[&'static str; 2
     // Its sums of 8-bit floats keep only about 14 bits.
     let may_approximate = contraction.problem.may_approximate();
     let name = |dtype: DType| match dtype {
+        DType::F32 => Some("tf32"),
         DType::F16 => Some("f16"),
         DType::BF16 => Some("bf16"),
         DType::U8 => Some("u8"),
@@ -76,6 +79,7 @@ impl Tiling {
                         pair,
                         split,
                         resident,
+                        tf32: contraction.in_tf32,
                     }));
                 }
             }
@@ -93,12 +97,13 @@ impl Tiling {
             pair: 1,
             split: 1,
             resident,
+            tf32: contraction.in_tf32,
         });
         tilings.into_iter().filter(|tiling| tiling.has_registers(contraction)).collect()
     }
 
     fn has_registers(&self, contraction: &Contraction) -> bool {
-        self.sums() + contraction.epilogue.words(2 * self.bands) + 28 <= self.registers()
+        self.held() + contraction.epilogue.words(2 * self.bands) + 28 <= self.registers()
     }
 
     fn suits(&self, contraction: &Contraction) -> bool {
@@ -108,7 +113,7 @@ impl Tiling {
             && (self.rows() == 64 || contraction.m > self.rows() / 2)
             && self.has_registers(contraction)
             // The compiler places a product within the registers that the kernel starts with.
-            && (self.consumers() < 3 || self.sums() <= 96)
+            && (self.consumers() < 3 || self.held() <= 96)
             && self.stages(contraction) >= self.iterations(contraction).clamp(2, 3);
         let pairs = self.pair == 1
             || (blocks >= 4 && tiles >= processors / 2 && self.resident == 1 && self.sums() >= 64);
@@ -119,7 +124,7 @@ impl Tiling {
                 && tiles * self.split <= processors * self.resident
                 && blocks >= 2 * self.split
                 && (self.split - 1) * blocks.div_ceil(self.split) < blocks);
-        let alternates = self.team != Team::Alternating || tiles > processors * self.resident;
+        let alternates = self.team != Team::Alternating || (tiles > processors * self.resident && !self.tf32);
         // Two blocks a multiprocessor is a tiling of its own only if it changes something.
         let is_distinct = self.resident == 2
             || tiles > processors
@@ -141,9 +146,19 @@ impl Tiling {
         self.bands * self.columns / 2
     }
 
+    /// The registers that multiplying takes. 3xTF32 also has one stage's products, and both parts of its left factor.
+    fn held(&self) -> usize {
+        self.sums() + if self.tf32 { self.columns / 2 + 32 } else { 0 }
+    }
+
+    /// The right factor's rows of 128 bytes in a stage.
+    fn right_rows(&self) -> usize {
+        self.columns * (1 + usize::from(self.tf32))
+    }
+
     /// Whether the producer is a whole warpgroup, there to give its registers to the consumers.
     fn lends_registers(&self) -> bool {
-        self.consumers() > 1 && self.resident == 1 && self.sums() > 64
+        self.consumers() > 1 && self.resident == 1 && self.held() > 64
     }
 
     fn threads(&self) -> usize {
@@ -180,7 +195,7 @@ impl Tiling {
     }
 
     fn stage_bytes(&self) -> usize {
-        (self.rows() + self.columns) * 128
+        (self.rows() + self.right_rows()) * 128
     }
 
     fn other_bytes(&self) -> usize {
@@ -219,10 +234,17 @@ impl Tiling {
         let (rows, columns) = (self.rows() as f64, self.columns as f64);
         let depth = contraction.right.steps() as f64 / 4.0;
 
-        let products = tiles * depth * rows * (columns + 8.0) / 37.0;
-        let loaded_rows = self.rows().min(contraction.m) as f64 * depth + columns / self.pair as f64;
+        let passes = if self.tf32 { 3.0 } else { 1.0 };
+        let products = passes * tiles * depth * rows * (columns + 8.0) / 37.0;
+        let loaded_rows =
+            self.rows().min(contraction.m) as f64 * depth + (self.right_rows() / self.pair) as f64;
         let loads = loaded_rows * (2.7 * share).max(0.5 * tiles);
-        let latency = self.rounds(contraction) as f64 * (130.0 + 150.0 / self.stages(contraction) as f64);
+        let mut latency = self.rounds(contraction) as f64 * (130.0 + 150.0 / self.stages(contraction) as f64);
+        if self.tf32 {
+            // A warpgroup splits, multiplies and adds in turn.
+            latency +=
+                (self.rounds(contraction) * self.bands) as f64 * (250.0 + (1.0 + 6.0 * depth) * columns);
+        }
         let multiply = blocks * overlapped(&[products, loads, latency]);
         let epilogue = 160.0 + contraction.epilogue_cycles(self.rows(), self.columns) / self.split as f64;
         let work = match self.team == Team::Alternating || self.resident > 1 {
@@ -245,7 +267,7 @@ impl Tiling {
 
     pub fn launch(&self, contraction: &Contraction, left: &Left, right: Slot) -> Option<Launch> {
         let mut source = contraction.product_source("contraction_wgmma", left, right)?;
-        let spare = (self.registers() - self.sums()).saturating_sub(44);
+        let spare = (self.registers() - self.held()).saturating_sub(44);
         let ahead = (spare / contraction.epilogue.words(2 * self.bands).max(1)).clamp(1, self.columns / 32);
         // Small weights stay in L2 whatever the order. Large ones are walked once for each strip of the left factor.
         let strip_rows = if contraction.right.len() < 4 << 20 { 0 } else { (6 << 20) / contraction.k };
@@ -285,17 +307,27 @@ impl Tiling {
         let (columns, count, [left, right]) = (self.columns, self.columns / 2, factor_names(contraction)?);
         let (depth, sum, register, signs) = match contraction.right_type() {
             DType::I8 | DType::U8 => (32, "s32", 'r', ""),
+            DType::F32 => (8, "f32", 'f', ", 1, 1"),
             DType::F16 | DType::BF16 => (16, "f32", 'f', ", 1, 1, 0, 0"),
             _ => (32, "f32", 'f', ", 1, 1"),
         };
         let list = |item: &dyn Fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(", ");
         let (names, sums) = (list(&|i| format!("%{i}")), list(&|i| format!("\"+{register}\"(d[{i}])")));
-        let (a, b, keep) = (count, count + 1, count + 2);
-        emit!(source, "DEVICE void wgmma(Sum (&d)[{count}], u64 a, u64 b, int keep) {{");
+        // Floats are split in registers, and all else is read from shared memory.
+        let (b, keep, a) = (count, count + 1, count + 2);
+        let (a_type, a_names, a_values) = match self.tf32 {
+            true => (
+                "const u32 (&a)[4]",
+                format!("{{%{a}, %{}, %{}, %{}}}", a + 1, a + 2, a + 3),
+                r#""r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])"#,
+            ),
+            false => ("u64 a", format!("%{a}"), r#""l"(a)"#),
+        };
+        emit!(source, "DEVICE void wgmma(Sum (&d)[{count}], {a_type}, u64 b, int keep) {{");
         emit!(source, "    asm volatile(\"{{.reg .pred keep; setp.ne.b32 keep, %{keep}, 0;\"");
         emit!(source, "        \"wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.{sum}.{left}.{right}\"");
-        emit!(source, "        \" {{{names}}}, %{a}, %{b}, keep{signs};}}\"");
-        emit!(source, "        : {sums} : \"l\"(a), \"l\"(b), \"r\"(keep));\n}}");
+        emit!(source, "        \" {{{names}}}, {a_names}, %{b}, keep{signs};}}\"");
+        emit!(source, "        : {sums} : \"l\"(b), \"r\"(keep), {a_values});\n}}");
         Some(())
     }
 }
@@ -307,6 +339,7 @@ impl fmt::Display for Tiling {
             Team::Alternating => "alternating".into(),
         };
         let Self { columns, pair, split, resident, .. } = self;
-        write!(f, "wgmma {}x{columns} {team} pair={pair} split={split} resident={resident}", self.rows())
+        let kind = if self.tf32 { "wgmma_3xtf32" } else { "wgmma" };
+        write!(f, "{kind} {}x{columns} {team} pair={pair} split={split} resident={resident}", self.rows())
     }
 }

@@ -349,6 +349,11 @@ pub fn dot(a: Shape, b: Shape, result: DType) -> Case {
         .literal(2)
 }
 
+/// Now and then a value that cannot be split for the tensor cores.
+fn outlier(at: usize, x: f64) -> f64 {
+    [f64::INFINITY, f64::NAN, f64::NEG_INFINITY].get((at + 1500) % 1901).copied().unwrap_or(x)
+}
+
 pub fn products() -> Vec<Case> {
     let plain =
         |dtype, [m, k, n]: [usize; 3]| dot(Shape::of(dtype, &[m, k]), Shape::of(dtype, &[k, n]), dtype);
@@ -361,6 +366,9 @@ pub fn products() -> Vec<Case> {
     cases.extend([F16, BF16, F32].map(|dtype| plain(dtype, [130, 264, 72])));
     cases.extend([F32, F64, I32, I16].map(|dtype| plain(dtype, [37, 19, 5]).literal(1)));
     cases.extend([[1, 4500, 16], [7, 99, 13]].map(|sizes| plain(F32, sizes).literal(1)));
+    cases
+        .extend([[700, 328, 523], [49, 1096, 64], [1300, 12, 144]].map(|sizes| plain(F32, sizes).literal(1)));
+    cases.extend([0, 1].map(|factor| plain(F32, [70, 136, 40]).edited(factor, outlier)));
     cases.push(plain(F16, [3, 77, 40]));
     cases.push(dot(Shape::of(F16, &[203, 72]), Shape::of(F16, &[72, 523]), F32).literal(1));
     cases.push(dot(Shape::of(F32, &[2, 2, 128]), ordered(F32, &[2, 128, 11], &[0, 2, 1]), F32));
@@ -421,6 +429,8 @@ pub fn convolutions() -> Vec<Case> {
             convolution(image(dtype, &[2, 8, 5, 6, 7]), &[9, 8, 2, 3, 3], &[1, 0, 1], [1, 1]),
         ]);
     }
+    cases
+        .push(convolution(image(F32, &[3, 64, 14, 17]), &[72, 64, 3, 3], &[1, 1], [1, 1]).edited(0, outlier));
     let mut computed_weights = convolution(image(F16, &[1, 40, 6, 6]), &[24, 40, 3, 3], &[1, 1], [1, 1]);
     computed_weights.inputs[1].1 = false;
     cases.push(computed_weights);
@@ -500,6 +510,8 @@ pub fn attentions() -> Vec<Case> {
         [[1, 1, 8, 8], [5, 600, 128, 128], [17, 66, 256, 256], [70, 130, 192, 192], [9, 35, 13, 70]]
             .map(|sizes| heads(F16, sizes, None, false)),
     );
+    cases.push(heads(F32, [70, 130, 128, 72], None, false));
+    cases.extend([0, 1, 2].map(|input| heads(F32, [20, 40, 16, 16], None, false).edited(input, outlier)));
     cases.push(heads(F16, [300, 40, 16, 16], Some([0, 12000, 40, 1]), false));
     // A causal mask, in which one row sees no key and one only the last.
     let mut causal = heads(F16, [520, 528, 64, 64], Some([0, 0, 528, 1]), false);
@@ -511,6 +523,16 @@ pub fn attentions() -> Vec<Case> {
     causal.inputs[3].0 = mask.view(causal.inputs[3].0.shape().clone(), 0).unwrap();
     cases.push(causal);
     cases.push(heads(F64, [5, 40, 70, 3], None, false));
+    // Key 7 has a weight that only a subnormal number holds, and a value so large that it still counts.
+    for (dtype, penalty, outlier) in
+        [(F32, -98.0, f64::INFINITY), (F32, -88.0, -3e38), (BF16, -86.0, f64::INFINITY)]
+    {
+        for queries in [1, 30] {
+            let case = heads(dtype, [queries, 40, 8, 8], Some([0, 0, 0, 1]), false).values(0, |x| x / 10.0);
+            let case = case.edited(3, |key, _| if key == 7 { penalty } else { 0.0 });
+            cases.push(case.edited(2, |at, x| if at == 7 * 72 { outlier } else { x }));
+        }
+    }
     cases.extend(masked_attentions());
     cases
 }

@@ -8,13 +8,17 @@ use crate::matching::most_elements;
 
 pub(crate) const RULES: &[Rule] = rules![pad_heads: Attention, expand_wide_heads: Attention];
 
-/// Those kernels copy runs of this many features, and hold at most `WIDEST` of a head in registers.
+/// Those kernels copy runs of this many features.
 const RUN: usize = 8;
-const WIDEST: usize = 256;
 /// With fewer multiplications than this, further kernels cost more than they save.
 const LEAST_WORK: u128 = 1 << 24;
 /// The scores that exist at once where they are written out.
 const MOST_SCORES: u128 = 1 << 26;
+
+/// How much of a head of `dtype` those kernels can hold in registers.
+fn widest(dtype: DType) -> usize {
+    if dtype == DType::F32 { 128 } else { 256 }
+}
 
 /// The attention at `root` with the sizes of its heads of keys and of values, if it is large enough to gain.
 fn large_attention(rw: &Rewriter, root: InsId) -> Option<(Attention, [usize; 2])> {
@@ -27,8 +31,11 @@ fn large_attention(rw: &Rewriter, root: InsId) -> Option<(Attention, [usize; 2])
 /// attention(q, k, v) => slice(attention(pad(q), pad(k), pad(v))), with zeros up to whole runs
 fn pad_heads(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let (op, [depth, value_depth]) = large_attention(rw, root)?;
-    let is_narrow = matches!(rw.dtype_of(root), DType::F16 | DType::BF16);
-    if !is_narrow || (depth | value_depth).is_multiple_of(RUN) || depth.max(value_depth) > WIDEST {
+    let dtype = rw.dtype_of(root);
+    if dtype == DType::F64
+        || (depth | value_depth).is_multiple_of(RUN)
+        || depth.max(value_depth) > widest(dtype)
+    {
         return None;
     }
     // All three are copied, since one that is a slice of a joint projection starts wherever the one before ends.
@@ -50,7 +57,7 @@ fn expand_wide_heads(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let inputs = rw[root].inputs.clone();
     let optional = AttentionInputs::of(inputs.iter().map(|&input| rw.dtype_of(input)));
     let [q, k] = [0, 1].map(|input| rw.dims_of(inputs[input]));
-    if depth.max(value_depth) <= WIDEST || optional.lengths.is_some() || q[..2] != k[..2] {
+    if depth.max(value_depth) <= widest(rw.dtype_of(root)) || optional.lengths.is_some() || q[..2] != k[..2] {
         return None;
     }
     let scores = most_elements(&q[..3]).saturating_mul(most_elements(&k[2..3]));

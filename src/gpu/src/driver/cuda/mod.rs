@@ -231,7 +231,7 @@ impl Cuda {
 
     fn encode(&self, map: &TensorMap, address: Address) -> Result<EncodedMap> {
         // Unsigned elements; no interleaving; the 128-byte swizzle; 128-byte L2 requests; zeros outside the tensor.
-        let (kind, interleave, swizzle, promotion, fill) = (map.element_bytes - 1, 0, 3, 2, 0);
+        let (kind, interleave, swizzle, promotion, fill) = (map.element_bytes.ilog2(), 0, 3, 2, 0);
         let depth = 128 / map.element_bytes;
         let (mut encoded, rank) = (EncodedMap([0; 16]), map.lens.len() as u32);
         let (lens, strides) = (map.lens.as_ptr(), map.strides.as_ptr());
