@@ -18,8 +18,11 @@ pub enum Slot {
 /// How Hopper's tensor memory accelerator (TMA) walks a tensor.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TensorMapMode {
-    /// Rectangles of a stack of matrices.
-    Tiles,
+    /// Boxes, which are one element thick along any axes after the third.
+    Tiles {
+        /// Their length along the third axis.
+        height: u32,
+    },
     /// One tap of consecutive convolution windows. Each list has x, y and, for volumes, z.
     Windows {
         /// The corner of the first window.
@@ -48,6 +51,29 @@ pub struct TensorMap {
     pub mode: TensorMapMode,
 }
 
+impl TensorMap {
+    /// For `len` contiguous elements within `outer` axes of (length, stride), innermost first. `None` if one of those
+    /// only repeats.
+    pub(crate) fn new(
+        slot: Slot,
+        element_bytes: usize,
+        len: usize,
+        outer: &[(usize, usize)],
+        rows: usize,
+        mode: TensorMapMode,
+    ) -> Option<Self> {
+        let (mut dense, mut lens, mut strides) = (len, vec![len as u64], Vec::new());
+        for &(len, stride) in outer {
+            // The stride of an axis of length 1 is arbitrary, but must still be one that the engine accepts.
+            let stride = Some(if len == 1 { dense } else { stride }).filter(|&stride| stride > 0)?;
+            dense = len * stride;
+            lens.push(len as u64);
+            strides.push((element_bytes * stride) as u64);
+        }
+        Some(Self { slot, element_bytes: element_bytes as u32, lens, strides, rows: rows as u32, mode })
+    }
+}
+
 /// What a plan tells a kernel about its place there, mostly to keep L2 useful. No result depends on it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hints {
@@ -72,7 +98,7 @@ impl Hints {
     }
 }
 
-/// One kernel and how to start it. Its parameters are a structure of pointers, [`Hints`] and sizes, then any map.
+/// One kernel and how to start it. Its parameters are a structure of pointers, [`Hints`] and sizes, then any maps.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Launch {
     /// The name of the entry point.
@@ -91,6 +117,6 @@ pub struct Launch {
     pub buffers: Vec<Slot>,
     /// The sizes that it takes as arguments, two to a word.
     pub sizes: Vec<u64>,
-    /// The tensor that TMA reads.
-    pub map: Option<TensorMap>,
+    /// The tensors that TMA reads.
+    pub maps: Vec<TensorMap>,
 }

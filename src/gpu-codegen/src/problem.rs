@@ -22,6 +22,8 @@ pub struct Operand {
     pub constant: bool,
     /// Whether it is a right factor that already lies as its [`Packing`](crate::Packing) says.
     pub packed: bool,
+    /// Whether it is an input of a concat that already lies in the result.
+    pub in_place: bool,
     /// `Some` if the kernel should serve other sizes too, with a bit for each axis whose length differs among them.
     pub varying: Option<u32>,
 }
@@ -29,7 +31,15 @@ pub struct Operand {
 impl Operand {
     /// An aligned operand that is neither constant nor packed.
     pub fn new(dtype: DType, layout: Layout) -> Self {
-        Self { dtype, layout, alignment: ALIGNMENT, constant: false, packed: false, varying: None }
+        Self {
+            dtype,
+            layout,
+            alignment: ALIGNMENT,
+            constant: false,
+            packed: false,
+            in_place: false,
+            varying: None,
+        }
     }
 
     /// Whether the length of any of `axes` differs between runs.

@@ -16,7 +16,7 @@ struct Step {
 impl Step {
     /// `launch`, which was made for this step alone, with its own workspace from `workspace` on.
     fn placed(&self, mut launch: Launch, workspace: usize) -> Launch {
-        for slot in launch.buffers.iter_mut().chain(launch.map.as_mut().map(|map| &mut map.slot)) {
+        for slot in launch.buffers.iter_mut().chain(launch.maps.iter_mut().map(|map| &mut map.slot)) {
             *slot = match *slot {
                 Slot::Input(position) => self.inputs[position],
                 Slot::Output => self.output,

@@ -108,7 +108,7 @@ impl Backend for GpuBackend {
     }
 
     fn optimize(&self, segment: &mut Module) -> Result<()> {
-        migraphx_passes::optimize_for_tensor_cores(segment, &self.passes)?;
+        migraphx_passes::optimize_for_gpu(segment, &self.passes)?;
         migraphx_passes::fuse_projections(segment, &self.passes)?;
         groups::join_all(&self.program, segment)
     }

@@ -15,19 +15,31 @@ use crate::rules::group_norm;
 /// A convolution reads this few channels in any layout: reordering an image would cost more than it saves.
 const IMAGE_CHANNELS: i64 = 4;
 
+/// The kind of target that a module is lowered for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Target {
+    Host,
+    Gpu,
+}
+
 /// Lowers each instruction in order, so that it sees the final layouts of its inputs.
-pub(crate) fn lower(module: &mut Module) -> Result<()> {
+pub(crate) fn lower(module: &mut Module, target: Target) -> Result<()> {
     let mut score_terms = HashMap::new();
     for id in module.ids().collect::<Vec<_>>() {
         if module.contains(id) {
-            module.rewrite(id, |rw| lowered(rw, id, &mut score_terms))?;
+            module.rewrite(id, |rw| lowered(rw, id, target, &mut score_terms))?;
         }
     }
     Ok(())
 }
 
 /// `score_terms` has the copies of attention's biases and masks that were made so far, since layers share them.
-fn lowered(rw: &mut Rewriter, id: InsId, score_terms: &mut HashMap<InsId, InsId>) -> Result<Option<InsId>> {
+fn lowered(
+    rw: &mut Rewriter,
+    id: InsId,
+    target: Target,
+    score_terms: &mut HashMap<InsId, InsId>,
+) -> Result<Option<InsId>> {
     let (op, mut inputs, dtype) = (rw[id].op.clone(), rw[id].inputs.clone(), rw.dtype_of(id));
     let op: Op = match op {
         Op::Reshape(_) => {
@@ -78,7 +90,10 @@ fn lowered(rw: &mut Rewriter, id: InsId, score_terms: &mut HashMap<InsId, InsId>
             }
             op
         }
-        Op::LayerNorm(norm) if group_norm::is_channels_last(rw, &norm, inputs[0]) => {
+        // The GPU has a kernel for the whole of it.
+        Op::LayerNorm(norm)
+            if target == Target::Host && group_norm::is_channels_last(rw, &norm, inputs[0]) =>
+        {
             return group_norm::by_channel(rw, &norm, inputs[0]).map(Some);
         }
         _ if matches!(op.class(), Class::Pointwise | Class::Reduce) => {

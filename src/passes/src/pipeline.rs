@@ -5,10 +5,10 @@ use migraphx_ir::{Module, Op, Result};
 use crate::context::Context;
 use crate::cse::eliminate_common_subexpressions;
 use crate::driver::{Driver, Rule};
-use crate::lowering;
+use crate::lowering::{self, Target};
+use crate::rules::gpu::{epilogues, heads, projection, resampling};
 use crate::rules::{
-    algebra, attention, cache, folding, fusion, gelu, group_norm, heads, horizontal, layer_norm, linear,
-    projection, qdq, views,
+    algebra, attention, cache, folding, fusion, gelu, group_norm, horizontal, layer_norm, linear, qdq, views,
 };
 
 /// Folds constants, removes repeated and needless work, and recognises layer norm, GELU and attention.
@@ -49,26 +49,32 @@ fn simplify_with(driver: &mut Driver, weight_rules: &[Rule]) -> Result<()> {
 /// Pointwise, reducing and contracting operators become their fused forms, `reshape` becomes a view, and each
 /// result is a row-major view of the whole of a buffer that no other result shares.
 pub fn optimize(module: &mut Module, context: &Context) -> Result<()> {
-    optimize_with(module, context, &[])
+    optimize_with(module, context, Target::Host)
 }
 
-/// As [`optimize`], and also pads or expands attention whose heads the kernels on tensor cores cannot take.
-pub fn optimize_for_tensor_cores(module: &mut Module, context: &Context) -> Result<()> {
-    optimize_with(module, context, heads::RULES)
+/// As [`optimize`], for a target with tensor cores that writes the inputs of a concat in place.
+pub fn optimize_for_gpu(module: &mut Module, context: &Context) -> Result<()> {
+    optimize_with(module, context, Target::Gpu)
 }
 
-fn optimize_with(module: &mut Module, context: &Context, target_rules: &[Rule]) -> Result<()> {
+fn optimize_with(module: &mut Module, context: &Context, target: Target) -> Result<()> {
     if module.return_id().is_none() {
         module.rewrite_outputs(|_, _| Ok(None))?;
     }
     let mut driver = Driver::new(module, context);
     simplify_with(&mut driver, &[])?;
-    driver.apply("insert_pad", &[linear::NON_FINITE_RULES, target_rules])?;
-    driver.pass("lower", lowering::lower)?;
+    driver.apply("insert_pad", &[linear::NON_FINITE_RULES])?;
+    if target == Target::Gpu {
+        driver.apply("rewrite_for_gpu", &[heads::RULES, resampling::RULES])?;
+    }
+    driver.pass("lower", |module| lowering::lower(module, target))?;
     lowering::separate_outputs(driver.module)?;
     driver.apply("fuse", &[folding::VIEW_RULES, fusion::RULES])?;
     driver.optional_pass("eliminate_common_subexpression", eliminate_common_subexpressions)?;
     driver.apply("merge_products", &[folding::VIEW_RULES, horizontal::RULES])?;
+    if target == Target::Gpu {
+        driver.apply("fuse_for_gpu", &[folding::VIEW_RULES, fusion::RULES, epilogues::RULES])?;
+    }
     lowering::separate_outputs(module)?;
     module.compact();
     Ok(())

@@ -18,7 +18,7 @@ mod target;
 pub use cache_lock::CacheLock;
 pub use executable::{Executable, Lookup, RunOptions};
 pub use gemm::{Gemm, Matrices};
-pub use memory::{ARENA_ALIGNMENT, Footprint, Location, MemoryPlan, MemoryPlanner, Place, Pool};
+pub use memory::{ARENA_ALIGNMENT, Footprint, Location, MemoryPlan, MemoryPlanner, Part, Place, Pool};
 pub use sample_sizes::{optimal_bindings, sample_bindings};
 pub use signature::{Signature, output_parameter_name};
 pub use target::{

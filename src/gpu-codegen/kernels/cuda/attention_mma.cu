@@ -11,12 +11,6 @@ constexpr int DEPTH_STEPS = ceil_div(DEPTH, 16), VALUE_STEPS = ceil_div(VALUE_DE
 // The extra 16 bytes put eight consecutive rows into different banks.
 constexpr int PITCH = (DEPTH_STEPS > VALUE_STEPS ? DEPTH_STEPS : VALUE_STEPS) * 32 + 16;
 
-constexpr bool ADJUSTED = BIASED || MASKED;
-constexpr float WHOLE_SCALE = QUERY_SCALE * SCALE;
-// Where scores are only scaled, by a positive number, that folds into the exponent. Others stay in natural units until
-// the maximum is off, because a mask's lowest value would overflow.
-constexpr bool FOLD = !ADJUSTED && WHOLE_SCALE > 0 && SOFTCAP <= 0;
-
 // With a bias or a mask, keys are permuted within each 32 so that a lane's eight scores are neighbours: one load of each.
 DEVICE u32 place_of(u32 key) { return ADJUSTED ? key / 32 * 32 + key % 8 / 2 * 8 + key % 32 / 8 * 2 + key % 2 : key; }
 // The key of this lane's score number j in a row.
@@ -29,19 +23,19 @@ DEVICE u32 key_run_at(u32 place, u32 run) {
     return WARPGROUPS ? run / 8 * 8192 + place * 128 + (run ^ place) % 8 * 16 : place * PITCH + run * 16;
 }
 
-// Copies ROWS rows, with zeros beyond `count` rows and WIDTH columns.
-template <int ROWS, int WIDTH, bool ARE_KEYS>
+// Copies ROWS rows in runs of WIDTH, with zeros beyond `count` rows and COLUMNS columns.
+template <int ROWS, int COLUMNS, bool ARE_KEYS>
 DEVICE void copy_rows(u32 to, const In* from, Index stride, int count) {
-    constexpr int RUNS = ceil_div(WIDTH, 16) * 2, AT_ONCE = THREADS / RUNS;
-    const int own_row = threadIdx.x / RUNS, run = threadIdx.x % RUNS;
+    constexpr int RUNS = ceil_div(COLUMNS, 16) * 16 / WIDTH, AT_ONCE = THREADS / RUNS;
+    const int own_row = threadIdx.x / RUNS, column = threadIdx.x % RUNS * WIDTH;
     if (THREADS % RUNS && own_row >= AT_ONCE) return;
-    from += own_row * stride + run * 8;
+    from += own_row * stride + column;
 #pragma unroll
     for (int first = 0; first < ROWS; first += AT_ONCE) {
         const int row = first + own_row;
+        const u32 place = ARE_KEYS ? key_run_at(place_of(row), column / 8) + column % 8 * 2 : row * PITCH + column * 2;
         if (first + AT_ONCE <= ROWS || row < ROWS)
-            copy_async(to + (ARE_KEYS ? key_run_at(place_of(row), run) : row * PITCH + run * 16), from + first * stride,
-                       row < count && run * 8 < WIDTH);
+            copy_async<WIDTH * 2>(to + place, from + first * stride, row < count && column < COLUMNS);
     }
 }
 
@@ -50,11 +44,11 @@ DEVICE void copy_rows(u32 to, const In* from, Index stride, int count) {
 constexpr float MODERATE = 1024.f;
 
 // Whether this thread's share of a block of keys or values is below MODERATE.
-template <int WIDTH>
+template <int COLUMNS>
 DEVICE bool are_moderate(const u8* block) {
     // Magnitudes are ordered as their bits are, so adding this carries into the sign of each one that is too large.
     const u32 carry = 0x80008000u - narrow(In(), MODERATE, MODERATE);
-    constexpr int RUNS = WIDTH / 8;
+    constexpr int RUNS = ceil_div(COLUMNS, 8);
     u32 signs = 0;
 #pragma unroll 2
     for (int i = threadIdx.x; i < 64 * RUNS; i += THREADS) {
@@ -75,8 +69,8 @@ DEVICE Vec<T, 8> load_run(const T* row, Index stride, int key) {
 // A lane's part of its warp's queries. It has two rows in each band, which are numbered from 0 to BANDS * 2.
 struct Queries {
     u32 q[BANDS][DEPTH_STEPS][4];
-    // With KEEPS_SUMS, each of the four lanes of a row has a part of its total.
-    float sums[BANDS][VALUE_STEPS * 8], top[BANDS][2], total[BANDS][2];
+    float sums[BANDS][VALUE_STEPS * 8];
+    Softmax softmax[BANDS];
     // No scaled score of these rows with a moderate key is larger.
     float score_bound;
 #if BIASED
@@ -131,7 +125,7 @@ struct Queries {
 #pragma unroll
         for (int row = 0; row < BANDS * 2; row++)
 #pragma unroll
-            for (int j = 0; j < 16; j++) hidden &= adjust(score_bound, row, j) < top[row / 2][row % 2] - 128.f;
+            for (int j = 0; j < 16; j++) hidden &= adjust(score_bound, row, j) < softmax[row / 2].top[row % 2] - 128.f;
         return hidden;
     }
 
@@ -141,8 +135,7 @@ struct Queries {
         begin_products();
 #pragma unroll
         for (int step = 0; step < DEPTH_STEPS; step++)
-            wgmma_from_registers<0>(In(), scores[0], q[0][step],
-                                    matrix_descriptor(keys) + step / 4 * 512 + step % 4 * 2, step);
+            multiply_keys(scores[0], q[0][step], matrix_descriptor(keys) + step / 4 * 512 + step % 4 * 2, step);
         commit_products();
         await_products<0>();
         pin(scores);
@@ -154,10 +147,7 @@ struct Queries {
         begin_products();
 #pragma unroll
         for (int pair = 0; pair < PAIRS; pair++)
-#pragma unroll
-            for (int panel = 0; panel < VALUE_DEPTH / 64; panel++)
-                wgmma_from_registers<1>(In(), sums[0] + panel * 32, weights[pair][0],
-                                        matrix_descriptor(values) + panel * 512 + pair * 128, 1);
+            multiply_values(sums[0], weights[pair][0], matrix_descriptor(values, 1024, 8192) + pair * 128, 1);
         commit_products();
         await_products<0>();
         pin(sums);
@@ -207,75 +197,30 @@ struct Queries {
         constexpr int PAIRS = ADJUSTED ? ceil_div(COUNT, 32) * 2 : ceil_div(COUNT, 16);
         float scores[BANDS][32];
         score<PAIRS>(scores, keys);
-#pragma unroll
-        for (int i = 0; i < BANDS * 2; i++) {
-            const int band = i / 2, lower = i % 2;
-            float highest = top[band][lower];
-#pragma unroll
-            for (int j = 0; j < PAIRS * 4; j++) {
-                float& score = scores[band][j / 2 * 4 + lower * 2 + j % 2];
-                if (!FOLD) score = adjust(capped(score * WHOLE_SCALE), i, j);
-                if ((LEFT_OVER || LIMITED) && (key_of(j) >= valid || !sees(position + i * 8, key_of(j)))) score = -INFINITE;
-                highest = fmaxf(highest, score);
-            }
-            highest = quad_max(highest);
-            const float base = highest == -INFINITE ? 0.f : highest;
-            constexpr float RATE = FOLD ? WHOLE_SCALE : 1;
-            float decay = weight_of(top[band][lower] - base, RATE), added = 0;
-            const float kept = total[band][lower] * decay;
-#pragma unroll
-            for (int j = 0; j < PAIRS * 4; j++) {
-                float& score = scores[band][j / 2 * 4 + lower * 2 + j % 2];
-                added += score = weight_of(score - base, RATE);
-            }
-            top[band][lower] = highest, total[band][lower] = kept + (KEEPS_SUMS ? added : quad_sum(added));
-            if (!KEEPS_SUMS) {
-                const float inverse = inverse_total(total[band][lower]);
-                decay = kept * inverse;
-#pragma unroll
-                for (int j = 0; j < PAIRS * 4; j++) scores[band][j / 2 * 4 + lower * 2 + j % 2] *= inverse;
-            }
-#pragma unroll
-            for (int j = 0; j < VALUE_STEPS * 4; j++) sums[band][j / 2 * 4 + lower * 2 + j % 2] *= decay;
-        }
         u32 weights[PAIRS][BANDS][4];
 #pragma unroll
-        for (int i = 0; i < PAIRS * BANDS * 4; i++) {
-            const float* const two = scores[i / 4 % BANDS] + i / 4 / BANDS * 8 + i % 4 * 2;
-            weights[i / 4 / BANDS][i / 4 % BANDS][i % 4] = narrow(In(), two[0], two[1]);
+        for (int band = 0; band < BANDS; band++) {
+#pragma unroll
+            for (int i = 0; i < PAIRS * 8; i++) {
+                const int row = band * 2 + i % 2, j = i / 2;
+                float& score = scores[band][in_row(i % 2, j)];
+                if (!FOLD) score = adjust(capped(score * WHOLE_SCALE), row, j);
+                if ((LEFT_OVER || LIMITED) && (key_of(j) >= valid || !sees(position + row * 8, key_of(j)))) score = -INFINITE;
+            }
+            softmax[band].weigh<PAIRS * 16>(scores[band]);
+            softmax[band].rescale(sums[band]);
+#pragma unroll
+            for (int pair = 0; pair < PAIRS; pair++) as_factor(weights[pair][band], scores[band] + pair * 8);
         }
         mix<PAIRS>(weights, values);
     }
 
-    // The warp's own query rows are free by now, and turn its fragments into whole 16-byte runs.
-    DEVICE void write(const Buffers& buffers, int head, u8* staged, In* out, int count) const {
-        const u32 lane = threadIdx.x % 32;
-        // Other lanes read these rows as queries.
-        __syncwarp();
+    // The warp's own query rows are free by now, and take the results on their way out.
+    DEVICE void write(const Buffers& buffers, int head, u8* rows, In* out, int count) const {
 #pragma unroll
-        for (int i = 0; i < BANDS * 2; i++) {
-            const float sum = KEEPS_SUMS ? quad_sum(total[i / 2][i % 2]) : total[i / 2][i % 2];
-            const float factor = MASKED_ROWS_ARE_ZERO && sum == 0.f ? 0.f : KEEPS_SUMS || sum == 0.f ? quick_reciprocal(sum) : 1;
-#pragma unroll
-            for (int n = 0; n < VALUE_STEPS * 2; n++) {
-                const float* const two = sums[i / 2] + n * 4 + i % 2 * 2;
-                *(u32*)(staged + (i * 8 + lane / 4) * PITCH + n * 16 + lane % 4 * 4) =
-                    narrow(In(), two[0] * factor, two[1] * factor);
-            }
-            if (NAN_ROWS_ARE_ZERO && sum != sum) {
-#pragma unroll 1
-                for (int d = lane % 4 * 2; d < VALUE_DEPTH; d += 8)
-                    *(u32*)(staged + (i * 8 + lane / 4) * PITCH + d * 2) =
-                        narrow(In(), weightless(buffers, head, d), weightless(buffers, head, d + 1));
-            }
-        }
-        __syncwarp();
-        constexpr int RUNS = VALUE_DEPTH / 8;
-#pragma unroll
-        for (int i = 0; i < BANDS * 16 * RUNS; i += 32) {
-            const int row = (i + lane) / RUNS, run = (i + lane) % RUNS;
-            if (row < min(count, BANDS * 16))
-                store(out + row * OUT_ROW_STRIDE + run * 8, load<8>((const In*)(staged + row * PITCH) + run * 8));
+        for (int band = 0; band < BANDS; band++) {
+            auto staged = [&](u32 row, u32 column) { return (In*)(rows + (band * 16 + row) * PITCH) + column; };
+            softmax[band].write(buffers, head, sums[band], staged, out + band * 16 * OUT_ROW_STRIDE, count - band * 16);
         }
     }
 };
@@ -338,8 +283,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) KERNEL(co
         Queries own = {};
 #pragma unroll
         for (int i = 0; i < BANDS * 2; i++) {
-            own.top[i / 2][i % 2] = SINKS ? sink_of(buffers, tile.head) / (FOLD ? WHOLE_SCALE : 1) : -INFINITE;
-            own.total[i / 2][i % 2] = !SINKS ? 0 : KEEPS_SUMS ? 0.25f : 1;
+            own.softmax[i / 2].begin(buffers, tile.head);
 #if BIASED || MASKED
             const int query = min(first_query + i * 8 + lane / 4, QUERIES - 1);
 #endif

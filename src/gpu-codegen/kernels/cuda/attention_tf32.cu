@@ -37,15 +37,15 @@ DEVICE void multiply_add(float* large, float* small, const LeftParts& a, u32 b0,
     mma_tf32(small, a.high, low[0], low[1]);
 }
 
-// Copies a block of rows, with zeros beyond `count` rows and WIDTH columns.
-template <int WIDTH, int PADDED_WIDTH, int PITCH>
+// Copies a block of rows, with zeros beyond `count` rows and COLUMNS columns.
+template <int COLUMNS, int PADDED_COLUMNS, int PITCH>
 DEVICE void copy_block(float* to, const float* from, Index stride, int count) {
-    constexpr int RUNS = PADDED_WIDTH / 4;
+    constexpr int RUNS = PADDED_COLUMNS / 4;
 #pragma unroll
     for (int first = 0; first < BLOCK_KEYS * RUNS; first += THREADS) {
         const int row = (first + threadIdx.x) / RUNS, column = (first + threadIdx.x) % RUNS * 4;
         if (first + THREADS <= BLOCK_KEYS * RUNS || row < BLOCK_KEYS)
-            copy_async(shared_address(to + row * PITCH + column), from + (row * stride + column), row < count && column < WIDTH);
+            copy_async(shared_address(to + row * PITCH + column), from + (row * stride + column), row < count && column < COLUMNS);
     }
 }
 

@@ -69,8 +69,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
         load_a(block);
         commit_copies();
     }
-    TileWriter<THREADS / 32, BANDS, 16, GROUPS, 1> writer(buffers, batch, tile_row + warp_row,
-                                                          tile_column + warp_column);
+    TileWriter<THREADS / 32, BANDS, GROUPS, 1, SpacedBands<16>> writer(buffers, batch, {tile_row + warp_row},
+                                                                       tile_column + warp_column);
 
     Sum sums[BANDS][GROUPS * 16] = {};
 #pragma unroll(RESIDENT ? K_BLOCKS : 1)

@@ -29,14 +29,6 @@ struct Shared {
     DEVICE u32 delivered() const { return turn(2); }
 };
 
-struct Ring {
-    u32 stage, phase;
-    DEVICE Ring(u32 position) : stage(position % STAGES), phase(position / STAGES % 2) {}
-    DEVICE void advance() {
-        if (++stage == STAGES) stage = 0, phase ^= 1;
-    }
-};
-
 DEVICE int rank() { return blockIdx.x % CLUSTER; }
 DEVICE int first_block() { return SPLIT > 1 ? rank() * SPLIT_BLOCKS : 0; }
 DEVICE int own_blocks() { return K_BLOCKS % SPLIT ? min(SPLIT_BLOCKS, K_BLOCKS - first_block()) : SPLIT_BLOCKS; }
@@ -100,7 +92,7 @@ DEVICE void produce(const Buffers& buffers, const TensorMap& map, Shared shared)
     await_inputs();
     for (int i = 0; i < early; i++) load_a(map, first, first_block() + i, shared.a(i), shared.full(i));
 
-    Ring ring(early);
+    Ring<STAGES> ring(early);
     for (int index = blockIdx.x / CLUSTER, done = early; index < TILES; index += BLOCKS / CLUSTER, done = 0) {
         const Tile tile(buffers, index);
 #pragma unroll 1
@@ -145,7 +137,7 @@ DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], const Buffers& buffers, con
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < BANDS * TILE_N / 2; i++) sums[i % BANDS][i / BANDS] = 0;
-    Ring ring(round * K_BLOCKS);
+    Ring<STAGES> ring(round * K_BLOCKS);
 #pragma unroll 1
     for (int i = 0; i < own_blocks(); i++, ring.advance()) {
         const u64 b_high = matrix_descriptor(shared.b(ring.stage, 0)), b_low = matrix_descriptor(shared.b(ring.stage, 1));
@@ -200,7 +192,7 @@ DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], const Buffers& buffers, con
 DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], const Buffers&, const Tile&, Shared shared, int warp, int round) {
     const int consumer = warp / 4;
     if (ALTERNATE && round > 0) barrier_wait(shared.turn(consumer), (round - 1) / 2 % 2);
-    Ring ring(round * K_BLOCKS);
+    Ring<STAGES> ring(round * K_BLOCKS);
     int previous = 0;
 #pragma unroll 1
     for (int i = 0; i < own_blocks(); i++, ring.advance()) {
@@ -232,8 +224,8 @@ DEVICE void consume_tiles(const Buffers& buffers, Shared shared, int warp) {
         const int index = blockIdx.x / CLUSTER + round * (BLOCKS / CLUSTER);
         if (index >= TILES) break;
         const Tile tile(buffers, index);
-        TileWriter<4 * CONSUMERS, BANDS, 64, GROUPS, AHEAD> writer(buffers, tile.batch,
-                                                                   tile.row + warp_row(warp % TILE_WARPS), tile.column);
+        TileWriter<4 * CONSUMERS, BANDS, GROUPS, AHEAD, SpacedBands<64>> writer(
+            buffers, tile.batch, {tile.row + warp_row(warp % TILE_WARPS)}, tile.column);
         Sum sums[BANDS][TILE_N / 2];
         multiply(sums, buffers, tile, shared, warp, round);
         writer.write(sums);

@@ -29,6 +29,22 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
         : "memory");
 }
 
+// A position in a ring of stages, and the parity of the barriers' phase there.
+template <int LENGTH>
+struct Ring {
+    u32 stage, phase;
+    DEVICE Ring(u32 position) : stage(position % LENGTH), phase(position / LENGTH % 2) {}
+    DEVICE void advance() {
+        if (++stage == LENGTH) stage = 0, phase ^= 1;
+    }
+};
+
+// For some of a block's threads. Number 0 is that of __syncthreads.
+DEVICE void named_barrier_sync(int number, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory"); }
+DEVICE void named_barrier_arrive(int number, int threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
 // The same place in the shared memory of another block of the cluster.
 DEVICE u32 in_block(u32 address, u32 rank) {
     asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
@@ -68,6 +84,20 @@ DEVICE void copy_tile(u32 to, const TensorMap& map, int x, int y, int z, u32 bar
         "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier)
         : "memory");
 }
+DEVICE void copy_tile(u32 to, const TensorMap& map, int x, int y, int z, int w, u32 barrier) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+        "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier)
+        : "memory");
+}
+DEVICE void copy_tile(u32 to, const TensorMap& map, int channel, int x, int y, int z, int image, u32 barrier) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(to),
+        "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "r"(barrier)
+        : "memory");
+}
 // Copies one tap (dx, dy) of consecutive windows, the first of which has its corner at (x, y) of `image`.
 DEVICE void copy_windows(u32 to, const TensorMap& map, int channel, int x, int y, int image, u16 dx, u16 dy,
                          u32 barrier) {
@@ -86,8 +116,11 @@ DEVICE void copy_windows(u32 to, const TensorMap& map, int channel, int x, int y
         : "memory");
 }
 
-// Describes rows of 128 bytes with the 128-byte swizzle, in groups of eight rows 1024 bytes apart.
-DEVICE u64 matrix_descriptor(u32 address) { return (address & 0x3ffff) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62; }
+// Describes rows of 128 bytes with the 128-byte swizzle, in groups of eight rows. A transposed factor that is wider than one
+// such row continues `panel_bytes` further on.
+DEVICE u64 matrix_descriptor(u32 address, u32 group_bytes = 1024, u32 panel_bytes = 16) {
+    return (address & 0x3ffff) >> 4 | (u64)(panel_bytes >> 4) << 16 | (u64)(group_bytes >> 4) << 32 | 1ull << 62;
+}
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int PENDING>
@@ -105,24 +138,3 @@ DEVICE void pin(T (&sums)[ROWS][COUNT]) {
 }
 // Makes this thread's writes to shared memory visible to products that follow a barrier.
 DEVICE void publish_to_products() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-// d[64x64] = a[64x16] b + (keep ? d : 0), with a as for `mma`. The rows of b in memory are its columns, or with
-// TRANSPOSED its rows.
-#define EIGHT_SUMS(i)                                                                                           \
-    "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), \
-        "+f"(d[i + 7])
-#define DEFINE_WGMMA_FROM_REGISTERS(Type, name)                                                         \
-    template <int TRANSPOSED>                                                                           \
-    DEVICE void wgmma_from_registers(Type, float* d, const u32(&a)[4], u64 b, int keep) {               \
-        asm volatile(                                                                                   \
-            "{.reg .pred keep; setp.ne.b32 keep, %37, 0;"                                               \
-            "wgmma.mma_async.sync.aligned.m64n64k16.f32." name "." name                                 \
-            " {"                                                                                        \
-            "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19," \
-            "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"                              \
-            "{%32, %33, %34, %35}, %36, keep, 1, 1, %38;}"                                              \
-            : EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24)                              \
-            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(keep), "n"(TRANSPOSED));          \
-    }
-DEFINE_WGMMA_FROM_REGISTERS(f16, "f16")
-DEFINE_WGMMA_FROM_REGISTERS(bf16, "bf16")

@@ -24,23 +24,32 @@ DEVICE Vec<T, 8> run_from(const Vec<T, 8>& low, const Vec<T, 8>& high, int first
     return v;
 }
 
-// One of WARPS warps' share of a tile: BANDS bands of 16 rows, BAND_STEP rows apart, by GROUPS groups of 32 columns.
+// Bands of 16 neighbouring rows that start STEP apart.
+template <int STEP>
+struct SpacedBands {
+    int first;
+    DEVICE int operator()(int band, int of_sixteen) const { return first + band * STEP + of_sixteen; }
+};
+
+// One of WARPS warps' share of a tile: BANDS bands of 16 rows, which `Rows` numbers, by GROUPS groups of 32 columns.
 // The epilogue's operands are fetched AHEAD groups before they are needed.
-template <int WARPS, int BANDS, int BAND_STEP, int GROUPS, int AHEAD>
+template <int WARPS, int BANDS, int GROUPS, int AHEAD, class Rows>
 struct TileWriter {
     static constexpr int ROWS = 2 * BANDS, COLUMNS = GROUPS * 32;
 
     const Buffers& buffers;
-    const int batch, first_row, first_column;
+    const int batch;
+    const Rows rows;
+    const int first_column;
     Operands operands[AHEAD][ROWS];
 
-    DEVICE TileWriter(const Buffers& buffers, int batch, int first_row, int first_column)
-        : buffers(buffers), batch(batch), first_row(first_row), first_column(first_column) {
+    DEVICE TileWriter(const Buffers& buffers, int batch, Rows rows, int first_column)
+        : buffers(buffers), batch(batch), rows(rows), first_column(first_column) {
 #pragma unroll
         for (int group = 0; group < AHEAD; group++) fetch_group(group);
     }
 
-    DEVICE int row(int r, int of_eight) const { return first_row + r / 2 * BAND_STEP + r % 2 * 8 + of_eight; }
+    DEVICE int row(int r, int of_eight) const { return rows(r / 2, r % 2 * 8 + of_eight); }
     DEVICE int row(int r) const { return row(r, threadIdx.x % 32 / 4); }
     DEVICE int column(int group) const { return first_column + group * 32 + threadIdx.x % 4 * 8; }
 

@@ -2,10 +2,12 @@
 
 DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
-// Copies 16 bytes, or writes zeros without reading when `valid` is false.
+// Copies 16 or 8 bytes, or writes zeros without reading when `valid` is false.
 #if __CUDA_ARCH__ >= 800
+template <int BYTES = 16>
 DEVICE void copy_async(u32 to, const void* from, bool valid) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
+    if (BYTES == 8) asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from), "r"(valid ? 8 : 0) : "memory");
+    else asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
 }
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING>
@@ -14,10 +16,10 @@ DEVICE void await_copies() {
 }
 #else
 // Turing copies through registers. No kernel writes what it copies, and saying so lets several loads be in flight.
+template <int BYTES = 16>
 DEVICE void copy_async(u32 to, const void* from, bool valid) {
-    uint4 run = make_uint4(0, 0, 0, 0);
-    if (valid) run = __ldg((const uint4*)from);
-    *(uint4*)__cvta_shared_to_generic(to) = run;
+    if (BYTES == 8) *(uint2*)__cvta_shared_to_generic(to) = valid ? __ldg((const uint2*)from) : make_uint2(0, 0);
+    else *(uint4*)__cvta_shared_to_generic(to) = valid ? __ldg((const uint4*)from) : make_uint4(0, 0, 0, 0);
 }
 DEVICE void commit_copies() {}
 template <int PENDING>

@@ -18,6 +18,14 @@ DEVICE void stop_loading_ahead() {
     if constexpr (SUM_WORDS + QUERY_WORDS >= 96) __builtin_amdgcn_sched_barrier(0);
 }
 
+// Features d to d + 7 of a row of COUNT, with zeros past its end.
+template <int COUNT>
+DEVICE Vec<In, 8> features(const In* row, int d) {
+    if (WIDTH == 8) return d < COUNT ? load<8>(row + d) : Vec<In, 8>{};
+    const Vec<In, 4> low = d < COUNT ? load<4>(row + d) : Vec<In, 4>{}, high = d + 4 < COUNT ? load<4>(row + d + 4) : Vec<In, 4>{};
+    return {{low.word[0], low.word[1], high.word[0], high.word[1]}};
+}
+
 template <class Combine>
 DEVICE float across_groups(float value, Combine combine) {
 #pragma unroll
@@ -36,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     const In *const k = buffers.k + k_offset(head), *const v = buffers.v + v_offset(head);
     const In* const q = buffers.q + q_offset(head) + query * Q_ROW_STRIDE;
 
-    auto read_query = [&](int run) { return run * 8 < DEPTH ? load<8>(q + run * 8) : Vec<In, 8>{}; };
+    auto read_query = [&](int run) { return features<DEPTH>(q, run * 8); };
     Fragment held_query[STEPS];
 #pragma unroll
     for (int step = 0; step < (HOLDS_QUERY ? STEPS : 0); step++) held_query[step] = load_fragment(read_query, step);
@@ -45,11 +53,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     // which are transposed.
     auto load_key = [&](int first, u32 i) {
         const int key = first + i / KEY_RUNS, d = i % KEY_RUNS * 8;
-        return key < length && d < DEPTH ? load<8>(k + key * K_ROW_STRIDE + d) : Vec<In, 8>{};
+        return key < length ? features<DEPTH>(k + key * K_ROW_STRIDE, d) : Vec<In, 8>{};
     };
     auto load_value = [&](int first, u32 i) {
         const int key = first + i % BLOCK_KEYS, d = i / BLOCK_KEYS * 8;
-        return key < length && d < VALUE_DEPTH ? load<8>(v + key * V_ROW_STRIDE + d) : Vec<In, 8>{};
+        return key < length ? features<VALUE_DEPTH>(v + key * V_ROW_STRIDE, d) : Vec<In, 8>{};
     };
     Vec<In, 8> next_keys[KEY_LOADS], next_values[VALUE_LOADS];
     auto prefetch_block = [&](int first) {
@@ -132,7 +140,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
         read_run(sums[run / RUNS * 2][0], sums[run / RUNS * 2 + 1][0], run % RUNS, results);
         if (wanted >= QUERIES || d >= VALUE_DEPTH) continue;
 #pragma unroll
-        for (int i = 0; i < 8; i++) results[i] = result_of(buffers, results[i] * factor, total, head, d + i);
-        store(buffers.out + out_offset(head) + query * OUT_ROW_STRIDE + d, pack<In>(results));
+        for (int i = 0; i < 8; i++) results[i] = result_of(buffers, results[i] * factor, total, head, min(d + i, VALUE_DEPTH - 1));
+        In* const out = buffers.out + out_offset(head) + query * OUT_ROW_STRIDE + d;
+        if (WIDTH == 8) store(out, pack<In>(results));
+        else store_each(out, 1, pack<In>(results), 0, VALUE_DEPTH - d);
     }
 }

@@ -5,6 +5,7 @@ use migraphx_ir::DType;
 use super::{Heads, row_access};
 use crate::Launch;
 use crate::amd::Family;
+use crate::source::wgmma::Wgmma;
 use crate::source::{emit, is_narrow, template};
 
 /// Each of `warps` takes `bands` of 16 queries, and `resident` blocks share a multiprocessor.
@@ -57,12 +58,15 @@ impl Heads<'_> {
         if dtype == DType::F32
             && self.architecture.has_tf32()
             && self.problem.fast_math
-            && self.is_aligned()
+            && self.is_aligned(8)
             && widest <= 128
         {
             return self.warp_counts().map(Kernel::Tf32).collect();
         }
-        if !(is_narrow(dtype) && self.architecture.has_cores_for(dtype) && self.is_aligned() && widest <= 256)
+        if !(is_narrow(dtype)
+            && self.architecture.has_cores_for(dtype)
+            && self.is_aligned(4)
+            && widest <= 256)
         {
             return Vec::new();
         }
@@ -77,11 +81,6 @@ impl Heads<'_> {
         let is_useful =
             |&warps: &usize| if self.has_open_lengths() { warps == 4 } else { warps / 2 * 16 < self.queries };
         [4, 8, 2, 1].into_iter().filter(is_useful)
-    }
-
-    /// Whether only a run knows how many keys there are.
-    fn has_open_lengths(&self) -> bool {
-        self.problem.varies() || self.cached.is_some()
     }
 
     fn tilings(&self) -> Vec<Tiling> {
@@ -113,7 +112,9 @@ impl Heads<'_> {
             let is_needed = self.has_open_lengths()
                 || (tiling.resident - 1) * self.architecture.multiprocessors < self.tiles(*tiling);
             let is_small = (tiling.bands, tiling.resident) == (1, 1) && tiling.warps <= 8;
-            (needed <= registers || is_small) && is_needed && self.pipeline(*tiling).is_some()
+            let copies_a_row =
+                self.is_aligned(8) || self.depth.max(self.value_depth) <= tiling.warps * 32 * 4;
+            (needed <= registers || is_small) && copies_a_row && is_needed && self.pipeline(*tiling).is_some()
         });
         if self.has_open_lengths() {
             all.truncate(1);
@@ -175,6 +176,7 @@ impl Heads<'_> {
         let mut source = self.source("attention", "", &[])?;
         let [bias, mask] = ["bias", "mask"].map(|name| self.operand(name));
         let wave = self.architecture.wave();
+        source.sizes(&[("WIDTH", if self.is_aligned(8) { 8 } else { 4 })]);
         match kernel {
             Kernel::TensorCores(tiling @ Tiling { warps, bands, resident, warpgroups }) => {
                 let Pipeline { stages, lead, blocks, shared_bytes } = self.pipeline(tiling)?;
@@ -192,7 +194,14 @@ impl Heads<'_> {
                 source.varying(&[("BLOCKS", blocks)]);
                 source.line(template!("cuda/warp_matrix.cuh"));
                 emit!(source, "#define WARPGROUPS {}", u8::from(warpgroups));
-                source.line(if warpgroups { template!("cuda/hopper.cuh") } else { "" });
+                if warpgroups {
+                    let factors = [self.problem.output.dtype; 2];
+                    Wgmma { factors, columns: 64, left_in_registers: true, right_is_transposed: false }
+                        .write(&mut source, "multiply_keys")?;
+                    self.write_mixing(&mut source)?;
+                    source.line(template!("cuda/hopper.cuh"));
+                }
+                source.line(template!("cuda/online_softmax.cuh"));
                 source.line(template!("cuda/attention_mma.cu"));
                 source.launch(blocks, warps * wave, shared_bytes)
             }

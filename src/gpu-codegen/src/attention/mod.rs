@@ -2,6 +2,7 @@
 
 mod cache;
 mod flash;
+mod pipelined;
 mod split_keys;
 
 use migraphx_ir::op::{Attention, AttentionInputs, CachedAttention};
@@ -36,6 +37,23 @@ struct Heads<'a> {
     value_depth: usize,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Choice {
+    Pipelined(pipelined::Tiling),
+    Tiled(flash::Kernel),
+    SplitKeys,
+}
+
+impl Choice {
+    fn label(&self) -> String {
+        match self {
+            Self::Pipelined(tiling) => tiling.to_string(),
+            Self::Tiled(kernel) => kernel.label(),
+            Self::SplitKeys => split_keys::LABEL.into(),
+        }
+    }
+}
+
 /// The access to runs of `width` along the last axis.
 fn row_access(operand: &Operand, width: usize) -> Access {
     Access::new(operand, width, operand.layout.strides[3], &[&axes(&operand.layout, 0..3)])
@@ -57,15 +75,28 @@ pub(crate) fn solve(
     operands.extend(optional.into_iter().filter_map(|(name, at)| Some(input(name, at?))));
     let heads = Heads::new(problem, architecture, op.clone(), None, operands)?;
 
-    let tiled = heads.tiled_kernels().into_iter().map(Some);
-    let ranked = heads.can_split_keys().then_some(None).into_iter().chain(tiled).collect();
-    let label =
-        |kernel: &Option<flash::Kernel>| kernel.map_or(split_keys::LABEL.into(), |kernel| kernel.label());
-    let solution = |kernel: Option<flash::Kernel>| match kernel {
-        Some(kernel) => Some(Solution::single(kernel.label(), heads.tiled(kernel)?)),
-        None => heads.split_keys(),
+    let mut ranked = Vec::from_iter(heads.pipelined_tilings().into_iter().map(Choice::Pipelined));
+    // Tuning makes up a mask that hides nothing, and so cannot see what skipping gains.
+    if ranked.is_empty() || !heads.skips_hidden_blocks() {
+        // A pipeline takes a few blocks of keys to fill.
+        let place = ranked.len().min(if heads.keys > 256 { 3 } else { 2 });
+        let mut tiled = heads.tiled_kernels().into_iter().map(Choice::Tiled);
+        ranked.splice(place..place, tiled.by_ref().take(2));
+        ranked.extend(tiled);
+    }
+    if heads.can_split_keys() {
+        ranked.insert(0, Choice::SplitKeys);
+    }
+    let solution = |choice: Choice| match choice {
+        Choice::Pipelined(tiling) => heads.pipelined(tiling),
+        Choice::Tiled(kernel) => Some(Solution::single(kernel.label(), heads.tiled(kernel)?)),
+        Choice::SplitKeys => heads.split_keys(),
     };
-    wanted.shortlist(ranked, Some(flash::Kernel::Plain), label).into_iter().map(solution).collect()
+    wanted
+        .shortlist(ranked, Choice::Tiled(flash::Kernel::Plain), Choice::label)
+        .into_iter()
+        .map(solution)
+        .collect()
 }
 
 impl<'a> Heads<'a> {
@@ -106,11 +137,16 @@ impl<'a> Heads<'a> {
         self.operands[0].operand.layout.lens[1] / self.operands[1].operand.layout.lens[1].max(1)
     }
 
-    /// Whether all that holds queries, keys, values or results lies in aligned runs of eight.
-    fn is_aligned(&self) -> bool {
+    /// Whether all that holds queries, keys, values or results lies in aligned runs of `width`.
+    fn is_aligned(&self, width: usize) -> bool {
         let features = ["q", "k", "v", "out", "new_k", "new_v", "past_k", "past_v"];
         let mut operands = features.into_iter().filter_map(|name| self.operand(name));
-        operands.all(|operand| operand.layout.elements() == 0 || row_access(operand, 8).whole)
+        operands.all(|operand| operand.layout.elements() == 0 || row_access(operand, width).whole)
+    }
+
+    /// Whether only a run knows how many keys there are.
+    fn has_open_lengths(&self) -> bool {
+        self.problem.varies() || self.cached.is_some()
     }
 
     /// The source that the kernel `name` starts with. It has the operands, and the `further` pointers.
@@ -173,7 +209,7 @@ impl<'a> Heads<'a> {
 
     /// The features that a thread moves at a time.
     fn run_width(&self) -> usize {
-        if self.is_aligned() { 8 } else { 1 }
+        if self.is_aligned(8) { 8 } else { 1 }
     }
 
     /// The start of a kernel of `threads` that has `workspace`, and that writes the caches if there are any.

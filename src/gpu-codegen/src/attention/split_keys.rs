@@ -19,7 +19,7 @@ impl Heads<'_> {
         self.queries <= MOST_QUERIES
             && self.depth.max(self.value_depth) <= 256
             && self.problem.output.dtype != DType::F64
-            && self.is_aligned()
+            && self.is_aligned(8)
     }
 
     /// The one kernel writes the caches too, if there are any.

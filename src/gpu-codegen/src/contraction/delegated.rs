@@ -54,6 +54,9 @@ fn library_matrix(matrices: &Matrices) -> Option<LibraryMatrix> {
 impl Contraction<'_> {
     fn delegate(&self, label: String, method: usize) -> Option<Solution> {
         let Problem { op, inputs, output, .. } = self.problem;
+        if !output.shape().is_packed() {
+            return None;
+        }
         let (mut launches, mut workspace) = (Vec::new(), LIBRARY_WORKSPACE);
         let mut claim = |bytes: usize| {
             let start = workspace;

@@ -52,6 +52,11 @@ impl Left {
         self.matrices.column_stride == 1
     }
 
+    /// The windows, unless it is a matrix.
+    pub fn geometry(&self) -> Option<&Geometry> {
+        self.windows.as_ref().map(|(geometry, _)| geometry)
+    }
+
     /// Defines `Row`, which finds the elements of one row.
     pub fn write(&self, source: &mut Source) {
         source.flags(&[("A_ALIGNED", self.aligned)]);
@@ -81,29 +86,25 @@ impl Left {
                     Layout { lens, .. } if lens.is_empty() => Some((1, 0)),
                     Layout { lens, strides } => (lens.len() == 1).then(|| (lens[0], strides[0])),
                 };
-                (vec![single(&self.matrices.rows)?, single(&self.matrices.batch)?], TensorMapMode::Tiles)
+                (
+                    vec![single(&self.matrices.rows)?, single(&self.matrices.batch)?],
+                    TensorMapMode::Tiles { height: 1 },
+                )
             }
             Some((geometry, tap_depth)) => self.window_axes(geometry, *tap_depth)?,
         };
         // Windows have no axis for groups, so all channels lie along the innermost.
         let groups = if self.windows.is_some() { self.matrices.batch.elements() } else { 1 };
-        let mut dense = groups * self.matrices.columns;
-        let (mut lens, mut strides) = (vec![dense as u64], Vec::new());
-        for (len, stride) in outer {
-            // The stride of an axis of length 1 is arbitrary, but must still be one that the engine accepts.
-            let stride = Some(if len == 1 { dense } else { stride }).filter(|&stride| stride > 0)?;
-            dense = len * stride;
-            lens.push(len as u64);
-            strides.push((self.element_bytes * stride) as u64);
-        }
-        Some(TensorMap {
-            slot: self.slot,
-            element_bytes: self.element_bytes as u32,
-            lens,
-            strides,
-            rows: rows as u32,
-            mode,
-        })
+        TensorMap::new(self.slot, self.element_bytes, groups * self.matrices.columns, &outer, rows, mode)
+    }
+
+    /// The description for TMA of the image as (channel, x, y, z, image), fetching `height` by `width` pixels at a time.
+    pub fn patch_map(&self, [height, width]: [usize; 2]) -> Option<TensorMap> {
+        let Geometry { axes, strides, images } = self.geometry()?;
+        let spatial = axes.iter().map(|axis| axis.input).zip(strides[2..].iter().copied()).rev();
+        let outer = Vec::from_iter(spatial.chain([(*images, strides[0])]));
+        let mode = TensorMapMode::Tiles { height: height as u32 };
+        TensorMap::new(self.slot, self.element_bytes, self.matrices.columns, &outer, width, mode)
     }
 
     /// The (length, stride) of each spatial axis from x on, and of images, if the windows are within TMA's limits.

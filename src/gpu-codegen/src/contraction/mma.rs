@@ -7,7 +7,7 @@ use crate::source::{Source, emit, template};
 use crate::{Architecture, Launch, Problem, Slot};
 
 /// What Ampere's and Ada's smaller chips give a block. More would leave a larger chip room for only one.
-const MOST_SHARED_BYTES: usize = 99 << 10;
+pub(super) const MOST_SHARED_BYTES: usize = 99 << 10;
 
 /// Defines `mma` for every pair of factors, with the copies and loads that feed it.
 pub(super) fn write_instructions(source: &mut Source, problem: &Problem, architecture: &Architecture) {

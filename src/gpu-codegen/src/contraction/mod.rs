@@ -1,7 +1,9 @@
 //! Matrix products and convolutions. Both are a batch of products in which a convolution's rows are its windows.
 
 mod delegated;
+mod few_channels;
 mod few_rows;
+mod halo;
 mod left;
 mod matrix_cores;
 mod mma;
@@ -31,6 +33,8 @@ enum Kernel {
     Plain(plain::Tiling),
     Mma(mma::Tiling),
     Wgmma(wgmma::Tiling),
+    Halo(halo::Tiling),
+    FewChannels(few_channels::Tiling),
     Vector(vector::Tiling),
     FewRows,
     MatrixCores(matrix_cores::Tiling),
@@ -49,6 +53,8 @@ impl Choice {
             Kernel::Plain(tiling) => tiling,
             Kernel::Mma(tiling) => tiling,
             Kernel::Wgmma(tiling) => tiling,
+            Kernel::Halo(tiling) => tiling,
+            Kernel::FewChannels(tiling) => tiling,
             Kernel::Vector(tiling) => tiling,
             Kernel::FewRows => &FEW_ROWS_LABEL,
             Kernel::MatrixCores(tiling) => tiling,
@@ -223,13 +229,22 @@ impl<'a> Contraction<'a> {
         let mut costs: Vec<(f64, Choice)> = Vec::new();
         let mut consider = |left: &Left, unfold: bool, extra: f64| {
             let mut add = |cost: f64, kernel: Kernel| costs.push((cost + extra, Choice { kernel, unfold }));
-            let has_wgmma = self.architecture.is_hopper()
-                && left.tensor_map(64).is_some()
-                && wgmma::factor_names(self).is_some();
+            let has_wgmma =
+                self.architecture.is_hopper() && left.tensor_map(64).is_some() && wgmma::takes_factors(self);
             if has_wgmma {
                 wgmma::Tiling::all(self)
                     .into_iter()
                     .for_each(|tiling| add(tiling.cost(self), Kernel::Wgmma(tiling)));
+            }
+            if has_wgmma && !unfold {
+                halo::Tiling::all(self)
+                    .into_iter()
+                    .for_each(|tiling| add(tiling.cost(self), Kernel::Halo(tiling)));
+            }
+            if !unfold {
+                for tiling in few_channels::Tiling::all(self) {
+                    add(tiling.cost(self), Kernel::FewChannels(tiling));
+                }
             }
             if !(self.in_tf32 || has_wgmma && self.problem.varies()) {
                 mma::Tiling::all(self, left)
@@ -246,7 +261,13 @@ impl<'a> Contraction<'a> {
             );
         }
         costs.sort_by(|a, b| a.0.total_cmp(&b.0));
-        costs.into_iter().map(|(_, choice)| choice).collect()
+        let mut choices = Vec::from_iter(costs.into_iter().map(|(_, choice)| choice));
+        // Costs compare the tilings of one kernel better than they do kernels, so tuning should see two kinds.
+        let is_general = |choice: &Choice| matches!(choice.kernel, Kernel::Wgmma(_) | Kernel::Mma(_));
+        if let Some(other) = choices.iter().position(|choice| is_general(choice) != is_general(&choices[0])) {
+            choices[other.min(2)..=other].rotate_right(1);
+        }
+        choices
     }
 
     fn matrix_core_choices(&self, family: Family) -> Vec<Choice> {
@@ -281,8 +302,9 @@ impl<'a> Contraction<'a> {
         source.alias("In", self.problem.inputs[0].dtype)?;
         source.alias("Right", self.right_type())?;
         source.alias("Sum", self.sum_type()?)?;
-        emit!(source, "#define TF32 {}", u8::from(self.in_tf32));
-        source.line(if self.in_tf32 { template!("cuda/tf32.cuh") } else { "" });
+        if self.in_tf32 {
+            emit!(source, "#define TF32 1\n{}", template!("cuda/tf32.cuh"));
+        }
         source.line(template!("contraction/packed.cuh"));
         Some(source)
     }
@@ -352,6 +374,8 @@ impl<'a> Contraction<'a> {
             Kernel::FewRows => FewRows::of(self.problem, self.architecture)?.launch()?,
             Kernel::Mma(tiling) => tiling.launch(self, left, right)?,
             Kernel::Wgmma(tiling) => tiling.launch(self, left, right)?,
+            Kernel::Halo(tiling) => tiling.launch(self, right)?,
+            Kernel::FewChannels(tiling) => tiling.launch(self, right)?,
             Kernel::MatrixCores(tiling) => tiling.launch(self, left, right)?,
         });
         Some(Solution { label: choice.label(), launches, workspace, ..Solution::default() })
@@ -360,8 +384,9 @@ impl<'a> Contraction<'a> {
     /// Whether the result has contiguous but misaligned rows, which pass through shared memory.
     fn is_ragged(&self) -> bool {
         let (output, matrices) = (&self.problem.output, &self.epilogue.output);
-        // Rows of 32-bit elements leave one at a time, which pays only for long ones.
-        let is_staged = output.dtype.size() == 2 || (output.dtype.size() == 4 && self.n >= 64);
+        // That pays only for rows of several sectors, and rows of 32-bit elements leave one at a time.
+        let is_staged =
+            (output.dtype.size() == 2 && self.n >= 16) || (output.dtype.size() == 4 && self.n >= 64);
         is_staged && matrices.column_stride == 1 && !matrices.access(output, 8).whole
     }
 

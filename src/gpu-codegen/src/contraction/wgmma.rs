@@ -5,6 +5,7 @@ use std::fmt;
 use migraphx_ir::DType;
 
 use super::{Contraction, Left, overlapped};
+use crate::source::wgmma::{Wgmma, factor_name};
 use crate::source::{Source, emit, template};
 use crate::{Launch, Slot};
 
@@ -38,21 +39,24 @@ const BARRIER_BYTES: usize = 256;
 const PRODUCER_REGISTERS: usize = 32;
 const MAX_STAGES: usize = 12;
 
-/// The instruction's names for the two factors, if it may multiply them.
-pub(super) fn factor_names(contraction: &Contraction) -> Option<[&'static str; 2]> {
+/// Whether the instruction may multiply the two factors.
+pub(super) fn takes_factors(contraction: &Contraction) -> bool {
     // Its sums of 8-bit floats keep only about 14 bits.
-    let may_approximate = contraction.problem.may_approximate();
-    let name = |dtype: DType| match dtype {
-        DType::F32 => Some("tf32"),
-        DType::F16 => Some("f16"),
-        DType::BF16 => Some("bf16"),
-        DType::U8 => Some("u8"),
-        DType::I8 => Some("s8"),
-        DType::F8E4M3Fn if may_approximate => Some("e4m3"),
-        DType::F8E5M2 if may_approximate => Some("e5m2"),
-        _ => None,
-    };
-    Some([name(contraction.problem.inputs[0].dtype)?, name(contraction.right_type())?])
+    let is_exact_enough =
+        |dtype: DType| !dtype.is_float() || dtype.size() > 1 || contraction.problem.may_approximate();
+    let factors = [contraction.problem.inputs[0].dtype, contraction.right_type()];
+    factors.into_iter().all(|dtype| factor_name(dtype).is_some() && is_exact_enough(dtype))
+}
+
+/// Defines `wgmma` for tiles of `columns`. Floats are split in registers, and all else is read from shared memory.
+pub(super) fn write_instruction(
+    source: &mut Source,
+    contraction: &Contraction,
+    columns: usize,
+) -> Option<()> {
+    let factors = [contraction.problem.inputs[0].dtype, contraction.right_type()];
+    Wgmma { factors, columns, left_in_registers: contraction.in_tf32, right_is_transposed: false }
+        .write(source, "wgmma")
 }
 
 impl Tiling {
@@ -292,43 +296,14 @@ impl Tiling {
         source.flags(&[("ALTERNATE", self.team == Team::Alternating)]);
         let attribute = if self.pair * self.split > 1 { "__cluster_dims__(CLUSTER)" } else { "" };
         emit!(source, "#define CLUSTER_ATTRIBUTE {attribute}");
-        self.write_instruction(&mut source, contraction)?;
+        write_instruction(&mut source, contraction, self.columns)?;
         source.line(template!("cuda/warp_matrix.cuh"));
         source.line(template!("cuda/hopper.cuh"));
         source.line(template!("cuda/tile_writer.cuh"));
         source.line(template!("cuda/contraction_wgmma.cu"));
         let launch =
             source.launch(self.blocks(contraction), self.threads(), self.shared_bytes(contraction))?;
-        Some(Launch { map: Some(left.tensor_map(self.rows())?), ..launch })
-    }
-
-    /// Defines `wgmma`, whose operand list depends on the tile's width.
-    fn write_instruction(&self, source: &mut Source, contraction: &Contraction) -> Option<()> {
-        let (columns, count, [left, right]) = (self.columns, self.columns / 2, factor_names(contraction)?);
-        let (depth, sum, register, signs) = match contraction.right_type() {
-            DType::I8 | DType::U8 => (32, "s32", 'r', ""),
-            DType::F32 => (8, "f32", 'f', ", 1, 1"),
-            DType::F16 | DType::BF16 => (16, "f32", 'f', ", 1, 1, 0, 0"),
-            _ => (32, "f32", 'f', ", 1, 1"),
-        };
-        let list = |item: &dyn Fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(", ");
-        let (names, sums) = (list(&|i| format!("%{i}")), list(&|i| format!("\"+{register}\"(d[{i}])")));
-        // Floats are split in registers, and all else is read from shared memory.
-        let (b, keep, a) = (count, count + 1, count + 2);
-        let (a_type, a_names, a_values) = match self.tf32 {
-            true => (
-                "const u32 (&a)[4]",
-                format!("{{%{a}, %{}, %{}, %{}}}", a + 1, a + 2, a + 3),
-                r#""r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])"#,
-            ),
-            false => ("u64 a", format!("%{a}"), r#""l"(a)"#),
-        };
-        emit!(source, "DEVICE void wgmma(Sum (&d)[{count}], {a_type}, u64 b, int keep) {{");
-        emit!(source, "    asm volatile(\"{{.reg .pred keep; setp.ne.b32 keep, %{keep}, 0;\"");
-        emit!(source, "        \"wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.{sum}.{left}.{right}\"");
-        emit!(source, "        \" {{{names}}}, {a_names}, %{b}, keep{signs};}}\"");
-        emit!(source, "        : {sums} : \"l\"(b), \"r\"(keep), {a_values});\n}}");
-        Some(())
+        Some(Launch { maps: vec![left.tensor_map(self.rows())?], ..launch })
     }
 }
 

@@ -232,7 +232,14 @@ fn concat(
     walk.width = widths.min()?;
 
     let (mut launches, mut done) = (Vec::new(), 0);
-    for parts in parts.chunks(PARTS_PER_KERNEL) {
+    let is_copied = |part: &usize| !problem.inputs[*part].in_place;
+    for parts in
+        parts.chunk_by(|a, b| is_copied(a) && is_copied(b)).flat_map(|parts| parts.chunks(PARTS_PER_KERNEL))
+    {
+        if !is_copied(&parts[0]) {
+            done += len(parts[0], axis);
+            continue;
+        }
         let (mut run, mut start) = (String::new(), 0);
         for &part in parts {
             let mut from: Vec<String> = coordinates(0..walk.lens.len()).collect();

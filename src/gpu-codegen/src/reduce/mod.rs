@@ -5,11 +5,13 @@
 //! total in the workspace for the kernels after it.
 
 mod division;
+mod group_norm;
 
 use migraphx_ir::op::FusedReduce;
 use migraphx_ir::{DType, Layout, Node, NodeId, Reduction};
 
 use self::division::Division;
+use self::group_norm::GroupNorm;
 use crate::pointwise::merged_together;
 use crate::source::Size;
 use crate::source::access::{Access, into_runs};
@@ -131,8 +133,21 @@ pub(crate) fn solve(
     let neighbours = kept[0].lens.last().map_or(1, |len| len / kept_width);
     let split = division.split(largest.dtype.size(), neighbours, architecture).filter(|_| !problem.varies());
     let rows = Rows { problem, op, architecture, places, length: count, length_varies };
-    let divisions = wanted.shortlist(Vec::from_iter(split), division, Division::label);
-    divisions.into_iter().map(|division| rows.solution(division)).collect()
+    // `None` stands for the kernels of group normalisation.
+    let (mut ranked, group_norm) =
+        (Vec::from_iter(split.map(Some)), GroupNorm::of(problem, op, architecture));
+    match &group_norm {
+        Some(norm) if norm.is_favourite() => ranked = vec![None],
+        Some(_) => ranked.extend([Some(division), None]),
+        None => {}
+    }
+    let label =
+        |division: &Option<Division>| division.map_or(group_norm::LABEL.into(), |division| division.label());
+    let solution = |division: Option<Division>| match division {
+        Some(division) => rows.solution(division),
+        None => group_norm.as_ref()?.solution(),
+    };
+    wanted.shortlist(ranked, Some(division), label).into_iter().map(solution).collect()
 }
 
 impl Rows<'_> {

@@ -6,6 +6,7 @@ pub(crate) mod expression;
 mod sequence;
 mod sizes;
 mod templates;
+pub(crate) mod wgmma;
 
 use std::fmt::{Display, Write};
 
@@ -216,7 +217,7 @@ impl Source {
             shared_bytes,
             buffers,
             sizes,
-            map: None,
+            maps: Vec::new(),
             cooperative: false,
         })
     }

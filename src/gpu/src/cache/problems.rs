@@ -24,7 +24,7 @@ fn bucket(len: usize) -> usize {
 }
 
 fn describe_operand(operand: &Operand) -> Value {
-    let Operand { dtype, layout, alignment, constant, packed, varying } = operand;
+    let Operand { dtype, layout, alignment, constant, packed, in_place: _, varying } = operand;
     let form = ["variable", "constant", "packed"][usize::from(*constant) + usize::from(*packed)];
     let mut described = json!({"type": dtype.name(), "alignment": alignment, "form": form});
     let len = |(axis, &len): (usize, &usize)| if operand.varies_along([axis]) { bucket(len) } else { len };
@@ -52,7 +52,13 @@ fn describe_attribute(value: migraphx_ir::Value) -> String {
 pub fn describe(problem: &Problem) -> Value {
     let attributes =
         problem.op.attributes().into_iter().map(|(name, value)| (name, describe_attribute(value)));
-    json!({"operands": Value::from_iter(problem.operands().map(describe_operand)), "attributes": Value::from_iter(attributes), "fast_math": problem.fast_math})
+    // That a result lies in a concat's does not change which kernel is best, and a dump could not say so.
+    let (mut output, shape) = (problem.output.clone(), problem.output.shape());
+    if let (false, Ok(dense)) = (shape.is_packed(), shape.like(shape.dims().to_vec()).layout()) {
+        output.layout = dense.clone();
+    }
+    let operands = problem.inputs.iter().chain([&output]).chain(&problem.further_outputs);
+    json!({"operands": Value::from_iter(operands.map(describe_operand)), "attributes": Value::from_iter(attributes), "fast_math": problem.fast_math})
 }
 
 /// The problem of instruction `id` that has this `description`, if there is one.

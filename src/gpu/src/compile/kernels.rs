@@ -142,12 +142,14 @@ impl Part {
     }
 
     pub fn bind<P>(self: &Arc<Self>, locate: impl Fn(Slot) -> P) -> Bound<P> {
-        let (slots, map) = match &**self {
-            Self::Kernel(_, launch) => (&launch.buffers, launch.map.as_ref().map(|map| locate(map.slot))),
-            Self::Library(_, slots) => (slots, None),
+        let (slots, maps) = match &**self {
+            Self::Kernel(_, launch) => {
+                (&launch.buffers, launch.maps.iter().map(|map| locate(map.slot)).collect())
+            }
+            Self::Library(_, slots) => (slots, Vec::new()),
         };
         let buffers = slots.iter().map(|&slot| locate(slot)).collect();
-        Bound { part: self.clone(), buffers, map, hints: Hints::default() }
+        Bound { part: self.clone(), buffers, maps, hints: Hints::default() }
     }
 }
 
@@ -155,7 +157,7 @@ impl Part {
 pub struct Bound<P> {
     part: Arc<Part>,
     pub buffers: Vec<P>,
-    map: Option<P>,
+    maps: Vec<P>,
     pub hints: Hints,
 }
 
@@ -175,7 +177,7 @@ impl<P: Copy> Bound<P> {
             shared_bytes: launch.shared_bytes as u32,
             cooperative: launch.cooperative,
             words: pointers.chain(self.hints.words()).chain(launch.sizes.iter().copied()).collect(),
-            map: launch.map.as_ref().zip(self.map.map(&address)),
+            maps: launch.maps.iter().zip(self.maps.iter().map(|&place| address(place))).collect(),
         })
     }
 }

@@ -12,6 +12,7 @@ use migraphx_ir::op::{Parameter, Pointwise};
 use migraphx_ir::{Bindings, Class, Expr, InsId, Module, Op, Result, Shape, Tensor, error};
 use migraphx_runtime::{Footprint, MemoryPlanner, Place};
 
+use super::concats::Concats;
 use super::kernels::Ready;
 use super::weights::{self, Factor, Weights};
 use crate::driver::Address;
@@ -100,6 +101,7 @@ pub struct Lowering {
     pub weights: Weights,
     /// Has made no plan, so each clone starts afresh.
     pub memory: MemoryPlanner,
+    concats: Concats,
     fast_math: bool,
     symbolic: Vec<SymbolicValue>,
     cache: Mutex<Cache>,
@@ -152,7 +154,7 @@ impl Lowering {
     pub fn new(program: &Program, module: &Arc<Module>) -> Result<Self> {
         // By operator name and shapes, the distinct operators that have been seen, each with its kind.
         let mut kinds: HashMap<_, Vec<(Op, u64)>> = HashMap::new();
-        let mut symbolic = Vec::new();
+        let (mut symbolic, concats) = (Vec::new(), Concats::of(module));
         for (id, instruction) in module.iter().filter(|&(id, _)| Some(id) != module.return_id()) {
             let mut op = essential_op(module, id);
             let mut symbols = BTreeSet::new();
@@ -163,8 +165,8 @@ impl Lowering {
             let mut shapes = module.input_shapes(id);
             let packings =
                 right_factors(&op).map(|position| Packing::of(&op, shapes.get(position)?)).collect();
-            shapes.push(instruction.shape.clone());
-            let alike = kinds.entry((op.name(), shapes)).or_default();
+            shapes.push(concats.shape_of(id).unwrap_or(&instruction.shape).clone());
+            let alike = kinds.entry((op.name(), shapes, concats.inputs_in_place(module, id))).or_default();
             let kind =
                 alike.iter().find(|(other, _)| *other == op).map(|&(_, kind)| kind).unwrap_or_else(|| {
                     alike.push((op, id.index() as u64));
@@ -185,7 +187,8 @@ impl Lowering {
         Ok(Self {
             module: module.clone(),
             weights: weights::of_segment(&program.device, module)?,
-            memory: MemoryPlanner::new(module)?,
+            memory: MemoryPlanner::with_parts(module, &concats.parts())?,
+            concats,
             fast_math: program.options.fast_math,
             symbolic,
             cache: Mutex::new(cache),
@@ -277,13 +280,17 @@ impl Lowering {
         let op = essential_op(&self.module, id).bind(bindings);
         let inputs = instruction.inputs.iter().map(|&input| Ok(lowered.value(input)?.shape.clone()));
         let inputs = inputs.collect::<Result<Vec<Shape>>>()?;
-        let shape = self.module.infer_sized(id, &op, &inputs)?;
+        let does_work = !matches!(op.class(), Class::Builtin | Class::View);
+        let mut shape = self.module.infer_sized(id, &op, &inputs)?;
+        // An input that lies in a concat has other strides than the module says, which must not change the result's.
+        if does_work && instruction.shape.is_fixed() {
+            shape = self.concats.shape_of(id).unwrap_or(&instruction.shape).clone();
+        }
         let shapes_seen = &mut cache.shapes_seen;
         let shape_number = *cache.shape_numbers.get_or_insert(shape.clone(), || {
             *shapes_seen += 1;
             *shapes_seen
         });
-        let does_work = !matches!(op.class(), Class::Builtin | Class::View);
         let problem = does_work.then(|| self.problem(id, &op, &inputs, placements, &shape)).flatten();
         let footprint = Footprint::new(&op, inputs.first(), &shape)?;
         Ok(SizedValue { op, shape, shape_number, footprint, problem, generic: OnceLock::new() })
@@ -306,6 +313,9 @@ impl Lowering {
                 packed: placement.is_packed,
                 ..operand(&self.module[input].shape, shape)?
             });
+        }
+        for (operand, in_place) in operands.iter_mut().zip(self.concats.inputs_in_place(&self.module, id)) {
+            operand.in_place = in_place;
         }
         let mut results: Vec<Operand> = if shape.is_tuple() {
             let members = instruction.shape.members().iter().zip(shape.members());

@@ -64,8 +64,8 @@ pub struct Call<'a> {
     pub cooperative: bool,
     /// The first parameter: pointers, hints, then sizes.
     pub words: Vec<u64>,
-    /// The tensor that TMA reads, and where it starts.
-    pub map: Option<(&'a TensorMap, Address)>,
+    /// The tensors that TMA reads, and where each starts.
+    pub maps: Vec<(&'a TensorMap, Address)>,
 }
 
 /// An operation of a vendor's library, with its algorithm chosen.

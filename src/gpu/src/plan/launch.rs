@@ -269,7 +269,16 @@ impl Launcher<'_> {
             (std::slice::from_ref(&step.value.shape), std::slice::from_ref(&result))
         };
         for ((shape, result), spot) in shapes.iter().zip(results).zip(step.results()) {
-            for (leaf, offset) in leaves(shape, result, 0)? {
+            for (mut leaf, offset) in leaves(shape, result, 0)? {
+                // The gaps in a part of a concat hold the other parts.
+                if !leaf.shape().is_packed() {
+                    let span = Shape::of(leaf.dtype(), &[leaf.layout().span()]);
+                    let around =
+                        self.download(&span, spot.advanced(offset))?.view(leaf.shape().clone(), 0)?;
+                    // SAFETY: the download is new.
+                    unsafe { around.copy_from(&leaf)? };
+                    leaf = around;
+                }
                 // SAFETY: the spot has room for this shape, of which the leaf is a part.
                 unsafe { self.context.send(&leaf, self.addresses.of(spot.advanced(offset)))? };
             }

@@ -14,7 +14,7 @@ const KEPT_BATCHES: usize = 128;
 
 /// Launches that have not been queued yet, and the graphs of earlier batches. `H` keeps kernels loaded.
 pub struct Batch<H> {
-    calls: Vec<(Call<'static>, Option<(TensorMap, Address)>)>,
+    calls: Vec<(Call<'static>, Vec<(TensorMap, Address)>)>,
     holdings: Vec<H>,
     /// By all that the launches depend on. A batch gets its graph when it comes a second time.
     seen: LruCache<Vec<u64>, (Option<Graph>, Vec<H>)>,
@@ -33,9 +33,9 @@ impl<H> Batch<H> {
 
     /// Adds `calls`, whose kernels `holdings` keeps loaded.
     pub fn add<'a>(&mut self, calls: impl Iterator<Item = Call<'a>>, holdings: H) {
-        for Call { function, blocks, threads, shared_bytes, cooperative, words, map } in calls {
-            let call = Call { function, blocks, threads, shared_bytes, cooperative, words, map: None };
-            self.calls.push((call, map.map(|(map, address)| (map.clone(), address))));
+        for Call { function, blocks, threads, shared_bytes, cooperative, words, maps } in calls {
+            let call = Call { function, blocks, threads, shared_bytes, cooperative, words, maps: Vec::new() };
+            self.calls.push((call, maps.into_iter().map(|(map, address)| (map.clone(), address)).collect()));
         }
         self.holdings.push(holdings);
     }
@@ -47,17 +47,14 @@ impl<H> Batch<H> {
     pub unsafe fn flush(&mut self, gpu: Gpu, stream: Handle) -> Result<()> {
         let (mut owned, holdings) = (std::mem::take(&mut self.calls), std::mem::take(&mut self.holdings));
         let (mut key, mut calls) = (Vec::new(), Vec::new());
-        for (call, map) in &mut owned {
+        for (call, maps) in &mut owned {
             key.extend([call.function as u64, call.blocks.into(), call.shared_bytes.into()]);
             key.extend(&call.words);
-            if let Some((map, address)) = map {
-                key.extend(
-                    [address].into_iter().chain(&mut map.lens).chain(&mut map.strides).map(|word| *word),
-                );
+            for (map, address) in maps.iter() {
+                key.extend([address].into_iter().chain(&map.lens).chain(&map.strides));
             }
-            let (words, map) =
-                (std::mem::take(&mut call.words), map.as_ref().map(|(map, address)| (map, *address)));
-            calls.push(Call { words, map, ..*call });
+            let maps = maps.iter().map(|(map, address)| (map, *address)).collect();
+            calls.push(Call { words: std::mem::take(&mut call.words), maps, ..*call });
         }
         // SAFETY: the caller's promise. An entry keeps its kernels loaded, so an equal key means the same launches.
         unsafe {

@@ -323,6 +323,12 @@ pub fn reductions() -> Vec<Case> {
             cases.push(reduce(body, axes, true, &[x]));
         }
     }
+    // Groups of channels that are innermost, whose mean is far from 0.
+    for (dtype, lens) in [(F16, [2, 8, 10, 19, 23]), (F32, [3, 3, 2, 9, 1]), (BF16, [1, 32, 80, 5, 7])] {
+        let scale = strided(dtype, &lens, &[0, lens[2], 1, 0, 0]);
+        let shapes = [ordered(dtype, &lens, &[0, 3, 4, 1, 2]), scale];
+        cases.push(reduce(layer_norm(dtype), &[2, 3, 4], false, &shapes).values(0, |x| x + 3.0));
+    }
     // Rows so few and long that blocks share them.
     for lens in [[2, 24, 67, 65], [1, 5, 130, 131]] {
         let shapes = [image(F16, &lens), along(F16, &lens, 1)];
@@ -418,6 +424,13 @@ pub fn convolutions() -> Vec<Case> {
         convolution(image(F16, &[2, 64, 5, 7, 6]), &[40, 64, 3, 2, 3], &[1, 0, 2, 0, 1, 1], [1, 1]),
         convolution(image(F16, &[3, 64, 9, 6, 7]), &[48, 32, 2, 3, 1], &[2, 1, 0], [2, 2]),
         convolution(image(F16, &[2, 24, 4, 5, 3]), &[32, 24, 1, 1, 1], &[0, 0, 0], [2, 1]),
+        convolution(image(F16, &[2, 96, 35, 41]), &[32, 96, 3, 3], &[1, 1], [1, 1]),
+        convolution(image(F16, &[1, 32, 20, 19]), &[3, 32, 3, 2], &[2, 0], [1, 2]),
+        convolution(image(F16, &[2, 64, 150]), &[48, 64, 7], &[9], [1, 3]),
+        convolution(image(F16, &[2, 64, 19, 21]), &[64, 4, 3, 3], &[1, 1], [1, 1]).edited(0, outlier),
+        convolution(image(BF16, &[2, 72, 11, 9]), &[72, 24, 3, 3], &[1, 1], [2, 1]),
+        convolution(image(F16, &[1, 15, 7, 9]), &[9, 5, 3, 3], &[1, 1], [1, 2]).edited(0, outlier),
+        convolution(Shape::of(F16, &[1, 3, 4, 13, 19]), &[72, 3, 3, 5, 5], &[1, 2, 2], [2, 1]),
         convolution(Shape::of(F16, &[2, 3, 32, 48]), &[136, 3, 16, 16], &[0, 0], [16, 1]),
     ];
     for dtype in [F16, F32] {
@@ -510,6 +523,11 @@ pub fn attentions() -> Vec<Case> {
         [[1, 1, 8, 8], [5, 600, 128, 128], [17, 66, 256, 256], [70, 130, 192, 192], [9, 35, 13, 70]]
             .map(|sizes| heads(F16, sizes, None, false)),
     );
+    cases.extend(
+        [[250, 250, 44, 44], [200, 500, 72, 72], [260, 77, 40, 40]]
+            .map(|sizes| heads(F16, sizes, None, false)),
+    );
+    cases.push(heads(F16, [70, 136, 64, 64], Some([136, 0, 0, 1]), false).values(3, |x| x * 9.0 - 4000.0));
     cases.push(heads(F32, [70, 130, 128, 72], None, false));
     cases.extend([0, 1, 2].map(|input| heads(F32, [20, 40, 16, 16], None, false).edited(input, outlier)));
     cases.push(heads(F16, [300, 40, 16, 16], Some([0, 12000, 40, 1]), false));
@@ -570,6 +588,21 @@ fn masked_attentions() -> Vec<Case> {
     let causal = grouped(filling(f32::NEG_INFINITY), F16, [520, 528, 64], &[Bool]);
     let causal = causal.edited(3, |at, _| (at % 528 <= at / 528).into());
     cases.push(causal.edited(2, |at, x| if at == 500 * 64 + 3 { f64::NAN } else { x }));
+    // These are long enough for a survey. Only the first head of values has a NaN, and query 300 sees no key.
+    let is_seen = |at: usize| at / 1032 != 300 && (at % 1032..at % 1032 + 400).contains(&(at / 1032));
+    for (dtype, term) in [(F16, F16), (BF16, Bool)] {
+        let value = |at, _| {
+            if term == Bool {
+                is_seen(at).into()
+            } else if is_seen(at) {
+                0.0
+            } else {
+                -6e4
+            }
+        };
+        let window = grouped(filling(f32::NEG_INFINITY), dtype, [1030, 1032, 8], &[term]).edited(3, value);
+        cases.push(window.edited(2, |at, x| if at == 1000 * 8 + 3 { f64::NAN } else { x }));
+    }
     cases.push(grouped(filling(0.0), BF16, [5, 130, 64], &[]).edited(2, |_, _| 3e38));
     cases
 }

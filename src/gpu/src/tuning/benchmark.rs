@@ -94,6 +94,8 @@ impl<'a> Benchmark<'a> {
         }
         (benchmark.expected, benchmark.actual) =
             (benchmark.zeros(benchmark.output_bytes())?, benchmark.zeros(benchmark.output_bytes())?);
+        // The gaps in a result are to stay as `measure` fills them.
+        benchmark.fill(benchmark.expected, 0xff, benchmark.output_bytes())?;
         let reference = benchmark.bind(simplest, benchmark.expected)?;
         benchmark.launch(&reference)?;
         Ok(benchmark)

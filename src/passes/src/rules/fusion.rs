@@ -39,7 +39,7 @@ impl Body {
     }
 
     /// The body of `id`. A contraction stands for its own sum, as input 0.
-    fn of(rw: &Rewriter, id: InsId) -> Option<Self> {
+    pub fn of(rw: &Rewriter, id: InsId) -> Option<Self> {
         let inputs = &rw[id].inputs;
         let (expr, inputs) = match &rw[id].op {
             Op::Pointwise(Pointwise { body, .. }) | Op::FusedReduce(FusedReduce { body, .. }) => {
@@ -54,7 +54,7 @@ impl Body {
     }
 
     /// This body with `producer` computed in place of its input `value`. The producer's inputs come first.
-    fn fed_by(&self, value: InsId, producer: &Body) -> Option<Self> {
+    pub fn fed_by(&self, value: InsId, producer: &Body) -> Option<Self> {
         let fused = Self::build(producer.inputs.clone(), |builder| {
             let produced =
                 builder.inline(&producer.expr, &mut |builder, index, dtype| builder.expr.input(index, dtype));
@@ -89,14 +89,14 @@ impl BodyBuilder<'_> {
 }
 
 /// An instruction whose result nothing sees but one reader, through views that lose no element.
-struct Source {
-    producer: InsId,
+pub(crate) struct Source {
+    pub producer: InsId,
     /// From the reader's operand back to the producer.
     views: Vec<InsId>,
 }
 
 impl Source {
-    fn of(rw: &Rewriter, operand: InsId) -> Option<Self> {
+    pub fn of(rw: &Rewriter, operand: InsId) -> Option<Self> {
         let (mut producer, mut views) = (operand, Vec::new());
         while rw.has_one_user(producer) {
             if !matches!(rw[producer].op, Op::Transpose(_) | Op::ReshapeLazy(_)) {
@@ -109,12 +109,17 @@ impl Source {
     }
 
     /// The views that take a value of the reader's sizes to the producer's.
-    fn undoing(&self, rw: &Rewriter) -> Vec<Op> {
+    pub fn undoing(&self, rw: &Rewriter) -> Vec<Op> {
         let undo = |&view: &InsId| match &rw[view].op {
             Op::Transpose(transpose) => Transpose { permutation: inverse(&transpose.permutation) }.into(),
             _ => ReshapeLazy { dims: rw.dims_of(rw[view].inputs[0]) }.into(),
         };
         self.views.iter().map(undo).collect()
+    }
+
+    /// The same views of `replacement` as of the producer.
+    pub fn redo(&self, rw: &mut Rewriter, replacement: InsId) -> Option<InsId> {
+        self.views.iter().rev().try_fold(replacement, |x, &view| rw.add(rw[view].op.clone(), &[x]).ok())
     }
 }
 
@@ -164,7 +169,7 @@ fn extend(rw: &mut Rewriter, root: InsId, reader: &Body, operand: InsId, source:
     if !same_placement(&rw[fused].shape, &result) {
         return None;
     }
-    source.views.iter().rev().try_fold(fused, |x, &view| rw.add(rw[view].op.clone(), &[x]).ok())
+    source.redo(rw, fused)
 }
 
 /// fused_reduce(pointwise(x)) => fused_reduce(x)

@@ -14,6 +14,7 @@ pub(crate) const RULES: &[Rule] = rules![
     gather_of_everything: Gather,
     gather_before_conversion: Gather,
     tidy_concat: Gather,
+    rejoin_slices: Gather,
 ];
 
 /// How far back a chain of views is followed.
@@ -156,4 +157,27 @@ fn tidy_concat(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
         pieces if pieces.is_empty() || pieces == rw[root].inputs => None,
         pieces => rw.add(Concat { axis: axis as i64 }, pieces).ok(),
     }
+}
+
+/// concat(…, x[:n], x[n:], …) => concat(…, x, …)
+fn rejoin_slices(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
+    let Op::Concat(concat) = rw[root].op.clone() else { return None };
+    let (axis, mut inputs) = (resolve_axis(concat.axis, rw.rank_of(root)).ok()?, rw[root].inputs.clone());
+    // What `id` is a slice of along that axis alone, and where it starts and ends there.
+    let range_of = |id: InsId| {
+        let (Op::Slice(_), &[x]) = (&rw[id].op, rw[id].inputs.as_slice()) else { return None };
+        let (own, whole) = (rw[id].shape.layout().ok()?, rw[x].shape.layout().ok()?);
+        let is_along_axis =
+            (0..own.lens.len()).all(|other| other == axis || own.lens[other] == whole.lens[other]);
+        let step = Some(whole.strides[axis] * rw.dtype_of(x).size())
+            .filter(|_| is_along_axis && !rw[id].op.has_symbols())?;
+        let start = rw[id].op.view_offset(&rw[x].shape).ok()?.checked_div(step)?;
+        Some((x, start, start + own.lens[axis], whole.lens[axis]))
+    };
+    let (at, x) = inputs.windows(2).enumerate().find_map(|(at, pair)| {
+        let ((x, start, middle, len), second) = (range_of(pair[0])?, range_of(pair[1])?);
+        (start == 0 && second == (x, middle, len, len)).then_some((at, x))
+    })?;
+    inputs.splice(at..at + 2, [x]);
+    rw.add(concat, &inputs).ok()
 }

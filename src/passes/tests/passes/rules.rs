@@ -3,8 +3,7 @@
 use migraphx_ir::op::{Attention, CachedAttention, Convolution, Dot, GetTupleElem, LayerNorm, QuantDot};
 use migraphx_ir::{Binary, Builder, DType, Module, Op, Shape, Unary};
 use migraphx_passes::{
-    Context, apply_named, fuse_projections, optimize, optimize_for_tensor_cores, pass_names,
-    simplify_for_quantizing,
+    Context, apply_named, fuse_projections, optimize, optimize_for_gpu, pass_names, simplify_for_quantizing,
 };
 
 use crate::support::{assert_same, constant, function, has, result, simplified, tensor, types_of};
@@ -83,10 +82,11 @@ fn padding_is_written_out_for_weights_that_are_not_finite_or_on_request() {
 fn only_large_attention_is_padded_or_expanded_for_tensor_cores() {
     // Whether the result has a pad, and whether it has attention.
     for (dtype, rows, depth, expected) in [
-        (DType::F16, 620, 44, (true, true)),
-        (DType::F16, 600, 44, (false, true)),
-        (DType::F16, 620, 48, (false, true)),
-        (DType::F32, 620, 44, (false, true)),
+        (DType::F16, 640, 42, (true, true)),
+        (DType::F16, 620, 42, (false, true)),
+        (DType::F16, 620, 44, (false, true)),
+        (DType::F32, 620, 44, (true, true)),
+        (DType::F32, 360, 136, (false, false)),
         (DType::F16, 256, 256, (false, true)),
         (DType::F16, 256, 264, (false, false)),
     ] {
@@ -95,7 +95,7 @@ fn only_large_attention_is_padded_or_expanded_for_tensor_cores() {
             module.add(Attention { query_scale: 0.25, scale: 0.1, ..Attention::default() }, &[x, x, x])
         });
         let before = result(&module, &x);
-        optimize_for_tensor_cores(&mut module, &Context::default()).unwrap();
+        optimize_for_gpu(&mut module, &Context::default()).unwrap();
         assert_eq!((has(&module, "pad"), has(&module, "attention")), expected, "{dtype} {rows} by {depth}");
         assert_same(&result(&module, &x), &before, 2e-3);
     }

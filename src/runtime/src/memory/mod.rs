@@ -5,5 +5,5 @@ mod plan;
 mod pool;
 
 pub use arena::ARENA_ALIGNMENT;
-pub use plan::{Footprint, Location, MemoryPlan, MemoryPlanner, Place};
+pub use plan::{Footprint, Location, MemoryPlan, MemoryPlanner, Part, Place};
 pub use pool::Pool;

@@ -30,6 +30,15 @@ pub struct Location {
     pub offset: usize,
 }
 
+/// Says that a value lies in the result of a later instruction, as an input of a concat may.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    /// That instruction, which is not itself a part.
+    pub whole: InsId,
+    /// Bytes from the start of its result.
+    pub offset: usize,
+}
+
 /// The memory that one instruction needs at some sizes.
 #[derive(Clone, Debug, Default)]
 pub struct Footprint {
@@ -68,7 +77,7 @@ impl Footprint {
 }
 
 /// The location of every value of a segment at some sizes. A result overlaps no input of its instruction, except that
-/// it may be the very input that the operator [updates](Op::updated_inputs).
+/// it may be the very input that the operator [updates](Op::updated_inputs), and that it holds its [`Part`]s.
 #[derive(Clone, Debug)]
 pub struct MemoryPlan {
     /// By value, as [`Values`] numbers them.
@@ -145,6 +154,7 @@ struct Value {
     holder: Option<usize>,
     /// Whether it starts at its instruction's view offset in that one.
     is_offset: bool,
+    part: Option<Part>,
 }
 
 /// Makes the memory plans of one segment. Lifetimes do not depend on sizes, so they are found once. The arena is laid
@@ -186,9 +196,18 @@ impl MemoryPlanner {
         Self::with_groups(module, &[])
     }
 
+    /// Gives `parts` no memory of their own. None of them may be a result, or be updated.
+    pub fn with_parts(module: &Module, parts: &HashMap<InsId, Part>) -> Result<Self> {
+        Self::build(module, &[], parts)
+    }
+
     /// Each group is instructions that follow one another, and may run as one in the place of the last. What any of
     /// them reads is kept until then.
     pub fn with_groups(module: &Module, groups: &[Vec<InsId>]) -> Result<Self> {
+        Self::build(module, groups, &HashMap::new())
+    }
+
+    fn build(module: &Module, groups: &[Vec<InsId>], parts: &HashMap<InsId, Part>) -> Result<Self> {
         let (values, positions) = (Values::of(module), module.positions());
         let count = values.count;
         // By value: the one that is not a view behind it, and the position of the last reader through any view.
@@ -197,6 +216,8 @@ impl MemoryPlanner {
         for (id, instruction) in module.iter() {
             if instruction.op.class() == Class::View {
                 sources[id.index()] = sources[values.viewed_by(module, id)];
+            } else if let Some(part) = parts.get(&id) {
+                sources[id.index()] = part.whole.index();
             }
             let touched = instruction.inputs.iter().chain([&id]).map(|value| value.index());
             for value in touched.chain(values.members_of(id)) {
@@ -237,12 +258,13 @@ impl MemoryPlanner {
             let holder = (op.class() == Class::View).then(|| values.viewed_by(module, id));
             let is_offset = holder.is_some() && !module.is_updated_member(id);
             let first = order.len();
-            order.push(Value { number: id.index(), id, holder, is_offset });
+            order.push(Value { number: id.index(), id, holder, is_offset, part: parts.get(&id).copied() });
             order.extend(values.members_of(id).map(|number| Value {
                 number,
                 id,
                 holder: None,
                 is_offset: false,
+                part: None,
             }));
             let results = if shape.is_tuple() { shape.members() } else { std::slice::from_ref(shape) };
             let updates = order[first..].iter_mut().zip(results).skip(shape.is_tuple().into());
@@ -259,12 +281,17 @@ impl MemoryPlanner {
             if matches!(op, Op::Literal(_)) {
                 places[id.index()] = Place::Literal(id);
             }
-            for &Value { number, holder, .. } in &order[first..] {
-                owners[number] = holder.map_or(number, |holder| owners[holder]);
+            for &Value { number, holder, part, .. } in &order[first..] {
+                let own = part.map_or(number, |part| part.whole.index());
+                owners[number] = holder.map_or(own, |holder| owners[holder]);
                 claims[number].first = position;
                 claims[owners[number]].last = claims[owners[number]].last.max(last_reads[number]);
             }
             claims[count + id.index()] = Claim { first: position, last: position, bytes: 0 };
+        }
+        for (id, part) in parts {
+            let first = &mut claims[part.whole.index()].first;
+            *first = positions[id.index()].min(*first);
         }
 
         let mut updated_inputs = Vec::new();
@@ -332,7 +359,8 @@ impl MemoryPlanner {
             view_offsets[id.index()] = if results[0].is_offset { view_offset } else { 0 };
             claim(count + id.index(), workspace);
             for (value, bytes) in results.iter().zip([bytes].into_iter().chain(updated_bytes)) {
-                if value.holder.is_none() && self.places[value.number] == Place::Arena {
+                if value.holder.is_none() && value.part.is_none() && self.places[value.number] == Place::Arena
+                {
                     claim(value.number, bytes);
                 }
             }
@@ -345,8 +373,9 @@ impl MemoryPlanner {
         let (offsets, arena_bytes) = self.layout.get_or_insert_with(|| (vec![0; self.claims.len()], 0));
 
         let mut locations = vec![Location { place: Place::Arena, offset: 0 }; count];
-        for &Value { number, holder, .. } in &self.order {
-            let start = holder.map_or(offsets[number], |holder| locations[holder].offset);
+        for &Value { number, holder, part, .. } in &self.order {
+            let own = part.map_or(offsets[number], |part| offsets[part.whole.index()] + part.offset);
+            let start = holder.map_or(own, |holder| locations[holder].offset);
             locations[number] = Location { place: self.places[number], offset: start + view_offsets[number] };
         }
         let (values, workspaces) = (self.values.clone(), offsets[count..].to_vec());

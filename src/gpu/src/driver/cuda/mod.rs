@@ -236,12 +236,12 @@ impl Cuda {
         let (mut encoded, rank) = (EncodedMap([0; 16]), map.lens.len() as u32);
         let (lens, strides) = (map.lens.as_ptr(), map.strides.as_ptr());
         let driver = self.driver;
-        // SAFETY: tiles have rank 3. Windows have corners and steps for all axes but the first and the last.
+        // SAFETY: the rank is at most 5. Windows have corners and steps for all axes but the first and the last.
         #[rustfmt::skip]
         unsafe {
             match &map.mode {
-                TensorMapMode::Tiles => call!(driver, cuTensorMapEncodeTiled(
-                    &mut encoded, kind, rank, address, lens, strides, [depth, map.rows, 1].as_ptr(), [1; 3].as_ptr(),
+                TensorMapMode::Tiles { height } => call!(driver, cuTensorMapEncodeTiled(
+                    &mut encoded, kind, rank, address, lens, strides, [depth, map.rows, *height, 1, 1].as_ptr(), [1; 5].as_ptr(),
                     interleave, swizzle, promotion, fill
                 )),
                 TensorMapMode::Windows { lower, upper, steps } => call!(driver, cuTensorMapEncodeIm2col(
@@ -256,9 +256,10 @@ impl Cuda {
     /// Describes `call` to `consume`, inside our context. The description's pointers last only that long.
     fn describe(&self, call: &Call, consume: impl FnOnce(KernelNode) -> Result<()>) -> Result<()> {
         let _entered = self.context.enter()?;
-        let map = call.map.map(|(map, address)| self.encode(map, address)).transpose()?;
-        let parameters: [*const c_void; 2] =
-            [call.words.as_ptr().cast(), map.as_ref().map_or(null(), |map| map.0.as_ptr().cast())];
+        let maps = call.maps.iter().map(|&(map, address)| self.encode(map, address));
+        let maps = maps.collect::<Result<Vec<_>>>()?;
+        // The second parameter is an array of all the maps.
+        let parameters: [*const c_void; 2] = [call.words.as_ptr().cast(), maps.as_ptr().cast()];
         let extent = Extent {
             grid: [call.blocks, 1, 1],
             block: [call.threads, 1, 1],

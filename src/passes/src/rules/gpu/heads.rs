@@ -32,8 +32,10 @@ fn large_attention(rw: &Rewriter, root: InsId) -> Option<(Attention, [usize; 2])
 fn pad_heads(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let (op, [depth, value_depth]) = large_attention(rw, root)?;
     let dtype = rw.dtype_of(root);
+    // Those for 16-bit floats can copy half a run.
+    let least_run = if dtype.size() == 2 { RUN / 2 } else { RUN };
     if dtype == DType::F64
-        || (depth | value_depth).is_multiple_of(RUN)
+        || (depth | value_depth).is_multiple_of(least_run)
         || depth.max(value_depth) > widest(dtype)
     {
         return None;

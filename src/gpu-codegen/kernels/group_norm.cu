@@ -1,0 +1,107 @@
+// Group and instance normalisation of an image whose channels are innermost. A group has too few channels to fill a cache
+// line, so a block reads whole pixels, LINES at a time, and a thread keeps to one run of channels.
+//
+// STAGE 0 takes the moments of each group in each of PARTS parts of an image, 1 merges those, and 2 computes the result.
+
+constexpr int RUNS = CHANNELS / KEPT, LINES = THREADS / RUNS, GROUP_CHANNELS = CHANNELS / GROUPS, AT_ONCE = 4;
+
+struct Moments {
+    // The last is the sum of squared differences from the mean.
+    float count, mean, squares;
+};
+
+// TEAM neighbouring lanes share the work, and each gets the result.
+template <int TEAM, class Term>
+DEVICE float team_sum(int count, Term term) {
+    float sum = 0;
+#pragma unroll 8
+    for (int i = threadIdx.x % TEAM; i < count; i += TEAM) sum += term(i);
+#pragma unroll
+    for (int mask = 1; mask < TEAM; mask *= 2) sum += exchange(sum, mask);
+    return sum;
+}
+
+// The moments of `count` entries together.
+template <int TEAM, class Entry>
+DEVICE Moments merged(int count, Entry entry) {
+    const float elements = team_sum<TEAM>(count, [&](int i) { return entry(i).count; });
+    const float mean = team_sum<TEAM>(count, [&](int i) { return entry(i).count * entry(i).mean; }) / elements;
+    auto squares = [&](int i) {
+        const Moments own = entry(i);
+        return own.squares + own.count * (own.mean - mean) * (own.mean - mean);
+    };
+    return {elements, mean, team_sum<TEAM>(count, squares)};
+}
+
+// Calls `visit(pixel, its inputs)` for this thread's pixels from `first` up to `end`, with several loads in flight.
+template <class Visit>
+DEVICE void for_each_pixel(const Buffers& buffers, int image, int first, int end, Visit visit) {
+    if (threadIdx.x >= LINES * RUNS) return;
+#pragma unroll 1
+    for (int pixel = first + threadIdx.x / RUNS; pixel < end; pixel += AT_ONCE * LINES) {
+        OfPixel inputs[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            inputs[i] = of_pixel(buffers, image, min(pixel + i * LINES, end - 1), threadIdx.x % RUNS * KEPT);
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            if (pixel + i * LINES < end) visit(pixel + i * LINES, inputs[i]);
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffers) {
+    Moments *const of_groups = (Moments*)buffers.moments, *const of_parts = of_groups + IMAGES * GROUPS;
+    await_inputs();
+#if STAGE == 1
+    const int group = min((int)(blockIdx.x * THREADS + threadIdx.x) / WARP, IMAGES * GROUPS - 1);
+    const Moments all = merged<WARP>(PARTS, [&](int part) { return of_parts[group * PARTS + part]; });
+    if (threadIdx.x % WARP == 0 && (blockIdx.x * THREADS + threadIdx.x) / WARP == group) of_groups[group] = all;
+#else
+    // The last stage starts where the first ended, whose pixels may still be in L2.
+    const u32 block = STAGE == 0 ? buffers.hints.block() : gridDim.x - 1 - buffers.hints.block();
+    const int image = block / PARTS, part = block % PARTS, channel = threadIdx.x % RUNS * KEPT;
+    const int first = part * PART_PIXELS, end = min(first + PART_PIXELS, PIXELS);
+    const OfChannel fixed = of_channel(buffers, image, channel);
+#if STAGE == 0
+    // Sums of differences from one of the values lose little when the square of the mean is taken off.
+    float origins[KEPT], sums[KEPT] = {}, squares[KEPT] = {}, count = 0;
+    normalised_values(origins, fixed, of_pixel(buffers, image, min(first + (int)threadIdx.x / RUNS, end - 1), channel));
+    for_each_pixel(buffers, image, first, end, [&](int, const OfPixel& inputs) {
+        float values[KEPT];
+        normalised_values(values, fixed, inputs);
+        count += 1;
+#pragma unroll
+        for (int i = 0; i < KEPT; i++) values[i] -= origins[i], sums[i] += values[i], squares[i] += values[i] * values[i];
+    });
+    __shared__ float counts[THREADS], own[2][THREADS * KEPT];
+    counts[threadIdx.x] = count;
+#pragma unroll
+    for (int i = 0; i < KEPT; i++) {
+        const float shift = sums[i] / fmaxf(count, 1);
+        own[0][threadIdx.x * KEPT + i] = origins[i] + shift;
+        own[1][threadIdx.x * KEPT + i] = squares[i] == INFINITE ? INFINITE : maximum(squares[i] - sums[i] * shift, 0.f);
+    }
+    __syncthreads();
+    constexpr int ENTRIES = LINES * GROUP_CHANNELS, TEAM = ENTRIES >= 128 ? 32 : ENTRIES >= 32 ? 8 : 1;
+#pragma unroll 1
+    for (int first_group = 0; first_group < GROUPS; first_group += THREADS / TEAM) {
+        const int wanted = first_group + threadIdx.x / TEAM, group = min(wanted, GROUPS - 1);
+        const Moments all = merged<TEAM>(ENTRIES, [&](int i) {
+            const int at = i / GROUP_CHANNELS * CHANNELS + group * GROUP_CHANNELS + i % GROUP_CHANNELS;
+            return Moments{counts[at / KEPT], own[0][at], own[1][at]};
+        });
+        if (wanted < GROUPS && threadIdx.x % TEAM == 0) of_parts[(image * GROUPS + group) * PARTS + part] = all;
+    }
+#else
+    float means[KEPT], variances[KEPT];
+#pragma unroll
+    for (int i = 0; i < KEPT; i++) {
+        const Moments all = of_groups[image * GROUPS + (channel + i) / GROUP_CHANNELS];
+        means[i] = all.mean, variances[i] = quick_div(all.squares, all.count);
+    }
+    for_each_pixel(buffers, image, first, end, [&](int pixel, const OfPixel& inputs) {
+        store_result(buffers, image, pixel, channel, fixed, inputs, means, variances);
+    });
+#endif
+#endif
+}

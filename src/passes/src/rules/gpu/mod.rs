@@ -1,0 +1,6 @@
+//! Rules that pay only with the GPU's kernels.
+
+pub(crate) mod epilogues;
+pub(crate) mod heads;
+pub(crate) mod projection;
+pub(crate) mod resampling;
