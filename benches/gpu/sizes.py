@@ -38,6 +38,8 @@ NEW_SHAPES = 40
 MANY_SHAPES = 1000
 # How long a shape is left to recur, while its own plan is made in the background.
 RECURRING_SECONDS = 3.0
+# Between requests. Without it, lengths would arrive faster than they can be planned ahead.
+PAUSE_SECONDS = 0.003
 NEIGHBOURS = [(1, length) for length in range(97, 120)]
 
 Lens = tuple[int, ...]
@@ -98,14 +100,19 @@ def wall_milliseconds(run: Callable[[], object]) -> float:
 
 
 def cost_of_a_length(neighbours: list[Buffers], program: migraphx.program) -> float:
-    """The median of the milliseconds by which a length's first run is slower than its tenth."""
-    costs = []
-    for each in neighbours:
-        run = each.runner(program)
-        times = [wall_milliseconds(run) for _ in range(10)]
-        costs.append(times[0] - times[-1])
-        each.error()
-    return statistics.median(costs)
+    """The median of the milliseconds by which a length's first run is slower than its next.
+
+    Both follow a pause, and a run on other buffers.
+    """
+    passes: list[list[float]] = []
+    for _ in range(2):
+        passes.append([])
+        for each in neighbours:
+            run = each.runner(program)
+            time.sleep(PAUSE_SECONDS)
+            passes[-1].append(wall_milliseconds(run))
+            each.error()
+    return statistics.median(first - second for first, second in zip(*passes, strict=True))
 
 
 def measure(workload: Workload, model: Path) -> bool:

@@ -63,6 +63,9 @@ class OneResult(nn.Module):  # type: ignore[misc]
 
 def deeplab() -> nn.Module:
     segmenter = torchvision.models.segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None)
+    for block in segmenter.modules():
+        if getattr(block, "use_res_connect", False):
+            nn.init.zeros_(block.block[-1][1].weight)
     return OneResult(segmenter, "out")
 
 

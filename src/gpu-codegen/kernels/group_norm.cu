@@ -10,27 +10,28 @@ struct Moments {
     float count, mean, squares;
 };
 
-// TEAM neighbouring lanes share the work, and each gets the result.
-template <int TEAM, class Term>
-DEVICE float team_sum(int count, Term term) {
-    float sum = 0;
-#pragma unroll 8
-    for (int i = threadIdx.x % TEAM; i < count; i += TEAM) sum += term(i);
-#pragma unroll
-    for (int mask = 1; mask < TEAM; mask *= 2) sum += exchange(sum, mask);
-    return sum;
+// Those of `count` values whose differences from `origin` have this sum and this sum of squares. With an origin that is near
+// the values, little is lost when the square of the mean is taken off.
+DEVICE Moments moments_around(float origin, float count, float sum, float squares) {
+    const float shift = quick_div(sum, fmaxf(count, 1));
+    return {count, origin + shift, squares == INFINITE ? INFINITE : maximum(squares - sum * shift, 0.f)};
 }
 
-// The moments of `count` entries together.
+// The moments of `entries` together. TEAM neighbouring lanes share the work, and each gets the result.
 template <int TEAM, class Entry>
-DEVICE Moments merged(int count, Entry entry) {
-    const float elements = team_sum<TEAM>(count, [&](int i) { return entry(i).count; });
-    const float mean = team_sum<TEAM>(count, [&](int i) { return entry(i).count * entry(i).mean; }) / elements;
-    auto squares = [&](int i) {
+DEVICE Moments merged(int entries, Entry entry) {
+    const float origin = entry(0).mean;
+    float count = 0, sum = 0, squares = 0;
+#pragma unroll 8
+    for (int i = threadIdx.x % TEAM; i < entries; i += TEAM) {
         const Moments own = entry(i);
-        return own.squares + own.count * (own.mean - mean) * (own.mean - mean);
-    };
-    return {elements, mean, team_sum<TEAM>(count, squares)};
+        const float difference = own.mean - origin;
+        count += own.count, sum += own.count * difference, squares += own.squares + own.count * difference * difference;
+    }
+#pragma unroll
+    for (int mask = 1; mask < TEAM; mask *= 2)
+        count += exchange(count, mask), sum += exchange(sum, mask), squares += exchange(squares, mask);
+    return moments_around(origin, count, sum, squares);
 }
 
 // Calls `visit(pixel, its inputs)` for this thread's pixels from `first` up to `end`, with several loads in flight.
@@ -63,7 +64,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     const int first = part * PART_PIXELS, end = min(first + PART_PIXELS, PIXELS);
     const OfChannel fixed = of_channel(buffers, image, channel);
 #if STAGE == 0
-    // Sums of differences from one of the values lose little when the square of the mean is taken off.
     float origins[KEPT], sums[KEPT] = {}, squares[KEPT] = {}, count = 0;
     normalised_values(origins, fixed, of_pixel(buffers, image, min(first + (int)threadIdx.x / RUNS, end - 1), channel));
     for_each_pixel(buffers, image, first, end, [&](int, const OfPixel& inputs) {
@@ -77,16 +77,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     counts[threadIdx.x] = count;
 #pragma unroll
     for (int i = 0; i < KEPT; i++) {
-        const float shift = sums[i] / fmaxf(count, 1);
-        own[0][threadIdx.x * KEPT + i] = origins[i] + shift;
-        own[1][threadIdx.x * KEPT + i] = squares[i] == INFINITE ? INFINITE : maximum(squares[i] - sums[i] * shift, 0.f);
+        const Moments found = moments_around(origins[i], count, sums[i], squares[i]);
+        own[0][threadIdx.x * KEPT + i] = found.mean, own[1][threadIdx.x * KEPT + i] = found.squares;
     }
     __syncthreads();
-    constexpr int ENTRIES = LINES * GROUP_CHANNELS, TEAM = ENTRIES >= 128 ? 32 : ENTRIES >= 32 ? 8 : 1;
+    constexpr int ENTRIES = LINES * GROUP_CHANNELS, TEAM = THREADS >= 32 * GROUPS ? 32 : THREADS >= 8 * GROUPS ? 8 : THREADS >= 4 * GROUPS ? 4 : 1;
 #pragma unroll 1
     for (int first_group = 0; first_group < GROUPS; first_group += THREADS / TEAM) {
         const int wanted = first_group + threadIdx.x / TEAM, group = min(wanted, GROUPS - 1);
-        const Moments all = merged<TEAM>(ENTRIES, [&](int i) {
+        const Moments all = merged<TEAM>(ENTRIES, [&](u32 i) {
             const int at = i / GROUP_CHANNELS * CHANNELS + group * GROUP_CHANNELS + i % GROUP_CHANNELS;
             return Moments{counts[at / KEPT], own[0][at], own[1][at]};
         });

@@ -55,8 +55,6 @@ pub struct LibraryConvolution {
     pub output: Layout,
     /// For each spatial axis: the padding at both ends, the step and the dilation.
     pub window: Vec<[usize; 3]>,
-    /// How many groups share the channels.
-    pub groups: usize,
 }
 
 /// What a library is asked to compute.

@@ -8,6 +8,7 @@
 constexpr int HEAD_TILES = ceil_div(QUERIES, TILE_QUERIES), KEY_BLOCKS = ceil_div(KEYS, BLOCK_KEYS);
 #endif
 constexpr int TILES = HEADS * HEAD_TILES, DEPTH_STEPS = ceil_div(DEPTH, 16), KEY_STEPS = BLOCK_KEYS / 16;
+constexpr bool TAKES_TURNS = CONSUMERS > 1 && KEY_BLOCKS > 1;
 // TMA fetches panels of 64 columns. The queries' memory also takes the results on their way out.
 constexpr int KEY_PANELS = ceil_div(DEPTH, 64), VALUE_PANELS = ceil_div(VALUE_DEPTH, 64);
 constexpr int QUERY_PANELS = KEY_PANELS > VALUE_PANELS ? KEY_PANELS : VALUE_PANELS, BIAS_PANELS = BIASED * ceil_div(BLOCK_KEYS, 64);

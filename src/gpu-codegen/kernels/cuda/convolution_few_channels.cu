@@ -20,7 +20,7 @@ struct Tile {
         x = index % TILES_X * TILE_X, y = index / TILES_X % TILES_Y * TILE_Y, plane = index / (TILES_X * TILES_Y);
     }
     // The row of the result for one of its outputs, or M.
-    DEVICE int row(int output) const {
+    DEVICE int row(u32 output) const {
         const int own_x = x + output % TILE_X, own_y = y + output / TILE_X;
         return output < TILE_Y * TILE_X && own_x < OUT_X && own_y < OUT_Y ? (plane * OUT_Y + own_y) * OUT_X + own_x : M;
     }
@@ -29,7 +29,7 @@ struct Tile {
 // As they are packed, but in the order of the filters: [block of k][group][filter][128 swizzled bytes].
 DEVICE void load_weights(const Buffers& buffers, const Tile& tile, u32 to) {
 #pragma unroll 4
-    for (int i = threadIdx.x; i < WEIGHT_BYTES / 16; i += THREADS) {
+    for (u32 i = threadIdx.x; i < WEIGHT_BYTES / 16; i += THREADS) {
         const int row = i / 8 % WEIGHT_ROWS, k = i / 8 / WEIGHT_ROWS * BLOCK_K + (i % 8 ^ row % 8) * RUN;
         const int group = tile.group + row / (PRODUCTS * 8), filter = tile.column % FILTERS + row % (PRODUCTS * 8);
         const bool valid = filter < FILTERS;
@@ -42,7 +42,7 @@ DEVICE void load_pixels(const Buffers& buffers, const Tile& tile, In* to) {
     constexpr int RUNS = COPIES_RUNS ? BLOCK_CHANNELS / RUN : 1;
     const In* const image = buffers.a + (tile.plane / OUT_Z * IMAGE_STRIDE + tile.group * CHANNELS * CHANNEL_STRIDE);
 #pragma unroll 4
-    for (int i = threadIdx.x; i < PLANE * RUNS; i += THREADS) {
+    for (u32 i = threadIdx.x; i < PLANE * RUNS; i += THREADS) {
         const int pixel = i / RUNS, channel = i % RUNS * RUN;
         const int x = tile.x * STEP_X - PAD_X + pixel % SPAN_X, y = tile.y * STEP_Y - PAD_Y + pixel / SPAN_X;
 #pragma unroll
@@ -68,7 +68,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     extern __shared__ __align__(128) u8 memory[];
     __shared__ __align__(16) u16 places[ALL_STEPS * 2 * RUN];
     In* const pixels = (In*)(memory + WEIGHT_BYTES);
-    const int lane = threadIdx.x % 32, line = lane / 4, quad = lane % 4, first_output = threadIdx.x / 32 * BANDS * 16;
+    const u32 lane = threadIdx.x % 32;
+    const int line = lane / 4, quad = lane % 4, first_output = threadIdx.x / 32 * BANDS * 16;
     const Tile tile(buffers.hints.block());
 
     if (!B_CONSTANT) await_inputs();
@@ -127,9 +128,20 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     // The sums pass through shared memory, a band at a time, to become runs of eight columns across the groups.
     __syncthreads();
     Sum* const staged = (Sum*)memory + threadIdx.x / 32 * 16 * SUMS_PITCH;
-    constexpr int RUNS = ceil_div(COLUMNS, 8);
+    constexpr int RUNS = ceil_div(COLUMNS, 8), OWN_RUNS = ceil_div(16 * RUNS, 32);
+    auto row = [&](int band, int i) {
+        return i * 32 + lane < 16 * RUNS ? tile.row(first_output + band * 16 + (i * 32 + lane) / RUNS) : M;
+    };
+    auto column = [&](int i) { return tile.column + (i * 32 + lane) % RUNS * 8; };
+    Operands operands[BANDS][OWN_RUNS];
+    auto fetch_band = [&](int band) {
+#pragma unroll
+        for (int i = 0; i < OWN_RUNS; i++) operands[band][i] = fetch_clamped(buffers, 0, row(band, i), column(i));
+    };
+    fetch_band(0);
 #pragma unroll
     for (int band = 0; band < BANDS; band++) {
+        if (band + 1 < BANDS) fetch_band(band + 1);
         __syncwarp();
 #pragma unroll
         for (int i = 0; i < BLOCK_GROUPS * PRODUCTS * 2; i++) {
@@ -140,14 +152,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
             else if (filter < BLOCK_FILTERS) store(to, pack<Sum, 2>({two[0], two[1]}));
         }
         __syncwarp();
-#pragma unroll 2
-        for (int i = lane; i < 16 * RUNS; i += 32) {
-            const int row = tile.row(first_output + band * 16 + i / RUNS), column = tile.column + i % RUNS * 8;
-            const Vec<Sum, 8> loaded = load<8>(staged + i / RUNS * SUMS_PITCH + i % RUNS * 8);
+#pragma unroll
+        for (int i = 0; i < OWN_RUNS; i++) {
+            const Vec<Sum, 8> loaded = load<8>(staged + (i * 32 + lane) / RUNS % 16 * SUMS_PITCH + (i * 32 + lane) % RUNS * 8);
             Sum run[8];
 #pragma unroll
             for (int j = 0; j < 8; j++) run[j] = loaded[j];
-            store_run(buffers, 0, row, column, finish(fetch_clamped(buffers, 0, row, column), run));
+            store_run(buffers, 0, row(band, i), column(i), finish(operands[band][i], run));
         }
     }
 }

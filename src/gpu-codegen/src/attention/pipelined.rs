@@ -25,12 +25,11 @@ pub(super) struct Tiling {
     consumers: usize,
     /// The keys in a block.
     keys: usize,
-    turns: bool,
 }
 
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "attention_pipelined {}x{} turns={}", self.queries(), self.keys, self.turns)
+        write!(f, "attention_pipelined {}x{}", self.queries(), self.keys)
     }
 }
 
@@ -80,25 +79,18 @@ impl Heads<'_> {
             return Vec::new();
         }
         let mut all = Vec::new();
-        for most_keys in [64, 96, 128, 176] {
+        for most_keys in [64, 96, 128] {
             let even = self.keys.div_ceil(self.keys.div_ceil(most_keys)).next_multiple_of(16);
             let keys = if self.skips_hidden_blocks() { most_keys.min(128) / 64 * 64 } else { even };
-            for consumers in (1..=3).filter(|consumers| (consumers - 1) * 64 < self.queries) {
-                all.extend([true, false].map(|turns| Tiling {
-                    consumers,
-                    keys,
-                    turns: turns && consumers > 1,
-                }));
-            }
+            let counts = (1..=3).filter(|consumers| (consumers - 1) * 64 < self.queries);
+            all.extend(counts.map(|consumers| Tiling { consumers, keys }));
         }
         all.retain(|tiling| {
             tiling.keys * 3 / 4 + self.value_depth / 2 + 54 <= tiling.registers()
                 && self.stages(*tiling).is_some()
                 && !(self.skips_hidden_blocks() && self.keys.div_ceil(tiling.keys) > MOST_LISTED_BLOCKS)
         });
-        all.sort_by_key(|&tiling| {
-            (self.pipelined_cost(tiling), tiling.consumers, tiling.keys, !tiling.turns)
-        });
+        all.sort_by_key(|&tiling| (self.pipelined_cost(tiling), tiling.consumers, tiling.keys));
         all.dedup();
         all
     }
@@ -119,7 +111,8 @@ impl Heads<'_> {
         // Exponentials take as long as the products of 128 features, and mostly hide behind them.
         let work = tiling.keys * (features.max(128) + features.min(128) / 3) / 32 + 100;
         let copies = tiling.keys * features / 16;
-        let block = (tiling.consumers * work).max(copies);
+        // A third warpgroup fills more of the gaps.
+        let block = ([10, 20, 26][tiling.consumers - 1] * work / 10).max(copies);
         tiles * (self.keys.div_ceil(tiling.keys) * block + 1200 / tiling.resident())
     }
 
@@ -213,7 +206,6 @@ impl Heads<'_> {
             ("PRODUCER_REGISTERS", PRODUCER_REGISTERS),
             ("CONSUMER_REGISTERS", tiling.registers()),
         ]);
-        source.flags(&[("TAKES_TURNS", tiling.turns)]);
         emit!(source, "#define SKIPS {}", u8::from(skips));
         let fetched = [
             ("q", tiling.queries()),

@@ -130,7 +130,9 @@ impl Contraction<'_> {
     fn library_convolution(&self, op: &FusedConvolution) -> Option<LibraryConvolution> {
         let [x, w] = [0, 1].map(|position| &self.problem.inputs[position]);
         let (window, rank) = (op.convolution.window(&x.shape(), &w.shape()).ok()?, x.layout.lens.len());
-        let fits = matches!(rank, 4 | 5)
+        // cuDNN joins narrow groups, which carries a NaN from one into the others.
+        let fits = op.convolution.group == 1
+            && matches!(rank, 4 | 5)
             && x.shape().is_packed()
             && (w.packed || w.shape().is_packed_in(&channels_last(rank)))
             && window.iter().all(|axis| axis.pad_begin == axis.pad_end);
@@ -146,7 +148,6 @@ impl Contraction<'_> {
             filters: w.layout.lens.clone(),
             output: tidy(&self.problem.output)?,
             window: window.iter().map(|axis| [axis.pad_begin, axis.stride, axis.dilation]).collect(),
-            groups: op.convolution.group,
         })
     }
 

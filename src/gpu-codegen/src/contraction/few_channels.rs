@@ -14,6 +14,8 @@ use crate::{Launch, Slot};
 const WARPS: usize = 4;
 /// With this many channels, a tap fills enough of a row of the other kernels' tiles.
 const MANY_CHANNELS: usize = 32;
+/// Up to this many elements, a window of one group is gathered from memory as quickly.
+const SHORT_WINDOW: usize = 128;
 /// Offsets among a block's pixels have 16 bits.
 const MOST_PIXEL_ELEMENTS: usize = 1 << 16;
 
@@ -37,7 +39,10 @@ fn span(axis: &WindowAxis, count: usize) -> usize {
 impl Tiling {
     pub fn all(contraction: &Contraction) -> Vec<Self> {
         let channels = contraction.right.channels();
-        let is_due = channels < MANY_CHANNELS && !contraction.in_tf32 && !contraction.problem.varies();
+        let is_due = channels < MANY_CHANNELS
+            && (contraction.batches > 1 || contraction.k > SHORT_WINDOW)
+            && !contraction.in_tf32
+            && !contraction.problem.varies();
         let Some(geometry) = contraction.left.geometry().filter(|_| is_due) else { return Vec::new() };
         let (groups, filters) = (contraction.batches, contraction.n);
         // A block's columns must be whole runs of eight, unless it has them all.
@@ -129,7 +134,7 @@ impl Tiling {
         let epilogue = bands * 16 * self.groups * self.filters / 10;
         let rounds = self.blocks(contraction, geometry).div_ceil(contraction.architecture.multiprocessors);
         let block = overlapped(&[products as f64, reads as f64]) + (copies + epilogue) as f64;
-        2200.0 + (rounds as f64 + 0.5) * block
+        2200.0 + (rounds as f64 + 0.5) * block * 1.3
     }
 
     pub fn launch(&self, contraction: &Contraction, right: Slot) -> Option<Launch> {

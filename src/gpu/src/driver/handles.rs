@@ -86,6 +86,10 @@ impl Graph {
         self.executable.gpu.update_graph(self.executable.handle, self.nodes[position], call)
     }
 
+    pub fn upload(&self, stream: Handle) -> Result<()> {
+        self.executable.gpu.upload_graph(self.executable.handle, stream)
+    }
+
     /// Whether its updates have taken so much memory that a new graph should take its place.
     pub fn needs_rebuilding(&self) -> bool {
         // An update takes a few hundred bytes. A large graph is allowed more of them, since it costs more to build.

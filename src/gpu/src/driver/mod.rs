@@ -149,6 +149,10 @@ pub trait Driver: Send + Sync {
     fn create_graph(&self, calls: &[Call], after: &[Vec<usize>]) -> Result<(Handle, Handle, Vec<Handle>)>;
     /// Changes the arguments of `node` for later launches.
     fn update_graph(&self, executable: Handle, node: Handle, call: &Call) -> Result<()>;
+    /// Does on `stream` what the graph's first launch would otherwise have to do first.
+    fn upload_graph(&self, _executable: Handle, _stream: Handle) -> Result<()> {
+        Ok(())
+    }
     /// Whether each update takes memory that is freed only with the executable.
     fn graph_updates_take_memory(&self) -> bool {
         false

@@ -15,7 +15,7 @@ use super::{Addresses, GpuPlan, Source, Spot, Step, Work};
 use crate::compile::kernels::{self, Bound};
 use crate::driver::{Address, Graph, Stopwatch, chain};
 use crate::lock;
-use crate::run::GpuContext;
+use crate::run::{GpuContext, Program};
 
 /// Up to this many kernels start sooner one by one than as a graph whose nodes must first be updated.
 const FEW_KERNELS: usize = 8;
@@ -98,10 +98,33 @@ pub unsafe fn run(plan: &GpuPlan, run: &mut Run, inputs: &[Tensor], outputs: &[T
     Ok(())
 }
 
+impl GpuPlan {
+    /// Builds its graph before it has run, at the addresses of the latest run of another plan. Its own first run then
+    /// only updates the nodes whose buffers have moved.
+    pub fn record_ahead(&mut self, program: &Program) -> Result<()> {
+        let latest = self.latest_run.as_ref().and_then(|latest| lock(latest).clone());
+        let is_one_graph = self.kernels.len() > FEW_KERNELS
+            && self.kernels.iter().all(Bound::is_kernel)
+            && self.steps.iter().all(|step| matches!(step.work, Work::Kernels(..)));
+        let Some((scratch, addresses)) = latest.filter(|_| is_one_graph) else { return Ok(()) };
+        let calls =
+            Vec::from_iter(self.kernels.iter().filter_map(|part| part.call(|spot| addresses.of(spot))));
+        let graph = Graph::new(program.gpu, &calls, &chain(calls.len()))?;
+        graph.upload(program.benchmark_stream.handle)?;
+        let recorded = HashMap::from([(0, (graph, addresses))]);
+        lock(&self.graphs).insert(scratch, Graphs { recorded, ..Graphs::default() });
+        self.runs_before_graphs = 0;
+        Ok(())
+    }
+}
+
 impl Launcher<'_> {
     fn unobserved(&mut self) -> Result<()> {
         let plan = self.plan;
         let is_early = plan.runs.fetch_add(1, Ordering::Relaxed) < plan.runs_before_graphs;
+        if let Some(latest) = &plan.latest_run {
+            *lock(latest) = Some((self.context.scratch_number(), self.addresses.clone()));
+        }
         let is_small = plan.kernels.len() <= SMALL_BODY_KERNELS;
         if self.context.is_batching()
             && is_small

@@ -65,6 +65,9 @@ impl Addresses {
     }
 }
 
+/// The number of the scratch, and the addresses, that the latest run of any of a segment's generic plans had.
+pub type LatestRun = Arc<Mutex<Option<(usize, Addresses)>>>;
+
 pub enum Work {
     /// These of the plan's kernels, which are this solution.
     Kernels(Range<usize>, Arc<Ready>),
@@ -103,6 +106,7 @@ pub struct GpuPlan {
     pub branches: Option<Vec<Vec<usize>>>,
     /// How many runs launch the kernels one by one. A graph does not pay for sizes that may never return.
     pub runs_before_graphs: usize,
+    pub latest_run: Option<LatestRun>,
     pub memory: MemoryPlan,
     shapes: PlanShapes,
     uses_status: bool,
@@ -234,6 +238,7 @@ impl GpuPlan {
             kernels,
             branches: None,
             runs_before_graphs: 0,
+            latest_run: None,
             memory,
             shapes,
             runs: AtomicUsize::new(0),

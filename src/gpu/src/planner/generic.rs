@@ -11,7 +11,7 @@ use super::specialisation::{DynamicPlan, RECURRING};
 use crate::compile::kernels::{Kernels, Ready};
 use crate::compile::lowering::{Lowered, Lowering, Node};
 use crate::lock;
-use crate::plan::{GpuPlan, Solutions};
+use crate::plan::{GpuPlan, LatestRun, Solutions};
 use crate::run::{Holdings, Program};
 use crate::tuning::tuner;
 
@@ -35,6 +35,7 @@ pub struct GenericPlanner {
     holdings: Holdings,
     /// Lays out the arena of all the plans.
     memory: Mutex<MemoryPlanner>,
+    latest_run: LatestRun,
     /// The instructions that fall back at any of the sample sizes.
     pub fallbacks: BTreeSet<InsId>,
 }
@@ -138,26 +139,34 @@ impl GenericPlanner {
             holdings: Arc::new((kernels.clone(), lowering.weights.clone())),
             memory: Mutex::new(lowering.memory.clone()),
             kernels,
+            latest_run: LatestRun::default(),
             fallbacks,
         })
     }
 
     pub fn plan(&self, bindings: &Bindings) -> Result<DynamicPlan> {
-        self.plan_in(&self.memory, bindings)
+        self.plan_in(&self.memory, bindings, |_| Ok(()))
     }
 
     /// A plan for sizes that may never run, and so must not enlarge the arena of the others.
     pub fn plan_ahead(&self, bindings: &Bindings) -> Result<DynamicPlan> {
         let memory = lock(&self.memory).clone();
-        self.plan_in(&Mutex::new(memory), bindings)
+        self.plan_in(&Mutex::new(memory), bindings, |plan| plan.record_ahead(&self.program))
     }
 
-    fn plan_in(&self, memory: &Mutex<MemoryPlanner>, bindings: &Bindings) -> Result<DynamicPlan> {
+    fn plan_in(
+        &self,
+        memory: &Mutex<MemoryPlanner>,
+        bindings: &Bindings,
+        finish: impl FnOnce(&mut GpuPlan) -> Result<()>,
+    ) -> Result<DynamicPlan> {
         let (lowering, lowered) = (&self.lowering, self.lowering.lower(bindings)?);
         let solutions = self.solutions(&lowered.nodes)?;
         let mut plan =
             GpuPlan::new(lowering, &lowered, &solutions, &mut lock(memory), self.holdings.clone())?;
         plan.runs_before_graphs = RECURRING - 1;
+        plan.latest_run = Some(self.latest_run.clone());
+        finish(&mut plan)?;
         Ok(DynamicPlan::generic(plan, &self.program, lowering, bindings, &lowered.nodes))
     }
 

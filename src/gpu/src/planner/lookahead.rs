@@ -15,7 +15,7 @@ use crate::lock;
 
 /// Sizes are neighbours if they are at most this far apart.
 const REACH: i64 = 32;
-const WAITING_PLANS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
+const WAITING_PLANS: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 
 /// A value for each symbol.
 type Sizes = Vec<i64>;

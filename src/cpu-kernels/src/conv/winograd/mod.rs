@@ -37,6 +37,17 @@ const FILTER_COST: usize = 40;
 /// The most scratch memory for filters that are transformed in each run.
 const MAX_FILTER_BYTES: usize = 64 << 20;
 
+/// What the threads divide among them.
+#[derive(Clone, Copy, PartialEq)]
+enum Division {
+    /// Each takes whole chunks, and so reads all the weights.
+    Chunks,
+    /// All work on one chunk, and divide the groups of filters.
+    Groups,
+    /// There are too few of either. All work on the one chunk, and divide the products at the points.
+    Points,
+}
+
 /// Takes a dense float image.
 pub(super) struct Winograd {
     cpus: Cpus,
@@ -55,8 +66,7 @@ pub(super) struct Winograd {
     chunks: usize,
     /// Where each tile of a chunk starts in one point's matrix of inputs.
     row_offsets: Vec<usize>,
-    /// Whether all threads work on one chunk and divide the filters. Otherwise each takes whole chunks.
-    shares_chunks: bool,
+    division: Division,
     walk: Walk,
     epilogue: Epilogue,
 }
@@ -111,11 +121,12 @@ impl Winograd {
         let cpus = cpus.for_work(cost(points) / 4);
         let group_panels = (64 / panel_width).max(1);
         let groups = outputs.div_ceil(group_panels * panel_width);
-        let shares_chunks = tiles < cpus.threads * CHUNK_TILES && groups >= cpus.threads;
-        let chunks = if shares_chunks {
-            tiles.div_ceil(3 * CHUNK_TILES)
+        let (division, chunks) = if tiles < cpus.threads * CHUNK_TILES && groups >= cpus.threads {
+            (Division::Groups, tiles.div_ceil(3 * CHUNK_TILES))
+        } else if tiles < cpus.threads * FETCH_COST {
+            (Division::Points, 1)
         } else {
-            (tiles / CHUNK_TILES).max(1).next_multiple_of(cpus.threads).min(tiles)
+            (Division::Chunks, (tiles / CHUNK_TILES).max(1).next_multiple_of(cpus.threads))
         };
         let epilogue = Epilogue::new(epilogue, &walk);
         Some(Winograd {
@@ -131,7 +142,7 @@ impl Winograd {
             tiles,
             chunks,
             row_offsets: (0..tiles.div_ceil(chunks)).map(|tile| tile * channels).collect(),
-            shares_chunks,
+            division,
             walk,
             epilogue,
         })
@@ -139,6 +150,14 @@ impl Winograd {
 
     fn group_width(&self) -> usize {
         self.group_panels * self.panel_width
+    }
+
+    fn groups(&self) -> usize {
+        self.walk.columns.len.div_ceil(self.group_width())
+    }
+
+    fn columns_of(&self, group: usize) -> Range<usize> {
+        group * self.group_width()..self.walk.columns.len.min((group + 1) * self.group_width())
     }
 
     /// The floats from one point's matrix to the next: an odd number of cache lines, so that the points
@@ -155,16 +174,22 @@ impl Winograd {
         self.direct_offset() + self.direct_floats().next_multiple_of(MAX_LANES) * size_of::<f32>()
     }
 
-    /// Where the scratch for a [`DirectTile`] starts in a thread's, after that for the epilogue and the products.
+    /// Where the scratch for a [`DirectTile`] starts in a thread's, after that for the epilogue.
     fn direct_offset(&self) -> usize {
-        self.epilogue.scratch_bytes() + self.matrices_bytes(self.group_width())
+        self.epilogue.scratch_bytes()
     }
 
-    /// Where the pixels' norms start in the scratch, after the threads' parts and the transformed inputs. A flag for
-    /// each tile follows them.
-    fn norms_offset(&self) -> usize {
-        let input_buffers = if self.shares_chunks { 1 } else { self.cpus.threads };
+    /// Where the products start in the scratch, after the threads' parts and the transformed inputs.
+    fn products_offset(&self) -> usize {
+        let input_buffers = if self.division == Division::Chunks { self.cpus.threads } else { 1 };
         self.cpus.threads * self.thread_bytes() + input_buffers * self.matrices_bytes(self.channels)
+    }
+
+    /// Where the pixels' norms start, after the products. A flag for each tile follows them.
+    fn norms_offset(&self) -> usize {
+        let product_buffers =
+            if self.division == Division::Points { self.groups() } else { self.cpus.threads };
+        self.products_offset() + product_buffers * self.matrices_bytes(self.group_width())
     }
 
     /// Where filters that are not kept lie in the scratch, after the flags.
@@ -281,24 +306,29 @@ impl<const POINTS: usize> SimdOp for TransformInputs<'_, POINTS> {
     }
 }
 
-/// Computes one group of filters for a chunk whose inputs are transformed.
-struct FinishGroup<'a, const POINTS: usize> {
+/// Multiplies a chunk's transformed inputs by one group of filters, at some of the points.
+struct Multiply<'a> {
     chunk: &'a Chunk<'a>,
     group: usize,
-    scratch: *mut u8,
+    points: Range<usize>,
+    products: *mut f32,
 }
 
-impl<const POINTS: usize> FinishGroup<'_, POINTS> {
+impl SimdOp for Multiply<'_> {
+    type Output = ();
+
     #[inline(always)]
-    unsafe fn multiply<S: Simd>(&self, s: S, columns: Range<usize>, products: *mut f32) {
-        let winograd @ &Winograd { channels, panel_width, .. } = self.chunk.winograd;
+    unsafe fn run<S: Simd>(self, s: S) {
+        let winograd @ &Winograd { channels, panel_width, points, .. } = self.chunk.winograd;
         let (group_width, count) = (winograd.group_width(), self.chunk.tiles.len());
         let (input_stride, product_stride) =
             (winograd.point_stride(channels), winograd.point_stride(group_width));
-        let (weights, matrix) = (self.chunk.filters, channels * panel_width);
-        let mut right = weights.wrapping_add(columns.start * POINTS * POINTS * channels);
+        let (columns, products, matrix) =
+            (winograd.columns_of(self.group), self.products, channels * panel_width);
         for column in columns.clone().step_by(panel_width) {
-            for point in 0..POINTS * POINTS {
+            for point in self.points.clone() {
+                let right =
+                    self.chunk.filters.wrapping_add(column * points * points * channels + point * matrix);
                 let strip = Strip {
                     left: self.chunk.inputs.wrapping_add(point * input_stride),
                     rows: &winograd.row_offsets[..count],
@@ -315,10 +345,18 @@ impl<const POINTS: usize> FinishGroup<'_, POINTS> {
                 };
                 // SAFETY: the rows are tiles of the chunk, and both the weights and the products have whole panels.
                 unsafe { strip.compute(s) };
-                right = right.wrapping_add(matrix);
             }
         }
     }
+}
+
+/// Turns the products of one group of filters into the results of some tiles of a chunk.
+struct FinishGroup<'a, const POINTS: usize> {
+    chunk: &'a Chunk<'a>,
+    group: usize,
+    tiles: Range<usize>,
+    products: *const f32,
+    scratch: *mut u8,
 }
 
 impl<const POINTS: usize> SimdOp for FinishGroup<'_, POINTS> {
@@ -330,14 +368,12 @@ impl<const POINTS: usize> SimdOp for FinishGroup<'_, POINTS> {
         let (winograd, origins) = (self.chunk.winograd, self.chunk.origins);
         let Winograd { window: [_, width], walk, epilogue, .. } = winograd;
         let (filters, group_width, side) = (walk.columns.len, winograd.group_width(), POINTS - 2);
-        let columns = self.group * group_width..filters.min((self.group + 1) * group_width);
-        let products = self.scratch.wrapping_add(epilogue.scratch_bytes()).cast::<f32>();
+        let (columns, products) = (winograd.columns_of(self.group), self.products);
         let (point_stride, post_ops) = (winograd.point_stride(group_width), epilogue.post_ops(walk, origins));
         let output = origins[walk.output()].cast::<f32>();
-        // SAFETY: the products are this thread's, and only pixels and filters that exist are written.
+        // SAFETY: the products are complete, and only pixels and filters that exist are written.
         unsafe {
-            self.multiply(s, columns.clone(), products);
-            for tile in self.chunk.tiles.clone() {
+            for tile in self.tiles {
                 let TilePlace { lines, pixels, first_output: corner, .. } = winograd.place(tile);
                 let mut transformed = columns.clone();
                 if *self.chunk.is_direct.add(tile) {
@@ -391,7 +427,7 @@ impl Winograd {
     /// # Safety
     /// As for [`Kernel::run`]; `POINTS` is `self.points`.
     unsafe fn run_with<const POINTS: usize>(&self, origins: &Origins, scratch: *mut u8) {
-        let (Cpus { isa, threads }, groups) = (self.cpus, self.walk.columns.len.div_ceil(self.group_width()));
+        let (Cpus { isa, threads }, groups) = (self.cpus, self.groups());
         let shared = Shared((*origins, scratch));
         let scratch_of = |thread: usize| shared.get().1.wrapping_add(thread * self.thread_bytes());
         let norms = || shared.get().1.wrapping_add(self.norms_offset()).cast::<f32>();
@@ -408,9 +444,19 @@ impl Winograd {
             norms: norms(),
             is_direct: norms().wrapping_add(self.input_pixels).cast(),
         };
-        // SAFETY: tasks write disjoint pixels, tiles or filters. The filters, the norms and a chunk's inputs are
-        // complete before they are read.
+        let products_at = |buffer: usize| {
+            let offset = self.products_offset() + buffer * self.matrices_bytes(self.group_width());
+            shared.get().1.wrapping_add(offset).cast::<f32>()
+        };
+        // SAFETY: tasks write disjoint pixels, tiles, points or filters. The filters, the norms, a chunk's inputs and its
+        // products are complete before they are read.
         unsafe {
+            let compute_group = |chunk: &Chunk, group: usize, thread: usize| {
+                let (products, tiles, scratch) =
+                    (products_at(thread), chunk.tiles.clone(), scratch_of(thread));
+                dispatch(isa, Multiply { chunk, group, points: 0..POINTS * POINTS, products });
+                dispatch(isa, FinishGroup::<POINTS> { chunk, group, tiles, products, scratch });
+            };
             if self.kept_filters.is_none() {
                 self.filter_transform.run(self.cpus, origins[1], filters());
             }
@@ -419,12 +465,12 @@ impl Winograd {
                 let (image, pixels) = (shared.get().0[0].cast(), share(self.input_pixels, tasks, task));
                 dispatch(isa, SquaredNorms { image, channels: self.channels, pixels, norms: norms() });
             });
-            if !self.shares_chunks {
+            if self.division == Division::Chunks {
                 return parallel_for(threads, self.chunks, &|index, thread| {
                     let chunk = &chunk_at(index, thread);
                     dispatch(isa, TransformInputs::<POINTS>(chunk, chunk.tiles.clone()));
                     for group in 0..groups {
-                        dispatch(isa, FinishGroup::<POINTS> { chunk, group, scratch: scratch_of(thread) });
+                        compute_group(chunk, group, thread);
                     }
                 });
             }
@@ -439,15 +485,26 @@ impl Winograd {
                         ),
                     );
                 });
-                parallel_for(threads, groups, &|group, thread| {
+                if self.division == Division::Groups {
+                    parallel_for(threads, groups, &|group, thread| {
+                        compute_group(&chunk_at(index, 0), group, thread)
+                    });
+                    continue;
+                }
+                let parts = self.cpus.tasks_for(groups * POINTS * POINTS).div_ceil(groups);
+                parallel_for(threads, groups * parts, &|task, _| {
+                    let (group, points) = (task / parts, share(POINTS * POINTS, parts, task % parts));
                     dispatch(
                         isa,
-                        FinishGroup::<POINTS> {
-                            chunk: &chunk_at(index, 0),
-                            group,
-                            scratch: scratch_of(thread),
-                        },
+                        Multiply { chunk: &chunk_at(index, 0), group, points, products: products_at(group) },
                     );
+                });
+                let parts = self.cpus.tasks_for(tiles.len()).div_ceil(groups);
+                parallel_for(threads, groups * parts, &|task, thread| {
+                    let (chunk, group, tiles) =
+                        (&chunk_at(index, 0), task / parts, share(tiles.len(), parts, task % parts));
+                    let (products, scratch) = (products_at(group), scratch_of(thread));
+                    dispatch(isa, FinishGroup::<POINTS> { chunk, group, tiles, products, scratch });
                 });
             }
         }

@@ -145,6 +145,7 @@ function_table! {
         cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
         cuGraphExecKernelNodeSetParams_v2(Handle, Handle, *const KernelNode);
         cuGraphExecDestroy(Handle);
+        cuGraphUpload(Handle, Handle);
         cuGraphLaunch(Handle, Handle);
         cuGraphRetainUserObject(Handle, Handle, u32, u32);
         cuUserObjectCreate(*mut Handle, *mut c_void, unsafe extern "C" fn(*mut c_void), u32, u32);

@@ -32,7 +32,6 @@ function_table! {
         cudnnCreateConvolutionDescriptor(*mut Handle);
         cudnnDestroyConvolutionDescriptor(Handle);
         cudnnSetConvolutionNdDescriptor(Handle, i32, *const i32, *const i32, *const i32, u32, u32);
-        cudnnSetConvolutionGroupCount(Handle, i32);
         cudnnSetConvolutionMathType(Handle, u32);
         cudnnGetConvolutionForwardWorkspaceSize(Handle, Handle, Handle, Handle, Handle, u32, *mut usize);
         cudnnConvolutionForward(
@@ -133,7 +132,6 @@ impl Cudnn {
                 CROSS_CORRELATION,
                 sums,
             ))?;
-            check((dnn.cudnnSetConvolutionGroupCount)(handle, work.groups as i32))?;
             check((dnn.cudnnSetConvolutionMathType)(handle, arithmetic))?;
         }
         Ok([tensor(&work.input)?, filters, operation, tensor(&work.output)?])

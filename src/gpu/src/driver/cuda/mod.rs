@@ -483,6 +483,11 @@ impl Driver for Cuda {
         })
     }
 
+    fn upload_graph(&self, executable: Handle, stream: Handle) -> Result<()> {
+        // SAFETY: both handles are live, and nothing runs.
+        unsafe { call_in!(self, cuGraphUpload(executable, stream)) }
+    }
+
     unsafe fn launch_graph(&self, executable: Handle, stream: Handle) -> Result<()> {
         // SAFETY: both handles are live.
         unsafe { call_in!(self, cuGraphLaunch(executable, stream)) }
