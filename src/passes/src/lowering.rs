@@ -6,7 +6,7 @@ use migraphx_ir::op::{
     Attention, CachedAttention, FusedBlockDot, FusedConvolution, FusedDot, FusedReduce, Gather, Pointwise,
     QuantConvolution, ReshapeLazy, WeightedGather, channels_last, reshaped_view, resolve_axis, sum_type,
 };
-use migraphx_ir::{Builder, Class, DType, Expr, InsId, Module, Op, Result, Rewriter, Shape};
+use migraphx_ir::{Builder, Class, DType, Dim, Expr, InsId, Module, Op, Result, Rewriter, Shape};
 
 use crate::matching::{first_along, host_literal, inverse, uniform_scalar};
 use crate::rules::fusion::Body;
@@ -45,12 +45,19 @@ fn lowered(
         Op::Reshape(_) => {
             let dims = rw.dims_of(id);
             if reshaped_view(&rw[inputs[0]].shape, &dims).is_none() {
-                inputs[0] = row_major_copy(rw, inputs[0])?;
+                inputs[0] = match target == Target::Gpu && rearranges_pixels(&rw[inputs[0]].shape, &dims) {
+                    true => copy(rw, inputs[0], channels_last(rw.rank_of(inputs[0])))?,
+                    false => row_major_copy(rw, inputs[0])?,
+                };
             }
             ReshapeLazy { dims }.into()
         }
         Op::Gather(gather) if rw.rank_of(inputs[1]) == 1 => {
             return in_stored_order(rw, gather.axis, inputs, |axis| Gather { axis }.into());
+        }
+        // An odd number of channels, such as a segmenter's classes, is about to leave as planes anyway.
+        Op::WeightedGather(_) if target == Target::Gpu && has_odd_channels(&rw[inputs[0]].shape) => {
+            return Ok(None);
         }
         Op::WeightedGather(gather) => {
             return in_stored_order(rw, gather.axis, inputs, |axis| WeightedGather { axis }.into());
@@ -113,6 +120,19 @@ fn lowered(
         _ => return Ok(None),
     };
     rw.add(op, &inputs).map(Some)
+}
+
+/// Whether reshaping `x` to `dims` makes an image of many channels out of one that has them innermost, as a pixel shuffle does.
+fn rearranges_pixels(x: &Shape, dims: &[Dim]) -> bool {
+    x.rank() == 6
+        && dims.len() == 4
+        && x.dims()[..2] == dims[..2]
+        && dims[1].bounds().1 > IMAGE_CHANNELS
+        && x.order().iter().position(|&axis| axis == 1) > x.order().iter().position(|&axis| axis == 4)
+}
+
+fn has_odd_channels(x: &Shape) -> bool {
+    x.rank() == 4 && x.dims()[1].as_usize().is_some_and(|channels| channels % 2 == 1)
 }
 
 /// A copy of a bias or a mask whose neighbouring keys lie apart, as when it is looked up by distance for all heads.

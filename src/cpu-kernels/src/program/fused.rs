@@ -42,6 +42,10 @@ pub(super) enum Operation {
     /// As `Max` and `Min`, where `b` is no NaN.
     AtLeast,
     AtMost,
+    /// Two operations, with `b` and then `c`, for the cost of decoding one. Each rounds as it would alone.
+    Clamp,
+    MulAdd,
+    SubMul,
     Equal,
     NotEqual,
     Less,
@@ -86,6 +90,8 @@ struct Groups {
     stride: usize,
     /// As `stride`, but 0 for a [`Buffer`], which holds only the groups that are being computed.
     advance: usize,
+    /// Whether all its groups are the same.
+    repeats: bool,
 }
 
 impl Groups {
@@ -110,7 +116,7 @@ impl Groups {
 
     #[inline(always)]
     fn of_buffer(buffer: &mut MaybeUninit<Buffer>) -> Self {
-        Self { start: buffer.as_mut_ptr().cast(), stride: MAX_LANES, advance: 0 }
+        Self { start: buffer.as_mut_ptr().cast(), stride: MAX_LANES, advance: 0, repeats: false }
     }
 }
 
@@ -144,7 +150,12 @@ impl SimdOp for &FusedStep<'_> {
         let groups_of = |lanes: &Lanes, size: usize, sequence: usize| {
             let (along, down) = (MAX_LANES & lanes.mask, lanes.line_stride);
             let (stride, spacing) = if goes_down { (down, along) } else { (along, down) };
-            Groups { start: lanes.start.wrapping_add(sequence * spacing * size), stride, advance: stride }
+            Groups {
+                start: lanes.start.wrapping_add(sequence * spacing * size),
+                stride,
+                advance: stride,
+                repeats: stride == 0,
+            }
         };
 
         let mut buffers = [const { MaybeUninit::<Buffer>::uninit() }; MOST_SLOTS];
@@ -169,7 +180,7 @@ impl SimdOp for &FusedStep<'_> {
                         for v in 0..VECTORS {
                             s.store(spread.at::<S, true>(0, v), s.load(groups.at::<S, false>(0, v)));
                         }
-                        groups = spread;
+                        groups = Groups { repeats: true, ..spread };
                     }
                     *machine.slots.add(slot) = groups;
                 }
@@ -281,6 +292,24 @@ impl<'a> Machine<'a> {
                             accumulator[v] = $value;
                         }
                     };
+                    (|$a:ident, $b:ident, $c:ident| $value:expr) => {{
+                        let third = *slots.add(c.into());
+                        // Constants are loaded once, since loads are what limits this loop.
+                        if IS_DENSE && b.repeats && third.repeats {
+                            for v in 0..vectors {
+                                let at = v * S::LANES % MAX_LANES;
+                                let ($a, $b) = (accumulator[v], s.load(b.start.cast::<f32>().add(at)));
+                                let $c = s.load(third.start.cast::<f32>().add(at));
+                                accumulator[v] = $value;
+                            }
+                            continue;
+                        }
+                        for v in 0..vectors {
+                            let ($a, $b) = (accumulator[v], s.load(b.at::<S, IS_DENSE>(first, v)));
+                            let $c = s.load(third.at::<S, IS_DENSE>(first, v));
+                            accumulator[v] = $value;
+                        }
+                    }};
                     (|$a:ident| $value:expr) => {
                         for v in 0..vectors {
                             let $a = accumulator[v];
@@ -311,6 +340,9 @@ impl<'a> Machine<'a> {
                     Operation::Min => each!(|a, b| s.min_or_nan(a, b)),
                     Operation::AtLeast => each!(|a, b| s.max(b, a)),
                     Operation::AtMost => each!(|a, b| s.min(b, a)),
+                    Operation::Clamp => each!(|a, b, c| s.min(c, s.max(b, a))),
+                    Operation::MulAdd => each!(|a, b, c| s.add(s.mul(a, b), c)),
+                    Operation::SubMul => each!(|a, b, c| s.mul(s.sub(a, b), c)),
                     Operation::Equal => each!(|a, b| s.select(s.equal(a, b), one, zero)),
                     Operation::NotEqual => each!(|a, b| s.select(s.equal(a, b), zero, one)),
                     Operation::Less => each!(|a, b| s.select(s.less(a, b), one, zero)),
@@ -320,16 +352,7 @@ impl<'a> Machine<'a> {
                             .xor(s.select(s.less(b, a), one, zero), s.select(s.equal(a, b), one, zero)))
                     }
                     Operation::LeakyRelu => each!(|a, b| s.select(s.less(zero, a), a, s.mul(a, b))),
-                    Operation::Select => {
-                        let c = *slots.add(c.into());
-                        for v in 0..vectors {
-                            let [b, c] = [
-                                s.load(b.at::<S, IS_DENSE>(first, v)),
-                                s.load(c.at::<S, IS_DENSE>(first, v)),
-                            ];
-                            accumulator[v] = s.select(s.equal(accumulator[v], zero), c, b);
-                        }
-                    }
+                    Operation::Select => each!(|a, b, c| s.select(s.equal(a, zero), c, b)),
                     Operation::CastToBool => each!(|a| s.select(s.equal(a, zero), zero, one)),
                     Operation::CastToU8 => each!(|a| cast_to_byte(s, a, 0.0)),
                     Operation::CastToI8 => each!(|a| cast_to_byte(s, a, -128.0)),

@@ -82,6 +82,12 @@ fn compile(steps: &[Step], group: &[usize]) -> (Fused, Vec<usize>) {
     read.sort_unstable();
     read.dedup();
     code.retain(|(operation, values)| *operation != Operation::Store || read.contains(&values[0]));
+    code.dedup_by(|(second, more), (first, values)| {
+        let Some(both) = in_one(*first, *second) else { return false };
+        *first = both;
+        values.append(more);
+        true
+    });
 
     let (temporaries, operands): (Vec<usize>, Vec<usize>) =
         read.iter().partition(|step| group.contains(step));
@@ -126,6 +132,17 @@ fn operation(step: &Step) -> Option<Operation> {
         (Opcode::Cast, Element::I8) => Operation::CastToI8,
         _ => return None,
     })
+}
+
+/// The operation that does `first` and then `second`, if there is one.
+fn in_one(first: Operation, second: Operation) -> Option<Operation> {
+    use Operation::*;
+    match (first, second) {
+        (AtLeast, AtMost) => Some(Clamp),
+        (Mul, Add) => Some(MulAdd),
+        (Sub, Mul) => Some(SubMul),
+        _ => None,
+    }
 }
 
 /// The same function of two operands, for an accumulator that holds the second.

@@ -27,6 +27,8 @@ use crate::window::Geometry;
 use crate::{Architecture, Launch, Packing, Problem, Slot, Solution, Wanted};
 
 const HELPER_THREADS: usize = 128;
+/// 3xTF32 splits its right factor in each run, into scratch memory of twice the size.
+const MOST_SPLIT_ELEMENTS: usize = 1 << 26;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kernel {
@@ -183,7 +185,7 @@ impl<'a> Contraction<'a> {
         if !is_allowed
             || self.right_varies()
             || right.is_mostly_padding()
-            || 2 * right.len() >= NARROW_INDEX_LIMIT
+            || right.len() > MOST_SPLIT_ELEMENTS
         {
             return None;
         }

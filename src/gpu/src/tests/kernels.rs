@@ -160,15 +160,17 @@ fn share() -> [usize; 2] {
     <[&str; 2]>::from(share.split_once('/').unwrap()).map(|number| number.parse().unwrap())
 }
 
+/// `MIGRAPHX_TEST_KINDS=halo,group_norm` takes only the solutions whose labels start with one of those.
 fn agree_with_the_reference(cases: &[Case]) {
-    let backend = backend(false);
+    let (backend, kinds) = (backend(false), migraphx_env::variable("TEST_KINDS").unwrap_or_default());
     let ([turn, period], templates) = (share(), std::sync::Mutex::new(HashSet::new()));
     let failures = parallel::map(&Vec::from_iter(cases.iter().enumerate()), |&(number, case)| {
         let is_wanted = |solution: &Solution| {
             let names =
                 Vec::from_iter(solution.launches.iter().map(|launch| (launch.name, launch.sizes.is_empty())));
             let template = (solution.label.split(' ').next().map(str::to_owned), names);
-            crate::lock(&templates).insert(template) || number % period + 1 == turn
+            let is_due = crate::lock(&templates).insert(template) || number % period + 1 == turn;
+            is_due && kinds.split(',').any(|kind| solution.label.starts_with(kind))
         };
         failures_of(&backend, case, is_wanted).unwrap_or_else(|why| vec![why.to_string()])
     })

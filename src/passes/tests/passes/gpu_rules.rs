@@ -137,3 +137,26 @@ fn only_a_large_convolution_of_halves_moves_before_a_doubling() {
         assert_eq!(types_of(&optimized(&module), "fused_convolution").len(), convolutions);
     }
 }
+
+#[test]
+fn a_pixel_shuffle_between_convolutions_is_one_copy() {
+    let found = counts(&[1, 3, 4, 5], ["fused_pointwise"], |module, x| {
+        let convolve = |module: &mut Module, x: InsId, sizes: [usize; 2]| {
+            let op = Convolution {
+                padding: vec![0; 4],
+                stride: vec![1; 2],
+                dilation: vec![1; 2],
+                ..Convolution::default()
+            };
+            let weights = constant(module, DType::F32, &[sizes[0], sizes[1], 1, 1], &VALUES);
+            module.add(op, &[x, weights])
+        };
+        let phases =
+            convolve(module, x, [32, 3]).and_then(|x| module.reshape(x, &dims(&[1, 8, 2, 2, 4, 5])))?;
+        let image = module
+            .transpose(phases, &[0, 1, 4, 2, 5, 3])
+            .and_then(|x| module.reshape(x, &dims(&[1, 8, 8, 10])))?;
+        convolve(module, image, [1, 8])
+    });
+    assert_eq!(found, [1]);
+}
