@@ -1,7 +1,8 @@
-// Group and instance normalisation of an image whose channels are innermost. A group has too few channels to fill a cache
-// line, so a block reads whole pixels, LINES at a time, and a thread keeps to one run of channels.
+// Group and instance normalisation of an image whose channels are innermost. A group has too few channels to fill a
+// cache line, so a block reads whole pixels, LINES at a time, and a thread keeps to one run of channels.
 //
-// STAGE 0 takes the moments of each group in each of PARTS parts of an image, 1 merges those, and 2 computes the result.
+// STAGE 0 takes the moments of each group in each of PARTS parts of an image, 1 merges those, and 2 computes the
+// result.
 
 constexpr int RUNS = CHANNELS / KEPT, LINES = THREADS / RUNS, GROUP_CHANNELS = CHANNELS / GROUPS, AT_ONCE = 4;
 
@@ -10,8 +11,8 @@ struct Moments {
     float count, mean, squares;
 };
 
-// Those of `count` values whose differences from `origin` have this sum and this sum of squares. With an origin that is near
-// the values, little is lost when the square of the mean is taken off.
+// Those of `count` values whose differences from `origin` have this sum and this sum of squares. With an origin that is
+// near the values, little is lost when the square of the mean is taken off.
 DEVICE Moments moments_around(float origin, float count, float sum, float squares) {
     const float shift = quick_div(sum, fmaxf(count, 1));
     return {count, origin + shift, squares == INFINITE ? INFINITE : maximum(squares - sum * shift, 0.f)};
@@ -71,7 +72,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
         normalised_values(values, fixed, inputs);
         count += 1;
 #pragma unroll
-        for (int i = 0; i < KEPT; i++) values[i] -= origins[i], sums[i] += values[i], squares[i] += values[i] * values[i];
+        for (int i = 0; i < KEPT; i++)
+            values[i] -= origins[i], sums[i] += values[i], squares[i] += values[i] * values[i];
     });
     __shared__ float counts[THREADS], own[2][THREADS * KEPT];
     counts[threadIdx.x] = count;
@@ -81,7 +83,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
         own[0][threadIdx.x * KEPT + i] = found.mean, own[1][threadIdx.x * KEPT + i] = found.squares;
     }
     __syncthreads();
-    constexpr int ENTRIES = LINES * GROUP_CHANNELS, TEAM = THREADS >= 32 * GROUPS ? 32 : THREADS >= 8 * GROUPS ? 8 : THREADS >= 4 * GROUPS ? 4 : 1;
+    constexpr int ENTRIES = LINES * GROUP_CHANNELS, TEAM = THREADS >= 32 * GROUPS  ? 32
+                                                           : THREADS >= 8 * GROUPS ? 8
+                                                           : THREADS >= 4 * GROUPS ? 4
+                                                                                   : 1;
 #pragma unroll 1
     for (int first_group = 0; first_group < GROUPS; first_group += THREADS / TEAM) {
         const int wanted = first_group + threadIdx.x / TEAM, group = min(wanted, GROUPS - 1);

@@ -11,7 +11,8 @@ DEVICE Real recomputed(const Buffers& buffers, int head, int query, int d) {
         Real score = 0;
 #pragma unroll 4
         for (int i = 0; i < DEPTH; i++)
-            score += load<1>(q + i * Q_DEPTH_STRIDE)[0] * QUERY_SCALE * load<1>(k + key * K_ROW_STRIDE + i * K_DEPTH_STRIDE)[0];
+            score += load<1>(q + i * Q_DEPTH_STRIDE)[0] * QUERY_SCALE *
+                     load<1>(k + key * K_ROW_STRIDE + i * K_DEPTH_STRIDE)[0];
         score = adjusted(buffers, score * SCALE, head, query, key);
         const Real highest = fmax(top, score), base = highest == -INFINITE ? 0 : highest;
         const Real kept = total * exp(top - base), weight = exp(score - base);

@@ -23,7 +23,9 @@ constexpr int ROW_BLOCKS = ceil_div(QUERIES > KEYS ? QUERIES : KEYS, BLOCK_KEYS)
 DEVICE Terms* terms_of(const Buffers& buffers, int head, int tile) {
     return (Terms*)buffers.terms + (head / BATCH_HEADS * HEAD_TILES + tile) * KEY_BLOCKS;
 }
-DEVICE Magnitudes* magnitudes_of(const Buffers& buffers, int head) { return (Magnitudes*)buffers.magnitudes + head * ROW_BLOCKS; }
+DEVICE Magnitudes* magnitudes_of(const Buffers& buffers, int head) {
+    return (Magnitudes*)buffers.magnitudes + head * ROW_BLOCKS;
+}
 
 DEVICE float warp_max(float x) {
 #pragma unroll

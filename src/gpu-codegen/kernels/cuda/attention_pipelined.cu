@@ -1,6 +1,6 @@
-// Attention on Hopper for fixed lengths, after FlashAttention-3. One thread feeds rings of keys and values through TMA, and
-// each of CONSUMERS warpgroups takes 64 queries through them. A warpgroup computes one block's softmax while the tensor cores
-// multiply the block before with its values, and the warpgroups take turns to start their products.
+// Attention on Hopper for fixed lengths, after FlashAttention-3. One thread feeds rings of keys and values through TMA,
+// and each of CONSUMERS warpgroups takes 64 queries through them. A warpgroup computes one block's softmax while the
+// tensor cores multiply the block before with its values, and the warpgroups take turns to start their products.
 //
 // A block of threads stays for tile after tile. With SKIPS it has one tile, and visits only the keys that can matter.
 
@@ -11,8 +11,10 @@ constexpr int TILES = HEADS * HEAD_TILES, DEPTH_STEPS = ceil_div(DEPTH, 16), KEY
 constexpr bool TAKES_TURNS = CONSUMERS > 1 && KEY_BLOCKS > 1;
 // TMA fetches panels of 64 columns. The queries' memory also takes the results on their way out.
 constexpr int KEY_PANELS = ceil_div(DEPTH, 64), VALUE_PANELS = ceil_div(VALUE_DEPTH, 64);
-constexpr int QUERY_PANELS = KEY_PANELS > VALUE_PANELS ? KEY_PANELS : VALUE_PANELS, BIAS_PANELS = BIASED * ceil_div(BLOCK_KEYS, 64);
-constexpr int QUERY_PANEL = TILE_QUERIES * 128, KEY_PANEL = BLOCK_KEYS * 128, BIAS_PANEL = ceil_div(BIAS_ROWS, 8) * 1024;
+constexpr int QUERY_PANELS = KEY_PANELS > VALUE_PANELS ? KEY_PANELS : VALUE_PANELS,
+              BIAS_PANELS = BIASED * ceil_div(BLOCK_KEYS, 64);
+constexpr int QUERY_PANEL = TILE_QUERIES * 128, KEY_PANEL = BLOCK_KEYS * 128,
+              BIAS_PANEL = ceil_div(BIAS_ROWS, 8) * 1024;
 constexpr int STAGE_BYTES = (KEY_PANELS + VALUE_PANELS) * KEY_PANEL + BIAS_PANELS * BIAS_PANEL;
 
 struct Maps {
@@ -56,8 +58,12 @@ struct Shared {
     DEVICE Visits& visits() const { return *(Visits*)at(of_queries().full(QUERY_STAGES)); }
 
     DEVICE int visit_count() const { return SKIPS ? visits().count : KEY_BLOCKS; }
-    DEVICE int first_key(int visit) const { return (SKIPS ? visits().blocks[visit] & ~Visits::NEUTRAL : visit) * BLOCK_KEYS; }
-    DEVICE bool is_adjusted(int visit) const { return ADJUSTED && !(SKIPS && visits().blocks[visit] & Visits::NEUTRAL); }
+    DEVICE int first_key(int visit) const {
+        return (SKIPS ? visits().blocks[visit] & ~Visits::NEUTRAL : visit) * BLOCK_KEYS;
+    }
+    DEVICE bool is_adjusted(int visit) const {
+        return ADJUSTED && !(SKIPS && visits().blocks[visit] & Visits::NEUTRAL);
+    }
 };
 
 struct Tile {
@@ -88,7 +94,9 @@ DEVICE void list_visits(const Buffers& buffers, const Tile& tile, Visits& visits
         const Terms own = terms[min(block, KEY_BLOCKS - 1)];
         const bool is_due = block < KEY_BLOCKS && !(own.highest < hidden_below);
         const u32 due = __ballot_sync(~0u, is_due);
-        if (is_due) visits.blocks[count + __popc(due & (1u << threadIdx.x) - 1)] = block | (own.are_neutral ? Visits::NEUTRAL : 0);
+        if (is_due)
+            visits.blocks[count + __popc(due & (1u << threadIdx.x) - 1)] =
+                block | (own.are_neutral ? Visits::NEUTRAL : 0);
         count += __popc(due);
     }
     if (threadIdx.x == 0) visits.count = count;
@@ -101,17 +109,20 @@ DEVICE void produce(const Buffers& buffers, const Maps& maps, Shared shared) {
 #pragma unroll 1
     for (int position = blockIdx.x; position < TILES; position += BLOCKS, query_ring.advance()) {
         const Tile tile(buffers, position);
-        auto fetch = [](const TensorMap& map, int2 head, int row, int column, u32 to, int panels, int panel_bytes, u32 barrier) {
+        auto fetch = [](const TensorMap& map, int2 head, int row, int column, u32 to, int panels, int panel_bytes,
+                        u32 barrier) {
 #pragma unroll
             for (int panel = 0; panel < panels; panel++)
                 copy_tile(to + panel * panel_bytes, map, column + panel * 64, row, head.x, head.y, barrier);
         };
-        fetch(maps.q, q_place(tile.head), tile.first_query, 0, shared.queries(query_ring.stage), KEY_PANELS, QUERY_PANEL,
-              shared.of_queries().acquire(query_ring, KEY_PANELS * QUERY_PANEL));
+        fetch(maps.q, q_place(tile.head), tile.first_query, 0, shared.queries(query_ring.stage), KEY_PANELS,
+              QUERY_PANEL, shared.of_queries().acquire(query_ring, KEY_PANELS * QUERY_PANEL));
         auto fetch_keys = [&](int visit, Ring<STAGES> ring) {
             const bool has_bias = BIASED && shared.is_adjusted(visit);
-            const u32 barrier = shared.of_keys().acquire(ring, KEY_PANELS * KEY_PANEL + has_bias * BIAS_PANELS * BIAS_ROWS * 128);
-            fetch(maps.k, k_place(tile.head), shared.first_key(visit), 0, shared.keys(ring.stage), KEY_PANELS, KEY_PANEL, barrier);
+            const u32 barrier =
+                shared.of_keys().acquire(ring, KEY_PANELS * KEY_PANEL + has_bias * BIAS_PANELS * BIAS_ROWS * 128);
+            fetch(maps.k, k_place(tile.head), shared.first_key(visit), 0, shared.keys(ring.stage), KEY_PANELS,
+                  KEY_PANEL, barrier);
 #if BIASED
             if (has_bias)
                 fetch(maps.bias, bias_place(tile.head), BIAS_ROWS > 1 ? tile.first_query : 0, shared.first_key(visit),
@@ -125,15 +136,15 @@ DEVICE void produce(const Buffers& buffers, const Maps& maps, Shared shared) {
             const Ring<STAGES> own = ring;
             ring.advance();
             if (visit + 1 < shared.visit_count()) fetch_keys(visit + 1, ring);
-            fetch(maps.v, v_place(tile.head), shared.first_key(visit), 0, shared.values(own.stage), VALUE_PANELS, KEY_PANEL,
-                  shared.of_values().acquire(own, VALUE_PANELS * KEY_PANEL));
+            fetch(maps.v, v_place(tile.head), shared.first_key(visit), 0, shared.values(own.stage), VALUE_PANELS,
+                  KEY_PANEL, shared.of_values().acquire(own, VALUE_PANELS * KEY_PANEL));
         }
     }
 }
 
 // Scales a warp's scores of one visit, and applies the mask and the bias. Keys past the last get no weight.
-DEVICE void adjust(float (&scores)[BLOCK_KEYS / 2], const Buffers& buffers, Shared shared, const Tile& tile, int warp, int visit,
-                   int stage) {
+DEVICE void adjust(float (&scores)[BLOCK_KEYS / 2], const Buffers& buffers, Shared shared, const Tile& tile, int warp,
+                   int visit, int stage) {
     const int lane = threadIdx.x % 32, first_key = shared.first_key(visit);
     auto key_of = [&](int j) { return j / 2 * 8 + lane % 4 * 2 + j % 2; };
     if (shared.is_adjusted(visit)) {
@@ -141,15 +152,18 @@ DEVICE void adjust(float (&scores)[BLOCK_KEYS / 2], const Buffers& buffers, Shar
         for (int step = 0; step < KEY_STEPS; step++) {
             u32 bias[4];
             const u32 row = BIAS_ROWS > 1 ? warp * 16 + lane % 16 : 0, run = step % 4 * 2 + lane / 16;
-            if (BIASED) load_matrices(bias, shared.bias(stage) + step / 4 * BIAS_PANEL + row * 128 + (run ^ row % 8) * 16);
+            if (BIASED)
+                load_matrices(bias, shared.bias(stage) + step / 4 * BIAS_PANEL + row * 128 + (run ^ row % 8) * 16);
 #pragma unroll
             for (int i = 0; i < 8; i++) {
                 float& score = scores[step * 8 + i];
                 score *= WHOLE_SCALE;
 #if MASKED
                 const int query = min(tile.first_query + warp * 16 + i / 2 % 2 * 8 + lane / 4, QUERIES - 1);
-                const int key = first_key + key_of(step * 4 + i / 4 * 2), pair = KEYS % BLOCK_KEYS ? min(key, KEYS - 2) : key;
-                if (!load<2>(buffers.mask + (mask_offset(tile.head) + query * MASK_ROW_STRIDE + pair))[i % 2]) score = FILL;
+                const int key = first_key + key_of(step * 4 + i / 4 * 2),
+                          pair = KEYS % BLOCK_KEYS ? min(key, KEYS - 2) : key;
+                if (!load<2>(buffers.mask + (mask_offset(tile.head) + query * MASK_ROW_STRIDE + pair))[i % 2])
+                    score = FILL;
 #endif
                 if (BIASED) score += widen(In(), bias[i / 2], i % 2);
             }
@@ -191,7 +205,8 @@ DEVICE void consume(const Buffers& buffers, Shared shared, int warp) {
         softmax.begin(buffers, tile.head);
 
         auto start_scores = [&] {
-            const u64 q = matrix_descriptor(queries + consumer * 8192), k = matrix_descriptor(shared.keys(key_ring.stage));
+            const u64 q = matrix_descriptor(queries + consumer * 8192),
+                      k = matrix_descriptor(shared.keys(key_ring.stage));
             barrier_wait(shared.of_keys().full(key_ring.stage), key_ring.phase);
             begin_products();
 #pragma unroll
@@ -240,10 +255,12 @@ DEVICE void consume(const Buffers& buffers, Shared shared, int warp) {
 
         const int first_query = tile.first_query + warp * 16;
         auto staged = [&](u32 row, u32 column) {
-            return (In*)shared.at(queries + column / 64 * QUERY_PANEL + (warp * 16 + row) * 128 + (column / 8 ^ row) % 8 * 16) + column % 8;
+            return (In*)shared.at(queries + column / 64 * QUERY_PANEL + (warp * 16 + row) * 128 +
+                                  (column / 8 ^ row) % 8 * 16) +
+                   column % 8;
         };
-        softmax.write(buffers, tile.head, sums[0], staged, buffers.out + (out_offset(tile.head) + first_query * OUT_ROW_STRIDE),
-                      QUERIES - first_query);
+        softmax.write(buffers, tile.head, sums[0], staged,
+                      buffers.out + (out_offset(tile.head) + first_query * OUT_ROW_STRIDE), QUERIES - first_query);
         publish_to_products();
         release(shared.of_queries(), query_ring.stage);
     }
@@ -251,7 +268,8 @@ DEVICE void consume(const Buffers& buffers, Shared shared, int warp) {
     if (consumer == 0) await_turn();
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) KERNEL(const Buffers buffers, const __grid_constant__ Maps maps) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
+    KERNEL(const Buffers buffers, const __grid_constant__ Maps maps) {
     extern __shared__ __align__(1024) u8 memory[];
     const Shared shared = {memory};
     // The shuffle tells the compiler that the whole warp takes one branch.

@@ -45,7 +45,8 @@ DEVICE void copy_block(float* to, const float* from, Index stride, int count) {
     for (int first = 0; first < BLOCK_KEYS * RUNS; first += THREADS) {
         const int row = (first + threadIdx.x) / RUNS, column = (first + threadIdx.x) % RUNS * 4;
         if (first + THREADS <= BLOCK_KEYS * RUNS || row < BLOCK_KEYS)
-            copy_async(shared_address(to + row * PITCH + column), from + (row * stride + column), row < count && column < COLUMNS);
+            copy_async(shared_address(to + row * PITCH + column), from + (row * stride + column),
+                       row < count && column < COLUMNS);
     }
 }
 
@@ -63,10 +64,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     const int length = min(valid_keys(buffers, head), CAUSAL ? start + tile_query + TILE_QUERIES : KEYS);
     auto load_block = [&](int first, float* to) {
         if (first < length) {
-            copy_block<DEPTH, SLICES * 16, KEY_PITCH>(to, buffers.k + (k_offset(head) + first * K_ROW_STRIDE), K_ROW_STRIDE,
-                                                      length - first);
-            copy_block<VALUE_DEPTH, GROUPS * 32, VALUE_PITCH>(
-                to + BLOCK_KEYS * KEY_PITCH, buffers.v + (v_offset(head) + first * V_ROW_STRIDE), V_ROW_STRIDE, length - first);
+            copy_block<DEPTH, SLICES * 16, KEY_PITCH>(to, buffers.k + (k_offset(head) + first * K_ROW_STRIDE),
+                                                      K_ROW_STRIDE, length - first);
+            copy_block<VALUE_DEPTH, GROUPS * 32, VALUE_PITCH>(to + BLOCK_KEYS * KEY_PITCH,
+                                                              buffers.v + (v_offset(head) + first * V_ROW_STRIDE),
+                                                              V_ROW_STRIDE, length - first);
         }
         commit_copies();
     };
@@ -76,7 +78,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
 #pragma unroll
     for (int i = 0; i < SLICES * 2; i++)
         if (i / 2 * 16 + quad * 4 < DEPTH)
-            q[i / 2][i % 2] = load<4>(buffers.q + (q_offset(head) + query(i % 2) * Q_ROW_STRIDE + i / 2 * 16 + quad * 4));
+            q[i / 2][i % 2] =
+                load<4>(buffers.q + (q_offset(head) + query(i % 2) * Q_ROW_STRIDE + i / 2 * 16 + quad * 4));
     float sums[GROUPS * 16] = {}, top[2], total[2];
     top[0] = top[1] = sink_of(buffers, head), total[0] = total[1] = SINKS ? LIFT / 4 : 0;
 
@@ -100,7 +103,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
             for (int n = 0; n < 4; n++) {
                 const Vec<float, 4> k = load<4>(keys + (n * 8 + line) * KEY_PITCH + slice * 16 + quad * 4);
 #pragma unroll
-                for (int i = 0; i < 2; i++) multiply_add(scores + n * 4, small + n * 4, left[i], k.word[2 * i], k.word[2 * i + 1]);
+                for (int i = 0; i < 2; i++)
+                    multiply_add(scores + n * 4, small + n * 4, left[i], k.word[2 * i], k.word[2 * i + 1]);
             }
         }
 
@@ -140,14 +144,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
                 for (int n = 0; n < 4; n++) multiply_add(large + n * 4, small + n * 4, left, even.word[n], odd.word[n]);
             }
 #pragma unroll
-            for (int i = 0; i < 16; i++) sums[group * 16 + i] = fmaf(sums[group * 16 + i], decay[i / 2 % 2], large[i] + small[i]);
+            for (int i = 0; i < 16; i++)
+                sums[group * 16 + i] = fmaf(sums[group * 16 + i], decay[i / 2 % 2], large[i] + small[i]);
         }
     }
 
     total[0] = quad_sum(total[0]), total[1] = quad_sum(total[1]);
 #pragma unroll
     for (int i = 0; i < GROUPS * 16; i++)
-        sums[i] = MASKED_ROWS_ARE_ZERO && total[i / 2 % 2] == 0 ? sums[i] : unbiased(sums[i], 4) * (1 / total[i / 2 % 2]);
+        sums[i] =
+            MASKED_ROWS_ARE_ZERO && total[i / 2 % 2] == 0 ? sums[i] : unbiased(sums[i], 4) * (1 / total[i / 2 % 2]);
     recompute_non_finite(sums, [&](int i) {
         const int row = i / 2 % 2, d = i / 16 * 32 + quad * 8 + i % 2 * 4 + i / 4 % 4;
         return wanted(row) < QUERIES && d < VALUE_DEPTH ? recomputed(buffers, head, wanted(row), d) : 0;

@@ -1,6 +1,6 @@
 // Convolution on tensor cores for groups of few channels, such as an image's three. Rows of 16 bytes would be mostly
-// padding there. So a block holds the pixels under its TILE_Y by TILE_X outputs in shared memory, for BLOCK_GROUPS groups,
-// and each lane picks the elements of its windows from those. A warp has BANDS bands of 16 outputs.
+// padding there. So a block holds the pixels under its TILE_Y by TILE_X outputs in shared memory, for BLOCK_GROUPS
+// groups, and each lane picks the elements of its windows from those. A warp has BANDS bands of 16 outputs.
 
 constexpr int THREADS = WARPS * 32, WORD = RUN / 4, ALL_STEPS = ceil_div(K, 2 * RUN);
 constexpr int SPAN_X = (TILE_X - 1) * STEP_X + (TAPS_X - 1) * DILATION_X + 1;
@@ -33,7 +33,8 @@ DEVICE void load_weights(const Buffers& buffers, const Tile& tile, u32 to) {
         const int row = i / 8 % WEIGHT_ROWS, k = i / 8 / WEIGHT_ROWS * BLOCK_K + (i % 8 ^ row % 8) * RUN;
         const int group = tile.group + row / (PRODUCTS * 8), filter = tile.column % FILTERS + row % (PRODUCTS * 8);
         const bool valid = filter < FILTERS;
-        if (k < ALL_STEPS * 2 * RUN) copy_async(to + i * 16, buffers.b + (valid ? packed_offset(group, k, filter) : 0), valid);
+        if (k < ALL_STEPS * 2 * RUN)
+            copy_async(to + i * 16, buffers.b + (valid ? packed_offset(group, k, filter) : 0), valid);
     }
 }
 
@@ -100,7 +101,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
                 Vec<In, WORD> elements = {};
 #pragma unroll
                 for (int i = 0; i < WORD; i++)
-                    elements.set_bits(i, is_last && k + half * RUN + i >= K ? 0 : *(const BitsOf<In>*)(corner + own[half][i]));
+                    elements.set_bits(
+                        i, is_last && k + half * RUN + i >= K ? 0 : *(const BitsOf<In>*)(corner + own[half][i]));
                 return elements.word[0];
             }
         };
@@ -109,7 +111,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
         for (int group = 0; group < BLOCK_GROUPS; group++) {
             u32 a[BANDS][4];
 #pragma unroll
-            for (int i = 0; i < BANDS * 4; i++) a[i / 4][i % 4] = word(corners[i / 4 * 2 + i % 2] + group * CHANNELS, i % 4 / 2);
+            for (int i = 0; i < BANDS * 4; i++)
+                a[i / 4][i % 4] = word(corners[i / 4 * 2 + i % 2] + group * CHANNELS, i % 4 / 2);
 #pragma unroll
             for (int n = 0; n < PRODUCTS; n++) {
                 auto b = [&](int half) {
@@ -154,7 +157,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
         __syncwarp();
 #pragma unroll
         for (int i = 0; i < OWN_RUNS; i++) {
-            const Vec<Sum, 8> loaded = load<8>(staged + (i * 32 + lane) / RUNS % 16 * SUMS_PITCH + (i * 32 + lane) % RUNS * 8);
+            const Vec<Sum, 8> loaded =
+                load<8>(staged + (i * 32 + lane) / RUNS % 16 * SUMS_PITCH + (i * 32 + lane) % RUNS * 8);
             Sum run[8];
 #pragma unroll
             for (int j = 0; j < 8; j++) run[j] = loaded[j];

@@ -1,16 +1,16 @@
-// Convolution of stride 1 on Hopper, for few filters. `contraction_wgmma.cu` fetches each pixel once for every tap, and with
-// few filters that takes longer than the products. Here a band of 64 outputs, PATCH_Y by PATCH_X, is fetched once with its
-// halo, and each tap is a product that starts a little further into it.
+// Convolution of stride 1 on Hopper, for few filters. `contraction_wgmma.cu` fetches each pixel once for every tap, and
+// with few filters that takes longer than the products. Here a band of 64 outputs, PATCH_Y by PATCH_X, is fetched once
+// with its halo, and each tap is a product that starts a little further into it.
 //
-// Each of CONSUMERS warpgroups fetches BANDS such patches for itself, one block of channels of one plane at a time. One more
-// thread feeds a ring with the weights, a line of taps to a stage. If all of them fit, they are loaded once.
+// Each of CONSUMERS warpgroups fetches BANDS such patches for itself, one block of channels of one plane at a time. One
+// more thread feeds a ring with the weights, a line of taps to a stage. If all of them fit, they are loaded once.
 
 constexpr int PATCH_Y = 64 / PATCH_X, GROUPS = TILE_N / 32, TAP_BLOCKS = TAP_DEPTH / BLOCK_K;
 constexpr int SPAN_X = PATCH_X + (TAPS_X - 1) * DILATION_X, SPAN_Y = PATCH_Y + (TAPS_Y - 1) * DILATION_Y;
 constexpr int PATCH_BYTES = ceil_div(SPAN_Y * SPAN_X, 8) * 1024, LINE_BYTES = TAPS_X * TILE_N * 128;
 constexpr int PATCHES_X = ceil_div(OUT_X, PATCH_X), PATCHES_Y = ceil_div(OUT_Y, PATCH_Y);
 constexpr int PATCHES = M / (OUT_Y * OUT_X) * PATCHES_Y * PATCHES_X, TILES_N = ceil_div(N, TILE_N);
-constexpr int TILES = ceil_div(PATCHES, CONSUMERS * BANDS) * TILES_N;
+constexpr int TILES = ceil_div(PATCHES, CONSUMERS* BANDS) * TILES_N;
 // A slice is one block of channels of one plane.
 constexpr int SLICES = TAP_BLOCKS * TAPS_Z, LINES = SLICES * TAPS_Y;
 constexpr int LAST_STEPS = ceil_div(CHANNELS - (TAP_BLOCKS - 1) * BLOCK_K, 2 * RUN);
@@ -32,7 +32,9 @@ struct Shared {
 struct Patch {
     int x, y, plane;
     DEVICE Patch(u32 index)
-        : x(index % PATCHES_X * PATCH_X), y(index / PATCHES_X % PATCHES_Y * PATCH_Y), plane(index / (PATCHES_X * PATCHES_Y)) {}
+        : x(index % PATCHES_X * PATCH_X),
+          y(index / PATCHES_X % PATCHES_Y * PATCH_Y),
+          plane(index / (PATCHES_X * PATCHES_Y)) {}
 };
 
 // What this block takes in some round.
@@ -50,7 +52,8 @@ struct PatchRows {
     int first_patch, first_output;
     DEVICE int operator()(int band, int of_sixteen) const {
         const Patch patch(first_patch + band);
-        const int x = patch.x + (first_output + of_sixteen) % PATCH_X, y = patch.y + (first_output + of_sixteen) / PATCH_X;
+        const int x = patch.x + (first_output + of_sixteen) % PATCH_X,
+                  y = patch.y + (first_output + of_sixteen) / PATCH_X;
         return x < OUT_X && y < OUT_Y ? (patch.plane * OUT_Y + y) * OUT_X + x : M;
     }
 };
@@ -70,7 +73,8 @@ DEVICE void produce(const Buffers& buffers, Shared shared) {
             for (int dx = 0; dx < TAPS_X; dx++) {
                 const int block = (line % (TAPS_Z * TAPS_Y) * TAPS_X + dx) * TAP_BLOCKS + line / (TAPS_Z * TAPS_Y);
                 copy_bulk(shared.weights(ring.stage) + dx * TILE_N * 128,
-                          (const u8*)buffers.b + ((i64)block * PACKED_N + tile.column) * 128, bytes, shared.full(ring.stage));
+                          (const u8*)buffers.b + ((i64)block * PACKED_N + tile.column) * 128, bytes,
+                          shared.full(ring.stage));
             }
             if (round == 0 && line == smaller(STAGES, LINES) - 1) buffers.hints.prefetch_share(BLOCKS), await_inputs();
         }
@@ -87,7 +91,8 @@ DEVICE void fetch_slice(const Buffers& buffers, const TensorMap& map, Shared sha
     for (int band = 0; band < BANDS; band++) {
         const Patch patch(tile.first_patch + consumer * BANDS + band);
         copy_tile(shared.patch(consumer, stage, band), map, slice / TAPS_Z * BLOCK_K, patch.x - PAD_X, patch.y - PAD_Y,
-                  patch.plane % OUT_Z * STEP_Z - PAD_Z + (int)(slice % TAPS_Z) * DILATION_Z, patch.plane / OUT_Z, barrier);
+                  patch.plane % OUT_Z * STEP_Z - PAD_Z + (int)(slice % TAPS_Z) * DILATION_Z, patch.plane / OUT_Z,
+                  barrier);
     }
 }
 
@@ -113,8 +118,8 @@ DEVICE void multiply_slice(Sum (&sums)[BANDS][TILE_N / 2], const Buffers& buffer
             const int dx = i / OWN_STEPS, step = i % OWN_STEPS;
 #pragma unroll
             for (int band = 0; band < BANDS; band++)
-                wgmma(sums[band], a + band * PATCH_BYTES / 16 + dx * DILATION_X * 8 + step * 2, b + dx * TILE_N * 8 + step * 2,
-                      slice + dy + i);
+                wgmma(sums[band], a + band * PATCH_BYTES / 16 + dx * DILATION_X * 8 + step * 2,
+                      b + dx * TILE_N * 8 + step * 2, slice + dy + i);
         }
         commit_products();
         await_products<1>();
@@ -146,7 +151,8 @@ DEVICE void consume(const Buffers& buffers, const TensorMap& map, Shared shared,
         Sum sums[BANDS][TILE_N / 2];
         constexpr int WHOLE_SLICES = LAST_STEPS == 4 ? SLICES : SLICES - TAPS_Z;
 #pragma unroll 1
-        for (int slice = 0; slice < WHOLE_SLICES; slice++) multiply_slice<4>(sums, buffers, map, shared, consumer, ring, round, slice);
+        for (int slice = 0; slice < WHOLE_SLICES; slice++)
+            multiply_slice<4>(sums, buffers, map, shared, consumer, ring, round, slice);
 #pragma unroll 1
         for (int slice = WHOLE_SLICES; slice < SLICES; slice++)
             multiply_slice<LAST_STEPS>(sums, buffers, map, shared, consumer, ring, round, slice);
@@ -162,7 +168,8 @@ extern "C" __global__ void __launch_bounds__(CONSUMERS * 128 + 32, 1)
     // The shuffle tells the compiler that the whole warp takes one branch.
     const int warp = from_lane(threadIdx.x / 32, 0);
 
-    if (threadIdx.x < STAGES) barrier_init(shared.full(threadIdx.x), 1), barrier_init(shared.empty(threadIdx.x), 4 * CONSUMERS);
+    if (threadIdx.x < STAGES)
+        barrier_init(shared.full(threadIdx.x), 1), barrier_init(shared.empty(threadIdx.x), 4 * CONSUMERS);
     if (threadIdx.x < CONSUMERS * (1 + PATCH_STAGES)) barrier_init(shared.turn(threadIdx.x), 1);
     publish_barriers();
     __syncthreads();

@@ -47,7 +47,8 @@ struct Softmax {
 #pragma unroll
             for (int j = 0; j < COUNT; j++) {
                 float& score = scores[in_row(row, j)];
-                added += score = KEEPS_SUMS ? quick_exp2(fmaf(score, RATE * LOG2_E, -offset[row])) : weight_of(score - base[row], RATE);
+                added += score = KEEPS_SUMS ? quick_exp2(fmaf(score, RATE * LOG2_E, -offset[row]))
+                                            : weight_of(score - base[row], RATE);
             }
             const float kept = total[row] * decay[row];
             total[row] = kept + (KEEPS_SUMS ? added : quad_sum(added));
@@ -68,14 +69,17 @@ struct Softmax {
     // Writes the first `count` rows of the band's result. They pass through shared memory, at `staged(row, column)`, to
     // leave in runs of WIDTH.
     template <int COUNT, class Place>
-    DEVICE void write(const Buffers& buffers, int head, const float (&sums)[COUNT], Place staged, In* out, int count) const {
+    DEVICE void write(const Buffers& buffers, int head, const float (&sums)[COUNT], Place staged, In* out,
+                      int count) const {
         const u32 lane = threadIdx.x % 32;
         // Other lanes may still be reading that memory.
         __syncwarp();
 #pragma unroll
         for (int row = 0; row < 2; row++) {
             const float sum = KEEPS_SUMS ? quad_sum(total[row]) : total[row];
-            const float factor = MASKED_ROWS_ARE_ZERO && sum == 0.f ? 0.f : KEEPS_SUMS || sum == 0.f ? quick_reciprocal(sum) : 1;
+            const float factor = MASKED_ROWS_ARE_ZERO && sum == 0.f ? 0.f
+                                 : KEEPS_SUMS || sum == 0.f         ? quick_reciprocal(sum)
+                                                                    : 1;
 #pragma unroll
             for (int n = 0; n < COUNT / 4; n++)
                 *(u32*)staged(row * 8 + lane / 4, n * 8 + lane % 4 * 2) =
@@ -83,7 +87,8 @@ struct Softmax {
             if (NAN_ROWS_ARE_ZERO && sum != sum) {
 #pragma unroll 1
                 for (int d = lane % 4 * 2; d < VALUE_DEPTH; d += 8)
-                    *(u32*)staged(row * 8 + lane / 4, d) = narrow(In(), weightless(buffers, head, d), weightless(buffers, head, d + 1));
+                    *(u32*)staged(row * 8 + lane / 4, d) =
+                        narrow(In(), weightless(buffers, head, d), weightless(buffers, head, d + 1));
             }
         }
         __syncwarp();

@@ -8,8 +8,8 @@ DEVICE void split_float(u32 bits, u32& high, u32& low) {
     low = __float_as_uint(__uint_as_float(bits) - __uint_as_float(high));
 }
 
-// Tensor cores round each sum towards zero. Sums are kept short and added up in float, but they still come out too small
-// by a part in ten million on average, and in a deep network that would add up where rounding errors cancel. This
+// Tensor cores round each sum towards zero. Sums are kept short and added up in float, but they still come out too
+// small by a part in ten million on average, and in a deep network that would add up where rounding errors cancel. This
 // makes up for it, in a total of sums that each took `steps` products of high parts. One that ends in zeros is taken
 // to be exact, as sums of small integers are.
 DEVICE float unbiased(float total, int steps) {
@@ -17,8 +17,8 @@ DEVICE float unbiased(float total, int steps) {
     return __float_as_uint(total) % 32 ? fmaf(total, LOSS * (steps + 1) / 2, total) : total;
 }
 
-// Replaces each of `values` that is not finite with `recompute(its index)`. Registers cannot be indexed in a loop, so the
-// values take turns at the front.
+// Replaces each of `values` that is not finite with `recompute(its index)`. Registers cannot be indexed in a loop, so
+// the values take turns at the front.
 template <int COUNT, class Recompute>
 DEVICE void recompute_non_finite(float (&values)[COUNT], Recompute recompute) {
     float zero = 0;

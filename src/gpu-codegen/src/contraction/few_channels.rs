@@ -101,7 +101,7 @@ impl Tiling {
     /// The elements between pixels in shared memory. An odd number of runs puts eight pixels into different banks.
     fn pitch(&self, contraction: &Contraction) -> usize {
         let (channels, run) = (self.groups * contraction.right.channels(), contraction.run());
-        if channels.is_multiple_of(run) { (channels / run | 1) * run } else { channels }
+        if channels.is_multiple_of(run) { ((channels / run) | 1) * run } else { channels }
     }
 
     fn weight_bytes(&self, contraction: &Contraction) -> usize {

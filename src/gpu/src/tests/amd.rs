@@ -70,7 +70,7 @@ fn hiprtc_compiles_each_template() {
         cases::products,
         cases::convolutions,
         cases::windows,
-        cases::attentions,
+        super::attention_cases::attentions,
         cases::lines,
         cases::movements,
         cases::eight_bits,

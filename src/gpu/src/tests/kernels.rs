@@ -11,7 +11,7 @@ use migraphx_ir::{Builder, DType, Error, ErrorKind, Expr, Module, Result, Shape,
 use migraphx_runtime::Device;
 
 use super::cases::{self, Case};
-use super::{backend, decoder_cases, lower, mismatch, run_plan, selection_cases};
+use super::{attention_cases, backend, decoder_cases, lower, mismatch, run_plan, selection_cases};
 use crate::GpuBackend;
 use crate::compile::kernels::Kernels;
 use crate::compile::lowering::Node;
@@ -314,8 +314,8 @@ macro_rules! classes {
 }
 
 classes! {
-    cases: functions, layouts, reductions, products, convolutions, windows, attentions, lines, movements, eight_bits,
-        four_bits;
+    cases: functions, layouts, reductions, products, convolutions, windows, lines, movements, eight_bits, four_bits;
+    attention_cases: attentions;
     decoder_cases: caches, projections, draws;
     selection_cases: scatters, sorts, suppressions, samplings, recurrences;
 }

@@ -30,7 +30,8 @@ fn doubled_along(rw: &Rewriter, id: InsId, axis: usize) -> Option<InsId> {
 /// convolution(upsample(x), w) => the four phases' convolution(x, w') interleaved, for 3 by 3 taps and a factor of 2
 ///
 /// Of the three taps along an axis, two read copies of one pixel, so w' has their sum. That leaves four products of nine. It
-/// changes rounding, and is only for half, whose sums are floats and cannot overflow.
+/// changes rounding, and is only for half, whose sums are floats and cannot overflow. An infinity reaches the same results, though
+/// it may stay one where opposite taps made it NaN.
 fn convolve_before_upsampling(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let (Op::Convolution(op), &[upsampled, w]) = (&rw[root].op, rw[root].inputs.as_slice()) else {
         return None;
