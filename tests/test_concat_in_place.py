@@ -1,4 +1,4 @@
-"""On gpu, the inputs of a concat are written straight into its result, and read there by all else that needs them."""
+"""On gpu, the inputs of a concat are written straight into its result, where all their readers find them."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,8 @@ GRAPHS = {
         0,
     ),
     "nested": (
-        f"a = {CONVOLVE} (x, w16) b = Relu (a) ab = {JOIN} (a, b) c = {CONVOLVE} (ab, w32) y = {JOIN} (c, ab)",
+        f"a = {CONVOLVE} (x, w16) b = Relu (a) ab = {JOIN} (a, b) "
+        f"c = {CONVOLVE} (ab, w32) y = {JOIN} (c, ab)",
         0,
     ),
     "halves_of_one_result": (
@@ -26,7 +27,10 @@ GRAPHS = {
     "result_of_the_program": (f"a = Relu (x) b = Neg (a) y = {JOIN} (a, b)", 0),
     "input_between": (f"a = Relu (x) b = Neg (x) y = {JOIN} (a, x, b)", 1),
     "repeated": (f"a = Relu (x) y = {JOIN} (a, a)", 1),
-    "two_orders": (f"a = Relu (x) b = Neg (x) c = {JOIN} (a, b) d = {JOIN} (b, a) y = Concat <axis = 0> (c, d)", 1),
+    "two_orders": (
+        f"a = Relu (x) b = Neg (x) c = {JOIN} (a, b) d = {JOIN} (b, a) y = Concat <axis = 0> (c, d)",
+        1,
+    ),
     "part_that_is_flattened": (
         f"a = Relu (x) b = Neg (x) c = {JOIN} (a, b) d = Flatten <axis = 0> (a) e = Flatten <axis = 0> (c)"
         f" f = Softmax (d) y = {JOIN} (e, f)",

@@ -251,7 +251,8 @@ def test_group_norm_keeps_the_channels_last(fast_target, random, side, reduction
     compare(random, fast_target, nodes, feeds, constants, left_out=[-3e38])
     proto = model(f"(float{list(feeds['x'].shape)} x) => (y) {{ {nodes} }}", **constants)
     text = str(compiled(parse(proto), fast_target))
-    assert text.count(" = fused_reduce[") == reductions
+    # gpu has kernels for the whole of it.
+    assert text.count(" = fused_reduce[") == (reductions if fast_target == "cpu" else 1)
     # Only the model's input and result change their layouts.
     assert text.count("body={x0}") <= 2
 
@@ -263,7 +264,7 @@ def test_attention_in_windows_is_one_kernel(fast_target, random):
     assert " = attention[" in str(program)
 
 
-@pytest.mark.parametrize(("rows", "depth"), [(620, 44), (256, 264)])
+@pytest.mark.parametrize(("rows", "depth"), [(640, 42), (620, 44), (256, 264)])
 def test_heads_that_fit_no_tile_keep_scores_that_half_cannot_hold(fast_target, random, rows, depth):
     declared = ", ".join(f"float16[1,1,{rows},{depth}] {name}" for name in "qkv")
     nodes = "t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v)"

@@ -32,7 +32,9 @@ def in_double(path: Path) -> onnx.ModelProto:
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     for tensor in [*graph.initializer, *(attribute.t for attribute in attributes)]:
         if tensor.data_type == TensorProto.FLOAT:
-            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))
+            tensor.CopyFrom(
+                numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name)
+            )
     for attribute in attributes:
         if attribute.name == "to" and attribute.i == TensorProto.FLOAT:
             attribute.i = TensorProto.DOUBLE

@@ -112,7 +112,9 @@ def cost_of_a_length(neighbours: list[Buffers], program: migraphx.program) -> fl
             time.sleep(PAUSE_SECONDS)
             passes[-1].append(wall_milliseconds(run))
             each.error()
-    return statistics.median(first - second for first, second in zip(*passes, strict=True))
+    firsts, seconds = passes
+    extra: list[float] = [first - second for first, second in zip(firsts, seconds, strict=True)]
+    return statistics.median(extra)
 
 
 def measure(workload: Workload, model: Path) -> bool:

@@ -31,7 +31,7 @@ class Seeded:
         norms = [module for module in network.modules() if isinstance(module, BATCH_NORMS)]
         for norm in norms:
             norm.momentum = None
-            # A scale that starts as 0 ends a residual branch. Were it large, the network would magnify any rounding.
+            # A scale that starts as 0 ends a residual branch. A large one there would magnify rounding.
             norm.train().weight.fill_(0.5 if norm.weight.any() else 0.1)
         # Scales of one and biases of zero would be folded away.
         for vector in (parameter for parameter in network.parameters() if parameter.dim() == 1):
