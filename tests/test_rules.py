@@ -42,6 +42,7 @@ CONSTANTS = {
 GELU = "a = Div(x, {}) e = Erf(a) s = Add(e, one) p = Mul(x, s) y = Mul(p, half)"
 NORM = "s = Mul(x, {}) m = ReduceMean(s, last) e = Add(m, four) r = Sqrt(e) y = Div(x, r)"
 GROUPS = "g = Reshape(image, group) n = {} y = Reshape(n, planes)"
+HALVES = "a, b = Split<num_outputs=2>(x) y = Concat<axis=0>(z, {})"
 ATTEND = "s = MatMul(x, z) p = Softmax<axis={}>(s) y = MatMul(p, z)"
 QUANTIZED = "q = QuantizeLinear(x, step, offset) a = DequantizeLinear(q, step, offset) {} y = MatMul(a, b)"
 
@@ -70,6 +71,7 @@ RULES = {
         "a = Concat<axis=0>(x, z) y = Concat<axis=0>(a, x)",
         "a = Concat<axis=0>(x, z) y = Concat<axis=1>(a, a)",
     ),
+    "rejoin_slices": (HALVES.format("a, b"), HALVES.format("b, a")),
     "share_weights": ("y = MatMul(t, w)", "y = MatMul(t, batched)"),
     "absorb_padding": (
         "p = Pad(image, edges) y = Conv(p, filters)",
@@ -108,6 +110,8 @@ RULES = {
 TESTED_IN_RUST = ["unsigned_weights", "scale_weights", "separate_padding", "pad_for_non_finite_weights"]
 # Only the gpu target asks for these.
 TESTED_IN_RUST += ["product_as_projection", "absorb_gate", "absorb_norm", "pad_heads", "expand_wide_heads"]
+TESTED_IN_RUST += ["inline_broadcast", "apply_to_parts", "split_gated_product", "unflatten_product"]
+TESTED_IN_RUST += ["convolve_before_upsampling", "gather_rows"]
 
 
 def rules_fired(driver, nodes):
@@ -125,7 +129,7 @@ def test_a_rule_fires_only_where_it_holds(driver, rule):
 
 
 def test_every_rule_of_the_optimizer_has_a_case():
-    sources = (Path(__file__).parent.parent / "src/passes/src/rules").glob("*.rs")
+    sources = (Path(__file__).parent.parent / "src/passes/src/rules").rglob("*.rs")
     lists = re.findall(r"= rules!\[(.*?)\]", "".join(path.read_text() for path in sources), re.DOTALL)
     assert set(re.findall(r"(\w+)(?:\(folder\))?:", ",".join(lists))) == {*RULES, *TESTED_IN_RUST}
 
