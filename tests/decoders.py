@@ -3,6 +3,7 @@
 As a program, it writes the copy that the C tests read.
 """
 
+import functools
 import json
 from pathlib import Path
 
@@ -112,13 +113,18 @@ class Writer:
     def heads(self, x):
         return self("Transpose", self("Reshape", x, [0, 0, -1, DEPTH]), perm=[0, 2, 1, 3])
 
+    @functools.cached_property
+    def angles(self):
+        """Looked up once for all layers, as exporters do."""
+        rows = (self("Gather", np.tile(WEIGHTS[name], 2), "position_ids") for name in ("cos", "sin"))
+        return [self("Unsqueeze", each, [1]) for each in rows]
+
     def rotated(self, x):
         if self.form != "concat":
             return self("RotaryEmbedding", x, self.weight("cos"), self.weight("sin"), "position_ids")
-        cos, sin = (self("Gather", np.tile(WEIGHTS[name], 2), "position_ids") for name in ("cos", "sin"))
+        cos, sin = self.angles
         first, second = (self("Slice", x, [at], [at + DEPTH // 2], [3]) for at in (0, DEPTH // 2))
         turned = self("Concat", self("Neg", second), first, axis=-1)
-        cos, sin = (self("Unsqueeze", angles, [1]) for angles in (cos, sin))
         return self("Add", self("Mul", x, cos), self("Mul", turned, sin))
 
     def visible(self, cache):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from decoders import decoder
 from onnx_text import integers, model, normal
 
 CONSTANTS = {
@@ -114,6 +115,10 @@ TESTED_IN_RUST += ["inline_broadcast", "apply_to_parts", "split_gated_product", 
 TESTED_IN_RUST += ["convolve_before_upsampling", "gather_rows"]
 
 
+# These match only in a whole decoder.
+DECODER_RULES = {"share_heads", "append_to_cache", "absorb_rotary"}
+
+
 def rules_fired(driver, nodes):
     inputs = ", ".join(f"float{lengths} {name}" for name, lengths in INPUTS.items())
     proto = model(f"({inputs}) => (y) {{ {nodes} }}", **CONSTANTS)
@@ -128,10 +133,17 @@ def test_a_rule_fires_only_where_it_holds(driver, rule):
     assert rule not in rules_fired(driver, near_miss)
 
 
+@pytest.mark.parametrize(("form", "expected"), [("concat", DECODER_RULES), ("grouped", set())])
+def test_only_attention_that_is_spelled_out_is_made_into_attention_over_a_cache(driver, form, expected):
+    trace = driver("verify", decoder(form), "--cpu", "--rms-tol", "1e-6", TRACE_MATCHES="1").stdout
+    assert DECODER_RULES & set(re.findall(r"Matched by (\w+):", trace)) == expected
+
+
 def test_every_rule_of_the_optimizer_has_a_case():
     sources = (Path(__file__).parent.parent / "src/passes/src/rules").rglob("*.rs")
-    lists = re.findall(r"= rules!\[(.*?)\]", "".join(path.read_text() for path in sources), re.DOTALL)
-    assert set(re.findall(r"(\w+)(?:\(folder\))?:", ",".join(lists))) == {*RULES, *TESTED_IN_RUST}
+    lists = re.findall(r"=\s+rules!\[(.*?)\]", "".join(path.read_text() for path in sources), re.DOTALL)
+    names = re.findall(r"(\w+)(?:\(folder\))?:", ",".join(lists))
+    assert set(names) == {*RULES, *DECODER_RULES, *TESTED_IN_RUST}
 
 
 def test_winograd_needs_fast_math(driver):

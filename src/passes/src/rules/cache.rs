@@ -150,7 +150,10 @@ fn absorb_rotary(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let mut inputs = rw[root].inputs.clone();
     let ((q, angles), (k, key_angles)) = (unrotated(rw, inputs[0])?, unrotated(rw, inputs[1])?);
     // The keys have fewer heads, so they get the same tables through other broadcasts.
-    let table_of = |angles: InsId| unbroadcast(rw, angles);
+    let table_of = |angles: InsId| match rw[angles].op {
+        Op::Multibroadcast(_) => rw[angles].inputs[0],
+        _ => angles,
+    };
     let is_per_token = |angles: InsId| {
         matches!(rw[table_of(angles)].shape.dims(), [.., heads, _, _] if heads.is(1))
             || rw.rank_of(table_of(angles)) < 3
