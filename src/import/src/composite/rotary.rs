@@ -1,6 +1,6 @@
 //! Rotary position embedding.
 
-use migraphx_ir::{Builder, Dim, InsId, Result};
+use migraphx_ir::{Builder, Dim, InsId, Result, Unary};
 
 use crate::builder::{GraphBuilder, Shorthand};
 
@@ -19,14 +19,16 @@ pub fn rotate(
     let paired = graph
         .widen(front)
         .and_then(|front| graph.shaped(front, &[&batch, &heads, &length, inner[0], inner[1]]))?;
-    let (a, b) = (graph.select(paired, axis, 0)?, graph.select(paired, axis, 1)?);
+    let (a, b) = (graph.slice(paired, axis, 0, 1)?, graph.slice(paired, axis, 1, 2)?);
     let mut spread =
         |angles: InsId| graph.unsqueeze(angles, 1).and_then(|angles| graph.cast(angles, graph.dtype_of(a)));
     let (cos, sin) = (spread(cos)?, spread(sin)?);
-    let products = [graph.mul(a, cos)?, graph.mul(b, sin)?, graph.mul(a, sin)?, graph.mul(b, cos)?];
-    let halves = [graph.sub(products[0], products[1])?, graph.plus(products[2], products[3])?];
+    // The columns of each rotation's matrix are shared by all heads and layers, and leave one pass over `x`.
+    let negated = graph.add(Unary::Neg, &[sin])?;
+    let columns = [graph.stack(&[cos, sin], axis)?, graph.stack(&[negated, cos], axis)?];
+    let (first, second) = (graph.mul(a, columns[0])?, graph.mul(b, columns[1])?);
     let front =
-        graph.stack(&halves, axis).and_then(|front| graph.reshape(front, &[batch, heads, length, turned]))?;
+        graph.plus(first, second).and_then(|front| graph.reshape(front, &[batch, heads, length, turned]))?;
     let front = graph.cast(front, graph.dtype_of(x))?;
     graph.concat(&[front, rest], 3)
 }
