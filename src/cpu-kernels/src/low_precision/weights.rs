@@ -104,6 +104,22 @@ impl PlainLayout {
         }
     }
 
+    /// Whether no weight is above 64 in size, so that no sum of two products with bytes can exceed 16 bits.
+    ///
+    /// # Safety
+    /// `source` is valid for this layout.
+    unsafe fn has_seven_bits(&self, method: Method, source: *const i8) -> bool {
+        let packing = self.packing(method);
+        (0..self.matrices.len() * packing.panels).all(|panel| {
+            let mut largest = 0;
+            self.each_element(&packing, panel, |from, _, _| {
+                // SAFETY: the offset lies inside the source.
+                largest = unsafe { *source.add(from) }.unsigned_abs().max(largest)
+            });
+            largest <= 64
+        })
+    }
+
     /// Whether `method` would take at most a third more steps for its residuals, judged by a few panels. Beyond
     /// that it gains little, and the memory counts.
     ///
@@ -256,7 +272,10 @@ impl PackedLowPrecision {
         unsafe {
             let method = match layout.element {
                 Element::BF16 => Method::for_bf16(cpus.isa).expect("the layout suits the processors"),
-                _ => Method::for_bytes(cpus.isa, |method| layout.has_few_residuals(method, source.cast())),
+                _ => Method::for_bytes(cpus.isa, |method| match method.takes_residuals() {
+                    true => layout.has_few_residuals(method, source.cast()),
+                    false => layout.has_seven_bits(method, source.cast()),
+                }),
             };
             let packer = Packer { cpus, packing: layout.packing(method), layout };
             let data = heap.allocate(packer.bytes())?;

@@ -96,7 +96,7 @@ impl IntegerWinograd {
             * height.output.div_ceil(SIDE)
             * width.output.div_ceil(SIDE);
         let applies = window.iter().all(|axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1))
-            && matches!(packed.method(), Method::Words | Method::Quads)
+            && matches!(packed.method(), Method::Words | Method::Pairs | Method::Quads)
             && channels.is_multiple_of(16)
             && 2 * POINTS * POINTS * channels * filters.next_multiple_of(GROUP) <= MOST_BYTES;
         // A product of words takes about 1.6 times as long as one of bytes.

@@ -12,8 +12,8 @@ fn quantized_values(dtype: DType, lens: &[usize], shrink: i128, seed: usize) -> 
     Tensor::from_scalars(Shape::of(dtype, lens), values.map(value)).unwrap()
 }
 
-/// Constant with no headroom, with headroom, with headroom but for a few, and given in each run.
-const WEIGHTS: [(i128, bool); 4] = [(1, true), (4, true), (MOSTLY_SMALL, true), (1, false)];
+/// Constant with no headroom, with headroom, with headroom but for a few, of seven bits, and given in each run.
+const WEIGHTS: [(i128, bool); 5] = [(1, true), (4, true), (MOSTLY_SMALL, true), (2, true), (1, false)];
 const MOSTLY_SMALL: i128 = 8;
 
 fn weights(case: &mut Case, lens: &[usize], (shrink, is_constant): (i128, bool)) -> InsId {
@@ -54,6 +54,18 @@ fn weights_at_the_limit_of_16_bit_sums_are_exact() {
         let mut case = Case::new();
         let a = case.argument(Tensor::from_slice(&[1, 8], &[255u8; 8]).unwrap());
         let b = case.module.literal(Tensor::from_slice::<i8>(&[8, 1], &column).unwrap()).unwrap();
+        let sums = case.add(QuantDot, &[a, b]);
+        case.returning(&[sums]).check();
+    }
+}
+
+#[test]
+fn one_weight_past_seven_bits_is_enough_to_keep_sums_of_pairs_out_of_16_bits() {
+    for (rest, last) in [(64, 64), (64, 65), (-64, -64), (-64, -65)] {
+        let (mut case, mut columns) = (Case::new(), [rest; 64 * 40]);
+        columns[64 * 40 - 1] = last;
+        let a = case.argument(Tensor::from_slice(&[1, 64], &[255u8; 64]).unwrap());
+        let b = case.module.literal(Tensor::from_slice::<i8>(&[64, 40], &columns).unwrap()).unwrap();
         let sums = case.add(QuantDot, &[a, b]);
         case.returning(&[sums]).check();
     }

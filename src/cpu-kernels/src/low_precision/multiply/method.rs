@@ -16,6 +16,10 @@ pub(crate) enum Method {
     /// could saturate those sums is moved into [`Residual`](super::Residual)s.
     #[cfg(target_arch = "x86_64")]
     Quads,
+    /// AVX2 on bytes, with neighbouring terms added in 16 bits. That is exact for weights of seven bits, which other
+    /// tools give when told to reduce the range.
+    #[cfg(target_arch = "x86_64")]
+    Pairs,
     /// AVX-VNNI on bytes.
     #[cfg(target_arch = "x86_64")]
     AvxVnni,
@@ -44,14 +48,17 @@ pub(crate) fn may_use_tiles(isa: Isa) -> bool {
 }
 
 impl Method {
-    pub(crate) fn for_bytes(isa: Isa, has_few_residuals: impl FnOnce(Method) -> bool) -> Method {
+    /// `suits_weights` is asked about the methods that not all weights allow.
+    pub(crate) fn for_bytes(isa: Isa, suits_weights: impl Fn(Method) -> bool) -> Method {
         #[cfg(target_arch = "x86_64")]
         match isa.level() {
             Level::Portable => {}
             _ if may_use_tiles(isa) => return Method::AmxBytes,
             Level::Avx512 | Level::Amx if is_x86_feature_detected!("avx512vnni") => return Method::Vnni,
             Level::Avx2Vnni => return Method::AvxVnni,
-            _ => return if has_few_residuals(Method::Quads) { Method::Quads } else { Method::Words },
+            _ if suits_weights(Method::Quads) => return Method::Quads,
+            _ if suits_weights(Method::Pairs) => return Method::Pairs,
+            _ => return Method::Words,
         }
         #[cfg(target_arch = "aarch64")]
         if isa.level() == Level::Neon {
@@ -61,7 +68,7 @@ impl Method {
                 return Method::Dot;
             }
         }
-        let _ = (isa, &has_few_residuals);
+        let _ = (isa, &suits_weights);
         Method::Portable
     }
 
@@ -114,7 +121,7 @@ impl Method {
             #[cfg(target_arch = "x86_64")]
             Method::Quads => super::STEP_TERMS,
             #[cfg(target_arch = "x86_64")]
-            Method::AvxVnni | Method::Vnni => 4,
+            Method::Pairs | Method::AvxVnni | Method::Vnni => 4,
             #[cfg(target_arch = "x86_64")]
             Method::AmxBytes => super::amx::ROW_BYTES,
             #[cfg(target_arch = "x86_64")]

@@ -190,6 +190,8 @@ impl Strip<'_> {
             #[cfg(target_arch = "x86_64")]
             Method::Quads => each_panel(4, x86::quads),
             #[cfg(target_arch = "x86_64")]
+            Method::Pairs => each_panel(4, x86::pairs),
+            #[cfg(target_arch = "x86_64")]
             // SAFETY: as above.
             Method::Vnni => self.each_run(0, 6, |height, run| unsafe { x86::vnni(height, run) }),
             #[cfg(target_arch = "x86_64")]

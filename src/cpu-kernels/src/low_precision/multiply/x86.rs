@@ -163,9 +163,12 @@ impl<const ROWS: usize, const SIGNED: bool> Tile<ROWS> for Quads<ROWS, SIGNED> {
     }
 }
 
-struct AvxVnni<const ROWS: usize, const SIGNED: bool>([[__m256i; 2]; ROWS]);
+/// Adds four terms at a time, with AVX-VNNI's instruction if `HAS_VNNI`, and otherwise with three of AVX2's.
+struct Fours<const ROWS: usize, const SIGNED: bool, const HAS_VNNI: bool>([[__m256i; 2]; ROWS]);
 
-impl<const ROWS: usize, const SIGNED: bool> Tile<ROWS> for AvxVnni<ROWS, SIGNED> {
+impl<const ROWS: usize, const SIGNED: bool, const HAS_VNNI: bool> Tile<ROWS>
+    for Fours<ROWS, SIGNED, HAS_VNNI>
+{
     type Left = u8;
     const DEPTH: usize = 4;
 
@@ -177,14 +180,19 @@ impl<const ROWS: usize, const SIGNED: bool> Tile<ROWS> for AvxVnni<ROWS, SIGNED>
 
     #[inline(always)]
     unsafe fn step(&mut self, left: &[*const u8; ROWS], k: usize, right: *const u8, _: usize) {
-        // SAFETY: the host has AVX-VNNI, and the caller passes a step that exists.
+        // SAFETY: the host has the instructions, and the caller passes a step that exists.
         unsafe {
             let weights = right.cast::<[__m256i; 2]>().read_unaligned();
             for (sums, left) in self.0.iter_mut().zip(left) {
                 let four = _mm256_set1_epi32(left.add(k).cast::<i32>().read_unaligned());
                 let four = _mm256_xor_si256(four, _mm256_set1_epi32(if SIGNED { SIGN_BITS } else { 0 }));
                 for (sum, &vector) in sums.iter_mut().zip(&weights) {
-                    *sum = _mm256_dpbusd_avx_epi32(*sum, four, vector);
+                    *sum = if HAS_VNNI {
+                        _mm256_dpbusd_avx_epi32(*sum, four, vector)
+                    } else {
+                        let pairs = _mm256_maddubs_epi16(four, vector);
+                        add_in_place(*sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+                    };
                 }
             }
         }
@@ -295,6 +303,12 @@ unsafe fn run_quads<const ROWS: usize, const SIGNED: bool>(run: &Run) {
     unsafe { run.compute::<ROWS, Quads<ROWS, SIGNED>>() }
 }
 
+#[target_feature(enable = "avx2")]
+unsafe fn run_pairs<const ROWS: usize, const SIGNED: bool>(run: &Run) {
+    // SAFETY: the caller's guarantees.
+    unsafe { run.compute::<ROWS, Fours<ROWS, SIGNED, false>>() }
+}
+
 #[target_feature(enable = "avx512f,avx512vnni")]
 unsafe fn run_vnni<const ROWS: usize, const SIGNED: bool>(run: &Run) {
     // SAFETY: the caller's guarantees, and each arm has the strip's panels.
@@ -311,7 +325,7 @@ unsafe fn run_vnni<const ROWS: usize, const SIGNED: bool>(run: &Run) {
 #[target_feature(enable = "avx2,avxvnni")]
 unsafe fn run_avx_vnni<const ROWS: usize, const SIGNED: bool>(run: &Run) {
     // SAFETY: the caller's guarantees.
-    unsafe { run.compute::<ROWS, AvxVnni<ROWS, SIGNED>>() }
+    unsafe { run.compute::<ROWS, Fours<ROWS, SIGNED, true>>() }
 }
 
 #[target_feature(enable = "avx512f,avx512bf16")]
@@ -337,6 +351,11 @@ pub(super) unsafe fn words<const WIDE: bool>(height: usize, run: &Run) {
 pub(super) unsafe fn quads(height: usize, run: &Run) {
     // SAFETY: the caller's guarantees.
     unsafe { by_height!(height in 1 2 3 4, run_quads[SIGNED], run) }
+}
+
+pub(super) unsafe fn pairs(height: usize, run: &Run) {
+    // SAFETY: the caller's guarantees.
+    unsafe { by_height!(height in 1 2 3 4, run_pairs[SIGNED], run) }
 }
 
 pub(super) unsafe fn vnni(height: usize, run: &Run) {
