@@ -145,7 +145,9 @@ def products() -> Iterator[Case]:
     heads = normal(1, 12, 256, 64)
     yield Case("Attention<is_causal=1>(q, k, v)", {"q": heads, "k": heads, "v": heads})
     angles = uniform(-1, 1, 1, 256, 32)
-    yield Case("RotaryEmbedding(x, c, s)", {"x": heads, "c": angles, "s": angles})
+    turned = {"x": heads, "c": angles, "s": angles}
+    yield Case("RotaryEmbedding(x, c, s)", turned)
+    yield Case("RotaryEmbedding<interleaved=1>(x, c, s)", turned, note="interleaved")
     for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
         for batch, units in ((1, 64), (1, 256), (16, 256)):
             matrices = {name: weights(1, gates * units, units) for name in "wr"}

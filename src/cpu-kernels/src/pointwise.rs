@@ -55,6 +55,7 @@ impl Pointwise {
         };
         let transposed = axes.iter().rposition(is_contiguous_for_a_strided_input);
         let rows = transposed.map(|axis| axes.remove(axis)).or_else(|| axes.pop()).unwrap_or_else(unit);
+        let [rows, columns] = with_larger_blocks([rows, columns], &mut axes);
         // With only a few columns, an operand is moved an element at a time unless its rows follow one another. Along
         // the rows, the same holds unless it is contiguous or repeats.
         let count =
@@ -65,7 +66,17 @@ impl Pointwise {
                 < count(&|operand| rows.strides[operand] != columns.len * columns.strides[operand]);
         let (rows, columns) = if swaps { (columns, rows) } else { (rows, columns) };
 
-        let block = if program.is_one_pass() { 4 * BLOCK } else { BLOCK };
+        let elements: usize = lens.iter().product();
+        let cpus = cpus.for_work(elements.saturating_mul(program.cost()));
+        let is_in_place = columns.len.is_multiple_of(MAX_LANES)
+            && columns.strides.iter().all(|&stride| stride <= 1)
+            && matches!(output.element, Element::F32 | Element::Bool | Element::U8 | Element::I8);
+        let block = match program.is_one_pass() {
+            false => BLOCK,
+            // Nothing has to stay in the cache, so it only matters that each thread gets several blocks.
+            true if is_in_place => (elements / BLOCK / (8 * cpus.threads)).clamp(4, 32) * BLOCK,
+            true => 4 * BLOCK,
+        };
         let widest = if transposed.is_some() || swaps {
             block / rows.len.min(SQUARE).next_power_of_two()
         } else {
@@ -74,7 +85,6 @@ impl Pointwise {
         let block_columns = columns.len.min(widest);
         let block_rows = rows.len.min(block / block_columns);
         let walk = Walk { elements: elements_of(&operands), outer: axes, rows, columns };
-        let cpus = cpus.for_work(lens.iter().product::<usize>().saturating_mul(program.cost()));
         let name = if program.is_identity() { "copy" } else { "pointwise" };
         Pointwise { name, cpus, program, walk, layout: None, block_rows, block_columns }
     }
@@ -121,7 +131,13 @@ impl Pointwise {
                 let is_strided = last.strides[main] > 1 && kept.strides[main] == 1;
                 kept.len >= 4 && (is_strided || last.len <= SHORT_REDUCTION)
             });
+        let crosses_rows = side_by_side
+            && program.can_reduce_across_rows()
+            && outer.last().is_some_and(|kept| {
+                kept.len >= MAX_LANES && (kept.strides[main] == 1 || last.len <= FEW_COLUMNS)
+            });
         let (layout, rows, columns) = match inner.pop() {
+            None if crosses_rows => (LineLayout::AcrossRows, last, outer.pop()?),
             None if side_by_side => (LineLayout::Columns, last, outer.pop()?),
             None => (LineLayout::Rows, outer.pop().unwrap_or_else(unit), last),
             Some(second) => (LineLayout::Block, second, last),
@@ -130,7 +146,15 @@ impl Pointwise {
         let block = if is_one_pass { 16 * BLOCK } else { 2 * BLOCK };
         let block_rows =
             if layout == LineLayout::Rows { (block / columns.len).clamp(1, rows.len) } else { rows.len };
-        let block_columns = if layout == LineLayout::Columns { MAX_LANES } else { columns.len };
+        let block_columns = match layout {
+            LineLayout::Columns => MAX_LANES,
+            LineLayout::AcrossRows => {
+                let is_in_place = program.is_one_reduction() && columns.strides[main] == 1;
+                let fitting = if is_in_place { 32 * BLOCK } else { 2 * BLOCK } / rows.len;
+                (1 << fitting.clamp(MAX_LANES, BLOCK).ilog2()).min(columns.len / MAX_LANES * MAX_LANES)
+            }
+            _ => columns.len,
+        };
         let layout = Some(layout);
         let walk = Walk { elements: elements_of(&operands), outer, rows, columns };
         let cpus = cpus.for_work(lens.iter().product::<usize>().saturating_mul(program.cost()));
@@ -149,7 +173,8 @@ impl Pointwise {
     /// second-level cache. The thread count plays no part, so that results do not depend on it.
     pub fn has_long_lines(&self) -> bool {
         let elements = self.block_rows * self.block_columns;
-        let is_copied = self.layout == Some(LineLayout::Columns) || !self.program.is_one_pass();
+        let is_copied = matches!(self.layout, Some(LineLayout::Columns | LineLayout::AcrossRows))
+            || !self.program.is_one_pass();
         (elements >= 64 * BLOCK && self.blocks() < FEW_BLOCKS) || (elements >= 128 * BLOCK && is_copied)
     }
 
@@ -162,7 +187,7 @@ impl Pointwise {
     }
 
     fn thread_bytes(&self) -> usize {
-        let pitch = if self.layout == Some(LineLayout::Rows) {
+        let pitch = if self.layout.is_some_and(LineLayout::has_rows_as_lines) {
             self.block_columns.next_multiple_of(MAX_LANES)
         } else {
             self.block_columns
@@ -197,8 +222,8 @@ impl Pointwise {
             // SAFETY: the block lies inside every operand, and no other task writes it.
             unsafe {
                 if self.program.is_identity() {
-                    let [from, to] =
-                        [0, walk.output()].map(|operand| walk.matrix(&origins, operand).at(row, column));
+                    let from = walk.matrix(&origins, 0).at(row, column);
+                    let to = walk.matrix(&origins, walk.output()).at(row, column);
                     dispatch(self.cpus.isa, CopyTile { from, to, rows, columns });
                 } else {
                     let (program, origins, region) =
@@ -219,6 +244,20 @@ impl Pointwise {
             column += self.block_columns;
         }
     }
+}
+
+/// A block of few elements is all overhead, so a very short side of it changes places with a long `outer` axis.
+fn with_larger_blocks(mut sides: [Axis; 2], outer: &mut [Axis]) -> [Axis; 2] {
+    let shorter = usize::from(sides[1].len < sides[0].len);
+    let is_contiguous = shorter == 1 && sides[1].strides.iter().all(|&stride| stride == 1);
+    if sides[shorter].len <= FEW_COLUMNS
+        && !is_contiguous
+        && sides[0].len * sides[1].len <= BLOCK / 8
+        && let Some(long) = outer.iter_mut().rfind(|axis| axis.len >= 4 * FEW_COLUMNS)
+    {
+        std::mem::swap(&mut sides[shorter], long);
+    }
+    sides
 }
 
 /// The input that varies most, which decides the order of a walk.

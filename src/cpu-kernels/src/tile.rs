@@ -98,11 +98,17 @@ impl SimdOp for CopyTile {
         unsafe {
             match (from.element, to.element) {
                 (F32, F32) if transposes => copy.transpose_floats(s),
-                (F32, F32) if to.column_stride == 1 && from.column_stride <= 1 => copy.copy_float_rows(s),
+                (F32, F32) if to.column_stride == 1 && from.column_stride <= 1 && copy.columns > 4 => {
+                    copy.copy_float_rows(s)
+                }
                 (F16 | BF16, F32) | (F32, F16 | BF16) if transposes && copy.rows >= TRANSPOSE_SIDE => {
                     copy.transpose_through_floats(s);
                 }
                 (a, b) if a == b => match a.size() {
+                    1 if transposes && copy.rows.min(copy.columns) >= 8 => copy.transpose_in_words::<u8, 8>(),
+                    2 if transposes && copy.rows.min(copy.columns) >= 4 => {
+                        copy.transpose_in_words::<u16, 4>()
+                    }
                     1 => copy.map(|x: u8| x),
                     2 => copy.map(|x: u16| x),
                     4 => copy.map(|x: u32| x),
@@ -188,6 +194,43 @@ impl CopyTile {
         if self.columns == 0 {
             return;
         }
+        let fills_pairs = (self.columns, self.to.row_stride, self.to.column_stride) == (2, 2, 1);
+        if fills_pairs && self.from.column_stride == 0 {
+            let (from, to) = (self.from.row::<A>(0), self.to.row::<[B; 2]>(0));
+            macro_rules! repeat {
+                ($stride:expr) => {
+                    for row in 0..self.rows {
+                        // SAFETY: the row is inside both tiles.
+                        unsafe { *to.add(row) = [convert(*from.add($stride * row)); 2] };
+                    }
+                };
+            }
+            // A constant stride lets the compiler use shuffles.
+            return match self.from.row_stride {
+                1 => repeat!(1),
+                2 => repeat!(2),
+                stride => repeat!(stride),
+            };
+        }
+        macro_rules! short_rows {
+            ($columns:literal) => {
+                for row in 0..self.rows {
+                    // SAFETY: the row is inside both tiles, and contiguous.
+                    unsafe {
+                        let values = *self.from.row::<A>(row).cast::<[A; $columns]>();
+                        for (column, value) in values.into_iter().enumerate() {
+                            *self.to.row::<B>(row).add(column) = convert(value);
+                        }
+                    }
+                }
+            };
+        }
+        match (self.columns, self.from.column_stride, self.to.column_stride) {
+            (2, 1, 1) => return short_rows!(2),
+            (3, 1, 1) => return short_rows!(3),
+            (4, 1, 1) => return short_rows!(4),
+            _ => {}
+        }
         let copy = if self.columns < 8 && self.rows > self.columns { self.transposed() } else { self };
         for row in 0..copy.rows {
             let (from, to) = (copy.from.row::<A>(row), copy.to.row::<B>(row));
@@ -201,6 +244,10 @@ impl CopyTile {
                     // A constant stride lets the compiler use shuffles.
                     for i in 0..copy.columns {
                         *to.add(i) = convert(*from.add(2 * i));
+                    }
+                } else if (copy.from.column_stride, copy.to.column_stride) == (4, 1) {
+                    for i in 0..copy.columns {
+                        *to.add(i) = convert(*from.add(4 * i));
                     }
                 } else if (copy.from.column_stride, copy.to.column_stride) == (0, 1) {
                     std::slice::from_raw_parts_mut(to, copy.columns).fill(convert(*from));
@@ -257,6 +304,41 @@ impl CopyTile {
             ] {
                 margin.map(|x: f32| x);
             }
+        }
+    }
+
+    /// Transposes squares whose rows of `SIDE` elements are one 64-bit word each.
+    #[inline(always)]
+    unsafe fn transpose_in_words<T: Copy, const SIDE: usize>(self) {
+        let (rows, columns) = (self.rows / SIDE * SIDE, self.columns / SIDE * SIDE);
+        // SAFETY: the squares and the two margins lie inside the tiles.
+        unsafe {
+            for row in (0..rows).step_by(SIDE) {
+                for column in (0..columns).step_by(SIDE) {
+                    let from = self.from.transposed();
+                    let mut words = [0; SIDE];
+                    for (at, word) in words.iter_mut().enumerate() {
+                        *word = u64::from_le_bytes(*from.row::<T>(column + at).add(row).cast());
+                    }
+                    // Each round exchanges the off-diagonal quarters of squares that are half as large as before.
+                    let masks = [0x0000_0000_ffff_ffff, 0x0000_ffff_0000_ffff, 0x00ff_00ff_00ff_00ff];
+                    for (round, mask) in masks.into_iter().enumerate().take(SIDE.ilog2() as usize) {
+                        let (distance, bits) = (SIDE >> (round + 1), 32 >> round);
+                        for at in 0..SIDE {
+                            if at & distance == 0 {
+                                let difference = ((words[at] >> bits) ^ words[at + distance]) & mask;
+                                words[at] ^= difference << bits;
+                                words[at + distance] ^= difference;
+                            }
+                        }
+                    }
+                    for (at, word) in words.into_iter().enumerate() {
+                        *self.to.row::<T>(row + at).add(column).cast() = word.to_le_bytes();
+                    }
+                }
+            }
+            self.part(0, columns, rows, self.columns - columns).map(|x: T| x);
+            self.part(rows, 0, self.rows - rows, self.columns).map(|x: T| x);
         }
     }
 

@@ -105,8 +105,13 @@ impl Gemm {
         // This block, the next one and the rows that pass over them share the cache.
         let block_floats = second_level_cache_bytes() * 3 / 16 / size_of::<f32>();
         let narrowest = 64usize.div_ceil(panels.width);
-        // A copy that few tiles read must stay in the first-level cache to be worth its cost.
-        let longest = if panels.in_place || m > 2 * TILE_ROWS { block_floats / 64 } else { 64 };
+        let longest = match panels.in_place {
+            // The processor follows only so many rows that lie far apart. A longer sum would lose digits in such blocks.
+            true if panels.row_stride >= 16 * panels.width && k <= 8192 => 16,
+            // A copy that few tiles read must stay in the first-level cache to be worth its cost.
+            false if m <= 2 * TILE_ROWS => 64,
+            _ => block_floats / 64,
+        };
         let blocks = sum_blocks(&left, longest);
         let panel_count = n.div_ceil(panels.width);
         let fitting = (block_floats / (blocks[0].len.max(1) * panels.width)).max(narrowest);

@@ -1,5 +1,6 @@
 //! Kernels that move elements to or from looked-up places.
 
+mod consecutive_places;
 mod gather;
 mod indices;
 mod remap;

@@ -25,6 +25,18 @@ impl MappedAxis {
         MappedAxis { sources: vec![Some(0)], from_stride: 0, to_stride: 0 }
     }
 
+    /// The longest run of positions whose sources follow one another.
+    fn longest_run(&self) -> Range<usize> {
+        let (mut longest, mut start) = (0..0, 0);
+        for run in self.sources.chunk_by(|&a, &b| a.is_some() && a.map(|a| a + 1) == b) {
+            if run[0].is_some() && run.len() > longest.len() {
+                longest = start..start + run.len();
+            }
+            start += run.len();
+        }
+        longest
+    }
+
     #[inline(always)]
     fn moved<T>(&self, (from, to): Places<T>, position: usize) -> Places<T> {
         let from =
@@ -43,6 +55,8 @@ pub struct Remap {
     inner: MappedAxis,
     /// The longest run of the inner axis that is a plain copy.
     straight: Range<usize>,
+    /// Rows that together are one plain copy.
+    straight_rows: Range<usize>,
 }
 
 impl Remap {
@@ -65,14 +79,12 @@ impl Remap {
         outer.sort_by_key(|axis| (axis.sources.len() > 1, std::cmp::Reverse(axis.to_stride)));
         let inner = outer.pop().unwrap_or_else(MappedAxis::unit);
         let rows = outer.pop().unwrap_or_else(MappedAxis::unit);
-        let (mut straight, mut start) = (0..0, 0);
-        for run in inner.sources.chunk_by(|&a, &b| a.is_some() && a.map(|a| a + 1) == b) {
-            if run[0].is_some() && run.len() > straight.len() {
-                straight = start..start + run.len();
-            }
-            start += run.len();
-        }
-        Remap { cpus, element: from.element, fill, outer, rows, inner, straight }
+        let (straight, width) = (inner.longest_run(), inner.sources.len());
+        let rows_follow = straight.len() == width
+            && [inner.from_stride, inner.to_stride, rows.from_stride, rows.to_stride] == [1, 1, width, width]
+            && inner.sources.first() == Some(&Some(0));
+        let straight_rows = if rows_follow { rows.longest_run() } else { 0..0 };
+        Remap { cpus, element: from.element, fill, outer, rows, inner, straight, straight_rows }
     }
 
     /// # Safety
@@ -93,9 +105,19 @@ impl Remap {
                 rest /= axis.sources.len();
             }
             let end = per_matrix.min(first + lines.len());
-            for row in first..end {
+            let mut row = first;
+            while row < end {
+                let (places, mut count) = (rows.moved(matrix, row), 1);
                 // SAFETY: the caller's guarantees, and the tables hold only positions that the input has.
-                unsafe { self.copy_line(rows.moved(matrix, row), fill) };
+                unsafe {
+                    if let Some(from) = places.0.filter(|_| self.straight_rows.contains(&row)) {
+                        count = end.min(self.straight_rows.end) - row;
+                        places.1.copy_from_nonoverlapping(from, count * rows.to_stride);
+                    } else {
+                        self.copy_line(places, fill);
+                    }
+                }
+                row += count;
             }
             lines.start += end - first;
         }
@@ -110,6 +132,9 @@ impl Remap {
         let straight = if from.is_some() { self.straight.clone() } else { 0..0 };
         // SAFETY: the tables hold only positions that the input has.
         unsafe {
+            if from.is_none() && inner.to_stride == 1 {
+                return (0..inner.sources.len()).for_each(|position| to.add(position).write(fill));
+            }
             for position in (0..straight.start).chain(straight.end..inner.sources.len()) {
                 *to.add(position * inner.to_stride) = source(position).map_or(fill, |source| *source);
             }

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
+use super::consecutive_places::ConsecutivePlaces;
 use crate::element::{Element, Operand};
 use crate::kernel::{Kernel, Outcome, Shared};
 use crate::primitive::{Primitive, with_primitive};
@@ -32,13 +33,20 @@ pub struct WeightedGather {
 }
 
 impl WeightedGather {
-    /// Plans the sums.
-    pub fn plan(&self, cpus: Cpus) -> Sequence {
+    /// Plans the sums. `constant_places` are the places in row-major order, if they are the same in every run.
+    pub fn plan(&self, cpus: Cpus, constant_places: Option<&[i64]>) -> Sequence {
         let (mut sequence, [data, places, weights]) = (Sequence::new("weighted_gather", cpus), &self.inputs);
         let element = if data.element.widens_to_f32() { Element::F32 } else { data.element };
         let size = |axes: &Range<usize>| self.lens[axes.clone()].iter().product::<usize>();
         let (mut outer, mut inner) = (0..self.axis, self.axis + 1..self.lens.len());
-        if size(&inner) < SHORT_ROW && size(&outer) > size(&inner) {
+        let [taps, count] = self.table;
+        let cpus = cpus.for_work((size(&outer) * count * size(&inner)).saturating_mul(4 * taps + 4));
+        let is_innermost = size(&inner) == 1 && data.strides[self.axis] == 1;
+        let consecutive =
+            constant_places.filter(|_| is_innermost && element == Element::F32).and_then(|places| {
+                ConsecutivePlaces::new(cpus, [size(&outer), self.lens[self.axis]], places, count)
+            });
+        if consecutive.is_none() && size(&inner) < SHORT_ROW && size(&outer) > size(&inner) {
             (outer, inner) = (inner, outer);
         }
         let order = || outer.clone().chain([self.axis]).chain(inner.clone());
@@ -52,12 +60,20 @@ impl WeightedGather {
             sequence.dense(Element::I64, &self.table, Place::Input(1, 0), places),
             sequence.dense(element, &self.table, Place::Input(2, 0), weights),
         ];
-        let [taps, count] = self.table;
         lens[outer.len()] = count;
-        let cpus = cpus.for_work(lens.iter().product::<usize>().saturating_mul(4 * taps + 4));
-        let kernel =
-            Planned { cpus, element, lens: [size(&outer), self.lens[self.axis], size(&inner)], taps, count };
-        sequence.push_dense(kernel, inputs, element, &lens, &reordered(&self.output));
+        let output = &reordered(&self.output);
+        if let Some(kernel) = consecutive {
+            sequence.push_dense(kernel, inputs, element, &lens, output);
+        } else {
+            let kernel = Planned {
+                cpus,
+                element,
+                lens: [size(&outer), self.lens[self.axis], size(&inner)],
+                taps,
+                count,
+            };
+            sequence.push_dense(kernel, inputs, element, &lens, output);
+        }
         sequence
     }
 }

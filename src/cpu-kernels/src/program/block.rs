@@ -12,6 +12,8 @@ use crate::simd::MAX_LANES;
 pub(crate) enum LineLayout {
     /// Each row is a line, and is reduced by itself.
     Rows,
+    /// Each row is a line, and the lines are reduced to one. It is for floats, and has no softmax or normalisation.
+    AcrossRows,
     /// The rows are joined into one line, which is reduced as a whole.
     Block,
     /// There are at most [`MAX_LANES`] columns. Each takes a lane, and is reduced by itself.
@@ -19,6 +21,11 @@ pub(crate) enum LineLayout {
 }
 
 impl LineLayout {
+    #[inline(always)]
+    pub(crate) fn has_rows_as_lines(self) -> bool {
+        matches!(self, LineLayout::Rows | LineLayout::AcrossRows)
+    }
+
     /// The quicker arrangement for a program with no reduction. It needs no more lanes than `Block` does.
     #[inline(always)]
     pub(crate) fn for_pointwise(columns: usize) -> LineLayout {

@@ -1,5 +1,6 @@
 //! Runs a program on one block of elements.
 
+use super::across_lines::AcrossLines;
 use super::block::{Block, Lanes, LineLayout, REPEATS, VARIES};
 use super::functions::FunctionStep;
 use super::fused::FusedStep;
@@ -41,7 +42,7 @@ impl Evaluation<'_> {
     fn pitch(&self) -> usize {
         match self.layout {
             LineLayout::Block => self.region.columns,
-            LineLayout::Rows | LineLayout::Columns => self.region.columns.next_multiple_of(MAX_LANES),
+            _ => self.region.columns.next_multiple_of(MAX_LANES),
         }
     }
 
@@ -67,7 +68,7 @@ impl Evaluation<'_> {
     #[inline(always)]
     fn in_place(&self, tile: Tile, element: Element) -> Option<Lanes> {
         let Region { rows, columns, .. } = self.region;
-        let has_lines = self.layout == LineLayout::Rows;
+        let has_lines = self.layout.has_rows_as_lines();
         let fits = tile.element == element
             && tile.column_stride == 1
             && columns == self.pitch()
@@ -87,12 +88,12 @@ impl Evaluation<'_> {
         let (Region { rows, columns, .. }, pitch) = (self.region, self.pitch());
         let (rows_repeat, columns_repeat) =
             (rows == 1 || tile.row_stride == 0, columns == 1 || tile.column_stride == 0);
-        let (has_lines, splat) = (self.layout == LineLayout::Rows, Tile { column_stride: 0, ..tile });
+        let (has_lines, splat) = (self.layout.has_rows_as_lines(), Tile { column_stride: 0, ..tile });
         let distinct_rows = if rows_repeat { 1 } else { rows };
         let (from, rows, columns, mask) = match self.layout {
             _ if columns_repeat && (rows_repeat || has_lines) => (splat, distinct_rows, MAX_LANES, REPEATS),
             LineLayout::Columns if rows_repeat => (tile, 1, columns, REPEATS),
-            LineLayout::Rows => (tile, distinct_rows, columns, VARIES),
+            _ if has_lines => (tile, distinct_rows, columns, VARIES),
             _ => (tile, rows, columns, VARIES),
         };
         let to = Tile { start: register, element: lane, row_stride: pitch, column_stride: 1 };
@@ -107,7 +108,7 @@ impl Evaluation<'_> {
     unsafe fn store<S: Simd>(&self, s: S, result: &Lanes, output: Tile) {
         let varies = result.mask == VARIES;
         let row_stride =
-            if self.layout != LineLayout::Rows && varies { self.pitch() } else { result.line_stride };
+            if !self.layout.has_rows_as_lines() && varies { self.pitch() } else { result.line_stride };
         let column_stride = usize::from(varies || self.layout == LineLayout::Columns);
         let from = Tile {
             start: result.start,
@@ -131,7 +132,7 @@ impl SimdOp for &Evaluation<'_> {
         let (program, layout, Region { rows, columns, .. }) = (self.program, self.layout, self.region);
         let (pitch, output) = (self.pitch(), self.walk.output());
         let (all_lines, full_len) =
-            if layout == LineLayout::Rows { (rows, columns) } else { (1, rows * pitch) };
+            if layout.has_rows_as_lines() { (rows, columns) } else { (1, rows * pitch) };
         let (table, registers) =
             (self.scratch.cast::<Lanes>(), self.scratch.wrapping_add(program.table_bytes()));
         let register_bytes = program.register_bytes(rows * pitch);
@@ -167,8 +168,11 @@ impl SimdOp for &Evaluation<'_> {
                 let operand = |i: usize| step.operands[i.min(step.operands.len() - 1)];
                 let operands = [&*table.add(operand(0)), &*table.add(operand(1)), &*table.add(operand(2))];
                 let read = step.operands.iter().map(|&operand| &*table.add(operand));
-                let lines = if read.clone().any(|lanes| lanes.line_stride != 0) { all_lines } else { 1 };
+                let joins_lines = layout == LineLayout::AcrossRows && matches!(opcode, Opcode::Reduce(_));
+                let differs = !joins_lines && read.clone().any(|lanes| lanes.line_stride != 0);
+                let lines = if differs { all_lines } else { 1 };
                 let mask = match opcode {
+                    Opcode::Reduce(_) if joins_lines => VARIES,
                     Opcode::Reduce(_) => REPEATS,
                     Opcode::Normalize { .. } | Opcode::Softmax { .. } => VARIES,
                     _ => read.fold(0, |mask, lanes| mask | lanes.mask),
@@ -189,6 +193,9 @@ impl SimdOp for &Evaluation<'_> {
                 let (block, element) = (&Block { operands, to: &*entry, lines, len }, step.element);
                 let lane = |i: usize| program.steps[operand(i)].element.lane();
                 match *opcode {
+                    Opcode::Reduce(op) if joins_lines => {
+                        s.call(AcrossLines { op, block: &Block { lines: all_lines, ..*block } })
+                    }
                     Opcode::Reduce(op) => s.call(Reduction { op, element, layout, block }),
                     Opcode::Normalize { epsilon, centers } => {
                         s.call(Normalization { epsilon, centers, layout, block })

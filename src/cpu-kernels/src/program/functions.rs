@@ -30,8 +30,8 @@ pub(super) struct FunctionStep<'a> {
 }
 
 #[inline(always)]
-fn silu<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
-    s.mul(x, math::sigmoid(s, x))
+fn silu_from<S: Arithmetic>(s: S, x: S::Vector, denominator: S::Vector) -> S::Vector {
+    s.mul(x, math::sigmoid_from(s, x, denominator))
 }
 
 impl SimdOp for FunctionStep<'_> {
@@ -82,6 +82,34 @@ impl SimdOp for FunctionStep<'_> {
                     }
                 };
             }
+            // For a function that ends in a division. That waits a turn, or it would hold up the next series.
+            macro_rules! each_pipelined {
+                ($series:path, $quotient:path) => {
+                    for line in 0..lines {
+                        let (from, to, step) =
+                            (operands[0].at::<f32>(line, 0), to.at::<f32>(line, 0), S::Unrolled::LANES);
+                        let whole = len - len % step;
+                        if whole > 0 {
+                            let (mut pending, mut i) = ($series(unrolled, unrolled.load(from)), 0);
+                            while i + step < whole {
+                                (0..step / MAX_LANES).for_each(|_| fetch_group());
+                                let next = $series(unrolled, unrolled.load(from.add(i + step)));
+                                unrolled.store(
+                                    to.add(i),
+                                    $quotient(unrolled, unrolled.load(from.add(i)), pending),
+                                );
+                                (pending, i) = (next, i + step);
+                            }
+                            unrolled
+                                .store(to.add(i), $quotient(unrolled, unrolled.load(from.add(i)), pending));
+                        }
+                        for i in (whole..len).step_by(S::LANES) {
+                            let x = s.load(from.add(i));
+                            s.store(to.add(i), $quotient(s, x, $series(s, x)));
+                        }
+                    }
+                };
+            }
             match &self.step.opcode {
                 Opcode::Unary(UnaryOp::Exp) => each_unrolled!(math::exp),
                 Opcode::Unary(UnaryOp::Expm1) => each_unrolled!(math::expm1),
@@ -100,8 +128,10 @@ impl SimdOp for FunctionStep<'_> {
                 Opcode::Unary(UnaryOp::Acosh) => each!(|a| trigonometry::acosh(s, a)),
                 Opcode::Unary(UnaryOp::Atanh) => each!(|a| trigonometry::atanh(s, a)),
                 Opcode::Unary(UnaryOp::Erf) => each_unrolled!(math::erf),
-                Opcode::Unary(UnaryOp::Tanh) => each_unrolled!(math::tanh),
-                Opcode::Unary(UnaryOp::Sigmoid) => each_unrolled!(math::sigmoid),
+                Opcode::Unary(UnaryOp::Tanh) => each_pipelined!(math::tanh_numerator, math::tanh_from),
+                Opcode::Unary(UnaryOp::Sigmoid) => {
+                    each_pipelined!(math::sigmoid_denominator, math::sigmoid_from)
+                }
                 Opcode::Unary(UnaryOp::Gelu) => each_unrolled!(math::gelu),
                 Opcode::Unary(UnaryOp::GeluTanh) => each_unrolled!(math::gelu_tanh),
                 Opcode::Binary(BinaryOp::Pow) => each!(|a, b| math::pow(s, a, b)),
@@ -113,7 +143,7 @@ impl SimdOp for FunctionStep<'_> {
                     s.load_array(&lanes)
                 }),
                 Opcode::Compound(Compound::SubExp) => each!(|a, b| math::exp(s, s.sub(a, b))),
-                Opcode::Compound(Compound::Silu) => each_unrolled!(silu),
+                Opcode::Compound(Compound::Silu) => each_pipelined!(math::sigmoid_denominator, silu_from),
                 Opcode::Cast if self.step.element == Element::F16 => each!(|a| {
                     let mut halves = [0; MAX_LANES];
                     s.store_half(halves.as_mut_ptr(), a);

@@ -1,7 +1,8 @@
 //! Joins the steps on floats into [`Fused`] steps, and writes their instructions.
 
+use super::accumulator::Operation;
 use super::functions::Compound;
-use super::fused::{Fused, Instruction, MOST_STEPS, Operation};
+use super::fused::{Fused, Instruction, MOST_STEPS};
 use super::{BinaryOp, Number, Opcode, Step, UnaryOp};
 use crate::element::Element;
 
@@ -48,10 +49,35 @@ pub(super) fn fuse(steps: &mut [Step]) {
     }
 }
 
+/// Each operation with the steps whose values it reads from memory, or for a store, writes there.
+type Code = Vec<(Operation, Vec<usize>)>;
+
+/// Gives the steps whose values are read.
+fn drop_unread_stores(code: &mut Code) -> Vec<usize> {
+    let reads = code.iter().filter(|(operation, _)| *operation != Operation::Store);
+    let mut read: Vec<usize> = reads.flat_map(|(_, values)| values.clone()).collect();
+    read.sort_unstable();
+    read.dedup();
+    code.retain(|(operation, values)| *operation != Operation::Store || read.contains(&values[0]));
+    read
+}
+
+/// Keeps a sum in the accumulator where it would make way for a product that is then added to it.
+fn add_products_in_place(code: &mut Code) {
+    use Operation::*;
+    for at in 0..code.len() {
+        if let Some([(Store, stored), (Load, b), (Mul, c), (Add, term)]) = code.get(at..at + 4)
+            && stored == term
+        {
+            let factors = vec![b[0], c[0]];
+            code.splice(at + 1..at + 4, [(AddProduct, factors)]);
+        }
+    }
+}
+
 /// The step that computes `group`, and its operands.
 fn compile(steps: &[Step], group: &[usize]) -> (Fused, Vec<usize>) {
-    // Each operation with the steps whose values it reads from memory, or for a store, writes there.
-    let mut code: Vec<(Operation, Vec<usize>)> = Vec::new();
+    let mut code = Code::new();
     let mut accumulated = None;
     for &index in group {
         let (operation, operands) =
@@ -77,11 +103,9 @@ fn compile(steps: &[Step], group: &[usize]) -> (Fused, Vec<usize>) {
         code.push((Operation::Store, vec![index]));
         accumulated = Some(index);
     }
-    let reads = code.iter().filter(|(operation, _)| *operation != Operation::Store);
-    let mut read: Vec<usize> = reads.flat_map(|(_, values)| values.clone()).collect();
-    read.sort_unstable();
-    read.dedup();
-    code.retain(|(operation, values)| *operation != Operation::Store || read.contains(&values[0]));
+    drop_unread_stores(&mut code);
+    add_products_in_place(&mut code);
+    let read = drop_unread_stores(&mut code);
     code.dedup_by(|(second, more), (first, values)| {
         let Some(both) = in_one(*first, *second) else { return false };
         *first = both;

@@ -1,5 +1,7 @@
 //! Scalar programs, interpreted a block of elements at a time so that each step is a vector loop.
 
+mod accumulator;
+mod across_lines;
 mod block;
 mod evaluate;
 mod functions;
@@ -230,6 +232,21 @@ impl ProgramBuilder {
         if element.is_byte() { self.push(Opcode::Cast, &[wide], element) } else { wide }
     }
 
+    /// `whole`, a float below 2¹⁷ in size, wrapped to the byte type `element` without leaving float lanes.
+    fn wrapped(&mut self, whole: Value, element: Element) -> Value {
+        let mut with = |op: BinaryOp, a: Value, b: f64| {
+            let b = self.constant(Number::Float(b), Element::F32);
+            self.push(Opcode::Binary(op), &[a, b], Element::F32)
+        };
+        let ratio = with(BinaryOp::Mul, whole, 1.0 / 256.0);
+        let ratio = with(BinaryOp::Add, ratio, if element == Element::I8 { 0.5 } else { 0.0 });
+        let turns = self.push(Opcode::Unary(UnaryOp::Floor), &[ratio], Element::F32);
+        let period = self.constant(Number::Float(256.0), Element::F32);
+        let excess = self.push(Opcode::Binary(BinaryOp::Mul), &[turns, period], Element::F32);
+        let rest = self.push(Opcode::Binary(BinaryOp::Sub), &[whole, excess], Element::F32);
+        self.push(Opcode::Cast, &[rest], element)
+    }
+
     /// `op(a)`.
     pub fn unary(&mut self, op: UnaryOp, a: Value) -> Option<Value> {
         let element = self.element(a);
@@ -251,6 +268,10 @@ impl ProgramBuilder {
             _ if op == NotEqual => element == Element::Bool || element.widens_to_f32(),
             Element::Bool => matches!(op, Mul | Max | Min | Equal | Less),
             Element::U64 => matches!(op, Add | Sub | Mul | Equal | BitAnd | BitOr | BitXor | ShiftLeft),
+            Element::U8 | Element::I8 if matches!(op, Add | Sub | Mul) && self.element(b).is_byte() => {
+                let exact = self.push(Opcode::Binary(op), &[a, b], Element::F32);
+                return Some(self.wrapped(exact, element));
+            }
             Element::U8 | Element::I8 if !matches!(op, Pow | Max | Min | Equal | Less) => {
                 return Some(self.push_wrapping(Opcode::Binary(op), &[a, b], element));
             }
@@ -300,6 +321,9 @@ impl ProgramBuilder {
             Element::I64 => op != ReduceOp::Mean,
             _ => true,
         };
+        if matches!(op, ReduceOp::Max | ReduceOp::Min) {
+            return supported.then(|| self.push(Opcode::Reduce(op), &[a], element));
+        }
         supported.then(|| self.push_wrapping(Opcode::Reduce(op), &[a], element))
     }
 
@@ -402,6 +426,15 @@ impl Program {
     /// Whether it only reduces an input that it reads in place.
     pub(crate) fn is_one_reduction(&self) -> bool {
         self.is_one_pass() && matches!(self.steps[..], [_, Step { opcode: Opcode::Reduce(_), .. }])
+    }
+
+    /// Whether it can run in the layout [`LineLayout::AcrossRows`].
+    pub(crate) fn can_reduce_across_rows(&self) -> bool {
+        self.steps.iter().all(|step| match step.opcode {
+            Opcode::Reduce(op) => op != ReduceOp::Product && step.is_on_floats,
+            Opcode::Normalize { .. } | Opcode::Softmax { .. } => false,
+            _ => true,
+        })
     }
 
     pub(crate) fn is_identity(&self) -> bool {

@@ -2,7 +2,8 @@
 
 use super::block::{Block, LineLayout};
 use super::reduce::{CHAINS, RUN};
-use crate::simd::{MAX_LANES, Simd, SimdOp};
+use super::softmax::FARTHEST_FETCH;
+use crate::simd::{MAX_LANES, Simd, SimdOp, prefetch_near};
 
 /// The block's operands are the input, the scale and the bias, all in float lanes.
 pub(super) struct Normalization<'a> {
@@ -23,7 +24,7 @@ impl Normalization<'_> {
         step: usize,
         center: S::Vector,
     ) -> S::Vector {
-        let (x, len) = (self.block.operands[0], self.block.len);
+        let (x, to, len) = (self.block.operands[0], self.block.to, self.block.len);
         let share = 1.0 / if self.layout == LineLayout::Columns { len / MAX_LANES } else { len } as f64;
         let (mut total, mut lane_totals) = (0.0f64, s.zero());
         for start in (0..len).step_by(RUN) {
@@ -38,6 +39,10 @@ impl Normalization<'_> {
             // SAFETY: lines are padded to whole vectors; lanes past the end are loaded and then replaced.
             unsafe {
                 while i + (CHAINS - 1) * step + S::LANES <= end {
+                    // Each pass fetches what the next one needs, so that memory is never idle.
+                    for lane in (0..CHAINS * S::LANES).step_by(MAX_LANES).filter(|_| SQUARES) {
+                        prefetch_near(to.at::<f32>(line, i + lane));
+                    }
                     for chain in &mut chains {
                         add!(*chain, s.sub(s.load(x.at(line, i)), center));
                     }
@@ -79,14 +84,23 @@ impl SimdOp for Normalization<'_> {
                     };
                     let variance = self.mean::<S, true>(s, line, first, step, center);
                     let factor = s.div(s.splat(1.0), s.sqrt(s.add(variance, s.splat(self.epsilon))));
-                    let mut i = first;
-                    while i < len {
-                        let normal = s.mul(s.sub(s.load(x.at(line, i)), center), factor);
-                        s.store(
-                            to.at(line, i),
-                            s.mul_add(normal, s.load(scale.at(line, i)), s.load(bias.at(line, i))),
-                        );
-                        i += step;
+                    for group in (0..len).step_by(MAX_LANES) {
+                        let [x, scale, bias, to] = [
+                            x.at::<f32>(line, group),
+                            scale.at(line, group),
+                            bias.at(line, group),
+                            to.at(line, group),
+                        ];
+                        prefetch_near(x.wrapping_add(len.min(FARTHEST_FETCH)));
+                        for lane in (0..MAX_LANES).step_by(S::LANES) {
+                            if step == S::LANES || lane == first {
+                                let normal = s.mul(s.sub(s.load(x.add(lane)), center), factor);
+                                s.store(
+                                    to.add(lane),
+                                    s.mul_add(normal, s.load(scale.add(lane)), s.load(bias.add(lane))),
+                                );
+                            }
+                        }
                     }
                 }
             }

@@ -19,10 +19,16 @@ fn is_truth_value(steps: &[Step], index: usize) -> bool {
 
 /// Whether `step` is a cast that changes no lane, or that storing it as `stored` makes anyway.
 fn is_needless_cast(steps: &[Step], step: &Step, stored: Option<Element>) -> bool {
-    if !(matches!(step.opcode, Opcode::Cast) && step.is_on_floats) {
+    if !matches!(step.opcode, Opcode::Cast) {
         return false;
     }
     let source = &steps[step.operands[0]];
+    if !step.is_on_floats {
+        // Storing 64 bits as fewer wraps them.
+        return source.element == Element::I64
+            && step.element.lane() == Element::I64
+            && stored == Some(step.element);
+    }
     // Without its last step the program would be a copy, which converts only to and from floats.
     let copies_narrow_types = matches!(source.opcode, Opcode::Input(_)) && source.element != Element::F32;
     match step.element {

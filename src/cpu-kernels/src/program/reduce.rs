@@ -45,7 +45,7 @@ impl SimdOp for Reduction<'_> {
 }
 
 #[inline(always)]
-fn combine<S: Simd>(s: S, op: ReduceOp, a: S::Vector, b: S::Vector) -> S::Vector {
+pub(super) fn combine<S: Simd>(s: S, op: ReduceOp, a: S::Vector, b: S::Vector) -> S::Vector {
     match op {
         ReduceOp::Sum | ReduceOp::Mean => s.add(a, b),
         ReduceOp::Product => s.mul(a, b),
@@ -80,11 +80,19 @@ impl Line {
     #[inline(always)]
     unsafe fn wide<T: Copy>(&self, identity: T, combine: impl Fn(T, T) -> T) -> [T; MAX_LANES] {
         let mut partial = [identity; MAX_LANES];
-        for group in (0..self.len).step_by(MAX_LANES) {
-            let values = self.from.at::<T>(self.line, group);
-            for (i, partial) in partial.iter_mut().enumerate().take(self.len - group) {
-                // SAFETY: the lane is below `len`.
-                *partial = combine(*partial, unsafe { *values.add(i) });
+        let whole = self.len - self.len % MAX_LANES;
+        // SAFETY: each lane is below `len`.
+        unsafe {
+            // A constant count lets the compiler keep the partial results in vectors.
+            for group in (0..whole).step_by(MAX_LANES) {
+                for (i, partial) in partial.iter_mut().enumerate() {
+                    *partial = combine(*partial, *self.from.at::<T>(self.line, group).add(i));
+                }
+            }
+            let mut rest = [identity; MAX_LANES];
+            rest.as_mut_ptr().copy_from_nonoverlapping(self.from.at(self.line, whole), self.len - whole);
+            for (partial, value) in partial.iter_mut().zip(rest) {
+                *partial = combine(*partial, value);
             }
         }
         self.across(partial, combine)

@@ -11,7 +11,7 @@ type Unrolled<S> = <<S as Simd>::Unrolled as Arithmetic>::Vector;
 type Buffer = MaybeUninit<[f32; 4 * MAX_LANES]>;
 
 /// The input is fetched at most this many lanes ahead, so that it is still in the first-level cache when it is read.
-const FARTHEST_FETCH: usize = 1024;
+pub(super) const FARTHEST_FETCH: usize = 1024;
 
 /// The block's operand is in float lanes.
 pub(super) struct Softmax<'a> {
@@ -151,15 +151,21 @@ impl Softmax<'_> {
                         prefetch_near(ahead.wrapping_add(first + group * MAX_LANES));
                     }
                     let shifted = u.sub(load::<S, IS_WHOLE>(s, x, first, len), largest);
-                    let mut power = math::exp(u, shifted);
-                    if TAKES_LOGARITHM {
-                        let is_largest = u.select(u.equal(shifted, zero), one, zero);
-                        (power, ones) = (u.sub(power, is_largest), u.add(ones, is_largest));
-                    } else {
-                        store::<S, IS_WHOLE>(s, to, first, len, power);
+                    let power = math::exp(u, shifted);
+                    store::<S, IS_WHOLE>(s, to, first, len, power);
+                    if !TAKES_LOGARITHM {
+                        run = u.add(run, power);
                     }
-                    run = u.add(run, power);
                 });
+                // A pass of its own, since the one above has no registers to spare.
+                if TAKES_LOGARITHM {
+                    each_vector!(start, len.min(start + RUN), |first, IS_WHOLE| {
+                        // Lanes past the end are loaded as -∞. A NaN stays one.
+                        let power = u.max(zero, load::<S, IS_WHOLE>(s, to, first, len));
+                        let whole = u.floor(power);
+                        (run, ones) = (u.add(run, u.sub(power, whole)), u.add(ones, whole));
+                    });
+                }
                 // Kahan's summation, so that the error does not grow with the number of runs.
                 let term = u.add(run, lost);
                 let sum = u.add(total, term);

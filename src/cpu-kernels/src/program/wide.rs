@@ -3,7 +3,7 @@
 
 use super::block::{Block, VARIES, each_lane};
 use super::{BinaryOp, Number, Opcode, UnaryOp};
-use crate::element::Element::{self, Bool, F16, F32, F64, I8, I64, U8};
+use crate::element::Element::{self, Bool, F16, F32, F64, I8, I32, I64, U8};
 use crate::simd::{MAX_LANES, Simd, SimdOp};
 
 pub(super) struct WideStep<'a> {
@@ -65,6 +65,18 @@ fn with_sign_of(divisor: i64, remainder: i64) -> i64 {
 }
 
 impl WideStep<'_> {
+    /// Whether an integer result may be outside its type's range, and so has to be wrapped.
+    #[inline(always)]
+    fn may_leave_range(&self) -> bool {
+        use BinaryOp::*;
+        match self.opcode {
+            Opcode::Binary(Max | Min | Equal | Less | BitAnd | BitOr | BitXor) | Opcode::Select => false,
+            // Floats saturate.
+            Opcode::Cast => self.lanes[0] == I64,
+            _ => true,
+        }
+    }
+
     /// Whether `test` holds for every lane of a line of `operand`.
     ///
     /// # Safety
@@ -199,6 +211,13 @@ impl WideStep<'_> {
                     let low = if element.is_signed_integer() { !high } else { 0 };
                     match (from, element) {
                         (F32, F64) => each!(|a: f32| -> f64 { f64::from(a) }),
+                        (F32, I32) if self.all(0, line, |a: f32| a.abs() < i32::MAX as f32) => {
+                            // Lanes past the end were not tested.
+                            let limit = (i32::MAX as f32).next_down();
+                            each!(|a: f32| -> i64 {
+                                a.max(-limit).min(limit).to_int_unchecked::<i32>().into()
+                            })
+                        }
                         (F32, _) if self.all(0, line, |a: f32| a.abs() < SMALL as f32) => {
                             each!(|a: f32| -> i64 { small_to_integer(a.into()).max(low).min(high) })
                         }
@@ -221,9 +240,12 @@ impl WideStep<'_> {
                 }
                 _ => unreachable!("the builder makes no such step on wide lanes"),
             }
-            if element.lane() == I64 && element.size() < 8 {
-                for value in std::slice::from_raw_parts_mut(to.at::<i64>(line, 0), len) {
-                    *value = wrap(*value, element);
+            if element.lane() == I64 && element.size() < 8 && self.may_leave_range() {
+                let values = std::slice::from_raw_parts_mut(to.at::<i64>(line, 0), len).iter_mut();
+                // AVX2 has no arithmetic shift of 64 bits, but does extend a sign.
+                match element {
+                    I32 => values.for_each(|value| *value = (*value as i32).into()),
+                    _ => values.for_each(|value| *value = wrap(*value, element)),
                 }
             }
         }

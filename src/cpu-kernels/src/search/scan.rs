@@ -6,7 +6,7 @@ use super::extreme::Extreme;
 use crate::element::{Element, Operand};
 use crate::host::memory::CACHE_LINE;
 use crate::kernel::{Kernel, Outcome, Shared};
-use crate::simd::{Simd, SimdOp, dispatch};
+use crate::simd::{MAX_LANES, Simd, SimdOp, dispatch};
 use crate::tile::{CopyTile, Tile};
 use crate::walk::{Axis, Walk, share};
 use crate::{Cpus, parallel_for};
@@ -72,7 +72,7 @@ pub struct Scan {
     op: ScanOp,
     walk: Walk,
     block_rows: usize,
-    /// Whether neighbouring lines lie side by side in memory, and so take each step together.
+    /// Whether neighbouring lines take each step together, as suits those that lie side by side in memory.
     is_side_by_side: bool,
 }
 
@@ -100,7 +100,10 @@ impl Scan {
         let operands = [input.clone(), output.clone()];
         let mut outer = Axis::sorted((0..lens.len()).filter(|&other| other != axis), lens, &operands, 0);
         let (rows, columns) = (outer.pop().unwrap_or_else(|| Axis::unit(2)), Axis::of(axis, lens, &operands));
-        let is_side_by_side = rows.strides[0] == 1 && rows.len >= 16 && u32::try_from(columns.len).is_ok();
+        // The search of a short line is all overhead and mispredictions.
+        let is_short = columns.len < MAX_LANES && matches!(op, ScanOp::Extreme(_));
+        let is_side_by_side =
+            (rows.strides[0] == 1 || is_short) && rows.len >= 16 && u32::try_from(columns.len).is_ok();
         let block_rows = if is_side_by_side {
             NEIGHBOURS.min(rows.len.div_ceil(cpus.threads).max(256))
         } else {
@@ -130,13 +133,13 @@ struct Lines<'a> {
 
 // In each method, `T` is the type of the lanes, and the tiles are valid and this task's.
 impl Lines<'_> {
-    /// One element of each of the lines, which lie side by side, as lanes. They hold until the next call.
+    /// One element of each of the lines, as lanes. They hold until the next call.
     #[inline(always)]
     unsafe fn step<S: Simd, T>(&self, s: S, column: usize) -> &[T] {
         let mut from = self.input.at(0, column).transposed();
         // SAFETY: the elements exist, and the scratch has room for them.
         unsafe {
-            if from.element != self.lanes.element {
+            if from.element != self.lanes.element || from.column_stride != 1 {
                 s.call(CopyTile { from, to: self.lanes, rows: 1, columns: self.rows });
                 from = self.lanes;
             }
@@ -199,13 +202,16 @@ impl Lines<'_> {
             };
             let column_at = |step: usize| if reverse { columns - 1 - step } else { step };
             if scan.is_side_by_side {
-                let mut totals = [start(accumulation.identity()); NEIGHBOURS];
+                // Stores limit this loop, and one that crosses a cache line counts twice.
+                #[repr(align(64))]
+                struct Aligned<T>(T);
+                let Aligned(totals) = &mut Aligned([start(accumulation.identity()); NEIGHBOURS]);
                 let is_in_lanes = output.element == lanes.element && output.row_stride == 1;
                 for step in 0..columns {
                     let (values, to) = (self.step::<S, T>(s, column_at(step)), output.at(0, column_at(step)));
                     let from = if is_in_lanes { to } else { Tile { row_stride: 1, ..lanes.at(0, rows) } };
                     let results = std::slice::from_raw_parts_mut(from.row::<T>(0), rows);
-                    let steps = values.iter().zip(results).zip(&mut totals);
+                    let steps = values.iter().zip(results).zip(totals.iter_mut());
                     // Constants let the compiler vectorise the common case.
                     if accumulation == Accumulation::Sum && !exclusive {
                         for ((&value, result), total) in steps {

@@ -1,5 +1,7 @@
 //! The greatest or least elements of each line.
 
+use std::hint::select_unpredictable;
+
 use crate::element::{Element, Operand};
 use crate::kernel::{Kernel, Outcome, Shared};
 use crate::primitive::{Primitive, with_primitive};
@@ -9,6 +11,8 @@ use crate::{Cpus, parallel_for};
 
 /// Elements that are compared with the cutoff together, on vectors. Few runs hold one that beats it.
 const RUN: usize = 32;
+/// As many as a mixture of experts commonly chooses among.
+const FEW_CANDIDATES: usize = 16;
 
 /// An element's sort key, turned so that the best is the least, and its position.
 type Candidate = (u64, u64);
@@ -87,8 +91,19 @@ impl TopK {
                 }
             }
         }
-        candidates[..count].select_nth_unstable(self.k - 1);
-        candidates[..self.k].sort_unstable();
+        if count <= FEW_CANDIDATES {
+            // Unlike a sort, this has no branch to mispredict.
+            for rank in 0..self.k {
+                for other in rank + 1..count {
+                    let (a, b) = (candidates[rank], candidates[other]);
+                    let swaps = (b.0 < a.0) | ((b.0 == a.0) & (b.1 < a.1));
+                    (candidates[rank], candidates[other]) = select_unpredictable(swaps, (b, a), (a, b));
+                }
+            }
+        } else {
+            candidates[..count].select_nth_unstable(self.k - 1);
+            candidates[..self.k].sort_unstable();
+        }
         for (rank, &(_, position)) in candidates[..self.k].iter().enumerate() {
             // SAFETY: both results have `k` elements in this line.
             unsafe {
@@ -122,12 +137,18 @@ impl Kernel for TopK {
             // SAFETY: the scratch has this many candidates for each thread.
             let candidates =
                 unsafe { std::slice::from_raw_parts_mut(scratch.add(thread * self.capacity), self.capacity) };
-            for line in share(lines, tasks, task) {
-                let origins = walk.origins(&sources, output, line / walk.rows.len);
-                let tiles =
-                    [0, 1, 2].map(|operand| walk.matrix(&origins, operand).at(line % walk.rows.len, 0));
-                // SAFETY: each task has its own lines, and the type is the input's.
-                unsafe { with_primitive!(walk.elements[0], self.search(tiles, candidates)) };
+            let mut own = share(lines, tasks, task);
+            while !own.is_empty() {
+                let (origins, first) =
+                    (walk.origins(&sources, output, own.start / walk.rows.len), own.start % walk.rows.len);
+                let [input, positions, values] = [0, 1, 2].map(|operand| walk.matrix(&origins, operand));
+                let rows = first..walk.rows.len.min(first + own.len());
+                own.start += rows.len();
+                for row in rows {
+                    let tiles = [input.at(row, 0), positions.at(row, 0), values.at(row, 0)];
+                    // SAFETY: each task has its own lines, and the type is the input's.
+                    unsafe { with_primitive!(walk.elements[0], self.search(tiles, candidates)) };
+                }
             }
         });
         Ok(())

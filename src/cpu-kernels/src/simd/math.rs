@@ -189,24 +189,37 @@ pub(crate) fn log2<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     s.select(s.less(s.zero(), x), s.load_array(&lanes), of_others)
 }
 
-/// Within 4 ULP; zero below -87, where the true value is under 2e-38.
 #[inline(always)]
-pub(crate) fn sigmoid<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
-    let (one, limit) = (s.splat(1.0), s.splat(-87.0));
-    let (m, power) = exp_parts(s, s.neg(s.max(limit, s.min(s.splat(30.0), x))));
-    s.select(s.less(x, limit), s.zero(), s.div(one, s.mul_add(m, power.value, one)))
+pub(crate) fn sigmoid_denominator<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
+    let (m, power) = exp_parts(s, s.neg(s.max(s.splat(-87.0), s.min(s.splat(30.0), x))));
+    s.mul_add(m, power.value, s.splat(1.0))
+}
+
+/// The sigmoid of `x`, within 4 ULP; zero below -87, where the true value is under 2e-38.
+#[inline(always)]
+pub(crate) fn sigmoid_from<S: Arithmetic>(s: S, x: S::Vector, denominator: S::Vector) -> S::Vector {
+    s.select(s.less(x, s.splat(-87.0)), s.zero(), s.div(s.splat(1.0), denominator))
 }
 
 /// Within 3 ULP.
 #[inline(always)]
 pub(crate) fn tanh<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
+    tanh_from(s, x, tanh_numerator(s, x))
+}
+
+#[inline(always)]
+pub(crate) fn tanh_numerator<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
     // tanh a = h / (1 - h), where h = (1 - e^-2a) / 2. With e^-2a = 2^n e^-2t, only a small t needs a series.
     let a = s.min(s.splat(10.0), s.abs(x));
     let power = PowerOfTwo::near(s, a, -2.0 * LOG2_E);
     let t = s.mul_add(power.exponent, s.splat(LN_2 / 2.0), a);
     let series = polynomial(s, t, [-0.99999994, 0.66666174, -0.3333376, 0.13386528, -0.04442403]);
     let of_power = s.mul_add(power.value, s.splat(-0.5), s.splat(0.5));
-    let h = s.mul_add(power.value, s.mul_add(s.mul(t, t), series, t), of_power);
+    s.mul_add(power.value, s.mul_add(s.mul(t, t), series, t), of_power)
+}
+
+#[inline(always)]
+pub(crate) fn tanh_from<S: Arithmetic>(s: S, x: S::Vector, h: S::Vector) -> S::Vector {
     with_sign(s, s.div(h, s.sub(s.splat(1.0), h)), x)
 }
 

@@ -36,7 +36,11 @@ impl Site<'_> {
             lens,
         };
         let has_terms = !gather.lens.contains(&0) && !gather.table.contains(&0);
-        has_terms.then(|| self.rounding(gather.plan(self.cpus)))?.map(Lowered::from)
+        let literal = self.module.as_literal(self.module[self.id].inputs[1]).and_then(|places| places.host());
+        let places = literal
+            .filter(|places| places.shape().is_standard())
+            .and_then(|places| places.as_slice().ok()?.get(..gather.table[0] * gather.table[1]));
+        has_terms.then(|| self.rounding(gather.plan(self.cpus, places)))?.map(Lowered::from)
     }
 
     pub(super) fn scalar_pooling(&self, pooling: &op::Pooling, mode: ScalarPoolingMode) -> Option<Lowered> {

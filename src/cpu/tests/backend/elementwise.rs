@@ -184,6 +184,36 @@ fn reductions_keep_nans_and_infinities_and_huge_means_stay_finite() {
 }
 
 #[test]
+fn reductions_across_rows_keep_outliers_to_their_own_columns() {
+    for (rows, columns) in [(1, 16), (3, 2100), (64, 150), (65, 150), (1500, 37)] {
+        let special = |at: usize, x: f64| match (at / columns, at % columns) {
+            (0, 3) => f64::NAN,
+            (row, 5) if row + 1 == rows => f64::NAN,
+            (row, 15) if row == rows / 2 => f64::NEG_INFINITY,
+            _ => x + 3.0,
+        };
+        for kind in [Reduction::Max, Reduction::Min, Reduction::Mean, Reduction::Sum] {
+            let mut case = Case::new();
+            let x = case.argument(edited(&noise(Shape::of(DType::F32, &[2, rows, columns]), 1), special));
+            let (total, squares) =
+                (case.add(Reduce { kind, axes: vec![1] }, &[x]), case.add(Binary::Mul, &[x, x]));
+            let of_squares = case.add(Reduce { kind, axes: vec![1] }, &[squares]);
+            let ratios = case.module.elementwise(Binary::Div, &[x, of_squares]).unwrap();
+            case.returning(&[total, ratios]).compare(assert_each_within(1e-6));
+        }
+    }
+}
+
+#[test]
+fn floats_inside_the_range_of_int32_are_truncated() {
+    let mut case = Case::new();
+    let values = [-2_147_483_520.0f32, 2_147_483_520.0, -0.9, 0.9, 16_777_216.0, -7.5, 2.5].repeat(9);
+    let x = case.argument(Tensor::from_slice(&[values.len()], &values).unwrap());
+    let whole = case.add(Cast { target_type: DType::I32 }, &[x]);
+    case.returning(&[whole]).check();
+}
+
+#[test]
 fn a_few_long_lines_are_reduced_in_parts() {
     // The last line's length is prime, so it has no equal parts.
     for (dtype, lens, axes) in [

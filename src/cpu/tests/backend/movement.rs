@@ -60,6 +60,31 @@ fn moves_of_every_element_size() {
 }
 
 #[test]
+fn squares_short_rows_and_whole_rows_are_moved_exactly() {
+    for dtype in [DType::U8, DType::F16, DType::F32, DType::I64] {
+        let (mut case, mut results) = (Case::new(), Vec::new());
+        for lens in [[2, 43, 70], [70, 40, 2], [3, 50, 3], [50, 2, 4]] {
+            let values = (0..lens.iter().product()).map(|at: usize| Scalar::Int(at as i128 % 251));
+            let x = case.argument(Tensor::from_scalars(Shape::of(dtype, &lens), values).unwrap());
+            for permutation in [vec![0, 2, 1], vec![2, 1, 0], vec![1, 0, 2]] {
+                results.push(case.add(Transpose { permutation }, &[x]));
+            }
+            results.push(case.add(Concat { axis: 2 }, &[x, x]));
+            for &mode in PadMode::ALL {
+                let pads = [1, 2, 0, 0, -1, 0].map(Dim::from).to_vec();
+                results.push(case.add(Pad { mode, pads, value: 3.0 }, &[x]));
+            }
+            results.extend(
+                [false, true].map(|select_last_index| case.add(ArgMax { axis: 2, select_last_index }, &[x])),
+            );
+        }
+        case.returning(&results).compare(|got, want, context| {
+            assert!(got.scalars().unwrap().eq(want.scalars().unwrap()), "{context}");
+        });
+    }
+}
+
+#[test]
 fn an_index_out_of_range_is_an_error() {
     let ops: [Op; 3] =
         [Gather { axis: 0 }.into(), GatherElements { axis: 0 }.into(), GatherNd { batch_dims: 0 }.into()];

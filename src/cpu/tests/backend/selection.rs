@@ -228,6 +228,22 @@ fn weighted_gathers_leave_out_what_is_outside() {
 }
 
 #[test]
+fn weighted_gathers_of_consecutive_places_stop_at_the_ends_of_the_data() {
+    for (dtype, tolerance) in [(DType::F16, 1e-3), (DType::F32, 1e-6)] {
+        let mut case = Case::new();
+        // Spans that are cut short by either end, to 93, 64, 3 and 99 places.
+        let places = Vec::from_iter([-7, 56, 117, -1].into_iter().flat_map(|first: i64| first..first + 100));
+        let inputs = [
+            with_ties(&mut case, dtype, &[2, 3, 120]),
+            case.module.literal(Tensor::from_slice(&[4, 100], &places).unwrap()).unwrap(),
+            with_ties(&mut case, dtype, &[4, 100]),
+        ];
+        let sums = case.add(WeightedGather { axis: 2 }, &inputs);
+        check(case, &[sums], tolerance);
+    }
+}
+
+#[test]
 fn norms_and_positions_of_windows() {
     let (mut case, mut results) = (Case::new(), Vec::new());
     let window = |mode, lp_order| Pooling {
