@@ -28,6 +28,11 @@ impl WindowAxis {
         all
     }
 
+    /// The inputs from a window's first tap to its last.
+    pub(crate) fn extent(&self) -> usize {
+        (self.kernel - 1) * self.dilation + 1
+    }
+
     /// The input that a tap reads. One before the input wraps to a huge number.
     #[inline(always)]
     pub(crate) fn position(&self, output: usize, tap: usize) -> usize {

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Convolution, Filters};
+use super::{Convolution, Filters, planar};
 use crate::element::{Element, Operand};
 use crate::host::cpus::second_level_cache_bytes;
 use crate::kernel::{Kernel, MAX_INPUTS, Outcome, Shared};
@@ -34,10 +34,6 @@ pub struct ConvolutionChain {
 }
 
 impl WindowAxis {
-    fn extent(&self) -> usize {
-        (self.kernel - 1) * self.dilation + 1
-    }
-
     /// The inputs that `outputs` read, and this axis cut down to both.
     fn part(&self, outputs: &Range<usize>) -> (Range<usize>, WindowAxis) {
         let (start, end) = (outputs.start * self.stride, (outputs.end - 1) * self.stride + self.extent());
@@ -85,6 +81,8 @@ impl ConvolutionChain {
         let inputs: usize = layers.iter().map(|layer| 2 + layer.extras.len()).sum();
         if inputs > MAX_INPUTS
             || !layers.iter().all(|layer| layer.suits_bands())
+            // The size of a band, and so the thread count, would decide which kernel rounds such a layer's sums.
+            || layers.iter().any(|layer| layer.shape().filters <= planar::MOST_FILTERS)
             || inner.iter().any(|layer| layer.output.element != Element::F32)
         {
             return None;

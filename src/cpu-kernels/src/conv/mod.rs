@@ -1,12 +1,13 @@
 //! Convolution on channels-last images.
 //!
-//! The general form is `direct`. Depthwise and Winograd kernels take over where they apply.
+//! The general form is `direct`. Depthwise, planar and Winograd kernels take over where they apply.
 
 mod chain;
 mod depthwise;
 mod depthwise_3x3;
 mod direct;
 mod filters;
+mod planar;
 mod winograd;
 
 use std::sync::Arc;
@@ -95,6 +96,9 @@ impl Convolution {
             return sequence;
         }
         let (weights, packing) = self.packed_filters(&mut sequence);
+        if self.push_on_planes(&mut sequence, weights, &packing) {
+            return sequence;
+        }
         pending.plan(&mut sequence, fusable, |sequence, pending, extras, output| {
             let places = |input: Place, weights: Place| [&[input, weights], &extras[..]].concat();
             let winograd = match &self.filters {

@@ -156,7 +156,26 @@ fn general_and_depthwise_convolutions() {
             (random_window(&mut random), random.pick(&[1, 2]), random.pick(&[None, Some(0), Some(0)]));
         names.insert(check(&mut random, batch, &window, sizes, budget));
     }
-    assert_eq!(names, BTreeSet::from(["convolution", "depthwise_convolution"]));
+    assert_eq!(names, BTreeSet::from(["convolution", "depthwise_convolution", "planar_convolution"]));
+}
+
+#[test]
+fn few_filters_take_pixels_in_lanes_unless_there_is_a_stride() {
+    let mut random = Random(15);
+    for (window, expected) in [
+        (vec![axis(128, 7, 1, 1, [3, 3])], true),
+        (vec![axis(1500, 3, 1, 9, [0, 4])], true),
+        (vec![axis(21, 5, 1, 1, [2, 1]), axis(37, 3, 1, 2, [0, 3])], true),
+        (vec![axis(30, 11, 1, 1, [0, 0]), axis(19, 1, 1, 1, [0, 0])], true),
+        (vec![axis(9, 2, 1, 1, [1, 0]), axis(8, 3, 1, 1, [1, 1]), axis(11, 2, 1, 1, [0, 0])], true),
+        (vec![axis(127, 7, 1, 1, [3, 3])], false),
+        (vec![axis(41, 3, 2, 1, [1, 1]), axis(37, 3, 1, 1, [1, 1])], false),
+    ] {
+        for sizes in [[1, 1, 1], [1, 5, 2], [1, 9, 3], [3, 1, 1]] {
+            let (batch, budget) = (random.pick(&[1, 2]), random.pick(&[None, Some(0)]));
+            assert_eq!(check(&mut random, batch, &window, sizes, budget) == "planar_convolution", expected);
+        }
+    }
 }
 
 #[test]
