@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Convolution, Filters, planar};
+use super::{Convolution, Filters};
 use crate::element::{Element, Operand};
 use crate::host::cpus::second_level_cache_bytes;
 use crate::kernel::{Kernel, MAX_INPUTS, Outcome, Shared};
@@ -82,7 +82,7 @@ impl ConvolutionChain {
         if inputs > MAX_INPUTS
             || !layers.iter().all(|layer| layer.suits_bands())
             // The size of a band, and so the thread count, would decide which kernel rounds such a layer's sums.
-            || layers.iter().any(|layer| layer.shape().filters <= planar::MOST_FILTERS)
+            || layers.iter().any(|layer| layer.shape().has_few_filters())
             || inner.iter().any(|layer| layer.output.element != Element::F32)
         {
             return None;

@@ -15,7 +15,9 @@ use crate::walk::share;
 use crate::window::{FilterShape, WindowAxis, image_lens};
 use crate::{Cpus, Pointwise, parallel_for};
 
-pub(super) const MOST_FILTERS: usize = 3;
+const MOST_FILTERS: usize = 3;
+/// The depthwise kernel puts groups in the lanes, and so needs more than this many.
+const MOST_DEPTHWISE_GROUPS: usize = 4;
 /// A sum is taken in one piece, and a longer one would lose digits.
 const MOST_TERMS: usize = 2048;
 /// The pixels that a task is a multiple of: eight vectors at any level.
@@ -33,6 +35,19 @@ struct Planar {
     taps: Vec<usize>,
     /// The weights from one term to the next.
     weight_stride: usize,
+    /// The weights from one group to the next.
+    group_stride: usize,
+}
+
+impl FilterShape {
+    /// Whether the other kernels would leave most lanes idle.
+    pub(super) fn has_few_filters(&self) -> bool {
+        if self.is_depthwise() {
+            self.groups <= MOST_DEPTHWISE_GROUPS
+        } else {
+            self.filters / self.groups <= MOST_FILTERS
+        }
+    }
 }
 
 impl Convolution {
@@ -43,8 +58,7 @@ impl Convolution {
         let plane = self.window.iter().map(padded_len).fold(1, usize::saturating_mul);
         let pixels: usize = self.window.iter().map(|axis| axis.output).product();
         let taps: usize = shape.kernel.iter().product();
-        let applies = shape.filters <= MOST_FILTERS
-            && (shape.groups == 1 || shape.is_depthwise())
+        let applies = shape.has_few_filters()
             && self
                 .window
                 .iter()
@@ -81,7 +95,7 @@ impl Convolution {
             offsets = offsets.into_iter().flat_map(along).collect();
             len += (axis.output - 1) * stride;
         }
-        let all = [packing.matrix_elements()];
+        let all = [packing.matrices * packing.matrix_elements()];
         let weights = sequence.dense_floats(&all, weights, &Operand::dense(packing.element, &all));
         let kernel = Planar {
             cpus: cpus.for_work((self.batch * len * shape.filters).saturating_mul(shape.channels * taps)),
@@ -91,6 +105,7 @@ impl Convolution {
             len,
             taps: offsets,
             weight_stride: packing.width,
+            group_stride: if shape.is_depthwise() { 1 } else { packing.matrix_elements() },
         };
         sequence.push(kernel, vec![input_place, weights], sums_place);
 
@@ -177,8 +192,10 @@ impl Kernel for Planar {
                 (shared.get(), task / parts, share(strips, parts, task % parts));
             let sums = own.start * STRIP..if own.end == strips { self.len } else { own.end * STRIP };
             let input = input.wrapping_add(group * channels * self.plane);
-            let (weights, output) =
-                (weights.wrapping_add(group % groups), output.wrapping_add(group * filters * self.plane));
+            let (weights, output) = (
+                weights.wrapping_add(group % groups * self.group_stride),
+                output.wrapping_add(group * filters * self.plane),
+            );
             // SAFETY: each task has its own sums, and each arm has the filters of a group.
             unsafe {
                 match filters {

@@ -171,7 +171,7 @@ fn few_filters_take_pixels_in_lanes_unless_there_is_a_stride() {
         (vec![axis(127, 7, 1, 1, [3, 3])], false),
         (vec![axis(41, 3, 2, 1, [1, 1]), axis(37, 3, 1, 1, [1, 1])], false),
     ] {
-        for sizes in [[1, 1, 1], [1, 5, 2], [1, 9, 3], [3, 1, 1]] {
+        for sizes in [[1, 1, 1], [1, 5, 2], [1, 9, 3], [4, 1, 1], [5, 1, 2], [3, 2, 3]] {
             let (batch, budget) = (random.pick(&[1, 2]), random.pick(&[None, Some(0)]));
             assert_eq!(check(&mut random, batch, &window, sizes, budget) == "planar_convolution", expected);
         }
