@@ -305,9 +305,8 @@ impl PendingEpilogue<'_> {
         fuses: bool,
         push_sums: impl FnOnce(&mut Sequence, &PendingEpilogue, Vec<Place>, Place),
     ) {
-        let extras: Vec<Place> = (2..2 + self.extras.len()).map(|index| Place::Input(index, 0)).collect();
         if fuses {
-            return push_sums(sequence, self, extras, Place::Output(0));
+            return push_sums(sequence, self, self.extra_places().collect(), Place::Output(0));
         }
         let output = &Operand::dense(element, self.lens);
         let sums = sequence.temporary_of(element, self.lens.iter().product());
@@ -318,8 +317,17 @@ impl PendingEpilogue<'_> {
             Vec::new(),
             sums,
         );
-        let inputs = [std::slice::from_ref(output), self.extras].concat();
+        self.push_after(sequence, sums, output);
+    }
+
+    fn extra_places(&self) -> impl Iterator<Item = Place> {
+        (2..2 + self.extras.len()).map(|index| Place::Input(index, 0))
+    }
+
+    /// Adds the program as a kernel of its own, on the `sums` that earlier kernels have left at `place`.
+    pub(crate) fn push_after(&self, sequence: &mut Sequence, place: Place, sums: &Operand) {
+        let inputs = [std::slice::from_ref(sums), self.extras].concat();
         let call = Pointwise::new(sequence.cpus(), self.program.clone(), self.lens, &inputs, self.output);
-        sequence.push(call, [vec![sums], extras].concat(), Place::Output(0));
+        sequence.push(call, [place].into_iter().chain(self.extra_places()).collect(), Place::Output(0));
     }
 }

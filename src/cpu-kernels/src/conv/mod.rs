@@ -96,7 +96,7 @@ impl Convolution {
             return sequence;
         }
         let (weights, packing) = self.packed_filters(&mut sequence);
-        if self.push_on_planes(&mut sequence, weights, &packing) {
+        if self.push_on_planes(&mut sequence, &pending, weights, &packing) {
             return sequence;
         }
         pending.plan(&mut sequence, fusable, |sequence, pending, extras, output| {

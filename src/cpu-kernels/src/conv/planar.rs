@@ -7,13 +7,14 @@ use std::ops::Range;
 
 use super::Convolution;
 use crate::element::{Element, Operand};
+use crate::epilogue::PendingEpilogue;
 use crate::gemm::Packing;
 use crate::kernel::{Kernel, Outcome, Shared};
 use crate::sequence::{Place, Sequence};
 use crate::simd::{MAX_LANES, Simd, SimdOp, dispatch, prefetch_near};
 use crate::walk::share;
-use crate::window::{FilterShape, WindowAxis, image_lens};
-use crate::{Cpus, Pointwise, parallel_for};
+use crate::window::{FilterShape, WindowAxis};
+use crate::{Cpus, parallel_for};
 
 const MOST_FILTERS: usize = 3;
 /// The depthwise kernel puts groups in the lanes, and so needs more than this many.
@@ -51,8 +52,14 @@ impl FilterShape {
 }
 
 impl Convolution {
-    /// Adds the kernels of the whole convolution and gives true, if this is the way for it.
-    pub(super) fn push_on_planes(&self, sequence: &mut Sequence, weights: Place, packing: &Packing) -> bool {
+    /// Adds the kernels of the convolution and its epilogue. Gives false, and adds nothing, if another method suits better.
+    pub(super) fn push_on_planes(
+        &self,
+        sequence: &mut Sequence,
+        pending: &PendingEpilogue,
+        weights: Place,
+        packing: &Packing,
+    ) -> bool {
         let (shape, padded_len) =
             (self.shape(), |axis: &WindowAxis| axis.pad_begin + axis.input + axis.pad_end);
         let plane = self.window.iter().map(padded_len).fold(1, usize::saturating_mul);
@@ -108,17 +115,7 @@ impl Convolution {
             group_stride: if shape.is_depthwise() { 1 } else { packing.matrix_elements() },
         };
         sequence.push(kernel, vec![input_place, weights], sums_place);
-
-        let lens = image_lens(self.batch, self.window.iter().map(|axis| axis.output), shape.filters);
-        let extras = (2..2 + self.extras.len()).map(|index| Place::Input(index, 0));
-        let epilogue = Pointwise::new(
-            cpus,
-            self.epilogue.clone(),
-            &lens,
-            &[&[sums], &self.extras[..]].concat(),
-            &self.output,
-        );
-        sequence.push(epilogue, [sums_place].into_iter().chain(extras).collect(), Place::Output(0));
+        pending.push_after(sequence, sums_place, &sums);
         sequence.rename("planar_convolution");
         true
     }
@@ -149,7 +146,7 @@ impl<const FILTERS: usize, const VECTORS: usize> SimdOp for Task<'_, FILTERS, VE
             unsafe {
                 for channel in 0..channels {
                     let pixels = self.input.add(channel * plane + first);
-                    // The processor does not follow so many planes.
+                    // The hardware prefetcher tracks fewer streams than an image has planes.
                     for lane in (0..width).step_by(MAX_LANES) {
                         prefetch_near(pixels.wrapping_add(farthest + width + lane));
                     }

@@ -106,7 +106,8 @@ impl Gemm {
         let block_floats = second_level_cache_bytes() * 3 / 16 / size_of::<f32>();
         let narrowest = 64usize.div_ceil(panels.width);
         let longest = match panels.in_place {
-            // The processor follows only so many rows that lie far apart. A longer sum would lose digits in such blocks.
+            // Each distant row is a stream for the hardware prefetcher, which tracks only a few. A very long sum keeps
+            // its larger blocks, since adding up many small ones would lose digits.
             true if panels.row_stride >= 16 * panels.width && k <= 8192 => 16,
             // A copy that few tiles read must stay in the first-level cache to be worth its cost.
             false if m <= 2 * TILE_ROWS => 64,

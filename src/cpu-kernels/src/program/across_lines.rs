@@ -9,7 +9,7 @@ use crate::simd::{MAX_LANES, Simd, SimdOp, prefetch_near};
 const RUN: usize = 64;
 /// The most vectors that are reduced side by side.
 const VECTORS: usize = 8;
-/// The processor does not foresee lines that lie far apart.
+/// The hardware prefetcher misses lines that lie far apart.
 const LINES_FETCHED_AHEAD: usize = 8;
 
 /// The block's operand is in float lanes. Its result has one line.

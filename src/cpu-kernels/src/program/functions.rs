@@ -82,7 +82,8 @@ impl SimdOp for FunctionStep<'_> {
                     }
                 };
             }
-            // For a function that ends in a division. That waits a turn, or it would hold up the next series.
+            // Software pipelining, for a function that ends in a division: each iteration divides the previous one's
+            // values, so that the division overlaps with the next polynomial.
             macro_rules! each_pipelined {
                 ($series:path, $quotient:path) => {
                     for line in 0..lines {

@@ -62,7 +62,7 @@ fn drop_unread_stores(code: &mut Code) -> Vec<usize> {
     read
 }
 
-/// Keeps a sum in the accumulator where it would make way for a product that is then added to it.
+/// Rewrites `store t; load b; mul c; add t` as `store t; add b * c`, after which the store is usually dead.
 fn add_products_in_place(code: &mut Code) {
     use Operation::*;
     for at in 0..code.len() {

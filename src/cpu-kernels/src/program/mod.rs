@@ -321,10 +321,11 @@ impl ProgramBuilder {
             Element::I64 => op != ReduceOp::Mean,
             _ => true,
         };
-        if matches!(op, ReduceOp::Max | ReduceOp::Min) {
-            return supported.then(|| self.push(Opcode::Reduce(op), &[a], element));
-        }
-        supported.then(|| self.push_wrapping(Opcode::Reduce(op), &[a], element))
+        supported.then(|| match op {
+            // These cannot overflow, so bytes stay in float lanes.
+            ReduceOp::Max | ReduceOp::Min => self.push(Opcode::Reduce(op), &[a], element),
+            _ => self.push_wrapping(Opcode::Reduce(op), &[a], element),
+        })
     }
 
     /// `d / sqrt(mean(d²) + epsilon) * scale + bias` over the kernel's axes, where `d` is `x - mean(x)` if

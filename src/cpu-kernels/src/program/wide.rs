@@ -212,7 +212,7 @@ impl WideStep<'_> {
                     match (from, element) {
                         (F32, F64) => each!(|a: f32| -> f64 { f64::from(a) }),
                         (F32, I32) if self.all(0, line, |a: f32| a.abs() < i32::MAX as f32) => {
-                            // Lanes past the end were not tested.
+                            // The test skips the padding lanes, so the clamp is what makes their conversion defined.
                             let limit = (i32::MAX as f32).next_down();
                             each!(|a: f32| -> i64 {
                                 a.max(-limit).min(limit).to_int_unchecked::<i32>().into()
