@@ -1,4 +1,4 @@
-"""On gpu, the inputs of a concat are written straight into its result, where all their readers find them."""
+"""On gpu, the inputs of a concat or a pad are written straight into its result, and are read there."""
 
 import numpy as np
 import pytest
@@ -53,3 +53,15 @@ def test_a_concat_gives_what_ref_does_and_copies_only_what_it_must(name, target,
     assert capfd.readouterr().out.count("#define KERNEL movement") == copies
     [expected] = outputs(compiled(parse(proto), "ref"), feeds)
     np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(("mode", "height", "kernels"), [("reflect", 256, 2), ("edge", 256, 2), ("wrap", 255, 1)])
+@pytest.mark.parametrize("target", ["gpu"], indirect=True)
+def test_a_large_pad_writes_only_its_borders(mode, height, kernels, target, monkeypatch, capfd):
+    body = f'a = Neg (x) b = Pad <mode = "{mode}"> (a, pads) c = ReduceMax (a) y = Add (b, c)'
+    proto = model(f"(float[2, {height}, 64, 16] x) => (y) {{ {body} }}", pads=[0, 2, 1, 0, 0, 0, 3, 0])
+    x = np.random.default_rng(0).standard_normal((2, height, 64, 16), np.float32)
+    monkeypatch.setenv("MIGRAPHX_GPU_DUMP_SRC", "1")
+    [found] = outputs(compiled(parse(proto), target), {"x": x})
+    assert capfd.readouterr().out.count("#define KERNEL movement") == kernels
+    np.testing.assert_array_equal(found, np.pad(-x, [(0, 0), (2, 0), (1, 3), (0, 0)], mode) + (-x).max())

@@ -217,6 +217,33 @@ def group_norm_between_convolutions(random, side):
     return nodes, {"x": floats(random, 2, 5, side, side + crop)}, constants
 
 
+def upsampled_convolution(random):
+    """The GPU adds up the taps that read copies of one pixel."""
+    dtype, channels = pick(random, np.float32, np.float16), pick(random, 24, 32, 40)
+    feeds = {"x": floats(random, pick(random, 0, 1, 2), channels, pick(random, 1, 5), 3, dtype=dtype)}
+    constants = {"w": floats(random, 8, channels, 3, 3, dtype=dtype) / 16, "by": np.float32([1, 1, 2, 2])}
+    return 'u = Resize(x, "", by) y = Conv<pads=[1,1,1,1]>(u, w)', feeds, constants
+
+
+def inverted_residual(random):
+    depth, channels, stride = pick(random, 8, 12, 40), pick(random, 8, 48), pick(random, 1, 2)
+    feeds = {"x": floats(random, pick(random, 0, 1, 2), depth, pick(random, 1, 9), 6, dtype=np.float16)}
+    sizes = {"w": (channels, depth, 1, 1), "b": (channels,), "d": (channels, 1, 3, 3)}
+    constants = {name: floats(random, *lengths, dtype=np.float16) for name, lengths in sizes.items()}
+    depthwise = f"Conv<group={channels}, pads=[1,1,1,1], strides={[stride] * 2}>"
+    return f"e = Conv(x, w, b) r = Relu(e) y = {depthwise}(r, d)", feeds, constants
+
+
+def norm_and_product(random):
+    """Hopper scales the sums of rows that it has not centred, so some have a large mean, or no spread."""
+    mean, spread = pick(random, (0, 1), (20, 1), (200, 1), (3, 0), (0, 1e4))
+    feeds = {"x": (floats(random, pick(random, 32, 70), 72) * spread + mean).astype(np.float16)}
+    sizes = {"scale": (72,), "shift": (72,), "w": (72, 40), "v": (40, 72)}
+    constants = {name: floats(random, *lengths, dtype=np.float16) / 4 for name, lengths in sizes.items()}
+    rest = pick(random, "y = Relu(h)", "p = MatMul(h, v) y = Add(p, n)")
+    return f"n = LayerNormalization(x, scale, shift) h = MatMul(n, w) {rest}", feeds, constants
+
+
 def softmax_and_pooling(random):
     nodes = pick(
         random,
@@ -240,6 +267,9 @@ GRAPHS = [
     cancelling_biases,
     signed_zero,
     normalisation,
+    upsampled_convolution,
+    inverted_residual,
+    norm_and_product,
     softmax_and_pooling,
 ]
 

@@ -31,12 +31,3 @@ DEVICE Index checked(Status* status, const Hints& hints, T index, i64 len, bool&
     is_valid = false;
     return 0;
 }
-
-// A run whose elements all have these bits.
-template <class T, int N>
-DEVICE Vec<T, N> repeated(u64 bits) {
-    Vec<T, N> run = {};
-#pragma unroll
-    for (int i = 0; i < N; i++) run.set_bits(i, (BitsOf<T>)bits);
-    return run;
-}

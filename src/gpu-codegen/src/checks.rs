@@ -24,7 +24,7 @@ fn launch(
     source.launch(architecture.multiprocessors * 8, THREADS, 0)
 }
 
-/// (count and seed, out): fills `out` with floats between -1 and 1, or small integers.
+/// (count, seed and whether floats come in opposite pairs, out): fills `out` with floats between -1 and 1, or small integers.
 pub fn noise(dtype: DType, architecture: &Architecture) -> Option<Launch> {
     launch("noise", template!("noise.cu"), &[("count", DType::U64)], dtype, architecture)
 }

@@ -15,6 +15,7 @@
 mod amd;
 mod architecture;
 mod attention;
+mod chains;
 pub mod checks;
 mod contraction;
 mod fourier;
@@ -25,7 +26,6 @@ mod lines;
 mod packing;
 mod pointwise;
 mod problem;
-mod projection;
 mod recurrent;
 mod reduce;
 mod solution;
@@ -35,10 +35,12 @@ mod window;
 
 use migraphx_ir::{Expr, Op};
 
+use crate::chains::{normalized_dot, pointwise_depthwise, projection};
 use crate::indexing::{
     constants, movement, pooling_indices, roi_align, scatter, update_slice, weighted_gather,
 };
 use crate::sorting::{sample, selection, suppression};
+use crate::window::Window;
 pub use architecture::{Architecture, Dialect};
 pub use contraction::{FEW_ROWS_LABEL, delegated, few_rows_sizes, library_for};
 pub use launch::{Hints, Launch, Slot, TensorMap, TensorMapMode};
@@ -84,14 +86,16 @@ fn solve(problem: &Problem, architecture: &Architecture, wanted: Wanted) -> Vec<
     }
     let found = match &problem.op {
         Op::FusedReduce(op) => reduce::solve(problem, op, architecture, wanted),
-        Op::Pooling(op) => window::pool(problem, op, architecture, wanted),
+        Op::Pooling(op) => Window::pooling(problem, op, architecture).and_then(|window| window.solve(wanted)),
         Op::FusedConvolution(op) if is_depthwise(op, &problem.inputs[1].shape()) => {
-            window::convolve(problem, op, architecture, wanted)
+            Window::depthwise(problem, op, architecture).and_then(|window| window.solve(wanted))
         }
-        Op::FusedConvolution(_) | Op::FusedDot(_) | Op::FusedBlockDot(_) => {
+        Op::FusedConvolution(_) | Op::FusedDot(_) | Op::FusedBlockDot(_) | Op::UpsampledConvolution(_) => {
             contraction::solve(problem, architecture, wanted)
         }
         Op::Projection(op) => projection::solve(problem, op, architecture, wanted),
+        Op::NormalizedDot(op) => normalized_dot::solve(problem, op, architecture, wanted),
+        Op::PointwiseDepthwise(_) => pointwise_depthwise::solve(problem, architecture, wanted),
         Op::Attention(op) => attention::solve(problem, op, architecture, wanted),
         _ => only_solution(problem, architecture).map(|only| vec![only]),
     };
@@ -127,6 +131,16 @@ fn only_solution(problem: &Problem, architecture: &Architecture) -> Option<Solut
 }
 
 impl Wanted<'_> {
+    /// The wanted ones of `ranked`.
+    fn among<T>(self, ranked: Vec<T>, label: impl Fn(&T) -> String) -> Vec<T> {
+        match self {
+            Self::Labelled(wanted) => {
+                Vec::from_iter(ranked.into_iter().find(|choice| label(choice) == wanted))
+            }
+            Self::Best(limit) => ranked.into_iter().take(limit).collect(),
+        }
+    }
+
     /// The wanted ones of `ranked` and `simplest`. Among several, the last place goes to `simplest`.
     fn shortlist<T: PartialEq>(
         self,
@@ -135,12 +149,10 @@ impl Wanted<'_> {
         label: impl Fn(&T) -> String,
     ) -> Vec<T> {
         match self {
-            Self::Labelled(wanted) => ranked
-                .into_iter()
-                .chain([simplest])
-                .find(|choice| label(choice) == wanted)
-                .into_iter()
-                .collect(),
+            Self::Labelled(_) => {
+                ranked.push(simplest);
+                self.among(ranked, label)
+            }
             Self::Best(1) if !ranked.is_empty() => vec![ranked.swap_remove(0)],
             Self::Best(limit) => {
                 ranked.retain(|choice| *choice != simplest);

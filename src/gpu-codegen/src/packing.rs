@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use migraphx_ir::op::{FusedConvolution, Projection, sum_type};
+use migraphx_ir::op::{FusedConvolution, Projection, UpsampledConvolution, sum_type};
 use migraphx_ir::{DType, Dim, Layout, Op, Shape, coalesce};
 
 /// How a right factor is read as matrices of `depth` rows, and where each element goes when it is packed.
@@ -58,24 +58,27 @@ impl Packing {
             if is_batch(axis) && strides[axis] == 0 { Some(1) } else { factor.dims()[axis].as_usize() }
         };
         let layout = Layout { lens: (0..rank).map(len).collect::<Option<_>>()?, strides };
+        let in_groups = |groups: usize| {
+            let (filters, stride) = (layout.lens[0] / groups, layout.strides[0]);
+            (
+                Layout { lens: vec![groups], strides: vec![filters * stride] },
+                axes(&layout, 2..rank),
+                axes(&layout, [1]),
+                Layout { lens: vec![filters], strides: vec![stride] },
+            )
+        };
         let (batch, taps, channels, columns) = match op {
-            Op::FusedDot(_) | Op::Projection(Projection { block: 0, .. }) => (
+            Op::FusedDot(_) | Op::NormalizedDot(_) | Op::Projection(Projection { block: 0, .. }) => (
                 axes(&layout, 0..rank - 2),
                 Layout::default(),
                 axes(&layout, [rank - 2]),
                 axes(&layout, [rank - 1]),
             ),
             Op::FusedConvolution(op) if !is_depthwise(op, factor) && rank <= 5 => {
-                let (groups, stride) = (op.convolution.group, layout.strides[0]);
-                let filters = layout.lens[0] / groups;
-                let batch = Layout { lens: vec![groups], strides: vec![filters * stride] };
-                (
-                    batch,
-                    axes(&layout, 2..rank),
-                    axes(&layout, [1]),
-                    Layout { lens: vec![filters], strides: vec![stride] },
-                )
+                in_groups(op.convolution.group)
             }
+            Op::PointwiseDepthwise(_) => in_groups(1),
+            Op::UpsampledConvolution(_) => in_groups(UpsampledConvolution::PHASES),
             _ => return None,
         };
         let (tap_depth, run) = (channels.elements(), 16 / factor.dtype().size().max(1));

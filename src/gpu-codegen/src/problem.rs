@@ -22,7 +22,7 @@ pub struct Operand {
     pub constant: bool,
     /// Whether it is a right factor that already lies as its [`Packing`](crate::Packing) says.
     pub packed: bool,
-    /// Whether it is an input of a concat that already lies in the result.
+    /// Whether it is an input of a concat or a pad that already lies in the result.
     pub in_place: bool,
     /// `Some` if the kernel should serve other sizes too, with a bit for each axis whose length differs among them.
     pub varying: Option<u32>,

@@ -1,7 +1,9 @@
 //! Pooling and depthwise convolution, and the geometry that they share with other convolutions.
 
+use std::fmt;
+
 use migraphx_ir::op::{FusedConvolution, Pooling, PoolingMode, WindowAxis, sum_type};
-use migraphx_ir::{Expr, Layout};
+use migraphx_ir::{DType, Expr, Layout};
 
 use crate::source::Size;
 use crate::source::access::Access;
@@ -65,63 +67,85 @@ impl Geometry {
     }
 }
 
-/// The outputs of one thread.
-#[derive(Clone, Copy, PartialEq)]
-struct Patch {
-    channels: usize,
-    y: usize,
-    x: usize,
+/// The pixels under `count` outputs.
+pub(crate) fn span(axis: &WindowAxis, count: usize) -> usize {
+    (count - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
 }
 
-struct Window<'a> {
+/// The outputs of one thread.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Patch {
+    pub channels: usize,
+    pub y: usize,
+    pub x: usize,
+}
+
+impl fmt::Display for Patch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}x{}", self.y, self.x, self.channels)
+    }
+}
+
+/// A pooling or a depthwise convolution.
+pub(crate) struct Window<'a> {
     problem: &'a Problem,
     architecture: &'a Architecture,
-    geometry: Geometry,
-    epilogue: Epilogue<'a>,
+    pub geometry: Geometry,
+    pub epilogue: Epilogue<'a>,
     pooling: Option<&'a Pooling>,
 }
 
-pub(crate) fn pool(
-    problem: &Problem,
-    op: &Pooling,
-    architecture: &Architecture,
-    wanted: Wanted,
-) -> Option<Vec<Solution>> {
-    let input =
-        problem.inputs.first().filter(|input| input.dtype.is_float() || op.mode == PoolingMode::Max)?;
-    let geometry = Geometry::new(&op.window(&input.shape()).ok()?, &input.layout)?;
-    let epilogue =
-        Epilogue::new(problem, &Expr::identity(input.dtype), |layout| Matrices::of_image(layout, 1));
-    Window { problem, architecture, geometry, epilogue, pooling: Some(op) }.solve(wanted)
-}
+impl<'a> Window<'a> {
+    pub fn pooling(problem: &'a Problem, op: &'a Pooling, architecture: &'a Architecture) -> Option<Self> {
+        let input =
+            problem.inputs.first().filter(|input| input.dtype.is_float() || op.mode == PoolingMode::Max)?;
+        let geometry = Geometry::new(&op.window(&input.shape()).ok()?, &input.layout)?;
+        let epilogue =
+            Epilogue::new(problem, &Expr::identity(input.dtype), |layout| Matrices::of_image(layout, 1));
+        Some(Self { problem, architecture, geometry, epilogue, pooling: Some(op) })
+    }
 
-pub(crate) fn convolve(
-    problem: &Problem,
-    op: &FusedConvolution,
-    architecture: &Architecture,
-    wanted: Wanted,
-) -> Option<Vec<Solution>> {
-    let (input, weights) = (&problem.inputs[0], &problem.inputs[1]);
-    let geometry =
-        Geometry::new(&op.convolution.window(&input.shape(), &weights.shape()).ok()?, &input.layout)?;
-    let epilogue = Epilogue::new(problem, &op.epilogue, |layout| Matrices::of_image(layout, 1));
-    Window { problem, architecture, geometry, epilogue, pooling: None }.solve(wanted)
-}
+    pub fn depthwise(
+        problem: &'a Problem,
+        op: &FusedConvolution,
+        architecture: &'a Architecture,
+    ) -> Option<Self> {
+        let (input, weights) = (&problem.inputs[0], &problem.inputs[1]);
+        let geometry =
+            Geometry::new(&op.convolution.window(&input.shape(), &weights.shape()).ok()?, &input.layout)?;
+        let epilogue = Epilogue::new(problem, &op.epilogue, |layout| Matrices::of_image(layout, 1));
+        Some(Self { problem, architecture, geometry, epilogue, pooling: None })
+    }
 
-impl Window<'_> {
-    fn solve(&self, wanted: Wanted) -> Option<Vec<Solution>> {
+    pub fn solve(&self, wanted: Wanted) -> Option<Vec<Solution>> {
         i32::try_from(self.epilogue.output.rows.elements()).ok()?;
+        let mut patches = self.patches();
+        patches.sort_by(|a, b| self.cost(*a).total_cmp(&self.cost(*b)));
+        wanted
+            .shortlist(patches, Patch { channels: self.widest(), y: 1, x: 1 }, |&patch| self.label(patch))
+            .into_iter()
+            .map(|patch| self.solution(patch))
+            .collect()
+    }
+
+    /// The most channels that one access can move.
+    fn widest(&self) -> usize {
         let (input, output) = (&self.problem.inputs[0], &self.problem.output);
         let whole =
             |operand: &Operand, width| Matrices::of_image(&operand.layout, 1).access(operand, width).whole;
-        let widest = self.problem.run_width(input.layout.lens[1], input.dtype.size());
-        let widest = [8, 4, 2, 1]
+        let most = self.problem.run_width(input.layout.lens[1], input.dtype.size());
+        [8, 4, 2]
             .into_iter()
-            .find(|&width| width <= widest && whole(input, width) && whole(output, width))?;
+            .find(|&width| width <= most && whole(input, width) && whole(output, width))
+            .unwrap_or(1)
+    }
 
-        let [_, y, x] = &self.geometry.axes;
+    /// Those that unroll.
+    pub fn patches(&self) -> Vec<Patch> {
+        let ([_, y, x], widest) = (&self.geometry.axes, self.widest());
         let shapes = [(1, 1), (1, 2), (2, 2), (1, 4), (2, 4), (4, 2), (4, 4), (1, 7), (7, 1), (2, 7)];
-        let mut patches: Vec<Patch> = ([widest, widest / 2, widest / 4].into_iter())
+        [widest, widest / 2, widest / 4]
+            .into_iter()
             .flat_map(|channels| shapes.map(|(y, x)| Patch { channels, y, x }))
             .filter(|patch| {
                 !self.problem.varies()
@@ -130,24 +154,16 @@ impl Window<'_> {
                     && patch.x <= x.output
                     && self.unrolls(*patch)
             })
-            .collect();
-        patches.sort_by(|a, b| self.cost(*a).total_cmp(&self.cost(*b)));
-        wanted
-            .shortlist(patches, Patch { channels: widest, y: 1, x: 1 }, |&patch| self.label(patch))
-            .into_iter()
-            .map(|patch| self.solution(patch))
             .collect()
     }
 
-    fn span(&self, patch: Patch) -> usize {
-        let along = |axis: &WindowAxis, count: usize| {
-            (count - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
-        };
-        along(&self.geometry.axes[1], patch.y).saturating_mul(along(&self.geometry.axes[2], patch.x))
+    /// The pixels under `patch`.
+    pub fn span(&self, patch: Patch) -> usize {
+        span(&self.geometry.axes[1], patch.y).saturating_mul(span(&self.geometry.axes[2], patch.x))
     }
 
     /// The registers that the weights and sums of `patch` take.
-    fn held(&self, patch: Patch) -> usize {
+    pub fn held(&self, patch: Patch) -> usize {
         patch.channels * (patch.y * patch.x + if self.pooling.is_some() { 0 } else { self.geometry.taps() })
     }
 
@@ -182,7 +198,7 @@ impl Window<'_> {
     }
 
     fn label(&self, patch: Patch) -> String {
-        format!("{} {}x{}x{}", self.name(), patch.y, patch.x, patch.channels)
+        format!("{} {patch}", self.name())
     }
 
     fn solution(&self, patch: Patch) -> Option<Solution> {
@@ -191,6 +207,20 @@ impl Window<'_> {
             .zip(["a", "b"])
             .zip(&self.problem.inputs)
             .map(|((at, name), input)| (name.into(), input.dtype, Slot::Input(at)));
+        self.write(&mut source, &Vec::from_iter(factors), patch)?;
+        source.varying(&[("IMAGES", self.geometry.images)]);
+        source.sizes(&[("THREADS", THREADS)]);
+        source.flags(&[
+            ("CHANNELS_INNERMOST", self.epilogue.output.column_stride == 1),
+            ("EARLY_WEIGHTS", self.problem.inputs.get(1).is_none_or(|weights| weights.constant)),
+        ]);
+        source.line(template!("window.cu"));
+        let launch = source.launch(self.threads(patch).div_ceil(THREADS), THREADS, 0)?;
+        Some(Solution::single(self.label(patch), launch))
+    }
+
+    /// Declares the buffers, whose first are `factors` with any weights as `b`, and defines `compute_patch`.
+    pub fn write(&self, source: &mut Source, factors: &[(String, DType, Slot)], patch: Patch) -> Option<()> {
         source.alias("In", self.problem.inputs[0].dtype)?;
         if let Some(weights) = self.problem.inputs.get(1) {
             source.alias("Right", weights.dtype)?;
@@ -198,11 +228,9 @@ impl Window<'_> {
         let dtype = self.problem.inputs[0].dtype;
         source
             .alias("Sum", sum_type(dtype).filter(|_| self.pooling.is_none()).unwrap_or(dtype.arithmetic()))?;
-        self.epilogue.write(&mut source, &Vec::from_iter(factors), patch.channels)?;
-        self.geometry.write(&mut source);
-        source.varying(&[("IMAGES", self.geometry.images)]);
+        self.epilogue.write(source, factors, patch.channels)?;
+        self.geometry.write(source);
         source.sizes(&[
-            ("THREADS", THREADS),
             ("CHANNELS", self.epilogue.output.columns),
             ("WIDTH", patch.channels),
             ("PATCH_Y", patch.y),
@@ -211,9 +239,7 @@ impl Window<'_> {
         ]);
         source.flags(&[
             ("UNROLLED", self.unrolls(patch)),
-            ("CHANNELS_INNERMOST", self.epilogue.output.column_stride == 1),
             ("COUNT_PADDING", self.pooling.is_some_and(|op| op.count_include_pad)),
-            ("EARLY_WEIGHTS", self.problem.inputs.get(1).is_none_or(|weights| weights.constant)),
         ]);
         let mode = match self.pooling.map(|op| op.mode) {
             None => "CONVOLVE",
@@ -222,10 +248,9 @@ impl Window<'_> {
             Some(PoolingMode::LpNorm) => "NORM",
         };
         emit!(source, "#define MODE {mode}");
-        self.write_weights(&mut source, patch.channels);
-        source.line(template!("window.cu"));
-        let launch = source.launch(self.threads(patch).div_ceil(THREADS), THREADS, 0)?;
-        Some(Solution::single(self.label(patch), launch))
+        self.write_weights(source, patch.channels);
+        source.line(template!("window_patch.cuh"));
+        Some(())
     }
 
     fn write_weights(&self, source: &mut Source, width: usize) {

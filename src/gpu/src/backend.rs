@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use migraphx_gpu_codegen::Dialect;
 use migraphx_ir::{Module, Result, bail};
-use migraphx_passes::Context;
+use migraphx_passes::{Chains, Context};
 use migraphx_runtime::{Backend, CompileOptions, Device, Planner, RunContext, Stream};
 
 use crate::cache::{Key, Store};
@@ -108,7 +109,13 @@ impl Backend for GpuBackend {
     }
 
     fn optimize(&self, segment: &mut Module) -> Result<()> {
-        migraphx_passes::optimize_for_gpu(segment, &self.passes)?;
+        let (architecture, fast_math) = (self.program.gpu.architecture(), self.program.options.fast_math);
+        let chains = Chains {
+            upsampled_convolution: fast_math,
+            normalized_dot: fast_math && architecture.is_hopper(),
+            pointwise_depthwise: architecture.dialect == Dialect::Cuda,
+        };
+        migraphx_passes::optimize_for_gpu(segment, &self.passes, chains)?;
         migraphx_passes::fuse_projections(segment, &self.passes)?;
         groups::join_all(&self.program, segment)
     }

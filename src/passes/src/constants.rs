@@ -6,8 +6,9 @@
 
 use std::collections::HashMap;
 
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use migraphx_ir::{DType, InsId, Module, Op, Scalar, Shape, Tensor};
+use migraphx_ir::{DType, InsId, Module, Op, Result, Scalar, Shape, Tensor};
 
 use crate::context::Context;
 
@@ -133,6 +134,27 @@ pub(crate) fn constant_value(module: &Module, id: InsId) -> Option<Tensor> {
         module[id].inputs.iter().map(|&x| constant_value(module, x)).collect::<Option<_>>()?;
     cost_within_limits(&module[id].op, &operands)?;
     migraphx_reference::evaluate(&module[id].op, &operands).ok()
+}
+
+/// The elements of a tensor of floats, halves or bf16, in row-major order.
+pub(crate) fn floats_of(tensor: &Tensor) -> Result<Vec<f32>> {
+    let tensor = tensor.with_layout_of(&tensor.shape().standard())?;
+    Ok(match tensor.dtype() {
+        DType::F16 => tensor.as_slice::<f16>()?.to_f32_vec(),
+        DType::BF16 => tensor.as_slice::<bf16>()?.to_f32_vec(),
+        _ => tensor.as_slice::<f32>()?.to_vec(),
+    })
+}
+
+/// The reverse of [`floats_of`].
+pub(crate) fn rounded_to(shape: Shape, values: &[f32]) -> Result<Tensor> {
+    let mut tensor = Tensor::zeros(shape)?;
+    match tensor.dtype() {
+        DType::F16 => tensor.as_mut_slice::<f16>()?.convert_from_f32_slice(values),
+        DType::BF16 => tensor.as_mut_slice::<bf16>()?.convert_from_f32_slice(values),
+        _ => tensor.as_mut_slice::<f32>()?.copy_from_slice(values),
+    }
+    Ok(tensor)
 }
 
 /// How large and how small the elements of a float tensor are, signs aside.

@@ -22,6 +22,6 @@ mod to_double;
 
 pub use context::{Context, Evaluator};
 pub use named::{apply_named, pass_names};
-pub use pipeline::{fuse_projections, optimize, optimize_for_gpu, simplify, simplify_for_quantizing};
+pub use pipeline::{Chains, fuse_projections, optimize, optimize_for_gpu, simplify, simplify_for_quantizing};
 pub use quantize::*;
 pub use to_double::widen_to_double;

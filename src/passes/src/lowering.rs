@@ -65,11 +65,12 @@ fn lowered(
         Op::Dot(_) | Op::QuantDot(_) => FusedDot { epilogue: sums_as(dtype) }.into(),
         Op::BlockDot(product) => FusedBlockDot { product, epilogue: Expr::identity(dtype) }.into(),
         Op::Convolution(convolution) | Op::QuantConvolution(QuantConvolution { convolution }) => {
-            let x = rw.shape_of(inputs[0]);
-            if !x.strides()[1].is(1) && x.dims()[1].bounds().1 > IMAGE_CHANNELS {
-                inputs[0] = copy(rw, inputs[0], channels_last(x.rank()))?;
-            }
+            inputs[0] = for_convolution(rw, inputs[0])?;
             FusedConvolution { convolution, epilogue: sums_as(dtype) }.into()
+        }
+        Op::UpsampledConvolution(_) => {
+            inputs[0] = for_convolution(rw, inputs[0])?;
+            op
         }
         Op::Attention(attention) => {
             for x in &mut inputs[..3] {
@@ -120,6 +121,15 @@ fn lowered(
         _ => return Ok(None),
     };
     rw.add(op, &inputs).map(Some)
+}
+
+/// `image` in a layout that convolutions read quickly.
+fn for_convolution(rw: &mut Rewriter, image: InsId) -> Result<InsId> {
+    let shape = rw.shape_of(image);
+    if shape.strides()[1].is(1) || shape.dims()[1].bounds().1 <= IMAGE_CHANNELS {
+        return Ok(image);
+    }
+    copy(rw, image, channels_last(shape.rank()))
 }
 
 /// Whether reshaping `x` to `dims` makes an image of many channels out of one that has them innermost, as a pixel shuffle does.

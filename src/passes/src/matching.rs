@@ -1,7 +1,7 @@
 //! Questions that rules ask of a module.
 
 use migraphx_ir::op::Slice;
-use migraphx_ir::{Binary, Builder, Class, Dim, InsId, Module, Op, Rewriter, Scalar, Shape, Tensor};
+use migraphx_ir::{Binary, Builder, Class, Dim, InsId, Layout, Module, Op, Rewriter, Scalar, Shape, Tensor};
 
 /// The value of every element of `id`, if it is a constant whose elements are all equal.
 pub(crate) fn uniform_scalar(module: &Module, mut id: InsId) -> Option<Scalar> {
@@ -58,6 +58,20 @@ pub(crate) fn behind_broadcasts(module: &Module, mut id: InsId) -> InsId {
         id = module[id].inputs[0];
     }
     id
+}
+
+/// The one row of `id` as a matrix, if it is a constant that varies only along its last axis.
+pub(crate) fn constant_row(module: &Module, id: InsId) -> Option<Tensor> {
+    let shape = &module[id].shape;
+    let last = shape.rank().checked_sub(1)?;
+    if !(0..last).all(|axis| shape.dims()[axis].is(1) || shape.strides()[axis].is(0)) {
+        return None;
+    }
+    let row = Layout {
+        lens: vec![1, shape.dims()[last].as_usize()?],
+        strides: vec![0, shape.strides()[last].as_usize()?],
+    };
+    host_literal(module, behind_broadcasts(module, id))?.view(Shape::with_layout(shape.dtype(), &row), 0).ok()
 }
 
 /// `x` sliced to its first element on each of `axes`.

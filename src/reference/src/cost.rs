@@ -1,5 +1,6 @@
 //! What evaluating an operator costs, so that callers can decline to fold what would take too long.
 
+use migraphx_ir::op::ChainPart;
 use migraphx_ir::{Class, Op, Shape};
 
 fn elements(shape: &Shape) -> u64 {
@@ -15,6 +16,13 @@ fn elements(shape: &Shape) -> u64 {
 pub fn work(op: &Op, inputs: &[Shape], result: &Shape) -> u64 {
     if matches!(op.class(), Class::View | Class::Builtin) {
         return 0;
+    }
+    if let Some(parts) = op.parts(inputs) {
+        let mut total = 0u64;
+        let shapes = ChainPart::results(&parts, inputs, |op, inputs| {
+            op.infer(inputs).inspect(|result| total = total.saturating_add(work(op, inputs, result)))
+        });
+        return shapes.map_or(u64::MAX, |_| total);
     }
     let len = |input: usize, from_end: usize| {
         let size = inputs[input].dims().iter().rev().nth(from_end);
@@ -33,7 +41,6 @@ pub fn work(op: &Op, inputs: &[Shape], result: &Shape) -> u64 {
             elements(&inputs[0]).saturating_mul(2),
             op.capacity.as_usize().map_or(u64::MAX, |keys| keys as u64),
         ),
-        Op::Projection(op) => (elements(result).saturating_mul(op.products() as u64), len(0, 0)),
         Op::Pooling(pooling) => (elements(result), taps(&pooling.lengths)),
         Op::PoolingIndices(indices) => (elements(result), taps(&indices.pooling.lengths)),
         Op::WeightedGather(_) => (elements(result), len(1, 1)),

@@ -19,6 +19,7 @@ mod scatter;
 mod search;
 mod window;
 
+use migraphx_ir::op::ChainPart;
 use migraphx_ir::{Class, InsId, Module, Op, Result, Scalar, Shape, Tensor, bail, error};
 
 pub use cost::work;
@@ -45,6 +46,10 @@ pub fn evaluate(op: &Op, inputs: &[Tensor]) -> Result<Tensor> {
 
 /// The values of `op`, with any strides. `shape` is not empty.
 fn compute(op: &Op, inputs: &[Tensor], shapes: &[Shape], shape: &Shape) -> Result<Tensor> {
+    if let Some(parts) = op.parts(shapes) {
+        let mut results = ChainPart::results(&parts, inputs, evaluate)?;
+        return Ok(if shape.is_tuple() { Tensor::tuple(results) } else { results.remove(0) });
+    }
     match op {
         Op::Contiguous(_) | Op::ToLayout(_) => inputs[0].copy_as(shape),
         Op::Reshape(_) => inputs[0].copy_as(&shapes[0].standard())?.view(shape.clone(), 0),
@@ -67,14 +72,6 @@ fn compute(op: &Op, inputs: &[Tensor], shapes: &[Shape], shape: &Shape) -> Resul
         Op::UpdateSlice(op) => scatter::update_slice(op, inputs),
         Op::CachedAttention(op) => decoder::cached_attention(op, inputs, shape),
         Op::Sample(_) => decoder::sample(inputs, shape),
-        Op::Projection(op) => {
-            let mut values = inputs.to_vec();
-            for part in op.parts(&Vec::from_iter(inputs.iter().map(Tensor::dtype))) {
-                let operands: Vec<Tensor> = part.inputs.iter().map(|&input| values[input].clone()).collect();
-                values.push(evaluate(&part.op, &operands)?);
-            }
-            Ok(values.swap_remove(values.len() - 1))
-        }
         Op::BitCast(_) => inputs[0].copy_as(&shapes[0].standard())?.view(shape.clone(), 0),
         Op::RandomUniform(op) => random::uniform(op.seed, shape),
         Op::Recurrent(op) => recurrent::recurrent(op, inputs, shape),

@@ -49,6 +49,12 @@ impl Work {
             Op::Attention(_) => (elements(input(0)) + elements(result)) * len(1, 2),
             Op::CachedAttention(op) => 2.0 * elements(input(0)) * op.capacity.as_usize().unwrap_or(0) as f64,
             Op::Projection(op) => elements(result) * len(0, 1) * op.products() as f64,
+            Op::NormalizedDot(_) => elements(input(0)) * len(1, 1),
+            Op::PointwiseDepthwise(op) => {
+                let taps = len(op.pointwise_inputs, 2) * len(op.pointwise_inputs, 3);
+                elements(input(0)) * len(1, 0) + elements(result) * taps
+            }
+            Op::UpsampledConvolution(_) => elements(result) * len(0, 1) * 4.0,
             _ => 0.0,
         };
         let read = match op {

@@ -214,6 +214,21 @@ operators! {
         gated: bool,
         epilogue: Expression,
     }
+    NormalizedDot = "normalized_dot" {
+        epsilon: Float = Float::Finite(1e-5),
+        center: bool = true,
+        keeps_normalized: bool,
+        epilogue: Expression,
+    }
+    PointwiseDepthwise = "pointwise_depthwise" {
+        pointwise_epilogue: Expression,
+        pointwise_inputs: usize = 2,
+        padding: Vec<usize> = vec![0, 0],
+        stride: Vec<usize> = vec![1, 1],
+        dilation: Vec<usize> = vec![1, 1],
+        epilogue: Expression,
+    }
+    UpsampledConvolution = "upsampled_convolution" { epilogue: Expression }
 
     Assert = "assert" { condition: Size = Size::Fixed(1), message: String, shown: Vec<Size> }
     BindSizes = "bind_sizes" { binds: Vec<SymbolIndex>, values: Vec<Size> }

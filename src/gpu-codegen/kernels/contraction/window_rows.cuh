@@ -1,4 +1,10 @@
-// The left operand of a convolution: a row is one window, and k counts channels within taps. A batch is a group.
+// The left operand of a convolution: a row is one window, and k counts channels within taps. A batch is a group,
+// or with PHASES one of the four places that an output has among those of a doubled pixel. The windows of a later phase
+// lie one pixel further on.
+
+DEVICE int first_channel(int batch) { return PHASES ? 0 : batch * CHANNELS; }
+DEVICE int shift_y(int batch) { return PHASES ? batch / 2 : 0; }
+DEVICE int shift_x(int batch) { return PHASES ? batch % 2 : 0; }
 
 struct Row {
     const In* corner;
@@ -6,13 +12,13 @@ struct Row {
     bool valid;
 
     DEVICE Row() {}
-    DEVICE Row(const In* a, int group, u32 row) : valid(row < M) {
-        x = (int)(row % OUT_X) * STEP_X - PAD_X;
-        y = (int)(row / OUT_X % OUT_Y) * STEP_Y - PAD_Y;
+    DEVICE Row(const In* a, int batch, u32 row) : valid(row < M) {
+        x = (int)(row % OUT_X) * STEP_X - PAD_X + shift_x(batch);
+        y = (int)(row / OUT_X % OUT_Y) * STEP_Y - PAD_Y + shift_y(batch);
         z = (int)(row / (OUT_X * OUT_Y) % OUT_Z) * STEP_Z - PAD_Z;
         const int image = row / (OUT_X * OUT_Y * OUT_Z);
-        corner =
-            a + (image * IMAGE_STRIDE + group * CHANNELS * CHANNEL_STRIDE + z * STRIDE_Z + y * STRIDE_Y + x * STRIDE_X);
+        corner = a + (image * IMAGE_STRIDE + first_channel(batch) * CHANNEL_STRIDE + z * STRIDE_Z + y * STRIDE_Y +
+                      x * STRIDE_X);
     }
     static DEVICE int dx(u32 k) { return k / TAP_DEPTH % TAPS_X * DILATION_X; }
     static DEVICE int dy(u32 k) { return k / (TAP_DEPTH * TAPS_X) % TAPS_Y * DILATION_Y; }

@@ -6,6 +6,7 @@
 // PAIR 2: two blocks work on neighbouring rows, and each fetches half of B for both.
 // SPLIT > 1: the blocks of a cluster divide k of one tile, and add their sums up through shared memory in a fixed
 // order.
+// NORMALIZES: the rows of A count as normalised, which `RowNorm` sees to.
 
 constexpr int CLUSTER = PAIR * SPLIT;
 constexpr int TILE_WARPS = ALTERNATE ? 4 : 4 * CONSUMERS, TILE_M = TILE_WARPS * BANDS * 16, GROUPS = TILE_N / 32;
@@ -55,10 +56,11 @@ DEVICE void load_a(const TensorMap& map, const Tile& tile, u32 block, u32 to, u3
 #if WINDOWS
     constexpr int TAP_BLOCKS = ceil_div(TAP_DEPTH, BLOCK_K);
     const u32 row = tile.row, tap = block / TAP_BLOCKS;
-    const int channel = tile.batch * CHANNELS + block % TAP_BLOCKS * BLOCK_K;
+    const int channel = first_channel(tile.batch) + block % TAP_BLOCKS * BLOCK_K;
     const int x = (int)(row % OUT_X) * STEP_X - PAD_X, y = (int)(row / OUT_X % OUT_Y) * STEP_Y - PAD_Y;
-    const u32 plane = row / (OUT_X * OUT_Y), dx = tap % TAPS_X * DILATION_X, line = tap / TAPS_X;
-    if constexpr (PLANAR) copy_windows(to, map, channel, x, y, plane, dx, line * DILATION_Y, barrier);
+    const u32 plane = row / (OUT_X * OUT_Y), dx = tap % TAPS_X * DILATION_X + shift_x(tile.batch), line = tap / TAPS_X;
+    if constexpr (PLANAR)
+        copy_windows(to, map, channel, x, y, plane, dx, line * DILATION_Y + shift_y(tile.batch), barrier);
     else
         copy_windows(to, map, channel, x, y, (int)(plane % OUT_Z) * STEP_Z - PAD_Z, plane / OUT_Z, dx,
                      line % TAPS_Y * DILATION_Y, line / TAPS_Y * DILATION_Z, barrier);
@@ -125,7 +127,7 @@ DEVICE float recomputed(const Buffers& buffers, int batch, int row, int column) 
     for (int k = first_block() * BLOCK_K; k < (first_block() + own_blocks()) * BLOCK_K && sum == sum; k++) {
         const float* const parts = buffers.b + packed_offset(b_batch(batch), k, column);
         const float high = parts[0], low = parts[PACKED_N * BLOCK_K];
-        sum = fmaf(left.has(k) ? *left.at(k) : 0, high == INFINITE ? low : high + low, sum);
+        sum = fmaf(left.has(k) ? *left.at(k) : 0, high == INFINITE ? low : (high + low) / LIFT, sum);
     }
     return sum;
 }
@@ -180,7 +182,8 @@ DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], const Buffers& buffers, con
         // Past the packed columns, a stage holds whatever was there before.
 #pragma unroll
         for (int j = 0; j < TILE_N / 2; j++)
-            sums[band][j] = PACKED_N % TILE_N && tile.column + j / 16 * 32 >= PACKED_N ? 0 : unbiased(sums[band][j], STEPS);
+            sums[band][j] =
+                PACKED_N % TILE_N && tile.column + j / 16 * 32 >= PACKED_N ? 0 : sum_of_products(sums[band][j], STEPS);
         recompute_non_finite(sums[band], [&](int j) {
             return recomputed(buffers, tile.batch, tile.row + warp_row(warp) + band * 64 + j / 2 % 2 * 8 + lane / 4,
                               tile.column + place_of(j / 4 * 8 + lane % 4 * 2 + j % 2));
@@ -189,8 +192,12 @@ DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], const Buffers& buffers, con
 }
 #else
 // Multiplies this block's tile number `round`.
-DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], const Buffers&, const Tile&, Shared shared, int warp, int round) {
+DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], const Buffers& buffers, const Tile& tile, Shared shared, int warp,
+                     int round) {
     const int consumer = warp / 4;
+#if NORMALIZES
+    RowNorm norm(buffers, tile.row + warp_row(warp % TILE_WARPS), tile.column);
+#endif
     if (ALTERNATE && round > 0) barrier_wait(shared.turn(consumer), (round - 1) / 2 % 2);
     Ring<STAGES> ring(round * K_BLOCKS);
     int previous = 0;
@@ -209,11 +216,18 @@ DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], const Buffers&, const Tile&
         await_products<1>();
         if (i > 0) release(shared, previous);
         previous = ring.stage;
+#if NORMALIZES
+        norm.take(shared.a(ring.stage) + warp_row(warp % TILE_WARPS) * 128);
+#endif
     }
     if (ALTERNATE && threadIdx.x % 32 == 0) barrier_arrive(shared.turn(1 - consumer));
     await_products<0>();
     pin(sums);
     release(shared, previous);
+#if NORMALIZES
+    norm.scale(sums);
+    norm.write_normalized();
+#endif
 }
 #endif
 

@@ -10,7 +10,7 @@ constexpr int SPAN_X = PATCH_X + (TAPS_X - 1) * DILATION_X, SPAN_Y = PATCH_Y + (
 constexpr int PATCH_BYTES = ceil_div(SPAN_Y * SPAN_X, 8) * 1024, LINE_BYTES = TAPS_X * TILE_N * 128;
 constexpr int PATCHES_X = ceil_div(OUT_X, PATCH_X), PATCHES_Y = ceil_div(OUT_Y, PATCH_Y);
 constexpr int PATCHES = M / (OUT_Y * OUT_X) * PATCHES_Y * PATCHES_X, TILES_N = ceil_div(N, TILE_N);
-constexpr int TILES = ceil_div(PATCHES, CONSUMERS* BANDS) * TILES_N;
+constexpr int TILES = BATCH * ceil_div(PATCHES, CONSUMERS* BANDS) * TILES_N;
 // A slice is one block of channels of one plane.
 constexpr int SLICES = TAP_BLOCKS * TAPS_Z, LINES = SLICES * TAPS_Y;
 constexpr int LAST_STEPS = ceil_div(CHANNELS - (TAP_BLOCKS - 1) * BLOCK_K, 2 * RUN);
@@ -40,10 +40,11 @@ struct Patch {
 // What this block takes in some round.
 struct Tile {
     bool exists;
-    int first_patch, column;
+    int phase, first_patch, column;
     DEVICE Tile(const Buffers& buffers, int round) : exists(blockIdx.x + round * BLOCKS < TILES) {
         const u32 index = buffers.hints.piece(blockIdx.x + round * BLOCKS, TILES);
-        first_patch = index / TILES_N * CONSUMERS * BANDS, column = index % TILES_N * TILE_N;
+        phase = index % BATCH;
+        first_patch = index / BATCH / TILES_N * CONSUMERS * BANDS, column = index / BATCH % TILES_N * TILE_N;
     }
 };
 
@@ -73,8 +74,8 @@ DEVICE void produce(const Buffers& buffers, Shared shared) {
             for (int dx = 0; dx < TAPS_X; dx++) {
                 const int block = (line % (TAPS_Z * TAPS_Y) * TAPS_X + dx) * TAP_BLOCKS + line / (TAPS_Z * TAPS_Y);
                 copy_bulk(shared.weights(ring.stage) + dx * TILE_N * 128,
-                          (const u8*)buffers.b + ((i64)block * PACKED_N + tile.column) * 128, bytes,
-                          shared.full(ring.stage));
+                          (const u8*)buffers.b + ((i64)(tile.phase * K_BLOCKS + block) * PACKED_N + tile.column) * 128,
+                          bytes, shared.full(ring.stage));
             }
             if (round == 0 && line == smaller(STAGES, LINES) - 1) buffers.hints.prefetch_share(BLOCKS), await_inputs();
         }
@@ -90,7 +91,8 @@ DEVICE void fetch_slice(const Buffers& buffers, const TensorMap& map, Shared sha
 #pragma unroll
     for (int band = 0; band < BANDS; band++) {
         const Patch patch(tile.first_patch + consumer * BANDS + band);
-        copy_tile(shared.patch(consumer, stage, band), map, slice / TAPS_Z * BLOCK_K, patch.x - PAD_X, patch.y - PAD_Y,
+        copy_tile(shared.patch(consumer, stage, band), map, slice / TAPS_Z * BLOCK_K,
+                  patch.x - PAD_X + shift_x(tile.phase), patch.y - PAD_Y + shift_y(tile.phase),
                   patch.plane % OUT_Z * STEP_Z - PAD_Z + (int)(slice % TAPS_Z) * DILATION_Z, patch.plane / OUT_Z,
                   barrier);
     }
@@ -144,7 +146,7 @@ DEVICE void consume(const Buffers& buffers, const TensorMap& map, Shared shared,
         const Tile tile(buffers, round);
         if (!tile.exists) break;
         TileWriter<4 * CONSUMERS, BANDS, GROUPS, 1, PatchRows> writer(
-            buffers, 0, {tile.first_patch + consumer * BANDS, warp % 4 * 16}, tile.column);
+            buffers, tile.phase, {tile.first_patch + consumer * BANDS, warp % 4 * 16}, tile.column);
         // The warpgroups start one after another and stay apart, so that some multiply during the others' epilogues.
         const bool staggers = KEEPS_WEIGHTS && TILES > BLOCKS && round == 0;
         if (staggers && consumer > 0) barrier_wait(shared.turn(consumer - 1), 0);

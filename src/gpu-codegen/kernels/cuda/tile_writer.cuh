@@ -1,12 +1,4 @@
 // Takes tensor-core accumulators through the epilogue to memory, with no trip through shared memory.
-//
-// Packing permutes B's columns within each 32, so that the eight accumulators that a lane holds of one row of
-// those 32 are neighbours in the output: one 16-byte store.
-
-DEVICE void take_run(Sum (&run)[8], const Sum* sums, int group, int lower) {
-#pragma unroll
-    for (int i = 0; i < 8; i++) run[i] = sums[(4 * group + i / 2) * 4 + 2 * lower + i % 2];
-}
 
 // The eight elements from `first` on, of the sixteen in `low` and `high`.
 template <class T>

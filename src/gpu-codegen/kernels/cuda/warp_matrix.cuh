@@ -50,6 +50,31 @@ DEVICE float quad_sum(float x) {
     return x + exchange(x, 2);
 }
 
+// Packing permutes B's columns within each 32, so that the eight accumulators that a lane holds of one row of
+// those 32 are neighbours in the output: one 16-byte store.
+template <class Sum>
+DEVICE void take_run(Sum (&run)[8], const Sum* sums, int group, int lower) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) run[i] = sums[(4 * group + i / 2) * 4 + 2 * lower + i % 2];
+}
+
+// Replaces each of `values` that is not finite with `recompute(its index)`. Registers cannot be indexed in a loop, so
+// the values take turns at the front.
+template <int COUNT, class Recompute>
+DEVICE void recompute_non_finite(float (&values)[COUNT], Recompute recompute) {
+    float zero = 0;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) zero = fmaf(values[i], 0.f, zero);
+    if (zero == 0) return;
+#pragma unroll 1
+    for (int i = 0; i < COUNT; i++) {
+        const float first = fabsf(values[0]) < INFINITE ? values[0] : recompute(i);
+#pragma unroll
+        for (int j = 1; j < COUNT; j++) values[j - 1] = values[j];
+        values[COUNT - 1] = first;
+    }
+}
+
 // d[16x8] += a[16x16] b[16x8]. A lane holds columns 2 (lane % 4) and the next, of rows lane / 4 and 8 below.
 #if __CUDA_ARCH__ >= 800
 #define DEFINE_MMA(Type, name)                                                \

@@ -92,6 +92,15 @@ DEVICE Vec<T, N> pack(const Value<T> (&values)[N]) {
     return v;
 }
 
+// A run whose elements all have these bits.
+template <class T, int N>
+DEVICE Vec<T, N> repeated(u64 bits) {
+    Vec<T, N> run = {};
+#pragma unroll
+    for (int i = 0; i < N; i++) run.set_bits(i, (BitsOf<T>)bits);
+    return run;
+}
+
 // `at` is aligned to the whole run, or to 16 bytes if that is less.
 template <int N, class T>
 DEVICE Vec<T, N> load(const T* at) {

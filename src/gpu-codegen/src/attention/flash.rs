@@ -201,8 +201,8 @@ impl Heads<'_> {
                     self.write_mixing(&mut source)?;
                     source.line(template!("cuda/hopper.cuh"));
                 }
-                source.line(template!("cuda/online_softmax.cuh"));
-                source.line(template!("cuda/attention_mma.cu"));
+                source.line(template!("cuda/attention/online_softmax.cuh"));
+                source.line(template!("cuda/attention/mma.cu"));
                 source.launch(blocks, warps * wave, shared_bytes)
             }
             Kernel::Tf32(warps) => {
@@ -210,7 +210,7 @@ impl Heads<'_> {
                 source.line(template!("cuda/warp_matrix.cuh"));
                 source.line(template!("cuda/tf32.cuh"));
                 source.line(template!("attention/recompute.cuh"));
-                source.line(template!("cuda/attention_tf32.cu"));
+                source.line(template!("cuda/attention/tf32.cu"));
                 let pitches = (self.depth.div_ceil(16) | 1) * 16 + self.value_depth.next_multiple_of(32) + 4;
                 let shared_bytes = 2 * 32 * pitches * size_of::<f32>();
                 source.launch(self.count * self.queries.div_ceil(warps * 16), warps * wave, shared_bytes)

@@ -81,7 +81,7 @@ impl Heads<'_> {
         let mut all = Vec::new();
         for most_keys in [64, 96, 128] {
             let even = self.keys.div_ceil(self.keys.div_ceil(most_keys)).next_multiple_of(16);
-            let keys = if self.skips_hidden_blocks() { most_keys.min(128) / 64 * 64 } else { even };
+            let keys = if self.skips_hidden_blocks() { most_keys / 64 * 64 } else { even };
             let counts = (1..=3).filter(|consumers| (consumers - 1) * 64 < self.queries);
             all.extend(counts.map(|consumers| Tiling { consumers, keys }));
         }
@@ -228,8 +228,8 @@ impl Heads<'_> {
         self.write_mixing(&mut source)?;
         source.line(template!("cuda/warp_matrix.cuh"));
         source.line(template!("cuda/hopper.cuh"));
-        source.line(template!("cuda/online_softmax.cuh"));
-        source.line(template!("cuda/attention_pipelined.cu"));
+        source.line(template!("cuda/attention/online_softmax.cuh"));
+        source.line(template!("cuda/attention/pipelined.cu"));
         let shared_bytes = stages * bytes + query_stages * query_bytes + OTHER_BYTES;
         solution
             .launches

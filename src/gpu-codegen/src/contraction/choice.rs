@@ -1,5 +1,8 @@
 //! Ranks the kernels that can carry a contraction out, and makes solutions of them.
 
+use migraphx_ir::DType;
+use migraphx_ir::op::NormalizedDot;
+
 use super::{
     Contraction, FEW_ROWS_LABEL, FewRows, Left, few_channels, halo, matrix_cores, mma, plain, vector, wgmma,
 };
@@ -72,6 +75,32 @@ pub(crate) fn solve(problem: &Problem, architecture: &Architecture, wanted: Want
         _ => contraction.solution(choice),
     };
     choices.into_iter().map(solution).collect()
+}
+
+/// The solutions of the product `problem` that also apply `norm` to the left factor, if Hopper's kernel can.
+pub(crate) fn solve_normalizing(
+    problem: &Problem,
+    norm: &NormalizedDot,
+    architecture: &Architecture,
+    wanted: Wanted,
+) -> Option<Vec<Solution>> {
+    // The squares and products of halves cannot overflow a float.
+    let suits = architecture.is_hopper()
+        && problem.inputs[0].dtype == DType::F16
+        && problem.inputs[1].packed
+        && norm.epsilon.is_finite()
+        && !problem.varies();
+    let contraction =
+        Contraction { norm: Some(norm), ..Contraction::new(problem, architecture).filter(|_| suits)? };
+    contraction.left.tensor_map(64)?;
+    let mut tilings = wgmma::Tiling::all(&contraction);
+    tilings.sort_by(|a, b| a.cost(&contraction).total_cmp(&b.cost(&contraction)));
+    let ranked = tilings.into_iter().map(|tiling| Choice { kernel: Kernel::Wgmma(tiling), unfold: false });
+    wanted
+        .among(ranked.collect(), Choice::label)
+        .into_iter()
+        .map(|choice| contraction.solution(choice))
+        .collect()
 }
 
 impl Contraction<'_> {
@@ -175,6 +204,9 @@ impl Contraction<'_> {
             Kernel::FewChannels(tiling) => tiling.launch(self, right)?,
             Kernel::MatrixCores(tiling) => tiling.launch(self, left, right)?,
         });
+        if self.left.has_phases() {
+            launches.push(self.repair_upsampled()?);
+        }
         Some(Solution { label: choice.label(), launches, workspace, ..Solution::default() })
     }
 }

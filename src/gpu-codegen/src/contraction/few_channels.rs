@@ -3,12 +3,11 @@
 use std::fmt;
 
 use migraphx_ir::Op;
-use migraphx_ir::op::WindowAxis;
 
 use super::{Contraction, mma, overlapped};
 use crate::source::epilogue::{Epilogue, Matrices};
 use crate::source::template;
-use crate::window::Geometry;
+use crate::window::{Geometry, span};
 use crate::{Launch, Slot};
 
 const WARPS: usize = 4;
@@ -31,17 +30,13 @@ pub(super) struct Tiling {
     filters: usize,
 }
 
-/// The pixels under `count` outputs.
-fn span(axis: &WindowAxis, count: usize) -> usize {
-    (count - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
-}
-
 impl Tiling {
     pub fn all(contraction: &Contraction) -> Vec<Self> {
         let channels = contraction.right.channels();
         let is_due = channels < MANY_CHANNELS
             && (contraction.batches > 1 || contraction.k > SHORT_WINDOW)
             && !contraction.in_tf32
+            && !contraction.left.has_phases()
             && !contraction.problem.varies();
         let Some(geometry) = contraction.left.geometry().filter(|_| is_due) else { return Vec::new() };
         let (groups, filters) = (contraction.batches, contraction.n);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Contraction, overlapped, wgmma};
 use crate::source::template;
-use crate::window::Geometry;
+use crate::window::{self, Geometry};
 use crate::{Launch, Slot};
 
 /// Room for the barriers.
@@ -28,7 +28,7 @@ fn patch(geometry: &Geometry) -> [usize; 2] {
 
 /// Its pixels, with the halo.
 fn span(geometry: &Geometry) -> [usize; 2] {
-    [1, 2].map(|at| patch(geometry)[at - 1] + (geometry.axes[at].kernel - 1) * geometry.axes[at].dilation)
+    [1, 2].map(|at| window::span(&geometry.axes[at], patch(geometry)[at - 1]))
 }
 
 /// The blocks of channels of all the planes that a patch reads.
@@ -40,7 +40,8 @@ impl Tiling {
     pub fn all(contraction: &Contraction) -> Vec<Self> {
         let Some(geometry) = contraction.left.geometry() else { return Vec::new() };
         let [_, y, x] = &geometry.axes;
-        let suits = (y.stride, x.stride, contraction.batches) == (1, 1, 1)
+        let suits = (y.stride, x.stride) == (1, 1)
+            && (contraction.batches == 1 || contraction.left.has_phases())
             && y.kernel * x.kernel > 1
             && contraction.n <= MOST_FILTERS
             && contraction.right.tap_depth.is_multiple_of(contraction.right.block_depth())
@@ -63,11 +64,19 @@ impl Tiling {
     fn tiles(&self, contraction: &Contraction, geometry: &Geometry) -> usize {
         let ([z, y, x], [height, width]) = (&geometry.axes, patch(geometry));
         let patches = geometry.images * z.output * y.output.div_ceil(height) * x.output.div_ceil(width);
-        patches.div_ceil(self.consumers * self.bands) * contraction.n.div_ceil(self.columns)
+        contraction.batches
+            * patches.div_ceil(self.consumers * self.bands)
+            * contraction.n.div_ceil(self.columns)
+    }
+
+    /// A multiple of the phases, so that each block keeps to one, and to its weights.
+    fn blocks(&self, contraction: &Contraction, geometry: &Geometry) -> usize {
+        let each = (contraction.architecture.multiprocessors / contraction.batches).max(1);
+        self.tiles(contraction, geometry).min(each * contraction.batches)
     }
 
     fn rounds(&self, contraction: &Contraction, geometry: &Geometry) -> usize {
-        self.tiles(contraction, geometry).div_ceil(contraction.architecture.multiprocessors)
+        self.tiles(contraction, geometry).div_ceil(self.blocks(contraction, geometry))
     }
 
     /// The bytes of a stage of weights, and of one of all the warpgroups' patches.
@@ -118,7 +127,7 @@ impl Tiling {
         let (left, geometry) = (&contraction.left, contraction.left.geometry()?);
         let ([stages, patch_stages], [line_bytes, patch_bytes]) =
             (self.stages(contraction, geometry)?, self.stage_bytes(geometry));
-        let blocks = self.tiles(contraction, geometry).min(contraction.architecture.multiprocessors);
+        let blocks = self.blocks(contraction, geometry);
         let mut source = contraction.product_source("convolution_halo", left, right)?;
         source.sizes(&[
             ("CONSUMERS", self.consumers),

@@ -14,6 +14,8 @@ pub(super) struct Left {
     matrices: Matrices,
     /// The windows, and the k that each tap takes.
     windows: Option<(Geometry, usize)>,
+    /// Whether its batches are the phases of an upsampled convolution, and not groups.
+    has_phases: bool,
     aligned: bool,
     element_bytes: usize,
 }
@@ -27,6 +29,7 @@ impl Left {
             aligned: matrices.access(operand, 16 / element_bytes).whole,
             matrices,
             windows: None,
+            has_phases: false,
         }
     }
 
@@ -35,6 +38,15 @@ impl Left {
             |axis: &WindowAxis| (axis.kernel, axis.stride, axis.pad_begin, axis.pad_end) == (1, 1, 0, 0);
         let windows = (!geometry.axes.iter().all(is_pixel)).then_some((geometry, tap_depth));
         Self { windows, ..Self::matrix(operand, Matrices::of_image(&operand.layout, groups)) }
+    }
+
+    /// `geometry` is that of the first phase.
+    pub fn phases(operand: &Operand, geometry: Geometry, tap_depth: usize) -> Self {
+        Self { has_phases: true, ..Self::windows(operand, geometry, 1, tap_depth) }
+    }
+
+    pub fn has_phases(&self) -> bool {
+        self.has_phases
     }
 
     /// Dense matrices of `lens` at the start of the workspace.
@@ -64,7 +76,7 @@ impl Left {
         if let Some((geometry, tap_depth)) = &self.windows {
             geometry.write(source);
             source.sizes(&[("CHANNELS", self.matrices.columns), ("TAP_DEPTH", *tap_depth)]);
-            source.flags(&[("PLANAR", geometry.is_planar())]);
+            source.flags(&[("PLANAR", geometry.is_planar()), ("PHASES", self.has_phases)]);
             source.line(template!("contraction/window_rows.cuh"));
         } else {
             source.strides(&[("A_DEPTH_STRIDE", self.matrices.column_stride)]);

@@ -10,13 +10,14 @@ mod matrix_cores;
 mod mma;
 mod plain;
 mod right;
+mod upsampled;
 mod vector;
 mod wgmma;
 
-use migraphx_ir::op::sum_type;
+use migraphx_ir::op::{NormalizedDot, sum_type};
 use migraphx_ir::{DType, Layout, Op};
 
-pub(crate) use self::choice::solve;
+pub(crate) use self::choice::{solve, solve_normalizing};
 pub use self::delegated::{delegated, library_for};
 pub(crate) use self::few_rows::FewRows;
 pub use self::few_rows::{FEW_ROWS_LABEL, few_rows_sizes};
@@ -45,6 +46,8 @@ struct Contraction<'a> {
     k: usize,
     /// Whether floats are split into parts for the tensor cores.
     in_tf32: bool,
+    /// The normalisation that the left factor's rows are to count as having had.
+    norm: Option<&'a NormalizedDot>,
 }
 
 /// The time that activities take together when they mostly, but not wholly, hide each other.
@@ -91,6 +94,10 @@ impl<'a> Contraction<'a> {
                     Epilogue::new(problem, &op.epilogue, |layout| Matrices::of_image(layout, groups));
                 (Left::windows(a, geometry, groups, right.tap_depth), epilogue, Layout::row_major(&[groups]))
             }
+            Op::UpsampledConvolution(op) => {
+                let (left, epilogue) = upsampled::left_and_epilogue(problem, op, &right)?;
+                (left, epilogue, Layout::row_major(&[right.batches()]))
+            }
             _ => return None,
         };
         let Matrices { batch, rows, columns: n, .. } = &epilogue.output;
@@ -108,6 +115,7 @@ impl<'a> Contraction<'a> {
             n,
             k,
             in_tf32: false,
+            norm: None,
         })
     }
 
@@ -180,6 +188,9 @@ impl<'a> Contraction<'a> {
         } else {
             vec![("b".into(), self.right_type(), right)]
         });
+        if let [normalized] = &self.problem.further_outputs[..] {
+            factors.push(("normalized".into(), normalized.dtype, Slot::FurtherOutput(0)));
+        }
         self.epilogue.write(&mut source, &factors, 8)?;
         source.flags(&[("B_CONSTANT", self.problem.inputs[1].packed), ("RAGGED", self.is_ragged())]);
         source.line(template!("contraction/epilogue.cuh"));

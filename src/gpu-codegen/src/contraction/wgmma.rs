@@ -32,6 +32,8 @@ pub(super) struct Tiling {
     resident: usize,
     /// Whether it multiplies floats, as 3xTF32.
     tf32: bool,
+    /// Whether it normalises the rows of the left factor.
+    normalizes: bool,
 }
 
 /// Room for the barriers.
@@ -84,6 +86,7 @@ impl Tiling {
                         split,
                         resident,
                         tf32: contraction.in_tf32,
+                        normalizes: contraction.norm.is_some(),
                     }));
                 }
             }
@@ -102,12 +105,19 @@ impl Tiling {
             split: 1,
             resident,
             tf32: contraction.in_tf32,
+            normalizes: false,
         });
         tilings.into_iter().filter(|tiling| tiling.has_registers(contraction)).collect()
     }
 
     fn has_registers(&self, contraction: &Contraction) -> bool {
-        self.held() + contraction.epilogue.words(2 * self.bands) + 28 <= self.registers()
+        self.held() + self.norm_registers() + contraction.epilogue.words(2 * self.bands) + 28
+            <= self.registers()
+    }
+
+    /// Those of the moments, and of the runs on their way.
+    fn norm_registers(&self) -> usize {
+        if self.normalizes { 16 * self.bands } else { 0 }
     }
 
     fn suits(&self, contraction: &Contraction) -> bool {
@@ -123,6 +133,7 @@ impl Tiling {
             || (blocks >= 4 && tiles >= processors / 2 && self.resident == 1 && self.sums() >= 64);
         let splits = self.split == 1
             || (self.team != Team::Alternating
+                && !self.normalizes
                 && self.bands == 1
                 && self.columns <= 128
                 && tiles * self.split <= processors * self.resident
@@ -249,6 +260,9 @@ impl Tiling {
             latency +=
                 (self.rounds(contraction) * self.bands) as f64 * (250.0 + (1.0 + 6.0 * depth) * columns);
         }
+        if self.normalizes {
+            latency += (self.rounds(contraction) * self.bands) as f64 * 60.0;
+        }
         let multiply = blocks * overlapped(&[products, loads, latency]);
         let epilogue = 160.0 + contraction.epilogue_cycles(self.rows(), self.columns) / self.split as f64;
         let work = match self.team == Team::Alternating || self.resident > 1 {
@@ -271,7 +285,7 @@ impl Tiling {
 
     pub fn launch(&self, contraction: &Contraction, left: &Left, right: Slot) -> Option<Launch> {
         let mut source = contraction.product_source("contraction_wgmma", left, right)?;
-        let spare = (self.registers() - self.held()).saturating_sub(44);
+        let spare = (self.registers() - self.held()).saturating_sub(44 + self.norm_registers());
         let ahead = (spare / contraction.epilogue.words(2 * self.bands).max(1)).clamp(1, self.columns / 32);
         // Small weights stay in L2 whatever the order. Large ones are walked once for each strip of the left factor.
         let strip_rows = if contraction.right.len() < 4 << 20 { 0 } else { (6 << 20) / contraction.k };
@@ -300,6 +314,13 @@ impl Tiling {
         source.line(template!("cuda/warp_matrix.cuh"));
         source.line(template!("cuda/hopper.cuh"));
         source.line(template!("cuda/tile_writer.cuh"));
+        emit!(source, "#define NORMALIZES {}", u8::from(self.normalizes));
+        if let Some(norm) = contraction.norm {
+            emit!(source, "#define KEEPS_NORMALIZED {}", u8::from(norm.keeps_normalized));
+            emit!(source, "constexpr float EPSILON = {:e}f;", norm.epsilon);
+            source.flags(&[("CENTER", norm.center)]);
+            source.line(template!("cuda/row_norm.cuh"));
+        }
         source.line(template!("cuda/contraction_wgmma.cu"));
         let launch =
             source.launch(self.blocks(contraction), self.threads(), self.shared_bytes(contraction))?;
@@ -314,7 +335,11 @@ impl fmt::Display for Tiling {
             Team::Alternating => "alternating".into(),
         };
         let Self { columns, pair, split, resident, .. } = self;
-        let kind = if self.tf32 { "wgmma_3xtf32" } else { "wgmma" };
+        let kind = match (self.tf32, self.normalizes) {
+            (true, _) => "wgmma_3xtf32",
+            (_, true) => "wgmma_norm",
+            _ => "wgmma",
+        };
         write!(f, "{kind} {}x{columns} {team} pair={pair} split={split} resident={resident}", self.rows())
     }
 }

@@ -1,5 +1,7 @@
 //! Kernels that only move elements: gathers, concatenation, padding and reversal.
 
+use std::ops::Range;
+
 use migraphx_ir::op::{Gather, Pad, PadMode, resolve_axes, resolve_axis};
 use migraphx_ir::{DType, Layout, Op, Scalar, coalesce};
 
@@ -17,6 +19,8 @@ struct Walk<'a> {
     order: Vec<usize>,
     lens: Vec<usize>,
     width: usize,
+    /// An axis, and coordinates along it that are passed over.
+    gap: Option<(usize, Range<usize>)>,
 }
 
 /// The sum of each coordinate times its stride.
@@ -34,7 +38,7 @@ fn coordinates(axes: impl IntoIterator<Item = usize>) -> impl Iterator<Item = St
 impl<'a> Walk<'a> {
     fn new(problem: &'a Problem) -> Self {
         let output = &problem.output;
-        Self { problem, order: output.shape().order(), lens: output.layout.lens.clone(), width: 1 }
+        Self { problem, order: output.shape().order(), lens: output.layout.lens.clone(), width: 1, gap: None }
     }
 
     fn inner(&self) -> Option<usize> {
@@ -87,11 +91,14 @@ impl<'a> Walk<'a> {
         for &axis in self.order.iter().rev() {
             let width = if Some(axis) == self.inner() { self.width } else { 1 };
             text += &format!(
-                "const Index c{axis} = index / (Count){} % (Count){} * {width};\n",
+                "Index c{axis} = index / (Count){} % (Count){} * {width};\n",
                 stride(count),
                 stride(self.lens[axis] / width)
             );
             count *= self.lens[axis] / width;
+        }
+        if let Some((axis, gap)) = &self.gap {
+            text += &format!("if (c{axis} >= {}) c{axis} += {};\n", gap.start, gap.len());
         }
         text += &format!("bool is_valid = true;\nauto run = {run};\n");
         if has_indices {
@@ -175,22 +182,46 @@ pub(crate) fn solve(problem: &Problem, architecture: &Architecture) -> Option<So
             }
             from
         }
-        Op::Pad(op) => {
-            return Some(Solution::single(
-                "pad",
-                walk.launch(&buffers, &padded(&walk, op)?, 0, architecture)?,
-            ));
-        }
+        Op::Pad(op) => return pad(walk, &buffers, op, architecture),
         _ => return None,
     };
     let run = walk.load(0, along, &strided(from, &data.strides));
     Some(Solution::single(problem.op.name(), walk.launch(&buffers, &run, 0, architecture)?))
 }
 
-/// The expression for one element of a padded tensor.
-fn padded(walk: &Walk, op: &Pad) -> Option<String> {
-    let Operand { dtype, layout, .. } = &walk.problem.inputs[0];
+/// Where the input already lies in the result, a kernel for each padded axis writes only the borders along it.
+fn pad(
+    mut walk: Walk,
+    buffers: &[(String, DType, Slot)],
+    op: &Pad,
+    architecture: &Architecture,
+) -> Option<Solution> {
+    let (input, rank) = (&walk.problem.inputs[0], walk.lens.len());
     let pads = op.pads.iter().map(|pad| pad.as_const()).collect::<Option<Vec<i64>>>()?;
+    let is_padded = |axis: &usize| pads[*axis] != 0 || pads[rank + axis] != 0;
+    // Amounts that vary may be 0 in one run and not in the next, which must not need another kernel.
+    let along = walk.inner().filter(|inner| !is_padded(inner) && !walk.problem.output.varies_along([*inner]));
+    if let Some(inner) = along {
+        walk.width = walk.problem.run_width(walk.lens[inner], input.dtype.size());
+    }
+    let (run, mut launches) = (padded(&walk, op, &pads, along)?, Vec::new());
+    if input.in_place {
+        for axis in (0..rank).filter(is_padded) {
+            let (start, len) = (usize::try_from(pads[axis]).ok()?, input.layout.lens[axis]);
+            walk.gap = Some((axis, start..start + len));
+            walk.lens[axis] -= len;
+            launches.push(walk.launch(buffers, &run, 0, architecture)?);
+            walk.lens[axis] += len;
+        }
+    } else {
+        launches.push(walk.launch(buffers, &run, 0, architecture)?);
+    }
+    Some(Solution { label: "pad".into(), launches, ..Solution::default() })
+}
+
+/// The expression for one run of a padded tensor, `along` an axis that is not padded.
+fn padded(walk: &Walk, op: &Pad, pads: &[i64], along: Option<usize>) -> Option<String> {
+    let Operand { dtype, layout, .. } = &walk.problem.inputs[0];
     let (mut from, mut inside) = (Vec::new(), String::from("true"));
     for (axis, &len) in layout.lens.iter().enumerate() {
         // Cropping comes first, so that reflection and wrapping see only what is kept.
@@ -213,8 +244,8 @@ fn padded(walk: &Walk, op: &Pad) -> Option<String> {
     let (value, limit) = (f64::from(op.value), dtype.max_finite());
     let bits =
         Scalar::Float(if value.is_finite() { value.clamp(-limit, limit) } else { value }).to_bits(*dtype);
-    let load = walk.load(0, None, &strided(from, &layout.strides));
-    Some(format!("{inside} ? {load} : pack<Out, 1>({{(Out){bits}ull}})"))
+    let load = walk.load(0, along, &strided(from, &layout.strides));
+    Some(format!("{inside} ? {load} : repeated<Out, {}>({bits}ull)", walk.width))
 }
 
 fn concat(

@@ -55,7 +55,7 @@ pub(crate) struct Epilogue<'a> {
     problem: &'a Problem,
     pub expr: Expr,
     extras: Vec<(&'a Operand, Matrices)>,
-    /// The position of the first extra among the problem's inputs.
+    /// The slot of the first extra.
     first_extra: usize,
     /// How many of the expression's inputs are sums.
     products: usize,
@@ -76,6 +76,11 @@ impl<'a> Epilogue<'a> {
             products,
             output: view(&problem.output.layout),
         }
+    }
+
+    /// Takes the extras from `count` slots further on, for a kernel that has other inputs before them.
+    pub fn shift_slots(&mut self, count: usize) {
+        self.first_extra += count;
     }
 
     /// The registers that the operands of `rows` runs of eight, one above the other, take.
@@ -99,15 +104,22 @@ impl<'a> Epilogue<'a> {
         self.expr.nodes().iter().map(effort).sum()
     }
 
+    /// The buffers of the extras.
+    pub fn buffers(&self) -> impl Iterator<Item = (String, DType, Slot)> {
+        let numbered = (self.first_extra..).zip(&self.extras);
+        numbered.map(|(slot, (extra, _))| (format!("x{slot}"), extra.dtype, Slot::Input(slot)))
+    }
+
     /// Declares the buffers (`factors`, the extras, the result) and the functions for runs of `width`.
     pub fn write(&self, source: &mut Source, factors: &[(String, DType, Slot)], width: usize) -> Option<()> {
-        let output = &self.problem.output;
-        let extras = (1..)
-            .zip(&self.extras)
-            .map(|(i, (extra, _))| (format!("x{i}"), extra.dtype, Slot::Input(self.first_extra + i - 1)));
-        let buffers: Vec<_> = factors.iter().cloned().chain(extras).collect();
+        let buffers = Vec::from_iter(factors.iter().cloned().chain(self.buffers()));
+        source.buffers(&buffers, (self.problem.output.dtype, Slot::Output))?;
+        self.write_functions(source, width)
+    }
 
-        source.buffers(&buffers, (output.dtype, Slot::Output))?;
+    /// Defines `out_offset`, `fetch` and `finish`. The buffers and the type `Out` must exist.
+    pub fn write_functions(&self, source: &mut Source, width: usize) -> Option<()> {
+        let output = &self.problem.output;
         source.flags(&[("OUT_ALIGNED", self.output.access(output, width).whole)]);
         source.strides(&[("OUT_COLUMN_STRIDE", self.output.column_stride)]);
         emit!(
@@ -123,8 +135,8 @@ impl<'a> Epilogue<'a> {
             emit!(source, "    Vec<{}, {}> x{i};", stored_type(extra.dtype)?, access.loaded());
         }
         source.line("};\nDEVICE Operands fetch(const Buffers& buffers, int batch, int row, int column) {\n    return {");
-        for (i, ((_, matrices), access)) in (1..).zip(self.extras.iter().zip(&accesses)) {
-            let pointer = format!("buffers.x{i} + ({})", matrices.offset());
+        for (slot, ((_, matrices), access)) in (self.first_extra..).zip(self.extras.iter().zip(&accesses)) {
+            let pointer = format!("buffers.x{slot} + ({})", matrices.offset());
             emit!(
                 source,
                 "        {},",

@@ -181,7 +181,8 @@ impl Source {
         self.alias("Out", out.0)?;
         let mut pointers = Vec::new();
         for (name, dtype, slot) in inputs {
-            pointers.push(Pointer::new(name, &format!("const {}", stored_type(*dtype)?), *slot));
+            let qualifier = if matches!(slot, Slot::FurtherOutput(_)) { "" } else { "const " };
+            pointers.push(Pointer::new(name, &format!("{qualifier}{}", stored_type(*dtype)?), *slot));
         }
         pointers.push(Pointer::new("out", "Out", out.1));
         self.pointers(&pointers);

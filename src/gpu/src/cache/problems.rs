@@ -8,7 +8,7 @@ use std::io;
 use std::path::Path;
 
 use migraphx_gpu_codegen::{ALIGNMENT, Operand, Packing, Problem, right_factors};
-use migraphx_ir::{DType, InsId, Module, Node, Result, error};
+use migraphx_ir::{DType, InsId, Module, Node, Result, Shape, error};
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
 use serde_json::{Value, json};
@@ -63,8 +63,8 @@ pub fn describe(problem: &Problem) -> Value {
 
 /// The problem of instruction `id` that has this `description`, if there is one.
 pub fn revive(module: &Module, id: InsId, description: &Value) -> Option<Problem> {
-    let operand = |(position, id): (usize, &InsId)| {
-        let (shape, described) = (&module[*id].shape, &description["operands"][position]);
+    let operand = |(position, shape): (usize, &Shape)| {
+        let described = &description["operands"][position];
         let alignment = described["alignment"].as_u64().filter(|bytes| bytes.is_power_of_two())?;
         Some(Operand {
             alignment: ALIGNMENT.min(alignment as usize),
@@ -74,10 +74,14 @@ pub fn revive(module: &Module, id: InsId, description: &Value) -> Option<Problem
             ..Operand::new(shape.dtype(), shape.layout().ok()?.clone())
         })
     };
+    let (result, count) = (&module[id].shape, module[id].inputs.len());
+    let results = if result.is_tuple() { result.members() } else { std::slice::from_ref(result) };
     let mut inputs =
-        module[id].inputs.iter().chain([&id]).enumerate().map(operand).collect::<Option<Vec<_>>>()?;
+        module.input_shapes(id).iter().chain(results).enumerate().map(operand).collect::<Option<Vec<_>>>()?;
+    let further_outputs = inputs.split_off(inputs.len().min(count + 1));
     let (op, output) = (module[id].op.clone(), inputs.pop()?);
-    let problem = Problem::new(op, inputs, output, description["fast_math"].as_bool()?);
+    let problem =
+        Problem { further_outputs, ..Problem::new(op, inputs, output, description["fast_math"].as_bool()?) };
     let can_be = |(position, operand): (usize, &Operand)| {
         !operand.packed
             || (right_factors(&problem.op).contains(&position)

@@ -1,16 +1,19 @@
 //! Concatenation in place: the kernels that compute a concat's inputs write them straight into its result.
 //!
-//! Such an input is stored with the strides of the result, and its other readers read it there.
+//! Such an input is stored with the strides of the result, and its other readers read it there. The input of a large pad is
+//! placed in the same way, so that only the borders are left to write.
 
 use std::collections::HashMap;
 
 use migraphx_gpu_codegen::ALIGNMENT;
-use migraphx_ir::op::{reshaped_view, resolve_axis};
-use migraphx_ir::{Class, InsId, Module, Op, Shape};
+use migraphx_ir::op::{NormalizedDot, reshaped_view, resolve_axis};
+use migraphx_ir::{Class, InsId, Module, Op, Shape, fixed_dims};
 use migraphx_runtime::Part;
 
 /// Writing less than this at a time wastes more bandwidth than a copy takes.
 const SECTOR_BYTES: usize = 32;
+/// A smaller input of a pad is copied in less time than the kernels for the borders take to start.
+const LEAST_PADDED_BYTES: usize = 2 << 20;
 
 /// Where a value lies in the result of a concat.
 #[derive(Clone)]
@@ -27,6 +30,10 @@ pub struct Concats {
     placed: HashMap<InsId, Placed>,
 }
 
+fn holds_inputs(op: &Op) -> bool {
+    matches!(op, Op::Concat(_) | Op::Pad(_))
+}
+
 /// Whether the kernels of `op` write a result of any strides.
 fn writes_any_strides(op: &Op) -> bool {
     matches!(
@@ -35,6 +42,9 @@ fn writes_any_strides(op: &Op) -> bool {
             | Op::FusedReduce(_)
             | Op::FusedDot(_)
             | Op::FusedConvolution(_)
+            | Op::NormalizedDot(NormalizedDot { keeps_normalized: false, .. })
+            | Op::PointwiseDepthwise(_)
+            | Op::UpsampledConvolution(_)
             | Op::Pooling(_)
             | Op::Gather(_)
             | Op::WeightedGather(_)
@@ -72,14 +82,32 @@ fn readers_accept(module: &Module, id: InsId, shape: &Shape) -> bool {
     })
 }
 
+/// How many elements into the result of `id` each of its inputs starts, if that has `strides` and holds them whole.
+fn starts(module: &Module, id: InsId, strides: &[usize]) -> Option<Vec<usize>> {
+    let inputs = &module[id].inputs;
+    match &module[id].op {
+        Op::Concat(op) => {
+            let (axis, mut end) = (resolve_axis(op.axis, strides.len()).ok()?, 0);
+            let start = |&input: &InsId| {
+                let start = end;
+                end += module[input].shape.dims()[axis].as_usize()? * strides[axis];
+                Some(start)
+            };
+            inputs.iter().map(start).collect()
+        }
+        Op::Pad(op) if module[inputs[0]].shape.bytes().ok()? >= LEAST_PADDED_BYTES => Some(vec![
+            fixed_dims(&op.pads)?.iter().zip(strides).map(|(amount, stride)| amount * stride).sum(),
+        ]),
+        _ => None,
+    }
+}
+
 /// For each input of `concat`, which lies at `place`: the instruction that computes it, and where that would lie.
 fn sources(module: &Module, concat: InsId, place: &Placed) -> Vec<Option<(InsId, Placed)>> {
-    let (Op::Concat(op), Ok(layout)) = (&module[concat].op, place.shape.layout()) else { return Vec::new() };
-    let Ok(axis) = resolve_axis(op.axis, layout.lens.len()) else { return Vec::new() };
-    let mut end = place.offset;
-    let source = |&input: &InsId| {
-        let (mut id, offset, dtype) = (input, end, place.shape.dtype());
-        end += module[id].shape.dims()[axis].as_usize()? * layout.strides[axis] * dtype.size();
+    let starts = place.shape.layout().ok().and_then(|layout| starts(module, concat, &layout.strides));
+    let source = |(&input, start): (&InsId, usize)| {
+        let (mut id, dtype) = (input, place.shape.dtype());
+        let offset = place.offset + start * dtype.size();
         let mut shape =
             Shape::strided(dtype, module[id].shape.dims().to_vec(), place.shape.strides().to_vec());
         while let (op @ (Op::Transpose(_) | Op::ReshapeLazy(_)), &[viewed]) =
@@ -100,7 +128,7 @@ fn sources(module: &Module, concat: InsId, place: &Placed) -> Vec<Option<(InsId,
         }
         Some((id, Placed { whole: place.whole, offset, shape }))
     };
-    module[concat].inputs.iter().map(source).collect()
+    module[concat].inputs.iter().zip(starts.unwrap_or_default()).map(source).collect()
 }
 
 fn same_strides(a: &Shape, b: &Shape) -> bool {
@@ -111,9 +139,9 @@ impl Concats {
     /// Places what can be. Later concats come first, since those of a dense block each hold the one before.
     pub fn of(module: &Module) -> Self {
         let mut concats = Self::default();
-        let is_concat = |id: &InsId| matches!(module[*id].op, Op::Concat(_)) && module[*id].shape.is_fixed();
-        for concat in Vec::from_iter(module.ids().filter(is_concat)).into_iter().rev() {
-            if let Some(place) = concats.assembled(module, concat) {
+        let may_hold = |id: &InsId| holds_inputs(&module[*id].op) && module[*id].shape.is_fixed();
+        for concat in Vec::from_iter(module.ids().filter(may_hold)).into_iter().rev() {
+            if let (Op::Concat(_), Some(place)) = (&module[concat].op, concats.assembled(module, concat)) {
                 concats.placed.entry(concat).or_insert(place);
             }
             for (id, place) in
@@ -161,9 +189,9 @@ impl Concats {
         self.placed.get(&id).map(|place| &place.shape)
     }
 
-    /// For each input of `id`, whether it needs no copy. Empty unless `id` is a concat of fixed sizes.
+    /// For each input of `id`, whether it needs no copy. Empty unless `id` is a concat or a pad of fixed sizes.
     pub fn inputs_in_place(&self, module: &Module, id: InsId) -> Vec<bool> {
-        if !matches!(module[id].op, Op::Concat(_)) {
+        if !holds_inputs(&module[id].op) {
             return Vec::new();
         }
         self.inputs_at(module, id, &self.place_of(module, id))

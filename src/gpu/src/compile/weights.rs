@@ -185,14 +185,24 @@ impl StoredLiteral for Weight {
     }
 }
 
-/// The order of axes in which `op` reads `weights` fastest, if it reads them unpacked.
-fn preferred_order(op: &Op, weights: &Shape, architecture: &Architecture) -> Option<Vec<usize>> {
-    match op {
-        Op::FusedConvolution(convolution) if is_depthwise(convolution, weights) => {
-            Some((1..weights.rank()).chain([0]).collect())
+/// The order of axes in which `op` reads `weights` fastest as its input at `position`, if it reads them unpacked.
+fn preferred_order(
+    op: &Op,
+    position: usize,
+    weights: &Shape,
+    architecture: &Architecture,
+) -> Option<Vec<usize>> {
+    let filters_innermost = || Some((1..weights.rank()).chain([0]).collect());
+    match (op, position) {
+        (Op::FusedConvolution(convolution), 1) if is_depthwise(convolution, weights) => filters_innermost(),
+        (Op::PointwiseDepthwise(op), _) if position == op.pointwise_inputs => filters_innermost(),
+        (Op::FusedBlockDot(_), 1) => Some(vec![1, 0]),
+        (Op::Projection(op @ Projection { block: 1.., .. }), _) => {
+            (0..op.products()).any(|product| op.weights(product).start == position).then(|| vec![1, 0])
         }
-        Op::FusedBlockDot(_) | Op::Projection(Projection { block: 1.., .. }) => Some(vec![1, 0]),
-        Op::FusedConvolution(_) if architecture.packing(op, weights).is_none() => {
+        (Op::FusedConvolution(_) | Op::UpsampledConvolution(_), 1)
+            if architecture.packing(op, weights).is_none() =>
+        {
             Some(channels_last(weights.rank()))
         }
         _ => None,
@@ -203,10 +213,8 @@ fn preferred_order(op: &Op, weights: &Shape, architecture: &Architecture) -> Opt
 fn better_order(module: &Module, id: InsId, architecture: &Architecture) -> Option<Vec<usize>> {
     let shape = &module[id].shape;
     let order_for = |user: InsId| {
-        let last =
-            if let Op::Projection(op) = &module[user].op { op.weights(op.products() - 1).start } else { 1 };
-        let is_factor = [1, last].iter().any(|&position| module[user].inputs.get(position) == Some(&id));
-        preferred_order(&module[user].op, shape, architecture).filter(|_| is_factor)
+        let position = module[user].inputs.iter().position(|&input| input == id)?;
+        preferred_order(&module[user].op, position, shape, architecture)
     };
     let orders: Vec<Vec<usize>> = module[id].users.iter().map(order_for).collect::<Option<_>>()?;
     orders.into_iter().next().filter(|order| !shape.is_packed_in(order))

@@ -8,9 +8,9 @@ use migraphx_ir::DType::*;
 use migraphx_ir::Shape;
 use migraphx_ir::op::Attention;
 
+use super::backend;
 use super::cases::{Case, convolution, dot, image, quantized};
-use super::kernels::{describe, failures_of, generic, problem_of};
-use super::{backend, cases, decoder_cases, selection_cases};
+use super::kernels::{CLASSES, describe, failures_of, generic, problem_of};
 use crate::compile::parallel;
 use crate::driver::NamedGpu;
 
@@ -63,30 +63,9 @@ fn each_instruction_agrees_with_the_reference() {
 fn hiprtc_compiles_each_template() {
     let processor = std::env::var("HIP_STAND_IN_ARCH").unwrap();
     let gpu = NamedGpu::new(&processor, 4).unwrap().absent().unwrap();
-    let classes = [
-        cases::functions,
-        cases::layouts,
-        cases::reductions,
-        cases::products,
-        cases::convolutions,
-        cases::windows,
-        super::attention_cases::attentions,
-        cases::lines,
-        cases::movements,
-        cases::eight_bits,
-        cases::four_bits,
-        decoder_cases::caches,
-        decoder_cases::projections,
-        decoder_cases::draws,
-        selection_cases::scatters,
-        selection_cases::sorts,
-        selection_cases::suppressions,
-        selection_cases::samplings,
-        selection_cases::recurrences,
-    ];
     let (mut jobs, mut seen) = (Vec::new(), HashSet::new());
     let cases = instruction_cases().into_iter().map(|(case, _)| case);
-    for case in cases.chain(classes.into_iter().flat_map(|class| class())) {
+    for case in cases.chain(CLASSES.iter().flat_map(|(_, class)| class())) {
         let problem = problem_of(&case);
         let all =
             [solutions(&problem, gpu.architecture(), 2), generic(&problem, gpu.architecture())].concat();

@@ -10,8 +10,8 @@ use migraphx_ir::op::{GetTupleElem, Pointwise};
 use migraphx_ir::{Builder, DType, Error, ErrorKind, Expr, Module, Result, Shape, Tensor};
 use migraphx_runtime::Device;
 
-use super::cases::{self, Case};
-use super::{attention_cases, backend, decoder_cases, lower, mismatch, run_plan, selection_cases};
+use super::cases::{self, Case, attention, chains, decoder, selection};
+use super::{backend, lower, mismatch, run_plan};
 use crate::GpuBackend;
 use crate::compile::kernels::Kernels;
 use crate::compile::lowering::Node;
@@ -315,9 +315,10 @@ macro_rules! classes {
 
 classes! {
     cases: functions, layouts, reductions, products, convolutions, windows, lines, movements, eight_bits, four_bits;
-    attention_cases: attentions;
-    decoder_cases: caches, projections, draws;
-    selection_cases: scatters, sorts, suppressions, samplings, recurrences;
+    attention: attentions;
+    chains: normalized_dots, pointwise_depthwises, upsampled_convolutions;
+    decoder: caches, projections, draws;
+    selection: scatters, sorts, suppressions, samplings, recurrences;
 }
 
 #[test]

@@ -1,10 +1,8 @@
 //! Tests of the whole back end. Those that need NVRTC or a GPU are ignored unless asked for, and then fail without one.
 
 mod amd;
-mod attention_cases;
 mod cases;
 mod control;
-mod decoder_cases;
 mod execution;
 mod groups;
 mod kernels;
@@ -12,7 +10,6 @@ pub mod mock;
 mod nvidia;
 mod processes;
 pub mod programs;
-mod selection_cases;
 pub mod sizes;
 mod tuning;
 

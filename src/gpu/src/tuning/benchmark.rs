@@ -46,9 +46,11 @@ pub struct Benchmark<'a> {
     inputs: Vec<Address>,
     expected: Address,
     actual: Address,
+    /// The other members of a tuple, which are not compared.
+    further_outputs: Vec<Address>,
     /// The address and size of the largest so far.
     workspace: (Address, usize),
-    /// A helper kernel's count of elements, and then its seed or its two results.
+    /// A helper kernel's count of elements, and then its settings or its two results.
     mailbox: Address,
     status: Address,
     memory: Vec<Owned>,
@@ -80,12 +82,13 @@ impl<'a> Benchmark<'a> {
             inputs,
             expected: 0,
             actual: 0,
+            further_outputs: Vec::new(),
             workspace: (0, 0),
             mailbox: 0,
             status: 0,
             memory,
         };
-        benchmark.mailbox = benchmark.zeros(16)?;
+        benchmark.mailbox = benchmark.zeros(24)?;
         benchmark.status = benchmark.zeros(STATUS_BYTES)?;
         for (position, input) in problem.inputs.iter().enumerate() {
             let address =
@@ -94,6 +97,10 @@ impl<'a> Benchmark<'a> {
         }
         (benchmark.expected, benchmark.actual) =
             (benchmark.zeros(benchmark.output_bytes())?, benchmark.zeros(benchmark.output_bytes())?);
+        for output in &problem.further_outputs {
+            let address = benchmark.zeros(output.bytes_in(&problem.op))?;
+            benchmark.further_outputs.push(address);
+        }
         // The gaps in a result are to stay as `measure` fills them.
         benchmark.fill(benchmark.expected, 0xff, benchmark.output_bytes())?;
         let reference = benchmark.bind(simplest, benchmark.expected)?;
@@ -118,9 +125,9 @@ impl<'a> Benchmark<'a> {
     }
 
     /// Queues a helper kernel that finds `words` in the mailbox. Its further inputs are `inputs`.
-    fn help(&self, launch: &Launch, words: [u64; 2], inputs: &[Address], out: Address) -> Result<()> {
+    fn help(&self, launch: &Launch, words: [u64; 3], inputs: &[Address], out: Address) -> Result<()> {
         self.program.gpu.stream_synchronize(self.program.benchmark_stream.handle)?;
-        // SAFETY: the mailbox has room for two words, and no kernel is using it any more.
+        // SAFETY: the mailbox has room for three words, and no kernel is using it any more.
         unsafe { self.program.device.write(self.mailbox, words.map(u64::to_ne_bytes).as_flattened())? };
         let inputs = [&[self.mailbox], inputs].concat();
         let locate = |slot| if let Slot::Input(at) = slot { inputs[at] } else { out };
@@ -133,7 +140,12 @@ impl<'a> Benchmark<'a> {
         if let Some(launch) = checks::noise(input.dtype, self.program.gpu.architecture()) {
             let seed =
                 self.sampling.map_or(0, |sampling| sampling.seed).wrapping_add(self.inputs.len() as u64);
-            self.help(&launch, [(bytes / input.dtype.size()) as u64, seed], &[], address)?;
+            self.help(
+                &launch,
+                [(bytes / input.dtype.size()) as u64, seed, input.packed.into()],
+                &[],
+                address,
+            )?;
         }
         Ok(address)
     }
@@ -145,8 +157,8 @@ impl<'a> Benchmark<'a> {
         }
         let locate = |slot: Slot| match slot {
             Slot::Input(position) => self.inputs[position],
-            // Only problems with one result have several solutions to choose from.
-            Slot::Output | Slot::FurtherOutput(_) => output,
+            Slot::Output => output,
+            Slot::FurtherOutput(position) => self.further_outputs[position],
             Slot::Status => self.status,
             Slot::Workspace(offset) => self.workspace.0 + offset as Address,
         };
@@ -163,7 +175,7 @@ impl<'a> Benchmark<'a> {
         let (gpu, output, found) = (self.program.gpu, &self.problem.output, self.mailbox + 8);
         let launch = checks::difference(output.dtype, gpu.architecture());
         let launch = launch.ok_or_else(|| error!(Internal, "{} cannot be compared", output.dtype))?;
-        self.help(&launch, [output.layout.span() as u64, 0], &[self.expected, self.actual], found)?;
+        self.help(&launch, [output.layout.span() as u64, 0, 0], &[self.expected, self.actual], found)?;
         gpu.stream_synchronize(self.program.benchmark_stream.handle)?;
         // SAFETY: the kernel has left two floats there.
         let found = unsafe { self.program.device.read(&Shape::of(DType::F32, &[2]), found)? };

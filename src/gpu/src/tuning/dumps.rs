@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use migraphx_formats::{self as formats, Compilation, Encoding, Graph, Saved};
 use migraphx_gpu_codegen::{Problem, Solution, solutions};
+use migraphx_ir::op::GetTupleElem;
 use migraphx_ir::{Builder, Module, Result, bail, ensure, error};
 use serde_json::Value;
 
@@ -44,8 +45,9 @@ fn saved_program(problem: &Problem, label: &str) -> Result<Saved> {
         Value::from(label)
     );
     module.add_debug_symbol(id, comment.into());
+    let result = if module[id].shape.is_tuple() { module.add(GetTupleElem { index: 0 }, &[id])? } else { id };
     // A result must be row-major, whatever order the kernel writes in.
-    let result = module.transpose(id, &module[id].shape.order())?;
+    let result = module.transpose(result, &module[result].shape.order())?;
     module.add_return(&[result])?;
     let state = Store::new(None);
     state.keep(pin_key(), label.as_bytes().into());

@@ -2,6 +2,7 @@
 
 use migraphx_ir::op::{
     FusedBlockDot, FusedConvolution, FusedDot, FusedReduce, Pointwise, ReshapeLazy, Transpose,
+    UpsampledConvolution,
 };
 use migraphx_ir::{Builder, DType, Expr, InsId, NodeId, Op, Rewriter};
 
@@ -160,6 +161,7 @@ fn extend(rw: &mut Rewriter, root: InsId, reader: &Body, operand: InsId, source:
         Op::FusedDot(_) => FusedDot { epilogue: expr }.into(),
         Op::FusedBlockDot(fused) => FusedBlockDot { epilogue: expr, ..fused }.into(),
         Op::FusedConvolution(fused) => FusedConvolution { epilogue: expr, ..fused }.into(),
+        Op::UpsampledConvolution(_) => UpsampledConvolution { epilogue: expr }.into(),
         _ => Pointwise { body: expr, order }.into(),
     };
     if let Some((_, factors)) = op.epilogue() {

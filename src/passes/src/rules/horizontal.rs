@@ -5,7 +5,7 @@ use migraphx_ir::{Builder, Dim, InsId, Layout, Op, Rewriter, Shape, Tensor};
 
 use crate::constants::ConstantFolder;
 use crate::driver::{Rule, rules};
-use crate::matching::{behind_broadcasts, host_literal};
+use crate::matching::{constant_row, host_literal};
 
 pub(crate) const RULES: &[Rule] = rules![merge_products(folder): Contraction];
 
@@ -14,20 +14,12 @@ fn constant_columns(rw: &Rewriter, id: InsId) -> Option<Vec<Tensor>> {
     if !(matches!(rw[id].op, Op::FusedDot(_) | Op::FusedBlockDot(_)) && rw.rank_of(id) == 2) {
         return None;
     }
-    let row_of = |&extra: &InsId| {
-        let shape = &rw[extra].shape;
-        if !(shape.dims()[0].is(1) || shape.strides()[0].is(0)) {
-            return None;
-        }
-        let row = Layout {
-            lens: vec![1, shape.dims()[1].as_usize()?],
-            strides: vec![0, shape.strides()[1].as_usize()?],
-        };
-        host_literal(rw, behind_broadcasts(rw, extra))?.view(Shape::with_layout(shape.dtype(), &row), 0).ok()
-    };
     let (factors, extras) = rw[id].inputs.split_at(rw[id].op.epilogue()?.1);
     let weights = factors[1..].iter().map(|&part| host_literal(rw, part).cloned());
-    weights.chain(extras.iter().map(row_of)).collect::<Option<_>>().filter(|_| rw.has_one_user(factors[1]))
+    weights
+        .chain(extras.iter().map(|&extra| constant_row(rw, extra)))
+        .collect::<Option<_>>()
+        .filter(|_| rw.has_one_user(factors[1]))
 }
 
 /// The matrices `pieces` joined along their columns. Broadcasts of one value stay a broadcast.

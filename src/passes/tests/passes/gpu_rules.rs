@@ -1,16 +1,16 @@
 //! The rules that spare the GPU passes over memory: where each fires, where it just does not, and that results stay.
 
-use migraphx_ir::op::{Concat, Convolution, Dot, Gather, Slice};
+use migraphx_ir::op::{Concat, Convolution, Dot, Slice};
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Module, Result, Shape, Unary};
 use migraphx_passes::{Context, optimize_for_gpu};
 
-use crate::support::{assert_same, constant, function, result, tensor, types_of};
+use crate::support::{ALL_CHAINS, assert_same, constant, function, result, tensor, types_of};
 
 const VALUES: [f64; 7] = [1.0, -2.0, 0.5, 3.0, -0.25, 0.0, 1.5];
 
 fn optimized(module: &Module) -> Module {
     let mut module = module.clone();
-    optimize_for_gpu(&mut module, &Context::default()).unwrap();
+    optimize_for_gpu(&mut module, &Context::default(), ALL_CHAINS).unwrap();
     module
 }
 
@@ -114,28 +114,6 @@ fn a_weight_for_each_sample_joins_a_product_of_all_their_tokens() {
         module.elementwise(Binary::Mul, &[y, weights])
     });
     assert_eq!(found, [1, 0]);
-}
-
-#[test]
-fn only_a_large_convolution_of_halves_moves_before_a_doubling() {
-    for (dtype, side, factor, convolutions) in
-        [(DType::F16, 256, 2, 4), (DType::F16, 16, 2, 1), (DType::F32, 256, 2, 1), (DType::F16, 256, 3, 1)]
-    {
-        let module = function(Shape::of(dtype, &[1, 32, side, side]), |module, x| {
-            let places = Vec::from_iter((0..factor * side).map(|at| (at / factor) as f64));
-            let indices = constant(module, DType::I64, &[places.len()], &places);
-            let x = [2, 3].into_iter().try_fold(x, |x, axis| module.add(Gather { axis }, &[x, indices]))?;
-            let op = Convolution {
-                padding: vec![1; 4],
-                stride: vec![1; 2],
-                dilation: vec![1; 2],
-                ..Convolution::default()
-            };
-            let weights = constant(module, dtype, &[32, 32, 3, 3], &VALUES);
-            module.add(op, &[x, weights])
-        });
-        assert_eq!(types_of(&optimized(&module), "fused_convolution").len(), convolutions);
-    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The passes against the reference evaluator, with overflow checks and validation after each pass.
 
 mod folding;
+mod gpu_chains;
 mod gpu_rules;
 mod properties;
 mod quantizing;

@@ -6,7 +6,9 @@ use migraphx_passes::{
     Context, apply_named, fuse_projections, optimize, optimize_for_gpu, pass_names, simplify_for_quantizing,
 };
 
-use crate::support::{assert_same, constant, function, has, result, simplified, tensor, types_of};
+use crate::support::{
+    ALL_CHAINS, assert_same, constant, function, has, result, simplified, tensor, types_of,
+};
 
 #[test]
 fn a_sum_of_bytes_is_split_where_it_could_wrap() {
@@ -95,7 +97,7 @@ fn only_large_attention_is_padded_or_expanded_for_tensor_cores() {
             module.add(Attention { query_scale: 0.25, scale: 0.1, ..Attention::default() }, &[x, x, x])
         });
         let before = result(&module, &x);
-        optimize_for_gpu(&mut module, &Context::default()).unwrap();
+        optimize_for_gpu(&mut module, &Context::default(), ALL_CHAINS).unwrap();
         assert_eq!((has(&module, "pad"), has(&module, "attention")), expected, "{dtype} {rows} by {depth}");
         assert_same(&result(&module, &x), &before, 2e-3);
     }

@@ -1,5 +1,8 @@
 use migraphx_ir::{Builder, DType, InsId, Module, Result, Scalar, Shape, Tensor};
-use migraphx_passes::{Context, simplify};
+use migraphx_passes::{Chains, Context, simplify};
+
+pub const ALL_CHAINS: Chains =
+    Chains { upsampled_convolution: true, normalized_dot: true, pointwise_depthwise: true };
 
 /// A module that returns what `build` makes of a parameter of `shape`.
 pub fn function(shape: Shape, build: impl FnOnce(&mut Module, InsId) -> Result<InsId>) -> Module {

@@ -110,6 +110,8 @@ impl Nvrtc {
         // Templates are specialised by constants, which leaves unused names and constant conditions everywhere.
         let quiet = c"--diag-suppress=177,550,186,128,111,514,68,39,179,62,63";
         let mut options = vec![target.as_ptr(), c"--std=c++17".as_ptr(), quiet.as_ptr()];
+        // NVRTC parses one source at a time, whatever the number of threads. This leaves most of its own headers out.
+        options.extend((self.version_numbers() >= [12, 4]).then_some(c"--minimal".as_ptr()));
         options.extend(migraphx_env::switch("GPU_DEBUG_SYM").then_some(c"--generate-line-info".as_ptr()));
         let mut program = 0;
         // SAFETY: the strings outlive the calls, each buffer has the size that NVRTC asked for, and the program is

@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod declare;
+mod chains;
 mod contraction;
 mod control;
 mod custom;
@@ -9,7 +10,6 @@ mod decoder;
 mod elementwise;
 mod fused;
 mod indexing;
-mod projection;
 mod quantized;
 mod recurrent;
 mod reduce;
@@ -21,6 +21,7 @@ mod trees;
 mod view;
 mod window;
 
+pub use chains::*;
 pub use contraction::*;
 pub use control::*;
 pub use custom::*;
@@ -28,7 +29,6 @@ pub use decoder::*;
 pub use elementwise::*;
 pub use fused::*;
 pub use indexing::*;
-pub use projection::*;
 pub use quantized::*;
 pub use recurrent::*;
 pub use reduce::*;
@@ -198,7 +198,8 @@ all_operators! {
     Reduce, Softmax, LogSoftmax, LayerNorm, ArgMax, ArgMin, PrefixScanSum, Dft,
     Dot, Convolution, Attention, Pooling, PoolingIndices, RoiAlign, WeightedGather, TreeEnsemble,
     QuantDot, QuantConvolution, BlockDot, Recurrent, CachedAttention, Sample,
-    Pointwise, FusedReduce, FusedDot, FusedBlockDot, FusedConvolution, Projection,
+    Pointwise, FusedReduce, FusedDot, FusedBlockDot, FusedConvolution,
+    Projection, NormalizedDot, PointwiseDepthwise, UpsampledConvolution,
     ScatterElements, ScatterNd, UpdateSlice, BitCast, RandomUniform, PrefixScan, TopK, NonZero, Unique, NonMaxSuppression, Determinant,
     Assert, BindSizes, Call, If, While, Custom, Unknown,
 }
@@ -260,6 +261,7 @@ impl Op {
                 Some((epilogue, 2))
             }
             Op::FusedBlockDot(op) => Some((&op.epilogue, 4)),
+            Op::UpsampledConvolution(op) => Some((&op.epilogue, 3)),
             Op::Projection(op) => Some((&op.epilogue, op.further_inputs().end)),
             _ => None,
         }

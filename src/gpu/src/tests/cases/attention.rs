@@ -4,7 +4,7 @@ use migraphx_ir::DType::{self, *};
 use migraphx_ir::op::Attention;
 use migraphx_ir::{Scalar, Shape, Tensor};
 
-use super::cases::{Case, along, outlier, strided};
+use super::{Case, along, outlier, strided};
 
 pub fn attentions() -> Vec<Case> {
     let heads = |dtype,
@@ -50,6 +50,10 @@ pub fn attentions() -> Vec<Case> {
     cases.push(heads(F16, [70, 136, 64, 64], Some([136, 0, 0, 1]), false).values(3, |x| x * 9.0 - 4000.0));
     cases.push(heads(F32, [70, 130, 128, 72], None, false));
     cases.extend([0, 1, 2].map(|input| heads(F32, [20, 40, 16, 16], None, false).edited(input, outlier)));
+    for scales in [[1e-38, 1e38, 1.0], [1e38, 1e-38, 1.0], [1.0, 1.0, 1e-37]] {
+        let case = heads(F32, [20, 40, 16, 16], None, false);
+        cases.push((0..3).fold(case, |case, input| case.values(input, |x| x * scales[input])));
+    }
     cases.push(heads(F16, [300, 40, 16, 16], Some([0, 12000, 40, 1]), false));
     // A causal mask, in which one row sees no key and one only the last.
     let mut causal = heads(F16, [520, 528, 64, 64], Some([0, 0, 528, 1]), false);

@@ -9,9 +9,6 @@ constexpr int SLICES = ceil_div(DEPTH, 16), GROUPS = ceil_div(VALUE_DEPTH, 32);
 constexpr int KEY_PITCH = (SLICES | 1) * 16, VALUE_PITCH = GROUPS * 32 + 4;
 constexpr int STAGE_FLOATS = BLOCK_KEYS * (KEY_PITCH + VALUE_PITCH);
 #define TILES ceil_div(QUERIES, TILE_QUERIES)
-// Weights are scaled by this, so that both parts of the tiniest are normal. A sum that overflows for it is
-// computed again.
-constexpr float LIFT = 0x1p36f;
 
 struct LeftParts {
     u32 high[4], low[4];
@@ -81,7 +78,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
             q[i / 2][i % 2] =
                 load<4>(buffers.q + (q_offset(head) + query(i % 2) * Q_ROW_STRIDE + i / 2 * 16 + quad * 4));
     float sums[GROUPS * 16] = {}, top[2], total[2];
-    top[0] = top[1] = sink_of(buffers, head), total[0] = total[1] = SINKS ? LIFT / 4 : 0;
+    top[0] = top[1] = sink_of(buffers, head), total[0] = total[1] = SINKS ? 0.25f : 0;
 
 #pragma unroll 1
     for (int first = begin, stage = 0; first < length; first += BLOCK_KEYS, stage ^= 1) {
@@ -115,7 +112,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
 #pragma unroll
             for (int j = 0; j < 8; j++) {
                 const int at = j / 2 * 4 + row * 2 + j % 2, key = first + j / 2 * 8 + quad * 2 + j % 2;
-                const float score = unbiased(scores[at] + small[at], SLICES * 2) * SCALE;
+                const float score = sum_of_products(scores[at] + small[at], SLICES * 2) * SCALE;
                 const bool is_visible = key < length && sees(start + query(row), key);
                 // Terms that overflow may do so with the wrong sign, so an infinite score is made NaN.
                 scores[at] = is_visible ? adjusted(buffers, fmaf(score, 0.f, score), head, query(row), key) : -INFINITE;
@@ -127,7 +124,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
 #pragma unroll
             for (int j = 0; j < 8; j++) {
                 float& score = scores[j / 2 * 4 + row * 2 + j % 2];
-                total[row] += score = exp(score - base) * LIFT;
+                total[row] += score = exp(score - base);
             }
         }
 
@@ -152,8 +149,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     total[0] = quad_sum(total[0]), total[1] = quad_sum(total[1]);
 #pragma unroll
     for (int i = 0; i < GROUPS * 16; i++)
-        sums[i] =
-            MASKED_ROWS_ARE_ZERO && total[i / 2 % 2] == 0 ? sums[i] : unbiased(sums[i], 4) * (1 / total[i / 2 % 2]);
+        sums[i] = sum_of_products(sums[i], 4) * (MASKED_ROWS_ARE_ZERO && total[i / 2 % 2] == 0 ? 1 : 1 / total[i / 2 % 2]);
     recompute_non_finite(sums, [&](int i) {
         const int row = i / 2 % 2, d = i / 16 * 32 + quad * 8 + i % 2 * 4 + i / 4 % 4;
         return wanted(row) < QUERIES && d < VALUE_DEPTH ? recomputed(buffers, head, wanted(row), d) : 0;

@@ -4,7 +4,7 @@ use migraphx_ir::DType::*;
 use migraphx_ir::op::*;
 use migraphx_ir::{DType, Dim, Expr, Shape};
 
-use super::cases::{Case, image, ordered, strided};
+use super::{Case, image, ordered, strided};
 
 pub fn scatters() -> Vec<Case> {
     let mut cases = Vec::new();

@@ -4,7 +4,7 @@ use migraphx_ir::DType::{self, *};
 use migraphx_ir::op::*;
 use migraphx_ir::{Expr, Shape};
 
-use super::cases::{Case, along, ordered, strided};
+use super::{Case, along, ordered, strided};
 
 /// Two sequences with 6 heads in 2 groups, whose `count` new tokens follow `starts` of the `past` keys.
 fn cached(op: CachedAttention, dtype: DType, [count, past, depth]: [usize; 3], starts: [usize; 2]) -> Case {

@@ -1,5 +1,10 @@
 //! Single operators on odd, tiny and unaligned sizes, for each class of kernel.
 
+pub mod attention;
+pub mod chains;
+pub mod decoder;
+pub mod selection;
+
 use migraphx_ir::DType::{self, *};
 use migraphx_ir::op::*;
 use migraphx_ir::{Dim, Expr, Layout, NodeId, Op, Scalar, Shape, Tensor};
@@ -375,6 +380,12 @@ pub fn products() -> Vec<Case> {
     cases
         .extend([[700, 328, 523], [49, 1096, 64], [1300, 12, 144]].map(|sizes| plain(F32, sizes).literal(1)));
     cases.extend([0, 1].map(|factor| plain(F32, [70, 136, 40]).edited(factor, outlier)));
+    // Subnormal factors that count, and sums that are huge or tiny.
+    for [left, right] in [[1e-40, 1e38], [1e30, 1e-38], [1e15, 1e15], [1e-19, 1e-19]] {
+        let shapes = [Shape::of(F32, &[70, 136]), Shape::of(F32, &[136, 40])];
+        let product = Case::new(FusedDot { epilogue: Expr::identity(F32) }, &shapes);
+        cases.push(product.values(0, |x| x * left).values(1, |x| x * right));
+    }
     cases.push(plain(F16, [3, 77, 40]));
     cases.push(dot(Shape::of(F16, &[203, 72]), Shape::of(F16, &[72, 523]), F32).literal(1));
     cases.push(dot(Shape::of(F32, &[2, 2, 128]), ordered(F32, &[2, 128, 11], &[0, 2, 1]), F32));
@@ -541,6 +552,8 @@ pub fn movements() -> Vec<Case> {
     for mode in [PadMode::Constant, PadMode::Reflect, PadMode::Edge, PadMode::Wrap] {
         let pads = [0, 2, 5, 1, 0, 3].map(|pad: usize| Dim::from(pad)).to_vec();
         cases.push(Case::new(Pad { mode, pads, value: 1.5 }, &[Shape::of(F16, &[1, 3, 4])]));
+        let pads = [0, 0, 2, 1, 0, 0, 1, 3].map(|amount: i64| Dim::from(amount)).to_vec();
+        cases.push(Case::new(Pad { mode, pads, value: 1.5 }, &[image(F16, &[2, 24, 3, 5])]));
         let cropping = [-1, 4, 3, -2].map(|pad: i64| Dim::from(pad)).to_vec();
         cases.push(Case::new(Pad { mode, pads: cropping, value: 2.0 }, &[Shape::of(I32, &[4, 5])]));
     }
