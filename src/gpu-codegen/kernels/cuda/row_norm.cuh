@@ -1,20 +1,21 @@
-// Layer or RMS normalisation of the halves that `contraction_wgmma.cu` multiplies as its left factor. While the tensor
-// cores work on a stage, each quad adds up the rows whose sums it holds. The sums are then scaled. The weights' columns
-// add up to about zero, so a row's mean needs no subtracting.
+// Layer or RMS normalisation of the halves that `contraction_wgmma.cu` multiplies as its left factor. As each stage passes,
+// a warp also takes the moments of the rows whose sums it holds. The sums are then scaled. The weights' columns add up
+// to about zero, so a row's mean needs no subtracting.
 
-// Where the square of a mean is more than this many times the variance, too few digits are left of the variance and of
-// the products. Such a row is computed again, with its mean taken off first.
-constexpr float MOST_CANCELLED = 1024;
+// Where the square of a mean is this many times the variance, too few digits are left of the variance, and then of the
+// products too. They are computed again, with the mean taken off first.
+constexpr float CANCELS_VARIANCE = 64, CANCELS_PRODUCTS = 1024;
 // Each tile of a row writes this many runs of the normalised row, if that is wanted.
 constexpr int KEPT_RUNS = ceil_div(K / RUN, 4 * ceil_div(N, TILE_N)) * 4;
 
 struct RowNorm {
-    static constexpr int ROWS = 2 * BANDS;
+    // With one band, two sets of totals keep its products from waiting for each other.
+    static constexpr int ROWS = 2 * BANDS, SETS = BANDS == 1 ? 2 : 1;
 
     const Buffers& buffers;
     // The warp's first row, and the tile's first column.
     const int first_row, first_column;
-    float totals[ROWS] = {}, squares[ROWS] = {}, means[ROWS], scales[ROWS];
+    float totals[SETS][ROWS][4] = {}, means[ROWS], scales[ROWS];
     Vec<In, RUN> kept[ROWS];
 
     static DEVICE int offset(int r) { return r / 2 * 64 + r % 2 * 8 + threadIdx.x % 32 / 4; }
@@ -31,63 +32,81 @@ struct RowNorm {
         for (int r = 0; r < ROWS; r++) kept[r] = load<RUN>(start(r) + min(kept_k(turn), K - RUN));
     }
 
-    // Adds a block of k, whose first row for this warp is at `rows` in shared memory. The order within a row does not
-    // matter, so neighbouring rows start in different banks.
+    // Adds a block of k, whose first row for this warp is at `rows` in shared memory. Eight rows and eight of ones are
+    // multiplied by those rows transposed, so the two diagonals of the result have the sums of squares and the sums.
     DEVICE void take(u32 rows) {
+        constexpr u32 ONES = 0x3c003c00;
         const int lane = threadIdx.x % 32;
 #pragma unroll
-        for (int i = 0; i < 2 * ROWS; i++) {
-            const u32 at = rows + offset(i % ROWS) * 128 + ((lane / 4 + i / ROWS) % 2 * 4 + lane % 4) * 16;
-            const Vec<In, RUN> run = load<RUN>((const In*)__cvta_shared_to_generic(at));
+        for (int i = 0; i < STEPS * BANDS; i++) {
+            const int step = i / BANDS, band = i % BANDS;
+            u32 a[4];
+            load_matrices(a, rows + (band * 64 + lane % 16) * 128 + (step * 2 + lane / 16 ^ lane % 8) * 16);
 #pragma unroll
-            for (int j = 0; j < RUN; j++) totals[i % ROWS] += run[j], squares[i % ROWS] += run[j] * run[j];
+            for (int lower = 0; lower < 2; lower++)
+                mma(In(), totals[step % SETS][2 * band + lower], {a[lower], ONES, a[lower + 2], ONES}, a[lower], a[lower + 2]);
         }
+    }
+
+    // The mean of this lane's row `r`: of its squares on diagonal 0, and of its elements on diagonal 1.
+    DEVICE float mean_of(int r, int diagonal) const {
+        const int of_eight = threadIdx.x % 32 / 4;
+        float total = 0;
+#pragma unroll
+        for (int set = 0; set < SETS; set++)
+            total += of_eight % 2 ? totals[set][r][2 * diagonal + 1] : totals[set][r][2 * diagonal];
+        return from_lane(total, of_eight * 4 + of_eight / 2) * (1.f / K);
     }
 
     DEVICE void scale(float (&sums)[BANDS][TILE_N / 2]) {
+        float variances[ROWS];
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+            means[r] = CENTER ? mean_of(r, 1) : 0;
+            variances[r] = mean_of(r, 0) - means[r] * means[r] + EPSILON;
+        }
 #pragma unroll
         for (int band = 0; band < BANDS; band++) {
-            bool is_cancelled[2];
+            bool recomputes = false;
 #pragma unroll
-            for (int lower = 0; lower < 2; lower++) {
-                const int r = 2 * band + lower;
-                means[r] = CENTER ? quad_sum(totals[r]) / K : 0;
-                const float variance = quad_sum(squares[r]) * (1.f / K) - means[r] * means[r] + EPSILON;
-                is_cancelled[lower] = CENTER && means[r] * means[r] > MOST_CANCELLED * variance;
-                scales[r] = rsqrtf(variance);
+            for (int r = 2 * band; r < 2 * band + 2; r++) {
+                if (CENTER && means[r] * means[r] > CANCELS_VARIANCE * variances[r]) {
+                    variances[r] = recomputed_variance(r) + EPSILON;
+                    recomputes |= means[r] * means[r] > CANCELS_PRODUCTS * variances[r];
+                }
+                scales[r] = rsqrtf(variances[r]);
             }
-            const bool recomputes = is_cancelled[0] | is_cancelled[1];
-            const float not_a_number = INFINITE * 0;
 #pragma unroll
-            for (int j = 0; j < TILE_N / 2; j++) sums[band][j] *= recomputes ? not_a_number : scales[2 * band + j / 2 % 2];
-            if (recomputes) recompute(sums[band], 2 * band);
+            for (int j = 0; j < TILE_N / 2; j++) sums[band][j] *= recomputes ? INFINITE : scales[2 * band + j / 2 % 2];
+            if (recomputes) recompute_non_finite(sums[band], [&](int j) { return recomputed_sum(band, j); });
         }
     }
 
-    // For rows `r` and the next.
-    DEVICE void recompute(float (&sums)[TILE_N / 2], int r) {
-        float centred[2] = {};
+    // It also corrects the mean, so that a constant row becomes exactly zero.
+    DEVICE float recomputed_variance(int r) {
+        float total = 0, squares = 0;
 #pragma unroll 1
-        for (int k = 0; k < K; k++) {
+        for (int k = 0; k < K; k += RUN) {
+            const Vec<In, RUN> run = load<RUN>(start(r) + k);
 #pragma unroll
-            for (int lower = 0; lower < 2; lower++) {
-                const float difference = load<1>(start(r + lower) + k)[0] - means[r + lower];
-                centred[lower] += difference * difference;
-            }
+            for (int i = 0; i < RUN; i++) total += run[i] - means[r], squares += (run[i] - means[r]) * (run[i] - means[r]);
         }
-        scales[r] = rsqrtf(centred[0] / K + EPSILON), scales[r + 1] = rsqrtf(centred[1] / K + EPSILON);
-        recompute_non_finite(sums, [&](int j) {
-            const int lower = j / 2 % 2, column = first_column + place_of(j / 4 * 8 + threadIdx.x % 4 * 2 + j % 2);
-            const float mean = lower ? means[r + 1] : means[r];
-            float sum = 0;
+        const float correction = total * (1.f / K);
+        means[r] += correction;
+        return fmaxf(squares * (1.f / K) - correction * correction, 0);
+    }
+
+    DEVICE float recomputed_sum(int band, int j) const {
+        const int lower = j / 2 % 2, column = first_column + place_of(j / 4 * 8 + threadIdx.x % 4 * 2 + j % 2);
+        const float mean = lower ? means[2 * band + 1] : means[2 * band];
+        float sum = 0;
 #pragma unroll 1
-            for (int k = 0; k < K && column < N; k += RUN) {
-                const Vec<In, RUN> a = load<RUN>(start(r + lower) + k), b = load<RUN>(buffers.b + packed_offset(0, k, column));
+        for (int k = 0; k < K && column < N; k += RUN) {
+            const Vec<In, RUN> a = load<RUN>(start(2 * band + lower) + k), b = load<RUN>(buffers.b + packed_offset(0, k, column));
 #pragma unroll
-                for (int i = 0; i < RUN; i++) sum += (a[i] - mean) * b[i];
-            }
-            return sum * (lower ? scales[r + 1] : scales[r]);
-        });
+            for (int i = 0; i < RUN; i++) sum += (a[i] - mean) * b[i];
+        }
+        return sum * (lower ? scales[2 * band + 1] : scales[2 * band]);
     }
 
     DEVICE void write_normalized() {

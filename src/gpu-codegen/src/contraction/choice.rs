@@ -67,7 +67,8 @@ pub(crate) fn solve(problem: &Problem, architecture: &Architecture, wanted: Want
     }
     // With little to read, that kernel's queue gains nothing.
     if FewRows::of(problem, architecture).is_some() && contraction.n * contraction.k >= 1 << 20 {
-        ranked.insert(0, Choice { kernel: Kernel::FewRows, unfold: false });
+        let place = usize::from(contraction.m > 16 && !problem.varies()).min(ranked.len());
+        ranked.insert(place, Choice { kernel: Kernel::FewRows, unfold: false });
     }
     let choices = wanted.shortlist(ranked, Choice { kernel: simplest, unfold: false }, Choice::label);
     let solution = |choice: Choice| match (&in_tf32, choice.kernel) {

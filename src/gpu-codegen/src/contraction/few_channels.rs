@@ -14,7 +14,7 @@ const WARPS: usize = 4;
 /// With this many channels, a tap fills enough of a row of the other kernels' tiles.
 const MANY_CHANNELS: usize = 32;
 /// Up to this many elements, a window of one group is gathered from memory as quickly.
-const SHORT_WINDOW: usize = 128;
+const SHORT_WINDOW: usize = 160;
 /// Offsets among a block's pixels have 16 bits.
 const MOST_PIXEL_ELEMENTS: usize = 1 << 16;
 
@@ -129,7 +129,7 @@ impl Tiling {
         let epilogue = bands * 16 * self.groups * self.filters / 10;
         let rounds = self.blocks(contraction, geometry).div_ceil(contraction.architecture.multiprocessors);
         let block = overlapped(&[products as f64, reads as f64]) + (copies + epilogue) as f64;
-        2200.0 + (rounds as f64 + 0.5) * block * 1.3
+        1200.0 + (rounds as f64 + 0.5) * block * 0.5
     }
 
     pub fn launch(&self, contraction: &Contraction, right: Slot) -> Option<Launch> {

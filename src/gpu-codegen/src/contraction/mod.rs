@@ -243,9 +243,9 @@ impl<'a> Contraction<'a> {
     fn epilogue_cycles(&self, rows: usize, columns: usize) -> f64 {
         let elements = (rows.min(self.m) * self.n) as f64 / self.n.div_ceil(columns) as f64;
         elements
-            * (0.09
-                + 0.003 * self.epilogue.effort() as f64
-                + 0.004 * self.epilogue.words(1).saturating_sub(4) as f64)
+            * (0.1
+                + 0.0065 * self.epilogue.effort() as f64
+                + 0.01 * self.epilogue.words(1).saturating_sub(4) as f64)
     }
 
     fn tiles(&self, rows: usize, columns: usize) -> usize {

@@ -117,7 +117,7 @@ impl Tiling {
 
     /// Those of the moments, and of the runs on their way.
     fn norm_registers(&self) -> usize {
-        if self.normalizes { 16 * self.bands } else { 0 }
+        if self.normalizes { 20 + 8 * self.bands } else { 0 }
     }
 
     fn suits(&self, contraction: &Contraction) -> bool {
@@ -250,11 +250,13 @@ impl Tiling {
         let depth = contraction.right.steps() as f64 / 4.0;
 
         let passes = if self.tf32 { 3.0 } else { 1.0 };
-        let products = passes * tiles * depth * rows * (columns + 8.0) / 37.0;
+        // The moments of the rows take about as long as this many more columns.
+        let extra_columns = if self.normalizes { 48.0 } else { 16.0 };
+        let products = passes * tiles * depth * rows * (columns + extra_columns) / 38.5;
         let loaded_rows =
             self.rows().min(contraction.m) as f64 * depth + (self.right_rows() / self.pair) as f64;
-        let loads = loaded_rows * (2.7 * share).max(0.5 * tiles);
-        let mut latency = self.rounds(contraction) as f64 * (130.0 + 150.0 / self.stages(contraction) as f64);
+        let loads = loaded_rows * (2.45 * share).max(0.48 * tiles);
+        let mut latency = self.rounds(contraction) as f64 * 165.0;
         if self.tf32 {
             // A warpgroup splits, multiplies and adds in turn.
             latency +=
@@ -265,20 +267,25 @@ impl Tiling {
         }
         let multiply = blocks * overlapped(&[products, loads, latency]);
         let epilogue = 160.0 + contraction.epilogue_cycles(self.rows(), self.columns) / self.split as f64;
-        let work = match self.team == Team::Alternating || self.resident > 1 {
+        let mut work = match self.team == Team::Alternating || self.resident > 1 {
             true => overlapped(&[multiply, epilogue * (tiles - 1.0)]) + epilogue,
             false => multiply + epilogue * tiles,
         };
+        if self.resident > 1 && self.rounds(contraction) > 1 {
+            work *= 1.12;
+        }
 
         let held = self.shared_bytes(contraction) * self.resident.min(tiles as usize);
         let overheads = [
-            (true, 1780.0),
+            (true, 1600.0),
             // The next kernel cannot move in early.
-            (held > contraction.architecture.shared_bytes_each(2), 300.0),
-            (self.pair > 1, 2200.0),
-            (self.split > 1, 250.0 + rows * columns / 4.0),
+            (held > contraction.architecture.shared_bytes_each(2), 400.0),
+            (self.pair > 1, 1150.0 + 0.15 * multiply),
+            (self.split > 1, 300.0 + rows * columns / 4.0),
             // Clusters cannot be spread evenly over a nearly full device.
-            (self.split > 1 && share > 0.85, 950.0),
+            (self.split > 1 && share > 0.85, 550.0),
+            // Larger ones do not all fit at once, since each must lie within one group of multiprocessors.
+            (self.split > 2 && share > 0.87 * self.resident as f64, work),
         ];
         work + overheads.iter().filter(|(applies, _)| *applies).map(|(_, cycles)| cycles).sum::<f64>()
     }

@@ -11,7 +11,7 @@ use crate::compile::background::{self, Job};
 use crate::compile::lowering::{Lowering, Node};
 use crate::plan::GpuPlan;
 use crate::run::Program;
-use crate::tuning::{self, candidates};
+use crate::tuning::{self, budget};
 
 /// Sizes get a graph, and a specialised plan, once they have run this often.
 pub const RECURRING: usize = 4;
@@ -27,7 +27,7 @@ fn gains_from_specialising(node: &Node) -> bool {
     // A gather reads only what it gives.
     let skipped = usize::from(matches!(problem.op, Op::Gather(_)));
     let is_tuned = matches!(problem.op.class(), Class::Contraction | Class::Attention | Class::Window);
-    let least = if is_tuned { candidates::TINY } else { 1 << 20 };
+    let least = if is_tuned { budget::TINY } else { 1 << 20 };
     problem.operands().skip(skipped).any(|operand| operand.layout.elements() >= least)
 }
 

@@ -2,17 +2,16 @@
 
 use migraphx_gpu_codegen::{Problem, Solution, delegated, library_for, solution_labelled, solutions};
 
+use super::budget::{TINY, largest_operand};
 use crate::run::Program;
 
-/// How many solutions of a problem are timed, the one that checks the others included.
-const QUICK: usize = 5;
+/// How many solutions of a problem are dumped, or timed exhaustively, the one that checks the others included.
+const DUMPED: usize = 5;
 const EXHAUSTIVE: usize = 24;
 /// How many of a library's methods join them.
 const QUICK_METHODS: usize = 2;
 const EXHAUSTIVE_METHODS: usize = 4;
-/// With fewer elements than this in every operand, any kernel takes about as long as its launch.
-pub const TINY: usize = 1 << 14;
-/// With fewer than this, a quick tuning does not spend a second on loading a library.
+/// With fewer elements than this in every operand, a quick tuning does not spend a second on loading a library.
 const SMALL: usize = 1 << 17;
 
 /// The solution of `problem` that has `label`, if this process can run it.
@@ -37,15 +36,17 @@ fn from_libraries(program: &Program, problem: &Problem, methods: usize) -> Vec<S
     }
 }
 
-/// The solutions of `problem` that are worth timing. Of several, the last serves to check the others.
-pub fn candidates(program: &Program, problem: &Problem) -> Vec<Solution> {
-    let largest = problem.operands().map(|operand| operand.layout.elements()).max().unwrap_or(0);
+/// The solutions of `problem` that are worth timing, where a quick tuning has a `budget` for so many of ours. Of several,
+/// the last serves to check the others.
+pub fn candidates(program: &Program, problem: &Problem, budget: usize) -> Vec<Solution> {
+    let (largest, quick) =
+        (largest_operand(problem), if program.dump_folder().is_some() { DUMPED } else { budget });
     let (limit, methods) = match program.options.exhaustive_tune {
         _ if largest < TINY || program.settings.skip_benchmarking => (1, 0),
         true => (EXHAUSTIVE, EXHAUSTIVE_METHODS),
         // A library must first have packed weights unpacked, and then seldom wins.
-        false if largest < SMALL || problem.inputs.iter().any(|input| input.packed) => (QUICK, 0),
-        false => (QUICK, QUICK_METHODS),
+        false if largest < SMALL || problem.inputs.iter().any(|input| input.packed) => (quick, 0),
+        false => (quick, QUICK_METHODS),
     };
     let mut found = solutions(problem, program.gpu.architecture(), limit);
     if let Some(simplest) = found.len().checked_sub(1).filter(|&others| others > 0) {

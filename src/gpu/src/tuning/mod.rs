@@ -1,7 +1,8 @@
 //! Chooses kernels, and the order in which they run, by timing them.
 
 pub mod benchmark;
-pub mod candidates;
+pub mod budget;
+mod candidates;
 pub mod dumps;
 mod end_to_end;
 mod plan_benchmark;

@@ -9,8 +9,8 @@ use migraphx_ir::{ErrorKind, Result, Watcher};
 
 use super::benchmark::{self, Benchmark};
 use super::candidates::{candidates, labelled};
-use super::dumps;
 use super::end_to_end::{self, Planning, Shortlist};
+use super::{budget, dumps};
 use crate::cache::Key;
 use crate::cache::problems::{self, Choices};
 use crate::compile::kernels::{Kernels, Ready};
@@ -56,23 +56,24 @@ fn choice_key(key: &str, exhaustive: bool) -> Key {
 }
 
 impl<'a> Task<'a> {
-    fn new(program: &Program, node: &'a Node, problem: &Problem, filed: &Choices, earlier: &[Self]) -> Self {
+    /// It has no candidates yet.
+    fn new(program: &Program, node: &'a Node, problem: &Problem, earlier: &[Self]) -> Self {
         let key = problems::key(problem, program.gpu.identity());
-        let mut task =
-            Self { key, problem: problem.fixed(), node, candidates: Vec::new(), origin: Origin::Guessed };
-        if let Some(position) = earlier.iter().position(|other| other.key == task.key) {
-            return Self { origin: Origin::Shared(position), ..task };
-        }
+        let origin =
+            earlier.iter().position(|other| other.key == key).map_or(Origin::Guessed, Origin::Shared);
+        Self { key, problem: problem.fixed(), node, candidates: Vec::new(), origin }
+    }
+
+    fn find_candidates(&mut self, program: &Program, filed: &Choices, budget: usize) {
         let pinned = dumps::pinned_label(program);
         let named = pinned
             .as_ref()
-            .or(filed.get(&task.key))
-            .and_then(|label| labelled(program, &task.problem, label));
+            .or(filed.get(&self.key))
+            .and_then(|label| labelled(program, &self.problem, label));
         let known =
-            named.map(|solution| (vec![solution], Origin::Filed)).or_else(|| task.remembered(program));
-        (task.candidates, task.origin) =
-            known.unwrap_or_else(|| (candidates(program, &task.problem), Origin::Guessed));
-        task
+            named.map(|solution| (vec![solution], Origin::Filed)).or_else(|| self.remembered(program));
+        (self.candidates, self.origin) =
+            known.unwrap_or_else(|| (candidates(program, &self.problem, budget), Origin::Guessed));
     }
 
     /// A choice as the caches hold it. Another build may write other kernels under a label, so it has their digest,
@@ -256,10 +257,18 @@ pub fn choose(
     for node in nodes {
         places.push(node.value.problem.as_ref().map(|problem| {
             *positions.entry(problem).or_insert_with(|| {
-                tasks.push(Task::new(program, node, problem, &filed, &tasks));
+                tasks.push(Task::new(program, node, problem, &tasks));
                 tasks.len() - 1
             })
         }));
+    }
+    let mut problems = Vec::from_iter(tasks.iter().map(|task| (&task.problem, 0)));
+    for &place in places.iter().flatten() {
+        problems[if let Origin::Shared(other) = tasks[place].origin { other } else { place }].1 += 1;
+    }
+    let limits = budget::limits(&problems);
+    for (task, limit) in tasks.iter_mut().zip(limits).filter(|(task, _)| task.origin == Origin::Guessed) {
+        task.find_candidates(program, &filed, limit);
     }
 
     let is_open = |task: &Task| task.candidates.len() > 1;

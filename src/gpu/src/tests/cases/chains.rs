@@ -23,9 +23,10 @@ fn normalized_dot(x: Shape, n: usize, center: bool, keeps_normalized: bool) -> C
 
 pub fn normalized_dots() -> Vec<Case> {
     let rows = |m, k| Shape::of(F16, &[m, k]);
-    // Every third row has a mean that is large beside its spread, and some have no spread at all.
+    // Some rows have a mean that is large beside their spread, and some have no spread at all.
     let shifted = |at: usize, x: f64| match at / 200 % 6 {
         0 => 300.0 + x,
+        1 => 12.0 + x,
         3 => -7.5,
         _ => 3.0 + x,
     };
