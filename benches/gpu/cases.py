@@ -74,6 +74,10 @@ class Mode:
     libraries: bool = True
     eight_bits: str | None = None
 
+    @property
+    def tolerance(self) -> float:
+        return EIGHT_BIT_TOLERANCES[self.eight_bits] if self.eight_bits else TOLERANCE
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -82,6 +86,10 @@ class Measurement:
     # From the file to the end of the first run.
     ready_seconds: float
     device_bytes: int
+
+    def verdict(self, mode: Mode) -> str:
+        """Empty if it has passed."""
+        return "" if self.error < mode.tolerance else f"  FAILED: the error is not under {mode.tolerance}"
 
 
 def measure(case: Case, mode: Mode) -> Measurement:
@@ -98,7 +106,5 @@ def measure(case: Case, mode: Mode) -> Measurement:
     run()
     torch.cuda.synchronize()
     ready_seconds, device_bytes = time.perf_counter() - began, used_device_bytes() - idle_bytes
-    tolerance = EIGHT_BIT_TOLERANCES[mode.eight_bits] if mode.eight_bits else TOLERANCE
-    buffers.error(tolerance)
-    milliseconds = median_milliseconds(run)
-    return Measurement(milliseconds, buffers.error(tolerance), ready_seconds, device_bytes)
+    first_error, milliseconds = buffers.error(math.inf), median_milliseconds(run)
+    return Measurement(milliseconds, max(first_error, buffers.error(math.inf)), ready_seconds, device_bytes)

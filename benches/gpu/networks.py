@@ -42,10 +42,12 @@ def time_default(cases: list[Case]) -> Times:
     for case in cases:
         cold, warm = (in_child(str(case), partial(measure, case, DEFAULT)) for _ in range(2))
         if cold and warm:
-            times[case] = warm.milliseconds
+            if not (verdict := cold.verdict(DEFAULT) or warm.verdict(DEFAULT)):
+                times[case] = warm.milliseconds
             print(
                 f"{case!s:16}{warm.milliseconds:8.3f}{warm.error:9.1e}{cold.ready_seconds:8.2f}{warm.ready_seconds:8.2f}"
-                f"{max(cold.device_bytes, warm.device_bytes) / 1e6:11.0f}{case.needed_bytes() / 1e6:11.0f}",
+                f"{max(cold.device_bytes, warm.device_bytes) / 1e6:11.0f}{case.needed_bytes() / 1e6:11.0f}"
+                + verdict,
                 flush=True,
             )
     return times
@@ -56,10 +58,10 @@ def time_mode(cases: list[Case], mode: Mode) -> Times:
     times = {}
     for case in cases:
         if cold := in_child(f"{case}, {mode.name}", partial(measure, case, mode)):
-            times[case] = cold.milliseconds
-            print(
-                f"{case!s:16}{cold.milliseconds:8.3f}{cold.error:9.1e}{cold.ready_seconds:8.2f}", flush=True
-            )
+            if not (verdict := cold.verdict(mode)):
+                times[case] = cold.milliseconds
+            figures = f"{cold.milliseconds:8.3f}{cold.error:9.1e}{cold.ready_seconds:8.2f}"
+            print(f"{case!s:16}{figures}{verdict}", flush=True)
     return times
 
 

@@ -85,12 +85,17 @@ impl Steps {
 }
 
 /// The wanted ones of two lists, taken from each in turn. Of several, the last stays that of `in_parts`, the simplest.
-fn interleaved(whole: Vec<Solution>, mut in_parts: Vec<Solution>, wanted: Wanted) -> Vec<Solution> {
+fn interleaved(
+    whole: Vec<Solution>,
+    mut in_parts: Vec<Solution>,
+    whole_first: bool,
+    wanted: Wanted,
+) -> Vec<Solution> {
     let Wanted::Best(limit) = wanted else { return [whole, in_parts].concat() };
     let simplest = in_parts.pop_if(|_| limit > 1);
     let mut all = whole;
     for (rank, solution) in in_parts.into_iter().enumerate() {
-        all.insert(all.len().min(2 * rank + 1), solution);
+        all.insert(all.len().min(2 * rank + usize::from(whole_first)), solution);
     }
     all.truncate(limit - usize::from(simplest.is_some()));
     all.extend(simplest);

@@ -19,5 +19,5 @@ pub(crate) fn solve(
     // The product has the chain's operands in the same places.
     let of_plain_rows = Problem { op: product.problem.op.clone(), ..problem.clone() };
     let whole = contraction::solve_normalizing(&of_plain_rows, op, architecture, wanted);
-    Some(interleaved(whole.unwrap_or_default(), in_parts, wanted))
+    Some(interleaved(whole.unwrap_or_default(), in_parts, true, wanted))
 }

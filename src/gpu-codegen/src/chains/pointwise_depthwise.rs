@@ -85,6 +85,11 @@ impl<'a> Chain<'a> {
         })
     }
 
+    /// Whether it is likely to beat two kernels. Every slice reads the input again, which tells once that is deep and large.
+    fn is_favourite(&self) -> bool {
+        self.image.columns <= 80 || self.image.rows.elements() <= 400
+    }
+
     fn axes(&self) -> [&WindowAxis; 2] {
         [1, 2].map(|axis| &self.depthwise.geometry.axes[axis])
     }
@@ -203,9 +208,11 @@ fn in_parts(steps: &Steps, architecture: &Architecture, wanted: Wanted) -> Vec<S
 
 pub(crate) fn solve(problem: &Problem, architecture: &Architecture, wanted: Wanted) -> Option<Vec<Solution>> {
     let steps = Steps::new(problem, parts_of(problem)?)?;
-    let whole = Chain::of(problem, &steps.each, architecture).and_then(|chain| {
+    let chain = Chain::of(problem, &steps.each, architecture);
+    let is_favourite = chain.as_ref().is_some_and(Chain::is_favourite);
+    let whole = chain.and_then(|chain| {
         let tilings = wanted.among(chain.tilings(), Tiling::to_string).into_iter();
         tilings.map(|tiling| Some(Solution::single(tiling.to_string(), chain.launch(tiling)?))).collect()
     });
-    Some(interleaved(whole.unwrap_or_default(), in_parts(&steps, architecture, wanted), wanted))
+    Some(interleaved(whole.unwrap_or_default(), in_parts(&steps, architecture, wanted), is_favourite, wanted))
 }

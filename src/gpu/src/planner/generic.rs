@@ -48,18 +48,19 @@ fn variants(program: &Program, problem: &Problem) -> Vec<Solution> {
 }
 
 /// Sizes at which products and attention take their kernels for few rows, which the sample sizes pass over: one symbol
-/// is such a number of rows, and the others are least.
+/// is such a number of rows, and the others are least. For two rows the others are also 3, as a batch may be.
 fn few_rows_bindings(program: &Program, symbols: &[Symbol]) -> BTreeSet<Bindings> {
-    let bind = |chosen: &Symbol, rows: usize| {
+    let bind = |chosen: &Symbol, (rows, others): (usize, i64)| {
         let size = |symbol: &Symbol| {
-            let wanted = if symbol.name == chosen.name { rows as i64 } else { 1 };
+            let wanted = if symbol.name == chosen.name { rows as i64 } else { others };
             (symbol.name.clone(), wanted.clamp(symbol.min, symbol.max))
         };
         Bindings::from_iter(symbols.iter().map(size))
     };
-    let forms = [&[2], few_rows_sizes(program.gpu.architecture())].concat();
+    let mut forms = vec![(2, 1), (2, 3)];
+    forms.extend(few_rows_sizes(program.gpu.architecture()).iter().map(|&rows| (rows, 1)));
     let chosen = symbols.iter().take(MOST_SYMBOLS_FOR_ROWS);
-    chosen.flat_map(|chosen| forms.iter().map(move |&rows| bind(chosen, rows))).collect()
+    chosen.flat_map(|chosen| forms.iter().map(move |&form| bind(chosen, form))).collect()
 }
 
 /// Builds the kernels that the sample sizes need. Also gives the instructions that fall back at any of those.
