@@ -2,7 +2,7 @@
 // cache line, so a block reads whole pixels, LINES at a time, and a thread keeps to one run of channels.
 //
 // STAGE 0 takes the moments of each group in each of PARTS parts of an image, 1 merges those, and 2 computes the
-// result.
+// result. With MOMENT_CHANNELS, the kernel that made the image has left finer moments behind it, and stage 0 reads those.
 
 constexpr int RUNS = CHANNELS / KEPT, LINES = THREADS / RUNS, GROUP_CHANNELS = CHANNELS / GROUPS, AT_ONCE = 4;
 
@@ -58,6 +58,18 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Buffers buffe
     const int group = min((int)(blockIdx.x * THREADS + threadIdx.x) / WARP, IMAGES * GROUPS - 1);
     const Moments all = merged<WARP>(PARTS, [&](int part) { return of_parts[group * PARTS + part]; });
     if (threadIdx.x % WARP == 0 && (blockIdx.x * THREADS + threadIdx.x) / WARP == group) of_groups[group] = all;
+#elif STAGE == 0 && MOMENT_CHANNELS
+    constexpr int TEAM = 4, IN_GROUP = GROUP_CHANNELS / MOMENT_CHANNELS, IN_BAND = GROUPS * IN_GROUP;
+    const int wanted = (blockIdx.x * THREADS + threadIdx.x) / TEAM, team = min(wanted, IMAGES * PARTS * GROUPS - 1);
+    const int group = team % GROUPS, part = team / GROUPS % PARTS, image = team / GROUPS / PARTS;
+    const int first = part * PART_PIXELS, bands = min(PART_PIXELS, PIXELS - first) / 16;
+    const float* const given = (const float*)(buffers.x0 + IMAGES * PIXELS * CHANNELS) +
+                               2 * ((image * PIXELS + first) / 16 * IN_BAND + group * IN_GROUP);
+    const Moments all = merged<TEAM>(bands * IN_GROUP, [&](u32 i) {
+        const Vec<float, 2> pair = load<2>(given + 2 * (i / IN_GROUP * IN_BAND + i % IN_GROUP));
+        return Moments{16 * MOMENT_CHANNELS, pair[0], pair[1]};
+    });
+    if (wanted == team && threadIdx.x % TEAM == 0) of_parts[(image * GROUPS + group) * PARTS + part] = all;
 #else
     // The last stage starts where the first ended, whose pixels may still be in L2.
     const u32 block = STAGE == 0 ? buffers.hints.block() : gridDim.x - 1 - buffers.hints.block();

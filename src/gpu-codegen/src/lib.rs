@@ -23,6 +23,7 @@ mod indexing;
 mod launch;
 mod library;
 mod lines;
+mod moments;
 mod packing;
 mod pointwise;
 mod problem;
@@ -47,6 +48,7 @@ pub use launch::{Hints, Launch, Slot, TensorMap, TensorMapMode};
 pub use library::{
     LIBRARY_WORKSPACE, Library, LibraryCall, LibraryConvolution, LibraryMatrix, LibraryProduct, LibraryWork,
 };
+pub use moments::moments_between;
 pub use packing::{Packing, is_depthwise, right_factors};
 pub use problem::{ALIGNMENT, Operand, Problem};
 pub use solution::Solution;

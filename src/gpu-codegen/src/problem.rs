@@ -24,6 +24,9 @@ pub struct Operand {
     pub packed: bool,
     /// Whether it is an input of a concat or a pad that already lies in the result.
     pub in_place: bool,
+    /// `Some` for an image that is followed in memory by its moments, for a group norm. For each band of 16 pixels, image
+    /// by image, and each run of this many channels, they are two floats: the mean, and the sum of squared differences from it.
+    pub moments: Option<usize>,
     /// `Some` if the kernel should serve other sizes too, with a bit for each axis whose length differs among them.
     pub varying: Option<u32>,
 }
@@ -38,6 +41,7 @@ impl Operand {
             constant: false,
             packed: false,
             in_place: false,
+            moments: None,
             varying: None,
         }
     }
@@ -50,7 +54,8 @@ impl Operand {
     /// The bytes that it takes as an operand of `op`.
     pub fn bytes_in(&self, op: &Op) -> usize {
         let packing = self.packed.then(|| Packing::of(op, &self.shape())).flatten();
-        packing.map_or(self.layout.span(), |packing| packing.len()) * self.dtype.size()
+        let moments = self.moments.map_or(0, |channels| self.layout.elements() / (16 * channels));
+        packing.map_or(self.layout.span(), |packing| packing.len()) * self.dtype.size() + 8 * moments
     }
 
     /// The type and layout as a shape.

@@ -57,6 +57,7 @@ struct PatchRows {
                   y = patch.y + (first_output + of_sixteen) / PATCH_X;
         return x < OUT_X && y < OUT_Y ? (patch.plane * OUT_Y + y) * OUT_X + x : M;
     }
+    DEVICE int number(int band) const { return (first_patch + band) * 4 + first_output / 16; }
 };
 
 DEVICE void produce(const Buffers& buffers, Shared shared) {

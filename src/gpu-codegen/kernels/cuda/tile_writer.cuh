@@ -21,6 +21,8 @@ template <int STEP>
 struct SpacedBands {
     int first;
     DEVICE int operator()(int band, int of_sixteen) const { return first + band * STEP + of_sixteen; }
+    // Its place among all bands.
+    DEVICE int number(int band) const { return (first + band * STEP) / 16; }
 };
 
 // One of WARPS warps' share of a tile: BANDS bands of 16 rows, which `Rows` numbers, by GROUPS groups of 32 columns.
@@ -66,8 +68,40 @@ struct TileWriter {
             if (group + AHEAD < GROUPS) fetch_group(group + AHEAD);
 #pragma unroll
             for (int r = 0; r < ROWS; r++) store_run(buffers, batch, row(r), column(group), results[r]);
+#if MOMENT_CHANNELS
+            write_moments(results, group);
+#endif
         }
     }
+
+#if MOMENT_CHANNELS
+    // Writes those of each band behind the result, for the group norm that reads it. Differences from the band's first value
+    // are added up, so that little is lost when the square of their mean is taken off.
+    DEVICE void write_moments(const Vec<Out, 8> (&results)[ROWS], int group) const {
+        constexpr int IN_RUN = 8 / MOMENT_CHANNELS;
+#pragma unroll
+        for (int band = 0; band < BANDS; band++) {
+            float moments[2 * IN_RUN];
+#pragma unroll
+            for (int i = 0; i < IN_RUN; i++) {
+                const float origin = from_lane(results[2 * band][i * MOMENT_CHANNELS], threadIdx.x % 4);
+                float sum = 0, squares = 0;
+#pragma unroll
+                for (int j = 0; j < 2 * MOMENT_CHANNELS; j++) {
+                    const float difference = results[2 * band + j % 2][i * MOMENT_CHANNELS + j / 2] - origin;
+                    sum += difference, squares += difference * difference;
+                }
+#pragma unroll
+                for (int mask = 4; mask < 32; mask *= 2) sum += exchange(sum, mask), squares += exchange(squares, mask);
+                const float shift = sum / (16 * MOMENT_CHANNELS);
+                moments[2 * i] = origin + shift, moments[2 * i + 1] = squares - sum * shift;
+            }
+            const int entry = ((rows.number(band) * BATCH + batch) * N + column(group)) / MOMENT_CHANNELS;
+            if (threadIdx.x % 32 < 4 && row(2 * band) < M && column(group) < N)
+                store((float*)(buffers.out + BATCH * M * N) + 2 * entry, pack<float>(moments));
+        }
+    }
+#endif
 
     // This tile's part of one output row: `head` elements, then `body` in whole 32-byte sectors, then a tail.
     struct RowSegment {

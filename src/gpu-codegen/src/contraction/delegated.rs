@@ -26,6 +26,7 @@ pub fn delegated(problem: &Problem, architecture: &Architecture, method: usize) 
     let (name, dtype) = (library_for(problem)?.1, problem.inputs[0].dtype);
     let is_usual = matches!(dtype, DType::F16 | DType::BF16 | DType::F32 | DType::F64)
         && !problem.varies()
+        && problem.output.moments.is_none()
         && problem.operands().all(|operand| operand.alignment >= ALIGNMENT && operand.layout.elements() > 0);
     is_usual.then_some(())?;
     Contraction::new(problem, architecture)?.delegate(format!("{name} method={method}"), method)

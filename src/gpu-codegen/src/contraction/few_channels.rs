@@ -37,6 +37,7 @@ impl Tiling {
             && (contraction.batches > 1 || contraction.k > SHORT_WINDOW)
             && !contraction.in_tf32
             && !contraction.left.has_phases()
+            && contraction.problem.output.moments.is_none()
             && !contraction.problem.varies();
         let Some(geometry) = contraction.left.geometry().filter(|_| is_due) else { return Vec::new() };
         let (groups, filters) = (contraction.batches, contraction.n);

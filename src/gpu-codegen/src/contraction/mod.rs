@@ -193,6 +193,7 @@ impl<'a> Contraction<'a> {
         }
         self.epilogue.write(&mut source, &factors, 8)?;
         source.flags(&[("B_CONSTANT", self.problem.inputs[1].packed), ("RAGGED", self.is_ragged())]);
+        emit!(source, "#define MOMENT_CHANNELS {}", self.problem.output.moments.unwrap_or(0));
         source.line(template!("contraction/epilogue.cuh"));
         left.write(&mut source);
         Some(source)

@@ -134,6 +134,7 @@ impl Tiling {
         let splits = self.split == 1
             || (self.team != Team::Alternating
                 && !self.normalizes
+                && contraction.problem.output.moments.is_none()
                 && self.bands == 1
                 && self.columns <= 128
                 && tiles * self.split <= processors * self.resident

@@ -17,10 +17,12 @@ const MOMENTS_BYTES: usize = 12;
 const MOST_THREADS: usize = 512;
 /// A smaller image stays in a cache, where one kernel that reads it group by group is as quick as three.
 const LEAST_ELEMENTS: usize = 1 << 19;
+/// Of an image that comes with its moments, four lanes merge those of this many pixels.
+const MERGED_PIXELS: usize = 1024;
 
 /// A fused reduction whose two reductions are a mean and the variance around it, and whose result's axes nest as images,
 /// pixels, groups, and the channels of a group.
-pub(super) struct GroupNorm<'a> {
+pub(crate) struct GroupNorm<'a> {
     problem: &'a Problem,
     op: &'a FusedReduce,
     architecture: &'a Architecture,
@@ -82,6 +84,15 @@ impl<'a> GroupNorm<'a> {
     /// Whether it is likely to beat the general kernels.
     pub fn is_favourite(&self) -> bool {
         self.problem.varies() || self.problem.output.layout.elements() >= LEAST_ELEMENTS
+    }
+
+    /// The channels of a group, if what is normalised is the first input as it stands: a dense image whose images, pixels
+    /// and channels have these `counts`.
+    pub fn channels_in_group(&self, counts: [usize; 3]) -> Option<usize> {
+        let (nodes, input) = (self.op.body.nodes(), &self.problem.inputs[0]);
+        let is_input = matches!(nodes[self.nodes[0]].0, Node::Cast(x) if nodes[x].0 == Node::Input(0));
+        let is_dense = axes(&input.layout, self.axes.concat()).is_standard();
+        (is_input && is_dense && self.counts() == counts).then_some(counts[2] / self.groups)
     }
 
     /// Its images, its pixels and its channels.
@@ -188,11 +199,19 @@ impl<'a> GroupNorm<'a> {
             ("PARTS", parts),
             ("PART_PIXELS", part_pixels),
         ]);
-        emit!(source, "#define STAGE {stage}");
+        emit!(
+            source,
+            "#define STAGE {stage}\n#define MOMENT_CHANNELS {}",
+            problem.inputs[0].moments.unwrap_or(0)
+        );
         self.write_functions(&mut source)?;
         source.line(template!("group_norm.cu"));
-        let merging_blocks = (images * self.groups).div_ceil(threads / self.architecture.wave());
-        source.launch(if stage == 1 { merging_blocks } else { images * parts }, threads, 0)
+        let blocks = match stage {
+            0 if problem.inputs[0].moments.is_some() => (4 * images * parts * self.groups).div_ceil(threads),
+            1 => (images * self.groups).div_ceil(threads / self.architecture.wave()),
+            _ => images * parts,
+        };
+        source.launch(blocks, threads, 0)
     }
 
     pub fn solution(&self) -> Option<Solution> {
@@ -201,14 +220,15 @@ impl<'a> GroupNorm<'a> {
         let turn = 4 * (self.threads() / (channels / self.width));
         let most_parts = (1024 / self.threads() * self.architecture.multiprocessors / images).max(1);
         let part_pixels = pixels.div_ceil(most_parts).next_multiple_of(turn);
-        let stages = [(0, part_pixels), (1, part_pixels), (2, part_pixels.min(4 * turn))];
+        let merged_pixels = self.problem.inputs[0].moments.map_or(part_pixels, |_| MERGED_PIXELS);
+        let stages = [(0, merged_pixels), (1, merged_pixels), (2, part_pixels.min(4 * turn))];
         Some(Solution {
             label: LABEL.into(),
             launches: stages
                 .into_iter()
                 .map(|(stage, pixels)| self.launch(stage, pixels))
                 .collect::<Option<_>>()?,
-            workspace: images * self.groups * (1 + pixels.div_ceil(part_pixels)) * MOMENTS_BYTES,
+            workspace: images * self.groups * (1 + pixels.div_ceil(merged_pixels)) * MOMENTS_BYTES,
             ..Solution::default()
         })
     }

@@ -11,7 +11,7 @@ use migraphx_ir::op::FusedReduce;
 use migraphx_ir::{DType, Layout, Node, NodeId, Reduction};
 
 use self::division::Division;
-use self::group_norm::GroupNorm;
+pub(crate) use self::group_norm::GroupNorm;
 use crate::pointwise::merged_together;
 use crate::source::Size;
 use crate::source::access::{Access, into_runs};
@@ -95,6 +95,10 @@ pub(crate) fn solve(
     architecture: &Architecture,
     wanted: Wanted,
 ) -> Option<Vec<Solution>> {
+    // No other kernel could check it in tuning, whose made-up moments are not those of the image.
+    if problem.inputs.first()?.moments.is_some() {
+        return Some(vec![GroupNorm::of(problem, op, architecture)?.solution()?]);
+    }
     let largest = problem.inputs.iter().rev().max_by_key(|input| input.layout.span())?;
     let lens = &largest.layout.lens;
     let mut output =

@@ -24,7 +24,7 @@ fn bucket(len: usize) -> usize {
 }
 
 fn describe_operand(operand: &Operand) -> Value {
-    let Operand { dtype, layout, alignment, constant, packed, in_place: _, varying } = operand;
+    let Operand { dtype, layout, alignment, constant, packed, in_place: _, moments: _, varying } = operand;
     let form = ["variable", "constant", "packed"][usize::from(*constant) + usize::from(*packed)];
     let mut described = json!({"type": dtype.name(), "alignment": alignment, "form": form});
     let len = |(axis, &len): (usize, &usize)| if operand.varies_along([axis]) { bucket(len) } else { len };

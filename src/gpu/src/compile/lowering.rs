@@ -14,6 +14,7 @@ use migraphx_runtime::{Footprint, MemoryPlanner, Place};
 
 use super::concats::Concats;
 use super::kernels::Ready;
+use super::moments;
 use super::weights::{self, Factor, Weights};
 use crate::driver::Address;
 use crate::lock;
@@ -102,6 +103,7 @@ pub struct Lowering {
     /// Has made no plan, so each clone starts afresh.
     pub memory: MemoryPlanner,
     concats: Concats,
+    moments: HashMap<InsId, usize>,
     fast_math: bool,
     symbolic: Vec<SymbolicValue>,
     cache: Mutex<Cache>,
@@ -155,6 +157,9 @@ impl Lowering {
         // By operator name and shapes, the distinct operators that have been seen, each with its kind.
         let mut kinds: HashMap<_, Vec<(Op, u64)>> = HashMap::new();
         let (mut symbolic, concats) = (Vec::new(), Concats::of(module));
+        let memory = MemoryPlanner::with_parts(module, &concats.parts())?;
+        let has_room = |id: InsId| memory.place(id) == Place::Arena && concats.shape_of(id).is_none();
+        let moments = moments::of(module, program.gpu.architecture(), has_room);
         for (id, instruction) in module.iter().filter(|&(id, _)| Some(id) != module.return_id()) {
             let mut op = essential_op(module, id);
             let mut symbols = BTreeSet::new();
@@ -166,7 +171,9 @@ impl Lowering {
             let packings =
                 right_factors(&op).map(|position| Packing::of(&op, shapes.get(position)?)).collect();
             shapes.push(concats.shape_of(id).unwrap_or(&instruction.shape).clone());
-            let alike = kinds.entry((op.name(), shapes, concats.inputs_in_place(module, id))).or_default();
+            let alike = kinds
+                .entry((op.name(), shapes, concats.inputs_in_place(module, id), moments.get(&id).copied()))
+                .or_default();
             let kind =
                 alike.iter().find(|(other, _)| *other == op).map(|&(_, kind)| kind).unwrap_or_else(|| {
                     alike.push((op, id.index() as u64));
@@ -187,8 +194,9 @@ impl Lowering {
         Ok(Self {
             module: module.clone(),
             weights: weights::of_segment(&program.device, module)?,
-            memory: MemoryPlanner::with_parts(module, &concats.parts())?,
+            memory,
             concats,
+            moments,
             fast_math: program.options.fast_math,
             symbolic,
             cache: Mutex::new(cache),
@@ -292,7 +300,10 @@ impl Lowering {
             *shapes_seen
         });
         let problem = does_work.then(|| self.problem(id, &op, &inputs, placements, &shape)).flatten();
-        let footprint = Footprint::new(&op, inputs.first(), &shape)?;
+        let mut footprint = Footprint::new(&op, inputs.first(), &shape)?;
+        if let Some(problem) = problem.as_ref().filter(|problem| problem.output.moments.is_some()) {
+            footprint.bytes = problem.output.bytes_in(&op);
+        }
         Ok(SizedValue { op, shape, shape_number, footprint, problem, generic: OnceLock::new() })
     }
 
@@ -325,6 +336,10 @@ impl Lowering {
         };
         if *op != instruction.op {
             results.first_mut()?.varying.get_or_insert(0);
+        }
+        if let Some(&channels) = self.moments.get(&id) {
+            let image = if op.class() == Class::Reduce { &mut operands[0] } else { &mut results[0] };
+            image.moments = Some(channels);
         }
         let further_outputs = results.split_off(1.min(results.len()));
         let problem =

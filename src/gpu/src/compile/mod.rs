@@ -5,6 +5,7 @@ pub mod concats;
 pub mod groups;
 pub mod kernels;
 pub mod lowering;
+mod moments;
 pub mod parallel;
 pub mod progress;
 pub mod weights;

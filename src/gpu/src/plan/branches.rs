@@ -66,7 +66,13 @@ fn accesses(lowering: &Lowering, lowered: &Lowered, plan: &GpuPlan) -> Option<Ve
         // A caller may pass the input's own memory for the result.
         writes
             .extend(step.value.op.updated_inputs().iter().filter_map(|&position| touched(inputs[position])));
-        let reads = inputs.iter().copied().filter_map(touched).collect();
+        let mut reads = Vec::from_iter(inputs.iter().copied().filter_map(touched));
+        if let Some(problem) = &step.value.problem
+            && let Some(image) = problem.inputs.first().filter(|image| image.moments.is_some())
+        {
+            let spot = spot_of(plan.memory.location(inputs[0]), plan.shapes.inputs.len(), None);
+            reads.extend(extent(spot, image.bytes_in(&problem.op)));
+        }
         all.push(Accesses { kernels: kernels.clone(), reads, writes });
     }
     Some(all)

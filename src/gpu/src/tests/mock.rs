@@ -243,7 +243,7 @@ impl Driver for &'static Mock {
         let History { graphs, replayed, .. } = &mut *lock(&self.history);
         Ok(match self.clock.zip(replayed.take()) {
             Some((clock, graph)) => clock(&graphs[graph]),
-            None => Duration::from_secs(1000) / counts.timings as u32,
+            None => Duration::from_secs(1000).mul_f64(0.992f64.powi(counts.timings as i32)),
         })
     }
 }

@@ -1,8 +1,9 @@
-//! What only NVIDIA's side has: older cards' limits, clusters of blocks, and the vendor's libraries.
+//! What only NVIDIA's side has: older cards' limits, clusters of blocks, moments in an epilogue, and the vendor's libraries.
 //!
 //! A block that leaves its cluster too early faults only now and then, and not under `compute-sanitizer`. So such
 //! kernels run back to back here, as in a model.
 
+mod moments;
 mod older_cards;
 
 use migraphx_gpu_codegen::{delegated, solutions};
