@@ -237,11 +237,13 @@ def inverted_residual(random):
 def norm_and_product(random):
     """Hopper scales the sums of rows that it has not centred, so some have a large mean, or no spread."""
     mean, spread = pick(random, (0, 1), (20, 1), (200, 1), (3, 0), (0, 1e4))
-    feeds = {"x": (floats(random, pick(random, 32, 70), 72) * spread + mean).astype(np.float16)}
-    sizes = {"scale": (72,), "shift": (72,), "w": (72, 40), "v": (40, 72)}
+    feeds = {"x": (floats(random, pick(random, 32, 70, 70), 96) * spread + mean).astype(np.float16)}
+    sizes = {"scale": (96,), "shift": (96,), "w": (96, 40), "v": (40, 96)}
     constants = {name: floats(random, *lengths, dtype=np.float16) / 4 for name, lengths in sizes.items()}
     rest = pick(random, "y = Relu(h)", "p = MatMul(h, v) y = Add(p, n)")
-    return f"n = LayerNormalization(x, scale, shift) h = MatMul(n, w) {rest}", feeds, constants
+    # A product before the norm takes its statistics. This one rounds nothing.
+    first, constants["same"] = pick(random, "Identity(x)", "MatMul(x, same)"), np.eye(96, dtype=np.float16)
+    return f"f = {first} n = LayerNormalization(f, scale, shift) h = MatMul(n, w) {rest}", feeds, constants
 
 
 def softmax_and_pooling(random):

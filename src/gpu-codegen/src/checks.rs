@@ -29,6 +29,11 @@ pub fn noise(dtype: DType, architecture: &Architecture) -> Option<Launch> {
     launch("noise", template!("noise.cu"), &[("count", DType::U64)], dtype, architecture)
 }
 
+/// (count, out): writes the [`Moments::OfRows`](crate::Moments::OfRows) behind the halves of `out`.
+pub fn row_moments(architecture: &Architecture) -> Option<Launch> {
+    launch("row_moments", template!("row_moments.cu"), &[("count", DType::U64)], DType::F16, architecture)
+}
+
 /// (count, expected, actual, out): raises the two floats at `out` to the largest difference and the largest
 /// expected magnitude.
 pub fn difference(dtype: DType, architecture: &Architecture) -> Option<Launch> {

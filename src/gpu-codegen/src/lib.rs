@@ -50,7 +50,7 @@ pub use library::{
 };
 pub use moments::moments_between;
 pub use packing::{Packing, is_depthwise, right_factors};
-pub use problem::{ALIGNMENT, Operand, Problem};
+pub use problem::{ALIGNMENT, Moments, Operand, Problem};
 pub use solution::Solution;
 
 /// Up to `limit` ways to carry `problem` out, most promising first; none if it has no kernel.

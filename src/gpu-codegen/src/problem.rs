@@ -9,6 +9,27 @@ use crate::Packing;
 /// The widest access that a kernel makes, in bytes. No [`Operand::alignment`] needs to be larger.
 pub const ALIGNMENT: usize = 16;
 
+/// Statistics that the kernel which makes a dense tensor of halves leaves behind it, for the norm that reads it. Each entry is
+/// two floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Moments {
+    /// For each 32 elements of a matrix: their sum, and the sum of their squares.
+    OfRows,
+    /// For each band of 16 pixels, image by image, and each run of this many channels: the mean, and the sum of squared
+    /// differences from it.
+    OfBands(usize),
+}
+
+impl Moments {
+    /// The elements that one entry stands for.
+    fn elements(self) -> usize {
+        match self {
+            Self::OfRows => 32,
+            Self::OfBands(channels) => 16 * channels,
+        }
+    }
+}
+
 /// An input or the result of a [`Problem`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Operand {
@@ -24,9 +45,8 @@ pub struct Operand {
     pub packed: bool,
     /// Whether it is an input of a concat or a pad that already lies in the result.
     pub in_place: bool,
-    /// `Some` for an image that is followed in memory by its moments, for a group norm. For each band of 16 pixels, image
-    /// by image, and each run of this many channels, they are two floats: the mean, and the sum of squared differences from it.
-    pub moments: Option<usize>,
+    /// What follows its elements in memory.
+    pub moments: Option<Moments>,
     /// `Some` if the kernel should serve other sizes too, with a bit for each axis whose length differs among them.
     pub varying: Option<u32>,
 }
@@ -54,8 +74,13 @@ impl Operand {
     /// The bytes that it takes as an operand of `op`.
     pub fn bytes_in(&self, op: &Op) -> usize {
         let packing = self.packed.then(|| Packing::of(op, &self.shape())).flatten();
-        let moments = self.moments.map_or(0, |channels| self.layout.elements() / (16 * channels));
+        let moments = self.moments.map_or(0, |moments| self.layout.elements() / moments.elements());
         packing.map_or(self.layout.span(), |packing| packing.len()) * self.dtype.size() + 8 * moments
+    }
+
+    /// The channels of its [`Moments::OfBands`], or 0.
+    pub(crate) fn moment_channels(&self) -> usize {
+        if let Some(Moments::OfBands(channels)) = self.moments { channels } else { 0 }
     }
 
     /// The type and layout as a shape.

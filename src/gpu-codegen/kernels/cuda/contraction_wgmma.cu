@@ -197,6 +197,11 @@ DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], const Buffers& buffers, con
     const int consumer = warp / 4;
 #if NORMALIZES
     RowNorm norm(buffers, tile.row + warp_row(warp % TILE_WARPS), tile.column);
+    // Given moments are read while the first stage is on its way or the other warpgroup multiplies, or else during the
+    // last products.
+    constexpr bool EARLY = GIVEN_MOMENTS && (ALTERNATE || TILES <= BLOCKS);
+    u32 cancelled = 0;
+    if (EARLY) norm.take_given(), cancelled = norm.find_scales(), norm.write_normalized();
 #endif
     if (ALTERNATE && round > 0) barrier_wait(shared.turn(consumer), (round - 1) / 2 % 2);
     Ring<STAGES> ring(round * K_BLOCKS);
@@ -217,16 +222,19 @@ DEVICE void multiply(Sum (&sums)[BANDS][TILE_N / 2], const Buffers& buffers, con
         if (i > 0) release(shared, previous);
         previous = ring.stage;
 #if NORMALIZES
-        norm.take(shared.a(ring.stage) + warp_row(warp % TILE_WARPS) * 128);
+        if (!GIVEN_MOMENTS) norm.take_stage(shared.a(ring.stage) + warp_row(warp % TILE_WARPS) * 128);
 #endif
     }
     if (ALTERNATE && threadIdx.x % 32 == 0) barrier_arrive(shared.turn(1 - consumer));
+#if NORMALIZES
+    if (GIVEN_MOMENTS && !EARLY) norm.take_given();
+#endif
     await_products<0>();
     pin(sums);
     release(shared, previous);
 #if NORMALIZES
-    norm.scale(sums);
-    norm.write_normalized();
+    if (!EARLY) cancelled = norm.find_scales(), norm.write_normalized();
+    norm.scale(sums, cancelled);
 #endif
 }
 #endif

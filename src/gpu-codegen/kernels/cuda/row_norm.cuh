@@ -1,25 +1,27 @@
-// Layer or RMS normalisation of the halves that `contraction_wgmma.cu` multiplies as its left factor. As each stage passes,
-// a warp also takes the moments of the rows whose sums it holds. The sums are then scaled. The weights' columns add up
-// to about zero, so a row's mean needs no subtracting.
+// Layer or RMS normalisation of the halves that `contraction_wgmma.cu` multiplies as its left factor. The sums are scaled
+// at the end. The weights' columns add up to about zero, so a row's mean needs no subtracting.
+//
+// A quad takes the moments of the rows whose sums it holds. With GIVEN_MOMENTS it adds up those that lie behind the
+// factor, and otherwise it reads each stage while the tensor cores do.
 
-// Where the square of a mean is this many times the variance, too few digits are left of the variance, and then of the
-// products too. They are computed again, with the mean taken off first.
-constexpr float CANCELS_VARIANCE = 64, CANCELS_PRODUCTS = 1024;
+// Where the square of a mean is this many times the variance, too few digits are left of the variance and of the
+// products. They are computed again, with the mean taken off first.
+constexpr float MOST_CANCELLED = 1024;
 // Each tile of a row writes this many runs of the normalised row, if that is wanted.
 constexpr int KEPT_RUNS = ceil_div(K / RUN, 4 * ceil_div(N, TILE_N)) * 4;
 
 struct RowNorm {
-    // With one band, two sets of totals keep its products from waiting for each other.
-    static constexpr int ROWS = 2 * BANDS, SETS = BANDS == 1 ? 2 : 1;
+    static constexpr int ROWS = 2 * BANDS;
 
     const Buffers& buffers;
     // The warp's first row, and the tile's first column.
     const int first_row, first_column;
-    float totals[SETS][ROWS][4] = {}, means[ROWS], scales[ROWS];
+    float totals[ROWS] = {}, squares[ROWS] = {}, means[ROWS], scales[ROWS];
     Vec<In, RUN> kept[ROWS];
 
     static DEVICE int offset(int r) { return r / 2 * 64 + r % 2 * 8 + threadIdx.x % 32 / 4; }
-    DEVICE const In* start(int r) const { return buffers.a + a_offset(0, min(first_row + offset(r), M - 1)); }
+    DEVICE int row(int r) const { return min(first_row + offset(r), M - 1); }
+    DEVICE const In* start(int r) const { return buffers.a + a_offset(0, row(r)); }
     DEVICE int kept_k(int turn) const { return (first_column / TILE_N * KEPT_RUNS + turn * 4 + threadIdx.x % 4) * RUN; }
 
     DEVICE RowNorm(const Buffers& buffers, int first_row, int first_column)
@@ -32,50 +34,55 @@ struct RowNorm {
         for (int r = 0; r < ROWS; r++) kept[r] = load<RUN>(start(r) + min(kept_k(turn), K - RUN));
     }
 
-    // Adds a block of k, whose first row for this warp is at `rows` in shared memory. Eight rows and eight of ones are
-    // multiplied by those rows transposed, so the two diagonals of the result have the sums of squares and the sums.
-    DEVICE void take(u32 rows) {
-        constexpr u32 ONES = 0x3c003c00;
-        const int lane = threadIdx.x % 32;
+    DEVICE void take_given() {
+        constexpr int ENTRIES = K / 32;
 #pragma unroll
-        for (int i = 0; i < STEPS * BANDS; i++) {
-            const int step = i / BANDS, band = i % BANDS;
-            u32 a[4];
-            load_matrices(a, rows + (band * 64 + lane % 16) * 128 + (step * 2 + lane / 16 ^ lane % 8) * 16);
-#pragma unroll
-            for (int lower = 0; lower < 2; lower++)
-                mma(In(), totals[step % SETS][2 * band + lower], {a[lower], ONES, a[lower + 2], ONES}, a[lower], a[lower + 2]);
+        for (int r = 0; r < ROWS; r++) {
+            const float* const given = (const float*)(buffers.a + M * K) + 2 * ENTRIES * row(r);
+#pragma unroll 12
+            for (int first = 0; first < ENTRIES; first += 4) {
+                const int entry = first + threadIdx.x % 4;
+                const Vec<float, 2> pair = entry < ENTRIES ? load<2>(given + 2 * entry) : Vec<float, 2>{};
+                totals[r] += pair[0], squares[r] += pair[1];
+            }
         }
     }
 
-    // The mean of this lane's row `r`: of its squares on diagonal 0, and of its elements on diagonal 1.
-    DEVICE float mean_of(int r, int diagonal) const {
-        const int of_eight = threadIdx.x % 32 / 4;
-        float total = 0;
+    // Adds a block of k, whose first row for this warp is at `rows` in shared memory. The order within a row does not
+    // matter, so neighbouring rows start in different banks.
+    DEVICE void take_stage(u32 rows) {
+        const int lane = threadIdx.x % 32;
 #pragma unroll
-        for (int set = 0; set < SETS; set++)
-            total += of_eight % 2 ? totals[set][r][2 * diagonal + 1] : totals[set][r][2 * diagonal];
-        return from_lane(total, of_eight * 4 + of_eight / 2) * (1.f / K);
+        for (int i = 0; i < 2 * ROWS; i++) {
+            const u32 at = rows + offset(i % ROWS) * 128 + ((lane / 4 + i / ROWS) % 2 * 4 + lane % 4) * 16;
+            const Vec<In, RUN> run = load<RUN>((const In*)__cvta_shared_to_generic(at));
+#pragma unroll
+            for (int j = 0; j < RUN; j++) totals[i % ROWS] += run[j], squares[i % ROWS] += run[j] * run[j];
+        }
     }
 
-    DEVICE void scale(float (&sums)[BANDS][TILE_N / 2]) {
+    // Leaves only the means and the scales in registers. Gives a bit for each band that must be computed again.
+    DEVICE u32 find_scales() {
         float variances[ROWS];
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
-            means[r] = CENTER ? mean_of(r, 1) : 0;
-            variances[r] = mean_of(r, 0) - means[r] * means[r] + EPSILON;
+            means[r] = CENTER ? quad_sum(totals[r]) * (1.f / K) : 0;
+            variances[r] = quad_sum(squares[r]) * (1.f / K) - means[r] * means[r] + EPSILON;
         }
+        u32 cancelled = 0;
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+            if (CENTER && means[r] * means[r] > MOST_CANCELLED * variances[r])
+                variances[r] = recomputed_variance(r) + EPSILON, cancelled |= 1 << r / 2;
+            scales[r] = rsqrtf(variances[r]);
+        }
+        return cancelled;
+    }
+
+    DEVICE void scale(float (&sums)[BANDS][TILE_N / 2], u32 cancelled) const {
 #pragma unroll
         for (int band = 0; band < BANDS; band++) {
-            bool recomputes = false;
-#pragma unroll
-            for (int r = 2 * band; r < 2 * band + 2; r++) {
-                if (CENTER && means[r] * means[r] > CANCELS_VARIANCE * variances[r]) {
-                    variances[r] = recomputed_variance(r) + EPSILON;
-                    recomputes |= means[r] * means[r] > CANCELS_PRODUCTS * variances[r];
-                }
-                scales[r] = rsqrtf(variances[r]);
-            }
+            const bool recomputes = cancelled >> band & 1;
 #pragma unroll
             for (int j = 0; j < TILE_N / 2; j++) sums[band][j] *= recomputes ? INFINITE : scales[2 * band + j / 2 % 2];
             if (recomputes) recompute_non_finite(sums[band], [&](int j) { return recomputed_sum(band, j); });
@@ -119,8 +126,8 @@ struct RowNorm {
                 float values[RUN];
 #pragma unroll
                 for (int i = 0; i < RUN; i++) values[i] = (kept[r][i] - means[r]) * scales[r];
-                const int row = first_row + offset(r);
-                if (row < M) store(buffers.normalized + ((Index)row * K + kept_k(turn)), pack<In>(values));
+                if (first_row + offset(r) < M)
+                    store(buffers.normalized + ((Index)row(r) * K + kept_k(turn)), pack<In>(values));
             }
         }
 #endif

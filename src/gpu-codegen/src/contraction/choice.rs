@@ -163,9 +163,15 @@ impl Contraction<'_> {
         costs.sort_by(|a, b| a.0.total_cmp(&b.0));
         let mut choices = Vec::from_iter(costs.into_iter().map(|(_, choice)| choice));
         // Costs compare the tilings of one kernel better than they do kernels, so tuning should see two kinds.
-        let is_general = |choice: &Choice| matches!(choice.kernel, Kernel::Wgmma(_) | Kernel::Mma(_));
-        if let Some(other) = choices.iter().position(|choice| is_general(choice) != is_general(&choices[0])) {
-            choices[other.min(2)..=other].rotate_right(1);
+        let Some(first) = choices.first().map(|choice| choice.kernel) else { return choices };
+        let is_general = |kernel: Kernel| matches!(kernel, Kernel::Wgmma(_) | Kernel::Mma(_));
+        let is_other = |choice: &Choice| match first {
+            Kernel::Mma(_) => !matches!(choice.kernel, Kernel::Mma(_)),
+            _ => is_general(choice.kernel) != is_general(first),
+        };
+        if let Some(other) = choices.iter().position(is_other) {
+            let place = if matches!(first, Kernel::Mma(_)) { 1 } else { 2 };
+            choices[other.min(place)..=other].rotate_right(1);
         }
         choices
     }

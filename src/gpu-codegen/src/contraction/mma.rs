@@ -78,7 +78,7 @@ impl Tiling {
         };
         let block = overlapped(&[rows * columns / 15.0, (rows + columns) * 2.0]) + gather;
         let epilogue = contraction.epilogue_cycles(self.rows, self.columns);
-        1750.0 + rounds * (blocks * block + 0.8 * epilogue + 60.0) + blocks.ceil() * (300.0 + gather)
+        1750.0 + rounds * (blocks * block + epilogue + 60.0) + blocks.ceil() * (300.0 + gather)
     }
 
     pub fn launch(&self, contraction: &Contraction, left: &Left, right: Slot) -> Option<Launch> {

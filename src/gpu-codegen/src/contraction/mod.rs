@@ -26,7 +26,7 @@ use crate::source::epilogue::{Epilogue, Matrices};
 
 use crate::source::{NARROW_INDEX_LIMIT, Source, axes, emit, offset, template};
 use crate::window::Geometry;
-use crate::{Architecture, Launch, Packing, Problem, Slot};
+use crate::{Architecture, Launch, Moments, Packing, Problem, Slot};
 
 const HELPER_THREADS: usize = 128;
 /// 3xTF32 splits its right factor in each run, into scratch memory of twice the size.
@@ -193,7 +193,12 @@ impl<'a> Contraction<'a> {
         }
         self.epilogue.write(&mut source, &factors, 8)?;
         source.flags(&[("B_CONSTANT", self.problem.inputs[1].packed), ("RAGGED", self.is_ragged())]);
-        emit!(source, "#define MOMENT_CHANNELS {}", self.problem.output.moments.unwrap_or(0));
+        emit!(source, "#define MOMENT_CHANNELS {}", self.problem.output.moment_channels());
+        emit!(
+            source,
+            "#define ROW_MOMENTS {}",
+            u8::from(self.problem.output.moments == Some(Moments::OfRows))
+        );
         source.line(template!("contraction/epilogue.cuh"));
         left.write(&mut source);
         Some(source)

@@ -117,7 +117,7 @@ impl Tiling {
 
     /// Those of the moments, and of the runs on their way.
     fn norm_registers(&self) -> usize {
-        if self.normalizes { 20 + 8 * self.bands } else { 0 }
+        if self.normalizes { 16 * self.bands } else { 0 }
     }
 
     fn suits(&self, contraction: &Contraction) -> bool {
@@ -134,7 +134,7 @@ impl Tiling {
         let splits = self.split == 1
             || (self.team != Team::Alternating
                 && !self.normalizes
-                && contraction.problem.output.moments.is_none()
+                && contraction.problem.output.moment_channels() == 0
                 && self.bands == 1
                 && self.columns <= 128
                 && tiles * self.split <= processors * self.resident
@@ -251,8 +251,13 @@ impl Tiling {
         let depth = contraction.right.steps() as f64 / 4.0;
 
         let passes = if self.tf32 { 3.0 } else { 1.0 };
-        // The moments of the rows take about as long as this many more columns.
-        let extra_columns = if self.normalizes { 48.0 } else { 16.0 };
+        // Reading each stage for the rows' moments takes about as long as this many more columns.
+        let reads_stages = self.normalizes && contraction.problem.inputs[0].moments.is_none();
+        let extra_columns = match (reads_stages, self.team) {
+            (false, _) => 16.0,
+            (true, Team::Together(_)) => 40.0,
+            (true, Team::Alternating) => 90.0,
+        };
         let products = passes * tiles * depth * rows * (columns + extra_columns) / 38.5;
         let loaded_rows =
             self.rows().min(contraction.m) as f64 * depth + (self.right_rows() / self.pair) as f64;
@@ -263,8 +268,8 @@ impl Tiling {
             latency +=
                 (self.rounds(contraction) * self.bands) as f64 * (250.0 + (1.0 + 6.0 * depth) * columns);
         }
-        if self.normalizes {
-            latency += (self.rounds(contraction) * self.bands) as f64 * 60.0;
+        if reads_stages {
+            latency += (self.rounds(contraction) * self.bands) as f64 * 150.0;
         }
         let multiply = blocks * overlapped(&[products, loads, latency]);
         let epilogue = 160.0 + contraction.epilogue_cycles(self.rows(), self.columns) / self.split as f64;
@@ -326,7 +331,10 @@ impl Tiling {
         if let Some(norm) = contraction.norm {
             emit!(source, "#define KEEPS_NORMALIZED {}", u8::from(norm.keeps_normalized));
             emit!(source, "constexpr float EPSILON = {:e}f;", norm.epsilon);
-            source.flags(&[("CENTER", norm.center)]);
+            source.flags(&[
+                ("CENTER", norm.center),
+                ("GIVEN_MOMENTS", contraction.problem.inputs[0].moments.is_some()),
+            ]);
             source.line(template!("cuda/row_norm.cuh"));
         }
         source.line(template!("cuda/contraction_wgmma.cu"));

@@ -202,7 +202,7 @@ impl<'a> GroupNorm<'a> {
         emit!(
             source,
             "#define STAGE {stage}\n#define MOMENT_CHANNELS {}",
-            problem.inputs[0].moments.unwrap_or(0)
+            problem.inputs[0].moment_channels()
         );
         self.write_functions(&mut source)?;
         source.line(template!("group_norm.cu"));

@@ -96,7 +96,7 @@ pub(crate) fn solve(
     wanted: Wanted,
 ) -> Option<Vec<Solution>> {
     // No other kernel could check it in tuning, whose made-up moments are not those of the image.
-    if problem.inputs.first()?.moments.is_some() {
+    if problem.inputs.first()?.moment_channels() > 0 {
         return Some(vec![GroupNorm::of(problem, op, architecture)?.solution()?]);
     }
     let largest = problem.inputs.iter().rev().max_by_key(|input| input.layout.span())?;

@@ -7,8 +7,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use migraphx_gpu_codegen::{ALIGNMENT, Operand, Packing, Problem, right_factors};
-use migraphx_ir::{DType, InsId, Module, Node, Result, Shape, error};
+use migraphx_gpu_codegen::{ALIGNMENT, Moments, Operand, Packing, Problem, right_factors};
+use migraphx_ir::{DType, Dim, InsId, Module, Node, Result, Shape, error};
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
 use serde_json::{Value, json};
@@ -24,11 +24,14 @@ fn bucket(len: usize) -> usize {
 }
 
 fn describe_operand(operand: &Operand) -> Value {
-    let Operand { dtype, layout, alignment, constant, packed, in_place: _, moments: _, varying } = operand;
+    let Operand { dtype, layout, alignment, constant, packed, in_place: _, moments, varying } = operand;
     let form = ["variable", "constant", "packed"][usize::from(*constant) + usize::from(*packed)];
     let mut described = json!({"type": dtype.name(), "alignment": alignment, "form": form});
     let len = |(axis, &len): (usize, &usize)| if operand.varies_along([axis]) { bucket(len) } else { len };
     described["lens"] = layout.lens.iter().enumerate().map(len).collect();
+    if *moments == Some(Moments::OfRows) {
+        described["row_moments"] = true.into();
+    }
     match varying {
         Some(axes) => {
             (described["varying"], described["order"]) = ((*axes).into(), operand.shape().order().into())
@@ -52,8 +55,8 @@ fn describe_attribute(value: migraphx_ir::Value) -> String {
 pub fn describe(problem: &Problem) -> Value {
     let attributes =
         problem.op.attributes().into_iter().map(|(name, value)| (name, describe_attribute(value)));
-    // That a result lies in a concat's does not change which kernel is best, and a dump could not say so.
-    let (mut output, shape) = (problem.output.clone(), problem.output.shape());
+    // That a result lies in a concat's, or has moments, does not change which kernel is best, and a dump could not say so.
+    let (mut output, shape) = (Operand { moments: None, ..problem.output.clone() }, problem.output.shape());
     if let (false, Ok(dense)) = (shape.is_packed(), shape.like(shape.dims().to_vec()).layout()) {
         output.layout = dense.clone();
     }
@@ -63,6 +66,10 @@ pub fn describe(problem: &Problem) -> Value {
 
 /// The problem of instruction `id` that has this `description`, if there is one.
 pub fn revive(module: &Module, id: InsId, description: &Value) -> Option<Problem> {
+    let has_row_moments = |shape: &Shape| {
+        let is_whole = shape.dims().last().and_then(Dim::as_usize).is_some_and(|len| len.is_multiple_of(32));
+        is_whole && shape.dtype() == DType::F16 && shape.is_standard()
+    };
     let operand = |(position, shape): (usize, &Shape)| {
         let described = &description["operands"][position];
         let alignment = described["alignment"].as_u64().filter(|bytes| bytes.is_power_of_two())?;
@@ -70,6 +77,7 @@ pub fn revive(module: &Module, id: InsId, description: &Value) -> Option<Problem
             alignment: ALIGNMENT.min(alignment as usize),
             constant: described["form"] != "variable",
             packed: described["form"] == "packed",
+            moments: (described["row_moments"] == true && has_row_moments(shape)).then_some(Moments::OfRows),
             varying: described["varying"].as_u64().map(|axes| axes as u32),
             ..Operand::new(shape.dtype(), shape.layout().ok()?.clone())
         })

@@ -14,7 +14,7 @@ use migraphx_runtime::{Footprint, MemoryPlanner, Place};
 
 use super::concats::Concats;
 use super::kernels::Ready;
-use super::moments;
+use super::moments::Pairs;
 use super::weights::{self, Factor, Weights};
 use crate::driver::Address;
 use crate::lock;
@@ -103,7 +103,7 @@ pub struct Lowering {
     /// Has made no plan, so each clone starts afresh.
     pub memory: MemoryPlanner,
     concats: Concats,
-    moments: HashMap<InsId, usize>,
+    moments: Pairs,
     fast_math: bool,
     symbolic: Vec<SymbolicValue>,
     cache: Mutex<Cache>,
@@ -159,7 +159,7 @@ impl Lowering {
         let (mut symbolic, concats) = (Vec::new(), Concats::of(module));
         let memory = MemoryPlanner::with_parts(module, &concats.parts())?;
         let has_room = |id: InsId| memory.place(id) == Place::Arena && concats.shape_of(id).is_none();
-        let moments = moments::of(module, program.gpu.architecture(), has_room);
+        let moments = Pairs::of(module, program.gpu.architecture(), has_room);
         for (id, instruction) in module.iter().filter(|&(id, _)| Some(id) != module.return_id()) {
             let mut op = essential_op(module, id);
             let mut symbols = BTreeSet::new();
@@ -172,7 +172,7 @@ impl Lowering {
                 right_factors(&op).map(|position| Packing::of(&op, shapes.get(position)?)).collect();
             shapes.push(concats.shape_of(id).unwrap_or(&instruction.shape).clone());
             let alike = kinds
-                .entry((op.name(), shapes, concats.inputs_in_place(module, id), moments.get(&id).copied()))
+                .entry((op.name(), shapes, concats.inputs_in_place(module, id), moments.at(id)))
                 .or_default();
             let kind =
                 alike.iter().find(|(other, _)| *other == op).map(|&(_, kind)| kind).unwrap_or_else(|| {
@@ -337,9 +337,8 @@ impl Lowering {
         if *op != instruction.op {
             results.first_mut()?.varying.get_or_insert(0);
         }
-        if let Some(&channels) = self.moments.get(&id) {
-            let image = if op.class() == Class::Reduce { &mut operands[0] } else { &mut results[0] };
-            image.moments = Some(channels);
+        if let (Some(input), Some(result)) = (operands.first_mut(), results.first_mut()) {
+            [input.moments, result.moments] = self.moments.at(id);
         }
         let further_outputs = results.split_off(1.min(results.len()));
         let problem =

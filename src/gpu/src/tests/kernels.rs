@@ -329,6 +329,7 @@ fn tuning_helpers_compile_for_nvidia() {
             checks::noise(DType::F16, architecture),
             checks::noise(DType::I8, architecture),
             checks::noise(DType::F8E4M3Fn, architecture),
+            checks::row_moments(architecture),
             checks::difference(DType::I32, architecture),
         ];
         compile_cleanly(&helpers.map(|launch| ("a helper".to_owned(), launch.unwrap(), architecture)));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use migraphx_gpu_codegen::{Launch, Operand, Problem, Slot, Solution, checks};
+use migraphx_gpu_codegen::{Launch, Moments, Operand, Problem, Slot, Solution, checks};
 use migraphx_ir::{DType, Result, Shape, bail, error};
 
 use super::timing::{TimingLock, times};
@@ -17,7 +17,16 @@ const TIMED_SPAN: Duration = Duration::from_micros(300);
 /// The kernels that a benchmark of `problem` needs besides its solutions.
 pub fn helpers(gpu: Gpu, problem: &Problem) -> Vec<Launch> {
     let noise = problem.inputs.iter().map(|input| checks::noise(input.dtype, gpu.architecture()));
-    noise.chain([checks::difference(problem.output.dtype, gpu.architecture())]).flatten().collect()
+    let moments = problem
+        .inputs
+        .iter()
+        .filter_map(|input| input.moments)
+        .map(|_| checks::row_moments(gpu.architecture()));
+    noise
+        .chain(moments)
+        .chain([checks::difference(problem.output.dtype, gpu.architecture())])
+        .flatten()
+        .collect()
 }
 
 /// How far two right results may differ, relative to the largest value: a few roundings of the narrowest type.
@@ -146,6 +155,11 @@ impl<'a> Benchmark<'a> {
                 &[],
                 address,
             )?;
+        }
+        if input.moments == Some(Moments::OfRows)
+            && let Some(launch) = checks::row_moments(self.program.gpu.architecture())
+        {
+            self.help(&launch, [input.layout.elements() as u64, 0, 0], &[], address)?;
         }
         Ok(address)
     }

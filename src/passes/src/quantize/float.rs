@@ -56,6 +56,8 @@ fn is_wide(dtype: DType) -> bool {
 /// With fixed sizes most of them have been folded in float, and sizes that vary must give the same values.
 fn independent_of_float_data(module: &Module) -> HashSet<InsId> {
     let (mut exact, mut constant) = (HashSet::new(), HashSet::new());
+    // The product of 8-bit values that each value comes from. What joins two is narrowed, since one waits in memory.
+    let mut products: HashMap<InsId, InsId> = HashMap::new();
     for (id, instruction) in module.iter() {
         let is_float = |input: &&InsId| module[**input].shape.dtype().is_float();
         let floats: Vec<&InsId> = instruction.inputs.iter().filter(is_float).collect();
@@ -68,7 +70,10 @@ fn independent_of_float_data(module: &Module) -> HashSet<InsId> {
         }
         let is_outer_product = matches!(instruction.op, Op::Dot(_))
             && module[instruction.inputs[0]].shape.dims().last().is_some_and(|depth| depth.is(1));
+        let sources =
+            HashSet::<InsId>::from_iter(instruction.inputs.iter().filter_map(|x| products.get(x).copied()));
         let is_exact = match instruction.op {
+            _ if sources.len() > 1 => false,
             Op::Cast(_) | Op::Convert(_) if floats.is_empty() => true,
             _ if matches!(class, Class::Contraction | Class::Attention) && !is_outer_product => false,
             _ => {
@@ -82,6 +87,14 @@ fn independent_of_float_data(module: &Module) -> HashSet<InsId> {
         };
         if is_exact {
             exact.insert(id);
+        }
+        if matches!(instruction.op, Op::QuantDot(_) | Op::QuantConvolution(_)) {
+            products.insert(id, id);
+        } else if matches!(class, Class::Pointwise | Class::View)
+            && instruction.shape.dtype().size() > 1
+            && sources.len() == 1
+        {
+            products.extend(sources.into_iter().map(|product| (id, product)));
         }
     }
     // A view of a constant is narrowed for each reader that wants it so, since others may not.

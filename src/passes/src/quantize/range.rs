@@ -7,6 +7,9 @@ use migraphx_ir::{Binary, Class, DType, InsId, Instruction, Module, Op};
 use super::selection::normalises;
 use crate::constants::Magnitudes;
 
+/// The sums of a product of 8-bit values are about this large or more, so a tiny scale brings them to an ordinary size.
+const QUANTIZED_SUM: f64 = 4096.0;
+
 /// How a value may have left the narrow type's range, which decides how far its readers must stay in float.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Excess {
@@ -40,6 +43,17 @@ fn adds(op: &Op) -> bool {
 fn is_weighted_sum(module: &Module, id: InsId) -> bool {
     let Instruction { op, inputs, .. } = &module[behind_views(module, id)];
     op.class() == Class::Contraction && inputs.iter().any(|&input| constant_behind(module, input).is_some())
+}
+
+/// Whether `id` is the unscaled sums of a product of 8-bit values.
+fn is_quantized_sum(module: &Module, id: InsId) -> bool {
+    let Instruction { op, inputs, .. } = &module[behind_views(module, id)];
+    match op {
+        Op::Cast(_) | Op::Binary(Binary::Add | Binary::Sub) => {
+            module[inputs[0]].shape.dtype().is_integer() && is_quantized_sum(module, inputs[0])
+        }
+        _ => matches!(op, Op::QuantDot(_) | Op::QuantConvolution(_)),
+    }
 }
 
 fn clamps(op: &Op) -> bool {
@@ -114,7 +128,9 @@ impl Analysis<'_> {
         let is_bias = matches!(op, Op::Binary(Binary::Add | Binary::Sub))
             && sizes.least < sizes.greatest
             && inputs.iter().any(|&input| is_weighted_sum(self.module, input));
-        let is_small = sizes.greatest > 0.0 && sizes.greatest < self.least && !is_bias;
+        let scales_sums = inputs.iter().any(|&input| is_quantized_sum(self.module, input));
+        let scaled = sizes.greatest * if scales_sums { QUANTIZED_SUM } else { 1.0 };
+        let is_small = scaled > 0.0 && scaled < self.least && !is_bias;
         // Small weights vanish in a sum beside the large ones, but each factor of a pointwise product stands alone.
         let has_small_factor = sizes.least < self.least && op.class() == Class::Pointwise && !adds(op);
         if is_large || is_small || has_small_factor {

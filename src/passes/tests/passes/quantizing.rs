@@ -1,7 +1,7 @@
 //! What quantization leaves in float.
 
 use migraphx_ir::op::{Dot, Softmax};
-use migraphx_ir::{Binary, Builder, DType, Module, Shape, Unary};
+use migraphx_ir::{Binary, Builder, DType, InsId, Module, Result, Shape, Tensor, Unary};
 use migraphx_passes::{Calibration, Context, EightBits, Selection, quantize_float, quantize_products};
 
 use crate::support::{assert_same, constant, function, has, result, tensor, types_of};
@@ -82,6 +82,43 @@ fn a_mask_or_an_epsilon_leaves_the_products_around_it_in_half() {
         });
         assert_eq!(types_of(&in_half(&module), "dot"), [DType::F16; 2]);
     }
+}
+
+fn with_weights(module: &mut Module, x: InsId, size: f64) -> Result<InsId> {
+    let weights = constant(module, DType::F32, &[2, 2], &[size, -size / 2.0, size * size / 4.0]);
+    module.add(Dot, &[x, weights])
+}
+
+/// In int8 with calibrated scales, and then in half.
+fn calibrated_in_half(mut module: Module, x: &Tensor) -> Module {
+    let (mut calibration, probe) = Calibration::new(&module, Selection::default()).unwrap();
+    let measured = migraphx_reference::run(&probe.unwrap(), std::slice::from_ref(x), &mut |_, _| Ok(()));
+    calibration.record(&measured.unwrap()).unwrap();
+    quantize_products(&mut module, EightBits::Int8, Selection::default(), &calibration, &Context::default())
+        .unwrap();
+    in_half(&module)
+}
+
+#[test]
+fn the_tiny_scale_of_quantized_sums_keeps_their_readers_in_float_only_if_they_are_tiny_too() {
+    let x = tensor(DType::F32, &[2, 2], &[1.0, -0.5, 0.25]);
+    for (size, dtype) in [(1e-2, DType::F16), (1e-7, DType::F32)] {
+        let module = function(x.shape().clone(), |module, x| {
+            let product = with_weights(module, x, size)?;
+            module.add(Binary::Div, &[product, x])
+        });
+        assert_eq!(types_of(&calibrated_in_half(module, &x), "div"), [dtype]);
+    }
+}
+
+#[test]
+fn a_sum_of_two_quantized_products_is_in_half() {
+    let x = tensor(DType::F32, &[2, 2], &[1.0, -0.5, 0.25]);
+    let module = function(x.shape().clone(), |module, x| {
+        let products = [with_weights(module, x, 1.0)?, with_weights(module, x, 3.0)?];
+        module.add(Binary::Max, &products)
+    });
+    assert_eq!(types_of(&calibrated_in_half(module, &x), "max").last(), Some(&DType::F16));
 }
 
 #[test]

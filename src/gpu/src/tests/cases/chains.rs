@@ -26,7 +26,7 @@ pub fn normalized_dots() -> Vec<Case> {
     // Some rows have a mean that is large beside their spread, and some have no spread at all.
     let shifted = |at: usize, x: f64| match at / 200 % 6 {
         0 => 300.0 + x,
-        1 => 12.0 + x,
+        1 => 17.0 + x,
         3 => -7.5,
         _ => 3.0 + x,
     };
