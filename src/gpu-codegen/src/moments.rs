@@ -9,6 +9,9 @@ use crate::{Architecture, Dialect, Moments, Problem};
 
 /// A smaller image is still in L2 when the norm reads it, and a pass over it costs no more than the longer epilogue.
 const LEAST_ELEMENTS: usize = 1 << 23;
+/// A product of fewer rows may take a kernel that leaves no moments. With more, writing and reading them lengthens the
+/// epilogues by as much as it saves.
+const ROWS: std::ops::RangeInclusive<usize> = 33..=1024;
 
 /// Whether a sum that is not finite stays so.
 fn only_adds(epilogue: &Expr) -> bool {
@@ -30,9 +33,8 @@ pub fn moments_between(producer: &Problem, reader: &Problem, architecture: &Arch
 fn of_rows(producer: &Problem, reader: &Problem) -> Option<Moments> {
     let (matrix, left) = (&producer.output.layout, &reader.inputs[0].layout);
     let &[rows, columns] = &matrix.lens[..] else { return None };
-    // With fewer rows, a product may take a kernel that does not hold them as quads.
     let suits = matches!(producer.op, Op::FusedDot(_))
-        && rows > 32
+        && ROWS.contains(&rows)
         && columns.is_multiple_of(32)
         && producer.inputs[0].layout.elements() > 0
         && matrix.is_standard()

@@ -261,7 +261,7 @@ impl Tiling {
         let products = passes * tiles * depth * rows * (columns + extra_columns) / 38.5;
         let loaded_rows =
             self.rows().min(contraction.m) as f64 * depth + (self.right_rows() / self.pair) as f64;
-        let loads = loaded_rows * (2.45 * share).max(0.48 * tiles);
+        let loads = loaded_rows * (2.4 * share).max(0.55 * tiles);
         let mut latency = self.rounds(contraction) as f64 * 165.0;
         if self.tf32 {
             // A warpgroup splits, multiplies and adds in turn.
@@ -272,7 +272,7 @@ impl Tiling {
             latency += (self.rounds(contraction) * self.bands) as f64 * 150.0;
         }
         let multiply = blocks * overlapped(&[products, loads, latency]);
-        let epilogue = 160.0 + contraction.epilogue_cycles(self.rows(), self.columns) / self.split as f64;
+        let epilogue = 120.0 + contraction.epilogue_cycles(self.rows(), self.columns) / self.split as f64;
         let mut work = match self.team == Team::Alternating || self.resident > 1 {
             true => overlapped(&[multiply, epilogue * (tiles - 1.0)]) + epilogue,
             false => multiply + epilogue * tiles,
@@ -283,7 +283,7 @@ impl Tiling {
 
         let held = self.shared_bytes(contraction) * self.resident.min(tiles as usize);
         let overheads = [
-            (true, 1600.0),
+            (true, 1460.0 + 1.3 * self.blocks(contraction) as f64),
             // The next kernel cannot move in early.
             (held > contraction.architecture.shared_bytes_each(2), 400.0),
             (self.pair > 1, 1150.0 + 0.15 * multiply),

@@ -21,6 +21,8 @@ use crate::run::Program;
 
 /// A solution that is slower alone by more than this factor is not tried end to end.
 const CLOSE: f32 = 1.5;
+/// The cost model's first choice counts as taking this share of its time, so that noise does not overrule it.
+const HEAD_START: f32 = 0.98;
 
 /// Where a task's first candidate, which is the one that runs, was chosen.
 #[derive(Clone, Copy, PartialEq)]
@@ -136,7 +138,7 @@ impl<'a> Task<'a> {
             match benchmark.measure(solution) {
                 Ok(time) => {
                     trace(2, format_args!("{:.5}ms", time.as_secs_f64() * 1e3));
-                    times.push((time, position));
+                    times.push((if position == 0 { time.mul_f32(HEAD_START) } else { time }, position));
                 }
                 Err(why) => {
                     trace(2, format_args!("No binary"));

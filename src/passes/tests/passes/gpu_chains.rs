@@ -75,8 +75,8 @@ fn the_columns_of_a_centring_norms_weights_add_up_to_less_than_one_rounding() {
 
 #[test]
 fn a_norm_that_is_also_a_residual_joins_its_product_and_leaves_no_pass_behind() {
-    for (is_residual, chains) in [(true, 1), (false, 0)] {
-        let module = optimized(&halves(&[40, 64], 2.0, 1.0), |module, x| {
+    for (rows, is_residual, chains) in [(40, true, 1), (40, false, 0), (1025, true, 0)] {
+        let module = optimized(&halves(&[rows, 64], 2.0, 1.0), |module, x| {
             let y = normed(module, x, true, 1.0)?;
             let hidden = apply(module, Dot, y, halves(&[64, 24], 0.1, 0.3))?;
             let z = apply(module, Dot, hidden, halves(&[24, 64], 0.0, 0.1))?;

@@ -153,7 +153,7 @@ fn layers(x: &Shape, width: usize, mean: f64) -> Module {
         let bias = module.broadcast(bias, &module.dims_of(y))?;
         let y = module.add(Binary::Add, &[y, bias])?;
         let normed = module.add(LayerNorm::default(), &[y])?;
-        let wide = product(module, normed, 520)?;
+        let wide = product(module, normed, 16 * width - 8)?;
         let narrow = product(module, wide, width)?;
         module.add(Binary::Add, &[narrow, normed])
     })
@@ -167,7 +167,7 @@ fn each_kind_of_product_gives_a_normalised_one_its_moments() {
     let writers = ["mma", "wgmma split=1", "wgmma split=2", "wgmma alternating", "wgmma pair=2"];
     let readers =
         ["wgmma_norm together=1", "wgmma_norm together=2", "wgmma_norm alternating", "wgmma_norm pair=2"];
-    for (rows, width, mean) in [(70, 96, 1.0), (197, 288, 0.0), (9001, 256, 0.5)] {
+    for (rows, width, mean) in [(70, 96, 1.0), (197, 288, 0.0), (1001, 256, 0.5)] {
         let x = random(&Shape::of(DType::F16, &[rows, 264]), 1);
         let expected = &reference(&layers(x.shape(), width, mean), std::slice::from_ref(&x))[0];
         let plan = lowered(&backend, layers(x.shape(), width, mean));

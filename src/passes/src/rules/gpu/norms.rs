@@ -18,6 +18,10 @@ pub(crate) const RULES: &[Rule] = rules![absorb_affine: Contraction, join_norm: 
 
 /// Products of up to this many rows have kernels of their own, which do not normalise.
 const FEW_ROWS: u128 = 32;
+/// With more rows than this, the norm's launch counts for little. Joining it then pays only for rows of up to
+/// [`SHORT_ROW`] elements that nothing else reads.
+const MANY_ROWS: u128 = 1024;
+const SHORT_ROW: usize = 640;
 /// Beside a product that makes its rows wider than this, the norm takes next to no time.
 const MOST_WIDENING: usize = 16;
 const DEPTHS: std::ops::RangeInclusive<usize> = 64..=16384;
@@ -164,12 +168,16 @@ fn join_norm(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     let (LayerNorm { epsilon, center, .. }, dims) = (row_norm(rw, norm)?, rw.dims_of(left));
     let weights = copyable_literal(rw, w).filter(|_| rw.has_one_user(w))?;
     let &[depth, columns] = weights.lens() else { return None };
+    let rows = most_elements(&dims[..1]);
     let suits = DEPTHS.contains(&depth)
         && depth.is_multiple_of(8)
         && (1..=MOST_WIDENING * depth).contains(&columns)
         && rw[norm].shape.dims().last() == Some(&Dim::from(depth))
-        && most_elements(&dims[..1]) > FEW_ROWS;
+        && rows > FEW_ROWS;
     let others = read_by_others(rw, norm, root).filter(|_| suits)?;
+    if rows > MANY_ROWS && (depth > SHORT_ROW || !others.is_empty()) {
+        return None;
+    }
     let (x, affine_inputs) = rw[norm].inputs.split_first().map(|(&x, rest)| (x, rest.to_vec()))?;
     let [scale, shift] = [(0, 1.0), (1, 0.0)].map(|(position, neutral)| match affine_inputs.get(position) {
         Some(&input) => floats_of(&constant_row(rw, input)?).ok(),
