@@ -55,7 +55,9 @@ def test_a_concat_gives_what_ref_does_and_copies_only_what_it_must(name, target,
     np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize(("mode", "height", "kernels"), [("reflect", 256, 2), ("edge", 256, 2), ("wrap", 255, 1)])
+@pytest.mark.parametrize(
+    ("mode", "height", "kernels"), [("reflect", 256, 2), ("edge", 256, 2), ("wrap", 255, 1)]
+)
 @pytest.mark.parametrize("target", ["gpu"], indirect=True)
 def test_a_large_pad_writes_only_its_borders(mode, height, kernels, target, monkeypatch, capfd):
     body = f'a = Neg (x) b = Pad <mode = "{mode}"> (a, pads) c = ReduceMax (a) y = Add (b, c)'

@@ -112,7 +112,13 @@ TESTED_IN_RUST = ["unsigned_weights", "scale_weights", "separate_padding", "pad_
 # Only the gpu target asks for these.
 TESTED_IN_RUST += ["product_as_projection", "absorb_gate", "absorb_norm", "pad_heads", "expand_wide_heads"]
 TESTED_IN_RUST += ["inline_broadcast", "apply_to_parts", "split_gated_product", "unflatten_product"]
-TESTED_IN_RUST += ["gather_rows", "convolve_before_upsampling", "join_norm", "absorb_affine", "join_depthwise"]
+TESTED_IN_RUST += [
+    "gather_rows",
+    "convolve_before_upsampling",
+    "join_norm",
+    "absorb_affine",
+    "join_depthwise",
+]
 
 
 # These match only in a whole decoder.
