@@ -1,13 +1,13 @@
 // A recurrent layer as one persistent kernel, which loops over the steps.
 //
-// A team of BLOCKS blocks takes TILE sequences of one direction at a time. Each 32 threads own UNITS units, with all
+// A team of BLOCKS blocks takes TILE sequences of one direction at a time. Each LANES threads own UNITS units, with all
 // their gates, for each of ROUNDS rounds, and split the sum over the hidden state among themselves. With one round
 // and RESIDENT, their weights stay in registers. Every block has the whole state in shared memory; where there are
 // several, they hand each other their parts through `exchanged`.
 
-constexpr int GROUPS = THREADS / 32, PAIRS = TILE * UNITS, BLOCK_UNITS = GROUPS * UNITS * ROUNDS;
+constexpr int GROUPS = THREADS / LANES, PAIRS = TILE * UNITS, BLOCK_UNITS = GROUPS * UNITS * ROUNDS;
 // A thread reads the state in RUNS runs of RUN elements. In shared memory it is padded with zeros to PITCH.
-constexpr int RUNS = ceil_div(WIDTH, 32 * RUN), PITCH = RUNS * RUN * 32;
+constexpr int RUNS = ceil_div(WIDTH, LANES * RUN), PITCH = ceil_div(RUNS * RUN * LANES, 4) * 4;
 
 typedef Real State[TILE][PITCH];
 
@@ -22,11 +22,11 @@ DEVICE Real weight(const In1* weights, int gate, int unit, int k) {
 // Sets `sums` of the gates from FIRST up to END, for this thread's pair of a sequence and a unit.
 template <int FIRST, int END>
 DEVICE void recall(const State& state, const Weights& resident, const In1* weights, int first_unit, Real (&sums)[GATES]) {
-    const int lane = threadIdx.x % 32;
+    const int lane = threadIdx.x % LANES;
     Real partial[END - FIRST][PAIRS] = {};
 #pragma unroll(RESIDENT ? RUNS : 2)
     for (int run = 0; run < RUNS; run++) {
-        const int k = (run * 32 + lane) * RUN;
+        const int k = (run * LANES + lane) * RUN;
         Vec<Real, RUN> values[TILE];
 #pragma unroll
         for (int row = 0; row < TILE; row++) values[row] = load<RUN>(&state[row][k]);
@@ -47,8 +47,8 @@ DEVICE void recall(const State& state, const Weights& resident, const In1* weigh
     for (int gate = 0; gate < END - FIRST; gate++) {
         Real(&own)[PAIRS] = partial[gate];
 #pragma unroll
-        for (int mask = 16; mask > 0; mask /= 2) {
-            const int half = PAIRS * mask / 32;
+        for (int mask = LANES / 2; mask > 0; mask /= 2) {
+            const int half = PAIRS * mask / LANES;
             if (half == 0) own[0] += exchange(own[0], mask);
 #pragma unroll
             for (int i = 0; i < PAIRS / 2; i++)
@@ -62,16 +62,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) KERNEL(const Buffers bu
     // The hidden state of this step and of the next, and what a reset has left of it.
     __shared__ __align__(16) State hidden[2 + HAS_RESET];
     __shared__ Real cells[TILE][BLOCK_UNITS];
-    const int lane = threadIdx.x % 32, pair = lane / (32 / PAIRS), row = pair / UNITS;
+    const int lane = threadIdx.x % LANES, pair = lane / (LANES / PAIRS), row = pair / UNITS;
     const int tiles = ceil_div(BATCH, TILE), block_unit = blockIdx.x % BLOCKS * BLOCK_UNITS;
-    auto first_unit = [&](int round) { return block_unit + (round * GROUPS + threadIdx.x / 32) * UNITS; };
+    auto first_unit = [&](int round) { return block_unit + (round * GROUPS + threadIdx.x / LANES) * UNITS; };
     await_inputs();
 
     for (int job = blockIdx.x / BLOCKS; job < DIRECTIONS * tiles; job += gridDim.x / BLOCKS) {
         const int direction = job / tiles, first_sequence = job % tiles * TILE, sequence = first_sequence + row;
         const int rows = min(TILE, BATCH - first_sequence);
         const In1* const weights = buffers.x1 + direction * DIRECTION_STEP;
-        const bool has_pair = lane % (32 / PAIRS) == 0 && row < rows;
+        const bool has_pair = lane % (LANES / PAIRS) == 0 && row < rows;
         const int length = has_pair ? max(min((i64)buffers.x4[sequence * LENGTH_STEP], (i64)STEPS), 0ll) : 0;
         auto time_of = [&](int step) { return is_reversed(direction) ? STEPS - 1 - step : step; };
         auto project = [&](int step, int unit, Real(&projected)[GATES]) {
@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) KERNEL(const Buffers bu
 #pragma unroll
             for (int at = 0; at < GATES * UNITS * RUNS * RUN; at++) {
                 const int i = at % RUN, run = at / RUN % RUNS, unit = at / RUN / RUNS % UNITS, gate = at / RUN / RUNS / UNITS;
-                resident.values[gate][unit][run][i] = weight(weights, gate, first_unit(0) + unit, (run * 32 + lane) * RUN + i);
+                resident.values[gate][unit][run][i] = weight(weights, gate, first_unit(0) + unit, (run * LANES + lane) * RUN + i);
             }
         // The last job may still be reading them.
         __syncthreads();

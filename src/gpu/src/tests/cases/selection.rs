@@ -172,6 +172,10 @@ pub fn recurrences() -> Vec<Case> {
     vec![
         case(F32, [5, 3, 4, 37], &[false, true], true, false),
         case(F16, [4, 1, 3, 64], &[true], false, true),
+        case(F32, [4, 2, 3, 128], &[false], false, false),
+        case(F32, [3, 3, 3, 110], &[false, true], false, true),
+        case(F16, [3, 2, 4, 96], &[true], true, false),
+        case(F32, [3, 2, 4, 7], &[false], true, false),
         case(F32, [3, 9, 3, 258], &[false, true], false, true),
         case(F32, [3, 17, 4, 512], &[false], true, false),
         case(F32, [2, 2, 4, 1100], &[false, true], true, false),
