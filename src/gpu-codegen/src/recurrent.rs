@@ -43,7 +43,8 @@ struct Division {
 impl Layer {
     /// The widest run that pads the state no more than single elements would.
     fn run(&self, lanes: usize) -> usize {
-        let fits = |run: &usize| run * self.real_bytes <= 16 && self.width.div_ceil(lanes).is_multiple_of(*run);
+        let fits =
+            |run: &usize| run * self.real_bytes <= 16 && self.width.div_ceil(lanes).is_multiple_of(*run);
         [4, 2].into_iter().find(fits).unwrap_or(1)
     }
 
@@ -60,7 +61,8 @@ impl Layer {
         let (weights, sums) = (self.gates * units * depth, self.gates * units * tile);
         let held = if is_resident { weights } else { 0 } + sums + tile * self.run(lanes);
         let registers = held * self.real_bytes / 4 + OTHER_REGISTERS;
-        let shared = ((1 + self.phases) * depth * lanes + threads / lanes * units * rounds) * tile * self.real_bytes;
+        let shared =
+            ((1 + self.phases) * depth * lanes + threads / lanes * units * rounds) * tile * self.real_bytes;
         let teams = self.teams(division, self.batch, architecture);
         let polls = (tile * self.width).div_ceil(4 * threads);
         if registers > (65536 / threads).min(255) || shared > STATIC_SHARED_BYTES || teams == 0 || polls > 32
@@ -71,7 +73,8 @@ impl Layer {
         // Reads that several lanes share go twice as fast.
         let products = (weights * tile * warps.max(4) / 4).max(depth * tile * warps * lanes.max(16) / 32);
         let streaming = if is_resident { 0 } else { weights * warps * 4 + depth * 100 };
-        let round = products.max(streaming) + (sums + lanes.ilog2() as usize * self.gates) * warps.max(4) + 500;
+        let round =
+            products.max(streaming) + (sums + lanes.ilog2() as usize * self.gates) * warps.max(4) + 500;
         let handing_on = if blocks == 1 { 50 } else { 1500 + 8 * blocks + tile * self.width / 8 };
         let at_once = teams.min(architecture.multiprocessors);
         let passes = (self.directions * self.batch.div_ceil(tile)).div_ceil(at_once);
@@ -104,10 +107,10 @@ impl Layer {
             }
         }
         // A narrow layer fits the registers of one block if few lanes share each sum, and then hands nothing on.
-        for (lanes, threads) in [2, 4, 8, 16].into_iter().flat_map(|lanes| [128, 256, 512].map(|threads| (lanes, threads))) {
-            let units = self.width.div_ceil(threads / lanes).next_power_of_two();
+        for (lanes, units) in [(2, 1), (4, 1), (4, 2), (8, 1), (8, 2), (16, 1)] {
+            let threads = (self.width.div_ceil(units) * lanes).next_multiple_of(128);
             let whole = Division { tile: 1, units, lanes, threads, blocks: 1, rounds: 1, is_resident: true };
-            divisions.extend((units <= lanes).then_some(whole));
+            divisions.extend((1..=512).contains(&threads).then_some(whole));
         }
         let costs = divisions
             .into_iter()
@@ -188,7 +191,11 @@ pub(crate) fn solve(problem: &Problem, op: &Recurrent, architecture: &Architectu
         ("EXCHANGED_PITCH", pitch),
     ]);
     source.sizes(&[("TILE", division.tile), ("UNITS", division.units), ("ROUNDS", division.rounds)]);
-    source.sizes(&[("THREADS", division.threads), ("LANES", division.lanes), ("RUN", layer.run(division.lanes))]);
+    source.sizes(&[
+        ("THREADS", division.threads),
+        ("LANES", division.lanes),
+        ("RUN", layer.run(division.lanes)),
+    ]);
     source.varying(&[("STEPS", steps), ("BATCH", batch)]);
     source.extents(&[
         ("LENGTH_STEP", lengths.layout.strides[0]),
