@@ -5,7 +5,7 @@ import os
 import random
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from onnx_text import normal
 
@@ -18,8 +18,8 @@ MOST_ELEMENTS = 40_000
 class Graph:
     """Each step adds a few nodes, and keeps values of moderate size so that rounding stays small."""
 
-    def __init__(self, seed):
-        self.random = random.Random(seed)
+    def __init__(self, seed, has_sizes_as_data=False):
+        self.random, self.has_sizes_as_data = random.Random(seed), has_sizes_as_data
         self.nodes, self.weights, self.feeds, self.shapes = [], [], {}, {}
         self.input([self.size() for _ in range(self.random.randint(0, 4))])
 
@@ -34,6 +34,14 @@ class Graph:
     def constant(self, value):
         self.weights.append(numpy_helper.from_array(np.asarray(value), f"w{len(self.weights)}"))
         return self.weights[-1].name
+
+    def sizes(self, values):
+        """A constant of bounds, lengths or amounts, or an input that gives them."""
+        values = np.array(values, np.int64)
+        if not (self.has_sizes_as_data and values.size and self.random.random() < 0.6):
+            return self.constant(values)
+        self.feeds[name := f"x{len(self.feeds)}"] = values
+        return name
 
     def operand(self, shape, scale=1.0):
         """An earlier value, an input or a constant of that shape."""
@@ -82,11 +90,11 @@ class Graph:
             new[-1:] = [new[-1] // 2, 2]
         elif len(new) < 5:
             new.insert(axis, 1)
-        self.node("Reshape", [x, self.constant(np.array(new, np.int64))], new, allowzero=1)
+        self.node("Reshape", [x, self.sizes(new)], new, allowzero=1)
 
     def expand(self, x, shape):
         new = [self.size() if n == 1 else n for n in shape]
-        self.node("Expand", [x, self.constant(np.array(new, np.int64))], new)
+        self.node("Expand", [x, self.sizes(new)], new)
 
     def slice(self, x, shape):
         if shape:
@@ -94,7 +102,20 @@ class Graph:
             start = self.random.randint(0, shape[axis] // 2)
             end = -1000 if step < 0 else self.random.randint(shape[axis] // 2 + 1, shape[axis] + 2)
             new = [*shape[:axis], len(range(shape[axis])[start:end:step]), *shape[axis + 1 :]]
-            self.node("Slice", [x, *(self.constant([value]) for value in (start, end, axis, step))], new)
+            bounds = [self.sizes([start]), self.sizes([end]), self.constant([axis]), self.constant([step])]
+            self.node("Slice", [x, *bounds], new)
+
+    def pad(self, x, shape):
+        if shape:
+            pads = [self.random.choice([0, 0, 0, 1, 3, -1 if n > 2 else 0]) for n in shape * 2]
+            new = [n + pads[axis] + pads[len(shape) + axis] for axis, n in enumerate(shape)]
+            self.node(
+                "Pad", [x, self.sizes(pads), self.constant(np.float32(self.random.choice([0, 0, 1])))], new
+            )
+
+    def accumulate(self, x, shape):
+        if shape and shape[axis := self.random.randrange(len(shape))] < 9:
+            self.node("CumSum", [x, self.constant(axis)], shape)
 
     def concat(self, x, shape):
         if shape:
@@ -185,6 +206,7 @@ class Graph:
         ]
         steps += [self.reshape, self.reshape, self.expand, self.slice, self.concat, self.gather, self.reduce]
         steps += [self.normalize, self.matmul, self.matmul, self.attend, self.window, self.window]
+        steps += [self.pad, self.accumulate, *[self.slice, self.concat] * 2 * self.has_sizes_as_data]
         for _ in range(self.random.randint(2, 14)):
             modest = [name for name, shape in self.shapes.items() if math.prod(shape) <= MOST_ELEMENTS] or [
                 "x0"
@@ -197,7 +219,8 @@ class Graph:
         names = list(self.shapes)
         outputs = [names[-1], *self.random.sample(names, self.random.randint(0, min(2, len(names))))]
         inputs = [
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape) for name, x in self.feeds.items()
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in self.feeds.items()
         ]
         graph = helper.make_graph(
             self.nodes,

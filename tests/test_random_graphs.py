@@ -11,13 +11,13 @@ from onnx_text import compiled, outputs, parse, quantized
 from random_graphs import GRAPHS, Graph
 
 
-@pytest.mark.parametrize("mode", ["fixed", "symbolic", "half"])
+@pytest.mark.parametrize("mode", ["fixed", "symbolic", "data", "half"])
 def test_random_graphs_match_ref(target, mode):
-    if target == "ref" and mode == "fixed":
-        pytest.skip("ref with fixed sizes is the oracle itself")
+    if target == "ref" and mode in ("fixed", "data"):
+        pytest.skip("ref with fixed input sizes is the oracle itself")
     # Each graph costs the GPU a kernel compile.
     for seed in range(GRAPHS // 10 if target == "gpu" else GRAPHS):
-        graph = Graph(f"{mode}{seed}").grow()
+        graph = Graph(f"{mode}{seed}", has_sizes_as_data=mode == "data").grow()
         source, feeds = graph.serialized(), graph.feeds
         ranges = {
             name: [(n, n) if n < 2 or graph.random.random() < 0.5 else (1, 2 * n) for n in x.shape]

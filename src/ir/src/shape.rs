@@ -194,7 +194,25 @@ impl Shape {
         order.sort_by_cached_key(|&axis| {
             Reverse((self.strides()[axis].typical(), self.dims()[axis].typical()))
         });
-        order
+        // A size such as end - start is typically 0 or 1, which hides how the axes around it nest.
+        if self.is_fixed() || self.is_packed_in(&order) {
+            order
+        } else {
+            self.packed_order().unwrap_or(order)
+        }
+    }
+
+    /// An order that the elements lie densely in, if there is one.
+    fn packed_order(&self) -> Option<Vec<usize>> {
+        let (mut order, mut rest): (Vec<usize>, Vec<usize>) =
+            (0..self.rank()).partition(|&axis| self.dims()[axis].is(1));
+        let (outer, mut stride) = (order.len(), Dim::ONE);
+        while !rest.is_empty() {
+            let axis = rest.remove(rest.iter().position(|&axis| self.strides()[axis] == stride)?);
+            stride = stride * &self.dims()[axis];
+            order.insert(outer, axis);
+        }
+        Some(order)
     }
 
     /// The order that most of the `shapes` that are not broadcast have; row-major if there are none.
