@@ -38,6 +38,9 @@ CONSTANTS = {
     "group": np.array([1, 1, 32]),
     "planes": np.array([1, 2, 4, 4]),
     "deep": np.array([3, 4, 4]),
+    "rows": np.array([1, 0, 2, 0]),
+    "columns": np.array([0, 2, 0, -1]),
+    "blank": np.zeros([2, 1], np.float32),
     "edges": np.array([0, 0, 1, 2, 0, 0, 2, 1]),
 }
 GELU = "a = Div(x, {}) e = Erf(a) s = Add(e, one) p = Mul(x, s) y = Mul(p, half)"
@@ -45,6 +48,9 @@ NORM = "s = Mul(x, {}) m = ReduceMean(s, last) e = Add(m, four) r = Sqrt(e) y = 
 GROUPS = "g = Reshape(image, group) n = {} y = Reshape(n, planes)"
 HALVES = "a, b = Split<num_outputs=2>(x) y = Concat<axis=0>(z, {})"
 ATTEND = "s = MatMul(x, z) p = Softmax<axis={}>(s) y = MatMul(p, z)"
+EXTREME = "a = ReduceSum(x, first) b = ReduceSum(z, first) c = Concat<axis=0>(a, {}) y = ReduceMax(c, first)"
+FOUND = "g = Greater(z, two) i = NonZero(g) c = Cast<to=1>(i) y = Concat<axis=1>(blank, {})"
+BOUNDS = "s = ArgMax(x) {} a = Abs(i) b = Neg(i) c = Cast<to=1>(a) d = Cast<to=1>(b) y = Concat<axis=0>(c, d)"
 QUANTIZED = "q = QuantizeLinear(x, step, offset) a = DequantizeLinear(q, step, offset) {} y = MatMul(a, b)"
 
 INPUTS = {"x": [4, 4], "z": [4, 4], "t": [2, 4, 4], "image": [1, 2, 4, 4]}
@@ -73,6 +79,14 @@ RULES = {
         "a = Concat<axis=0>(x, z) y = Concat<axis=1>(a, a)",
     ),
     "rejoin_slices": (HALVES.format("a, b"), HALVES.format("b, a")),
+    "extreme_of_concat": (EXTREME.format("b"), EXTREME.format("x")),
+    "concat_as_pad": (FOUND.format("c"), FOUND.format("c, c")),
+    "crop_pad": (
+        "p = Pad(x, rows, one) y = Slice(p, last, flat)",
+        'p = Pad<mode="edge">(x, rows) y = Slice(p, last, flat)',
+    ),
+    "merge_pads": ("p = Pad(x, rows) y = Pad(p, columns)", "p = Pad(x, rows) y = Pad(p, columns, one)"),
+    "recompute_indices": (BOUNDS.format("m = ArgMax<axis=1>(s) i = Neg(m)"), BOUNDS.format("i = Neg(s)")),
     "share_weights": ("y = MatMul(t, w)", "y = MatMul(t, batched)"),
     "absorb_padding": (
         "p = Pad(image, edges) y = Conv(p, filters)",

@@ -6,11 +6,11 @@ use crate::context::Context;
 use crate::cse::eliminate_common_subexpressions;
 use crate::driver::{Driver, Rule};
 use crate::pipeline::{optimize, simplify};
-use crate::rules::{algebra, attention, folding, gelu, linear, views};
+use crate::rules::{algebra, attention, concats, folding, gelu, linear, views};
 
 enum Pass {
     Edit(fn(&mut Module)),
-    Rules(&'static [Rule]),
+    Rules(&'static [&'static [Rule]]),
     Pipeline(fn(&mut Module, &Context) -> Result<()>),
     /// A module never holds what the pass would change, for this reason.
     Needless(&'static str),
@@ -19,13 +19,16 @@ enum Pass {
 const PASSES: &[(&[&str], Pass)] = &[
     (&["dead_code_elimination", "eliminate_dead_code"], Pass::Edit(Module::remove_dead_code)),
     (&["eliminate_common_subexpression"], Pass::Edit(eliminate_common_subexpressions)),
-    (&["propagate_constant"], Pass::Rules(folding::RULES)),
-    (&["simplify_reshapes", "eliminate_identity", "eliminate_contiguous"], Pass::Rules(views::RULES)),
-    (&["simplify_algebra"], Pass::Rules(algebra::RULES)),
-    (&["rewrite_pooling"], Pass::Rules(algebra::POOLING_RULES)),
-    (&["insert_pad"], Pass::Rules(linear::PADDING_RULES)),
-    (&["rewrite_gelu"], Pass::Rules(gelu::RULES)),
-    (&["fuse_attention"], Pass::Rules(attention::RULES)),
+    (&["propagate_constant"], Pass::Rules(&[folding::RULES])),
+    (
+        &["simplify_reshapes", "eliminate_identity", "eliminate_contiguous"],
+        Pass::Rules(&[views::RULES, concats::RULES]),
+    ),
+    (&["simplify_algebra"], Pass::Rules(&[algebra::RULES])),
+    (&["rewrite_pooling"], Pass::Rules(&[algebra::POOLING_RULES])),
+    (&["insert_pad"], Pass::Rules(&[linear::PADDING_RULES])),
+    (&["rewrite_gelu"], Pass::Rules(&[gelu::RULES])),
+    (&["fuse_attention"], Pass::Rules(&[attention::RULES])),
     (
         &[
             "optimize_module",
@@ -62,7 +65,7 @@ pub fn apply_named(module: &mut Module, name: &str, context: &Context) -> Result
     };
     match pass {
         Pass::Edit(edit) => Driver::new(module, context).optional_pass(name, *edit),
-        Pass::Rules(rules) => Driver::new(module, context).apply(name, &[rules]),
+        Pass::Rules(rules) => Driver::new(module, context).apply(name, rules),
         Pass::Pipeline(run) => run(module, context),
         Pass::Needless(reason) => {
             log::warn!("The pass {name} changes nothing here: {reason}");

@@ -4,13 +4,14 @@ use migraphx_ir::op::{
     FusedBlockDot, FusedConvolution, FusedDot, FusedReduce, Pointwise, ReshapeLazy, Transpose,
     UpsampledConvolution,
 };
-use migraphx_ir::{Builder, DType, Expr, InsId, NodeId, Op, Rewriter};
+use migraphx_ir::{Binary, Builder, Class, DType, Expr, InsId, Node, NodeId, Op, Rewriter, Unary};
 
 use crate::driver::{Rule, rules};
 use crate::matching::{inverse, same_placement};
 
 pub(crate) const RULES: &[Rule] = rules![
     extend_producer: Pointwise,
+    recompute_indices: Pointwise,
     absorb_pointwise: Reduce,
     absorb_statistic: Pointwise | Reduce,
     cancel_reshapes: View,
@@ -19,6 +20,10 @@ pub(crate) const RULES: &[Rule] = rules![
 /// Larger bodies run out of registers, and take long to compile.
 const MAX_NODES: usize = 64;
 const MAX_INPUTS: usize = 8;
+/// How often a reader may compute each element of an operand again.
+const MAX_REPEATS: i64 = 4;
+/// How far back the origin of such an operand is looked for.
+const MAX_STEPS: usize = 6;
 
 /// An expression with the instructions that its inputs stand for.
 pub(crate) struct Body {
@@ -172,6 +177,54 @@ fn extend(rw: &mut Rewriter, root: InsId, reader: &Body, operand: InsId, source:
         return None;
     }
     source.redo(rw, fused)
+}
+
+/// Whether `body` gives the same bits in whichever kernel computes it. A product of floats may be fused with a sum there,
+/// and a half may stay a float.
+fn is_exact(body: &Expr) -> bool {
+    body.nodes().iter().all(|(node, dtype)| match (node, dtype) {
+        (Node::Input(_) | Node::Const(_), _) => true,
+        (Node::Unary(Unary::Floor | Unary::Ceil, _), DType::F32 | DType::F64) => true,
+        (Node::Binary(Binary::Add | Binary::Sub, ..), DType::F32 | DType::F64) => true,
+        _ => !dtype.is_float(),
+    })
+}
+
+/// Whether `id` is computed from nothing but sizes and constants, in at most `steps` steps.
+fn follows_from_sizes(rw: &Rewriter, id: InsId, steps: usize) -> bool {
+    let follows = |&input: &InsId| follows_from_sizes(rw, input, steps - 1);
+    matches!(rw[id].op, Op::Iota(_) | Op::DimensionValues(_) | Op::Literal(_))
+        || (steps > 0
+            && matches!(rw[id].op.class(), Class::View | Class::Pointwise)
+            && rw[id].inputs.iter().all(follows))
+}
+
+/// pointwise(views(f(x)), y) => pointwise'(views(x), y), though others read f(x) too, where f gives a scalar or follows from sizes
+///
+/// Such arithmetic is mostly on indices and bounds, and costs less than the launch of a kernel.
+fn recompute_indices(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
+    let (Op::Pointwise(Pointwise { order, .. }), reader) = (rw[root].op.clone(), Body::of(rw, root)?) else {
+        return None;
+    };
+    let (expr, inputs) = reader.inputs.iter().find_map(|&operand| {
+        let (mut producer, mut views) = (operand, Vec::new());
+        while matches!(rw[producer].op, Op::Multibroadcast(_) | Op::ReshapeLazy(_)) {
+            views.push(rw[producer].op.clone());
+            producer = rw[producer].inputs[0];
+        }
+        let Op::Pointwise(Pointwise { body, .. }) = rw[producer].op.clone() else { return None };
+        let (read, made) = (rw[root].shape.elements(), rw[producer].shape.elements());
+        let is_cheap = (1..=MAX_REPEATS).any(|repeats| read == &made * repeats)
+            && (made.is(1) || follows_from_sizes(rw, producer, MAX_STEPS));
+        if !is_cheap || body.is_identity() || !is_exact(&body) {
+            return None;
+        }
+        let inputs = rw[producer].inputs.clone();
+        let view = |x: InsId| views.iter().rev().try_fold(x, |x, view| rw.add(view.clone(), &[x]).ok());
+        let inputs = inputs.into_iter().map(view).collect::<Option<_>>()?;
+        reader.fed_by(operand, &Body { expr: body, inputs }).map(|fused| (fused.expr, fused.inputs))
+    })?;
+    rw.add(Pointwise { body: expr, order }, &inputs).ok()
 }
 
 /// fused_reduce(pointwise(x)) => fused_reduce(x)

@@ -3,6 +3,7 @@
 pub(crate) mod algebra;
 pub(crate) mod attention;
 pub(crate) mod cache;
+pub(crate) mod concats;
 pub(crate) mod folding;
 pub(crate) mod fusion;
 pub(crate) mod gelu;

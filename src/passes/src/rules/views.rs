@@ -1,6 +1,6 @@
 //! Shortens chains of views, and turns copies that only select or reorder into views.
 
-use migraphx_ir::op::{Concat, Multibroadcast, Reshape, Slice, reshaped_view, resolve_axis};
+use migraphx_ir::op::{Multibroadcast, Reshape, Slice, reshaped_view, resolve_axis};
 use migraphx_ir::{Builder, Dim, InsId, Layout, Op, Rewriter, Scalar, Shape};
 
 use crate::driver::{Rule, rules};
@@ -13,8 +13,6 @@ pub(crate) const RULES: &[Rule] = rules![
     gather_of_range: Gather,
     gather_of_everything: Gather,
     gather_before_conversion: Gather,
-    tidy_concat: Gather,
-    rejoin_slices: Gather,
 ];
 
 /// How far back a chain of views is followed.
@@ -134,50 +132,4 @@ fn gather_before_conversion(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
     }
     let gathered = rw.add(rw[root].op.clone(), &[rw[data].inputs[0], index]).ok()?;
     rw.add(rw[data].op.clone(), &[gathered]).ok()
-}
-
-/// concat(x) => x; concat(a, concat(b, c), empty) => concat(a, b, c)
-fn tidy_concat(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
-    let axis_of = |id: InsId| match &rw[id].op {
-        Op::Concat(concat) => resolve_axis(concat.axis, rw.rank_of(id)).ok(),
-        _ => None,
-    };
-    let axis = axis_of(root)?;
-    let pieces = |&input: &InsId| {
-        if rw[input].shape.dims()[axis].is(0) {
-            Vec::new()
-        } else if axis_of(input) == Some(axis) && rw[input].users.len() == 1 {
-            rw[input].inputs.clone()
-        } else {
-            vec![input]
-        }
-    };
-    match rw[root].inputs.iter().flat_map(pieces).collect::<Vec<_>>().as_slice() {
-        [only] => Some(*only),
-        pieces if pieces.is_empty() || pieces == rw[root].inputs => None,
-        pieces => rw.add(Concat { axis: axis as i64 }, pieces).ok(),
-    }
-}
-
-/// concat(…, x[:n], x[n:], …) => concat(…, x, …)
-fn rejoin_slices(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
-    let Op::Concat(concat) = rw[root].op.clone() else { return None };
-    let (axis, mut inputs) = (resolve_axis(concat.axis, rw.rank_of(root)).ok()?, rw[root].inputs.clone());
-    // What `id` is a slice of along that axis alone, and where it starts and ends there.
-    let range_of = |id: InsId| {
-        let (Op::Slice(_), &[x]) = (&rw[id].op, rw[id].inputs.as_slice()) else { return None };
-        let (own, whole) = (rw[id].shape.layout().ok()?, rw[x].shape.layout().ok()?);
-        let is_along_axis =
-            (0..own.lens.len()).all(|other| other == axis || own.lens[other] == whole.lens[other]);
-        let step = Some(whole.strides[axis] * rw.dtype_of(x).size())
-            .filter(|_| is_along_axis && !rw[id].op.has_symbols())?;
-        let start = rw[id].op.view_offset(&rw[x].shape).ok()?.checked_div(step)?;
-        Some((x, start, start + own.lens[axis], whole.lens[axis]))
-    };
-    let (at, x) = inputs.windows(2).enumerate().find_map(|(at, pair)| {
-        let ((x, start, middle, len), second) = (range_of(pair[0])?, range_of(pair[1])?);
-        (start == 0 && second == (x, middle, len, len)).then_some((at, x))
-    })?;
-    inputs.splice(at..at + 2, [x]);
-    rw.add(concat, &inputs).ok()
 }
