@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnx_text import compiled, model, outputs, parse
+from onnx_text import assert_matches, compiled, model, normal, outputs, parse, peer_outputs
 
 JOIN = "Concat <axis = 1>"
 CONVOLVE = "Conv <pads = [1, 1, 1, 1]>"
@@ -67,3 +67,30 @@ def test_a_large_pad_writes_only_its_borders(mode, height, kernels, target, monk
     [found] = outputs(compiled(parse(proto), target), {"x": x})
     assert capfd.readouterr().out.count("#define KERNEL movement") == kernels
     np.testing.assert_array_equal(found, np.pad(-x, [(0, 0), (2, 0), (1, 3), (0, 0)], mode) + (-x).max())
+
+
+@pytest.mark.parametrize(
+    ("mode", "side", "before", "convolutions"),
+    [
+        ("CRD", 2, "Identity (a)", 2),
+        ("DCR", 2, "PRelu (a, slopes)", 2),
+        ("CRD", 3, "Relu (a)", 3),
+        ("CRD", 2, "Softmax (a)", 1),
+    ],
+)
+@pytest.mark.parametrize("target", ["gpu"], indirect=True)
+def test_a_convolution_writes_shuffled_pixels_in_place(
+    mode, side, before, convolutions, target, monkeypatch, capfd
+):
+    filters = 16 * side * side
+    body = f'a = Conv (x, w, bias) b = {before} c = DepthToSpace <blocksize = {side}, mode = "{mode}"> (b)'
+    body += " d = LeakyRelu (c) y = MaxPool <kernel_shape = [1, 2]> (d)"
+    weights = {"w": normal(filters, 3, 1, 1), "bias": normal(filters), "slopes": normal(filters, 1, 1)}
+    proto = model(f"(float[2, 3, 90, 93] x) => (y) {{ {body} }}", **weights)
+    monkeypatch.setenv("MIGRAPHX_GPU_DUMP_SRC", "1")
+    program, feeds = compiled(parse(proto), target), {"x": normal(2, 3, 90, 93)}
+    assert "#define KERNEL movement" not in capfd.readouterr().out
+    assert str(program).count(" = fused_convolution[") == convolutions
+    # The result is copied into row-major order, and otherwise the shuffle is a copy too.
+    assert str(program).count(" = fused_pointwise[") == (1 if convolutions > 1 else 2)
+    assert_matches(outputs(program, feeds), peer_outputs(proto, feeds))

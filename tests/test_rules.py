@@ -129,6 +129,7 @@ TESTED_IN_RUST += ["inline_broadcast", "apply_to_parts", "split_gated_product", 
 TESTED_IN_RUST += [
     "gather_rows",
     "convolve_before_upsampling",
+    "convolve_shuffled_rows",
     "join_norm",
     "absorb_affine",
     "join_depthwise",

@@ -6,7 +6,7 @@ use crate::context::Context;
 use crate::cse::eliminate_common_subexpressions;
 use crate::driver::{Driver, Rule};
 use crate::lowering::{self, Target};
-use crate::rules::gpu::{depthwise, epilogues, heads, norms, projection, resampling, upsampling};
+use crate::rules::gpu::{depthwise, epilogues, heads, norms, projection, resampling, shuffle, upsampling};
 use crate::rules::{
     algebra, attention, cache, concats, folding, fusion, gelu, group_norm, horizontal, layer_norm, linear,
     qdq, views,
@@ -80,6 +80,7 @@ fn optimize_with(module: &mut Module, context: &Context, gpu: Option<Chains>) ->
     if let Some(chains) = gpu {
         let upsampling = rules_if(chains.upsampled_convolution, upsampling::RULES);
         driver.apply("rewrite_for_gpu", &[heads::RULES, resampling::RULES, upsampling])?;
+        driver.apply("shuffle_in_place", &[folding::RULES, shuffle::RULES])?;
     }
     let target = if gpu.is_some() { Target::Gpu } else { Target::Host };
     driver.pass("lower", |module| lowering::lower(module, target))?;

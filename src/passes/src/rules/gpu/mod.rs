@@ -6,4 +6,5 @@ pub(crate) mod heads;
 pub(crate) mod norms;
 pub(crate) mod projection;
 pub(crate) mod resampling;
+pub(crate) mod shuffle;
 pub(crate) mod upsampling;
