@@ -121,6 +121,14 @@ def test_a_compiled_file_holds_each_weight_once_and_any_size(target):
         assert_matches(arrays(loaded.run({"x": x})), [np.tanh(x @ w) @ w])
 
 
+def test_weights_that_are_also_broadcast_over_an_empty_batch_are_saved(target):
+    w, x = normal(512, 512), normal(2, 0, 512, 512)
+    proto = model("(float[2,0,512,512] x) => (y, z) { y = MatMul(x, w)\n z = Mul(y, w) }", w=w)
+    program = migraphx.parse_onnx_buffer(proto.SerializeToString(), map_input_dims={"x": x.shape})
+    program.compile(migraphx.get_target(target))
+    assert_matches(arrays(migraphx.load_buffer(migraphx.save_buffer(program)).run({"x": x})), [x, x])
+
+
 @pytest.mark.parametrize(("to", "version"), [("FLOAT", 8), ("BOOL", 8), ("INT8", 1002)])
 def test_a_cast_is_saved_as_convert_only_where_that_is_the_same(to, version):
     proto = model(f"(int64[3] x) => (y) {{ y = Cast<to={getattr(onnx.TensorProto, to)}>(x) }}")

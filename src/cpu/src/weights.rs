@@ -199,8 +199,12 @@ pub(crate) fn pack(cpus: Cpus, fast_math: bool, segments: &mut [&mut Module]) ->
     for (at, id, role) in uses {
         let Some(tensor) = host_tensor(segments[at], id).cloned() else { continue };
         let reach = footprint(role.layout());
-        let holds_the_same =
-            |other: &Tensor| other.dtype() == tensor.dtype() && footprint(other.layout()) == reach;
+        // A matrix that is broadcast over an empty batch has the strides of one, and no memory.
+        let holds_the_same = |other: &Tensor| {
+            other.dtype() == tensor.dtype()
+                && other.layout().elements() > 0
+                && footprint(other.layout()) == reach
+        };
         let is_aligned = !matches!(role, Role::Words(_)) || tensor.as_ptr().cast::<u32>().is_aligned();
         if !holds_the_same(&tensor) || !is_aligned {
             continue;
