@@ -113,6 +113,19 @@ class Graph:
                 "Pad", [x, self.sizes(pads), self.constant(np.float32(self.random.choice([0, 0, 1])))], new
             )
 
+    def tile(self, x, shape):
+        if shape:
+            repeats = [self.random.choice([1, 1, 1, 2]) for _ in shape]
+            self.node("Tile", [x, self.sizes(repeats)], [n * r for n, r in zip(shape, repeats, strict=True)])
+
+    def compress(self, x, shape):
+        if shape:
+            axis = self.random.randrange(len(shape))
+            scores = self.input([shape[axis]])
+            kept = [*shape[:axis], int((self.feeds[scores] > 0).sum()), *shape[axis + 1 :]]
+            mask = self.node("Greater", [scores, self.constant(np.float32(0))])
+            self.node("Compress", [x, mask], kept, axis=axis)
+
     def accumulate(self, x, shape):
         if shape and shape[axis := self.random.randrange(len(shape))] < 9:
             self.node("CumSum", [x, self.constant(axis)], shape)
@@ -206,7 +219,8 @@ class Graph:
         ]
         steps += [self.reshape, self.reshape, self.expand, self.slice, self.concat, self.gather, self.reduce]
         steps += [self.normalize, self.matmul, self.matmul, self.attend, self.window, self.window]
-        steps += [self.pad, self.accumulate, *[self.slice, self.concat] * 2 * self.has_sizes_as_data]
+        steps += [self.pad, self.accumulate, self.tile]
+        steps += [self.slice, self.slice, self.concat, self.compress] * self.has_sizes_as_data
         for _ in range(self.random.randint(2, 14)):
             modest = [name for name, shape in self.shapes.items() if math.prod(shape) <= MOST_ELEMENTS] or [
                 "x0"

@@ -74,7 +74,10 @@ def test_every_layer_equals_the_source_value_that_it_claims(driver, tmp_path, pr
         layers, kernels = map(
             int, re.search(r"Compared (\d+) layers, from \d+ of (\d+) kernels", done.stderr).groups()
         )
-        # A graph of views alone has no kernel, and so no layer.
-        assert done.returncode == 0 or kernels == 0, f"graph {seed}: {done.stderr}"
+        # A graph of views alone has no kernel, and so no layer. Nor need one whose results are empty.
+        is_empty = all(0 in graph.shapes[output.name] for output in proto.graph.output)
+        assert done.returncode == 0 or kernels == 0 or (is_empty and layers == 0), (
+            f"graph {seed}: {done.stderr}"
+        )
         compared.append(layers)
     assert sum(compared) >= 2 * len(compared)

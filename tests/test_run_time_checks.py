@@ -135,3 +135,19 @@ def test_a_reshape_by_another_inputs_batch_shares_its_symbol(least):
     }"""
     program = parse(model(graph, rest=np.array([-1, 2, 3])), default_dyn_dim_value=(least, 2**40))
     assert "reshape[dims={b, -1, 2, 3}]" in str(program)
+
+
+@pytest.mark.parametrize("node", ["Concat<axis=0>(s, s)", "Pad(s, pads)", "CumSum(s, rows)"])
+def test_a_slice_with_both_bounds_as_data_keeps_its_layout(target, node):
+    nodes = f"s = Slice(x, first, end, columns) y = {node}"
+    graph = f"(float[2,5] x, int64[1] first, int64[1] end) => (y) {{ {nodes} }}"
+    proto = model(graph, columns=[1], rows=0, pads=[1, 0, 1, 0])
+    agrees(compiled(parse(proto), target), proto, x=normal(2, 5), first=np.array([1]), end=np.array([4]))
+
+
+def test_a_reshape_to_sizes_that_are_data_is_no_broadcast(target):
+    graph = """(float[8,2] x, int64[1] first, int64[1] end, int64[3] sizes) => (y) {
+        s = Slice(x, first, end) r = Reshape<allowzero=1>(s, sizes) f = Flatten<axis=0>(r) y = Neg(f)
+    }"""
+    feeds = {"x": normal(8, 2), "first": np.array([1]), "end": np.array([4]), "sizes": np.array([3, 1, 2])}
+    agrees(compiled(parse(proto := model(graph)), target), proto, **feeds)

@@ -61,12 +61,18 @@ fn shorten_chain(rw: &mut Rewriter, root: InsId) -> Option<InsId> {
             })?;
         // A size of 0 or 1 has stride 0 wherever it goes, but only 1 can be broadcast along another axis.
         let may_be_empty = start.dims().iter().any(|dim| dim.bounds() == (0, 1));
+        // A broadcast takes sizes that may be equal to be so, which a reshape does not promise.
+        let only_broadcasts =
+            chain[..length].iter().all(|&link| matches!(rw[link].op, Op::Multibroadcast(_)));
+        let mut aligned = start.dims().iter().rev().zip(end.dims().iter().rev());
+        let may_broadcast =
+            !may_be_empty && (only_broadcasts || aligned.all(|(from, to)| from.is(1) || from == to));
         let broadcast = Op::from(Multibroadcast::to(end.dims()));
         if end.is_standard() && end.elements() == start.elements() {
             rw.reshape(source, end.dims()).ok()
         } else if let Some(permutation) = permutation_between(&start, &end) {
             rw.transpose(source, &permutation).ok()
-        } else if !may_be_empty && broadcast.infer(&[start]).is_ok_and(|shape| same_placement(&shape, &end)) {
+        } else if may_broadcast && broadcast.infer(&[start]).is_ok_and(|shape| same_placement(&shape, &end)) {
             rw.add(broadcast, &[source]).ok()
         } else {
             None
