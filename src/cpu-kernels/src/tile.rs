@@ -85,7 +85,7 @@ impl SimdOp for CopyTile {
     unsafe fn run<S: Simd>(self, s: S) {
         use Element::*;
         let copy = self.oriented();
-        if copy.repeats_a_short_row() {
+        if copy.repeats_a_row() {
             // SAFETY: the first row lies inside both tiles.
             return unsafe {
                 s.call(copy.part(0, 0, 1, copy.columns));
@@ -167,11 +167,12 @@ impl CopyTile {
         }
     }
 
-    /// Whether one row of a few elements, such as a colour, is repeated into contiguous memory.
+    /// Whether one row is repeated into contiguous memory, and is too short for vectors, as a colour is, or long enough for
+    /// the C library's copy.
     #[inline(always)]
-    fn repeats_a_short_row(self) -> bool {
+    fn repeats_a_row(self) -> bool {
         let is_dense = (self.to.row_stride, self.to.column_stride) == (self.columns, 1);
-        self.from.row_stride == 0 && self.columns < 8 && self.rows > 16 && is_dense
+        self.from.row_stride == 0 && !(8..LONG_ROW).contains(&self.columns) && self.rows > 4 && is_dense
     }
 
     /// # Safety
@@ -270,6 +271,10 @@ impl CopyTile {
             unsafe {
                 if self.columns >= LONG_ROW && self.from.column_stride == 1 {
                     to.copy_from(from, self.columns);
+                    continue;
+                }
+                if self.columns >= LONG_ROW && (*from).to_bits() == 0 {
+                    to.write_bytes(0, self.columns);
                     continue;
                 }
                 let mut i = 0;

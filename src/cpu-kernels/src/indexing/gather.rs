@@ -33,6 +33,21 @@ impl Gather {
     /// The tiles are the same matrix of the three operands, and `T` has the data's size.
     unsafe fn gather_rows<T: Copy>(&self, [data, indices, output]: [Tile; 3], rows: Range<usize>) -> Outcome {
         let columns = self.walk.columns.len;
+        // Where all rows have the same indices, as in resizing, those are checked once.
+        if let (0, 1, 0, &[axis], Element::I64) =
+            (indices.row_stride, indices.column_stride, data.column_stride, &self.indices.axes[..], indices.element)
+            // SAFETY: a row has `columns` indices.
+            && let list = unsafe { std::slice::from_raw_parts(indices.row::<i64>(0), columns) }
+            && list.iter().all(|&index| axis.is_own_offset(index))
+        {
+            for (from, to) in rows.map(|row| (data.row::<T>(row), output.row::<T>(row))) {
+                for (column, &index) in list.iter().enumerate() {
+                    // SAFETY: the index has been checked, and the row is inside the output.
+                    unsafe { *to.add(column) = *from.add(index as usize) };
+                }
+            }
+            return Ok(());
+        }
         for row in rows {
             let (from, indices, to) = (data.row::<T>(row), indices.at(row, 0), output.row::<T>(row));
             // SAFETY: every index is checked before the data is read.

@@ -39,6 +39,12 @@ impl IndexedAxis {
         if is_plain { Ok(index as usize * self.stride) } else { self.rare_offset(index) }
     }
 
+    /// Whether `index` is in range, and is the offset of its element.
+    #[inline(always)]
+    pub(super) fn is_own_offset(&self, index: i64) -> bool {
+        self.stride == 1 && index.cast_unsigned() < self.len.min(self.run) as u64
+    }
+
     #[inline(never)]
     fn rare_offset(self, index: i64) -> Result<usize, IndexOutOfRange> {
         self.offset(index.into())

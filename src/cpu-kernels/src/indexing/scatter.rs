@@ -101,9 +101,9 @@ impl Planned {
         output: *mut u8,
         combine: impl Fn(T, T) -> T,
     ) -> Outcome {
-        let walk = &self.walk;
+        let (walk, columns) = (&self.walk, self.walk.columns.len);
         // Neighbours that share their indices are updated together.
-        let run = if walk.columns.strides[0] == 0 { walk.columns.len } else { 1 };
+        let run = if walk.columns.strides[0] == 0 { columns } else { 1 };
         for matrix in 0..walk.matrices() {
             let origins = walk.origins(inputs, output, matrix);
             let [indices, updates, target] = [0, 1, 2].map(|operand| walk.matrix(&origins, operand));
@@ -112,11 +112,10 @@ impl Planned {
                 if let (1, &[axis], Element::I64) = (run, &self.problem.indices.axes[..], indices.element) {
                     let (list, from, to) =
                         (indices.row::<i64>(row), updates.row::<T>(row), target.row::<T>(row));
-                    for column in 0..walk.columns.len {
+                    for column in 0..columns {
                         // SAFETY: the walk lies inside the indices and the updates, and a checked offset in the output.
                         unsafe {
-                            let place = match axis.offset((*list.add(column * indices.column_stride)).into())
-                            {
+                            let place = match axis.offset_of_i64(*list.add(column * indices.column_stride)) {
                                 Ok(offset) => to.add(column * target.column_stride + offset),
                                 Err(_) if self.problem.skips_out_of_range => continue,
                                 Err(error) => return Err(error),
@@ -126,7 +125,7 @@ impl Planned {
                     }
                     continue;
                 }
-                for column in (0..walk.columns.len).step_by(run) {
+                for column in (0..columns).step_by(run) {
                     // SAFETY: the walk lies inside the indices.
                     let offset = match unsafe { self.problem.indices.offset(indices.at(row, column)) } {
                         Ok(offset) => offset,

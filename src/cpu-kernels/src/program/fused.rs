@@ -164,12 +164,12 @@ impl SimdOp for &FusedStep<'_> {
                     };
                 }
                 if is_dense {
-                    // Single operators, activations and batch norm are so short that decoding would take much of their time.
+                    // Single operators, activations, batch norm and quantizing are so short that decoding would take much of their time.
                     specialise!(true:
                         [a: Add], [a: Sub], [a: Mul], [a: Max], [a: Min], [a: AtLeast], [a: Clamp], [a: MulAdd], [a: SubMul],
                         [a: LeakyRelu], [a: Select], [a: Equal], [a: NotEqual], [a: Less], [a: GreaterOrEqual],
                         [a: Add, b: AtLeast], [a: MulAdd, b: Clamp], [a: Less, b: Select],
-                        [a: SubMul, b: Add], [a: SubMul, b: Add, c: AtLeast]
+                        [a: SubMul, b: Add], [a: SubMul, b: Add, c: AtLeast], [a: Div, b: Round, c: Add]
                     )
                 } else {
                     // A rotary embedding has lines of half a head.

@@ -4,12 +4,14 @@ use super::ReduceOp;
 use super::block::{Block, Lanes, LineLayout};
 use super::wide::{max_or_nan, min_or_nan, wrap};
 use crate::element::Element;
-use crate::simd::{MAX_LANES, Simd, SimdOp};
+use crate::simd::{MAX_LANES, Simd, SimdOp, prefetch_near};
 
 /// Floats are summed in runs of this many, and the runs in double, so that error does not grow with length.
 pub(super) const RUN: usize = 2048;
 /// Independent accumulators, to hide the latency of an addition.
 pub(super) const CHAINS: usize = 4;
+/// In floats. A reduction reads faster than the processor fetches by itself.
+const FETCHED_AHEAD: usize = 1024;
 
 /// Reduces each line of the block's operand to [`MAX_LANES`] lanes.
 pub(super) struct Reduction<'a> {
@@ -117,8 +119,12 @@ impl Line {
         // SAFETY: registers are padded to whole groups; lanes past `end` are loaded and then replaced.
         unsafe {
             while i + chains.len() * S::LANES <= end {
-                for chain in &mut chains {
-                    *chain = combine(s, op, *chain, s.load(self.from.at(self.line, i)));
+                for (index, chain) in chains.iter_mut().enumerate() {
+                    let from = self.from.at::<f32>(self.line, i);
+                    if index % vectors == 0 {
+                        prefetch_near(from.wrapping_add(FETCHED_AHEAD));
+                    }
+                    *chain = combine(s, op, *chain, s.load(from));
                     i += S::LANES;
                 }
             }
