@@ -53,3 +53,13 @@ def test_any_slice_of_a_pad(target, before, after):
     for first, end in itertools.product(range(-2, 9), repeat=2):
         [y] = outputs(program, {"x": x, "first": np.array([first]), "end": np.array([end])})
         np.testing.assert_array_equal(y, padded[:, first:end], strict=True)
+
+
+def test_padding_nothing_by_amounts_that_are_data_fills(target):
+    graph = "(float[0,2,3,2] x, int64[8] pads) => (y) { y = Pad(x, pads, fill) }"
+    program = parse(model(graph, fill=np.float32(7)), map_input_dims={"x": [0, 2, 3, 2]})
+    # Compiling tries large amounts, at which the result would take terabytes.
+    [y] = outputs(
+        compiled(program, target), {"x": normal(0, 2, 3, 2), "pads": np.array([1, 0, -1, 0, 2, 1, 0, 0])}
+    )
+    np.testing.assert_array_equal(y, np.full((3, 3, 2, 2), 7, np.float32), strict=True)

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use lru::LruCache;
 use migraphx_gpu_codegen::{ALIGNMENT, Operand, Packing, Problem, right_factors};
 use migraphx_ir::op::{Parameter, Pointwise};
-use migraphx_ir::{Bindings, Class, Expr, InsId, Module, Op, Result, Shape, Tensor, error};
+use migraphx_ir::{Bindings, Class, Dim, Expr, InsId, Module, Op, Result, Shape, Tensor, error};
 use migraphx_runtime::{Footprint, MemoryPlanner, Place};
 
 use super::concats::Concats;
@@ -138,16 +138,27 @@ fn as_fill(problem: &Problem) -> Option<Problem> {
     if !is_uniform || is_empty(&problem.output) || !problem.inputs.iter().all(is_empty) {
         return None;
     }
-    let inputs: Result<Vec<Tensor>> =
-        problem.inputs.iter().map(|input| Tensor::zeros(input.shape())).collect();
-    let result = migraphx_reference::evaluate(&problem.op, &inputs.ok()?).ok()?;
+    // One element gives the value, and the whole result may be huge.
+    let (mut op, mut inputs) = (problem.op.clone(), Vec::new());
+    for input in &problem.inputs {
+        let mut lens = input.layout.lens.clone();
+        if matches!(op, Op::Pad(_) | Op::FusedDot(_) | Op::FusedReduce(_)) {
+            lens.iter_mut().for_each(|len| *len = (*len).min(1));
+        }
+        if let Op::Pad(pad) = &mut op {
+            pad.pads =
+                lens.iter().map(|len| (1 - len).into()).chain(lens.iter().map(|_| Dim::ZERO)).collect();
+        }
+        inputs.push(Tensor::zeros(Shape::of(input.dtype, &lens)).ok()?);
+    }
+    let result = migraphx_reference::evaluate(&op, &inputs).ok()?;
     let value = result.scalars().ok()?.next()?;
     let body = Expr::build(|body| body.constant(value, result.dtype()));
     let mut output = problem.output.clone();
     if problem.varies() {
         output.varying.get_or_insert(0);
     }
-    let op = Pointwise { body, order: result.shape().order() }.into();
+    let op = Pointwise { body, order: output.shape().order() }.into();
     Some(Problem::new(op, Vec::new(), output, problem.fast_math))
 }
 
