@@ -88,7 +88,9 @@ impl Kernels {
             .get(&launch.source)
             .ok_or_else(|| error!(Internal, "a kernel was not built"))?
             .clone()?;
-        Ok(Arc::new(Part::Kernel(loaded, launch.clone().into())))
+        // Each set of sizes has parts of its own, and the source would be most of their memory.
+        let launch = Launch { source: String::new(), ..launch.clone() };
+        Ok(Arc::new(Part::Kernel(loaded, launch.into())))
     }
 
     /// `solution`, whose launches have been built.
