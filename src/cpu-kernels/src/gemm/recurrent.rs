@@ -242,6 +242,12 @@ impl Task<'_> {
         self.inputs[1].cast::<f32>().wrapping_add(matrix + column)
     }
 
+    /// `0..count`, backwards in every other step. Weights that do not all fit a cache then start with those still in it.
+    #[inline(always)]
+    fn alternating(&self, count: usize) -> impl Iterator<Item = usize> {
+        (0..count).map(move |index| if self.step.is_multiple_of(2) { index } else { count - 1 - index })
+    }
+
     /// Sets the sums of `gates` to `state` times their weights.
     ///
     /// # Safety
@@ -282,11 +288,11 @@ impl Task<'_> {
         const VECTORS: usize = 8;
         let (width, in_gate) = (self.planned.packing.width, self.units.len().div_ceil(S::LANES));
         let count = gates.len() * in_gate;
-        for first in (0..count).step_by(VECTORS) {
+        for group in self.alternating(count.div_ceil(VECTORS)) {
             let (mut sources, mut targets) = ([std::ptr::null(); VECTORS], [std::ptr::null_mut(); VECTORS]);
             for vector in 0..VECTORS {
                 // Vectors past the end repeat the last one.
-                let index = (first + vector).min(count - 1);
+                let index = (group * VECTORS + vector).min(count - 1);
                 let (gate, unit) =
                     (gates.start + index / in_gate, self.units.start + index % in_gate * S::LANES);
                 sources[vector] = self.weights(gate, unit);

@@ -2,6 +2,9 @@
 
 use crate::simd::{MAX_LANES, Simd};
 
+/// The neighbours that are compared with the best so far at once.
+const GROUP: usize = 32;
+
 /// Which element of a line is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extreme {
@@ -28,9 +31,15 @@ impl Extreme {
     #[inline(always)]
     pub(super) fn position<T: Copy + PartialOrd>(self, line: &[T]) -> usize {
         let (mut best, mut position) = (line[0], 0);
-        for (index, &x) in line.iter().enumerate() {
-            if self.prefers(x, best) {
-                (best, position) = (x, index);
+        for (number, group) in line.chunks(GROUP).enumerate() {
+            // Few groups hold a better element, and this test runs on vectors.
+            if !group.iter().fold(false, |any, &x| any | self.prefers(x, best)) {
+                continue;
+            }
+            for (index, &x) in group.iter().enumerate() {
+                if self.prefers(x, best) {
+                    (best, position) = (x, number * GROUP + index);
+                }
             }
         }
         position

@@ -6,8 +6,8 @@ use crate::kernel::{Kernel, Outcome};
 use crate::primitive::{Primitive, with_primitive};
 use crate::sequence::{Place, Sequence};
 
-/// This many neighbours are tested together first, since most masks are sparse.
-const BLOCK: usize = 32;
+/// This many neighbours are tested together, into the bits of one word.
+const BLOCK: usize = u64::BITS as usize;
 
 /// Gives the `I64` coordinates `[rank, elements]` of the elements that are not zero, in row-major order.
 pub struct NonZero {
@@ -33,15 +33,31 @@ impl NonZero {
         let values = unsafe { std::slice::from_raw_parts(input.cast::<T>(), positions.len()) };
         let mut count = 0;
         for (number, block) in values.chunks(BLOCK).enumerate() {
-            if block.iter().fold(false, |any, &value| any | (value != T::default())) {
-                for (index, &value) in block.iter().enumerate() {
-                    positions[count] = number * BLOCK + index;
-                    count += usize::from(value != T::default());
-                }
+            let mut bits = non_zero_bits(block);
+            while bits != 0 {
+                positions[count] = number * BLOCK + bits.trailing_zeros() as usize;
+                count += 1;
+                bits &= bits - 1;
             }
         }
         count
     }
+}
+
+/// A bit for each of at most [`BLOCK`] values, which is set where the value is not zero.
+#[inline(always)]
+fn non_zero_bits<T: Primitive>(values: &[T]) -> u64 {
+    let mut flags = [0; BLOCK];
+    for (flag, &value) in flags.iter_mut().zip(values) {
+        *flag = u8::from(value != T::default());
+    }
+    let mut bits = 0;
+    for (index, &bytes) in flags.as_chunks().0.iter().enumerate() {
+        // The product gathers the lowest bit of each byte in its top byte.
+        let gathered = u64::from_le_bytes(bytes).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        bits |= gathered << (8 * index);
+    }
+    bits
 }
 
 impl Kernel for NonZero {
