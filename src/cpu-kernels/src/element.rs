@@ -35,14 +35,22 @@ impl Element {
         matches!(self, Self::F16 | Self::BF16 | Self::F32)
     }
 
-    /// The type that values are computed in. Booleans are 0.0 and 1.0, which keeps masks in the same
+    /// The type that values are computed in beside floats. Booleans are 0.0 and 1.0, which keeps masks in the same
     /// registers as the floats that they select. Bytes are floats too, which quantizing makes them from.
     pub(crate) fn lane(self) -> Element {
         match self {
             Self::Bool | Self::U8 | Self::I8 | Self::F16 | Self::BF16 | Self::F32 => Self::F32,
-            Self::F64 => Self::F64,
-            _ => Self::I64,
+            other => other,
         }
+    }
+
+    /// As [`lane`](Self::lane), with all integers but bytes in 64 bits.
+    pub(crate) fn wide_lane(self) -> Element {
+        if self.lane().is_integer() { Self::I64 } else { self.lane() }
+    }
+
+    pub(crate) fn is_integer(self) -> bool {
+        self.is_signed_integer() || matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
     /// Whether this is `U8` or `I8`.

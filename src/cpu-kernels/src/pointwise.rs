@@ -31,6 +31,8 @@ pub struct Pointwise {
     layout: Option<LineLayout>,
     block_rows: usize,
     block_columns: usize,
+    /// This many successive matrices take turns block by block, because their rows alternate in memory.
+    interleaved: usize,
 }
 
 impl Pointwise {
@@ -66,13 +68,15 @@ impl Pointwise {
                 < count(&|operand| rows.strides[operand] != columns.len * columns.strides[operand]);
         let (rows, columns) = if swaps { (columns, rows) } else { (rows, columns) };
 
+        let interleaved = move_interleaved_axes_last(&mut axes, &rows);
+
         let elements: usize = lens.iter().product();
         let cpus = cpus.for_work(elements.saturating_mul(program.cost()));
         let is_in_place = columns.len.is_multiple_of(MAX_LANES)
             && columns.strides.iter().all(|&stride| stride <= 1)
             && matches!(output.element, Element::F32 | Element::Bool | Element::U8 | Element::I8);
         let block = match program.is_one_pass() {
-            false => BLOCK,
+            false => BLOCK * size_of::<f32>().div_ceil(program.lane_bytes()),
             // Nothing has to stay in the cache, so it only matters that each thread gets several blocks.
             true if is_in_place => (elements / BLOCK / (8 * cpus.threads)).clamp(4, 32) * BLOCK,
             true => 4 * BLOCK,
@@ -86,7 +90,7 @@ impl Pointwise {
         let block_rows = rows.len.min(block / block_columns);
         let walk = Walk { elements: elements_of(&operands), outer: axes, rows, columns };
         let name = if program.is_identity() { "copy" } else { "pointwise" };
-        Pointwise { name, cpus, program, walk, layout: None, block_rows, block_columns }
+        Pointwise { name, cpus, program, walk, layout: None, block_rows, block_columns, interleaved }
     }
 
     /// Plans a copy between tensors of one type, between `f32` and a narrower float, or from bytes to `I16`.
@@ -166,6 +170,7 @@ impl Pointwise {
             layout,
             block_rows,
             block_columns,
+            interleaved: 1,
         })
     }
 
@@ -205,17 +210,24 @@ impl Pointwise {
         scratch: *mut u8,
     ) {
         let (walk, [down, across]) = (&self.walk, self.blocks_in_matrix());
-        let mut matrix = blocks.start / (down * across);
-        let mut row = blocks.start / across % down * self.block_rows;
-        let mut column = blocks.start % across * self.block_columns;
+        let (place, mut turn) = (blocks.start / self.interleaved, blocks.start % self.interleaved);
+        let mut matrix = place / (down * across) * self.interleaved;
+        let mut row = place / across % down * self.block_rows;
+        let mut column = place % across * self.block_columns;
         let mut origins = walk.origins(inputs, output, matrix);
         for _ in blocks {
+            if turn == self.interleaved {
+                (column, turn) = (column + self.block_columns, 0);
+            }
             if column >= walk.columns.len {
                 (row, column) = (row + self.block_rows, 0);
             }
-            if row >= walk.rows.len {
-                (matrix, row) = (matrix + 1, 0);
-                origins = walk.origins(inputs, output, matrix);
+            let starts_matrix = row >= walk.rows.len;
+            if starts_matrix {
+                (matrix, row) = (matrix + self.interleaved, 0);
+            }
+            if starts_matrix || self.interleaved > 1 {
+                origins = walk.origins(inputs, output, matrix + turn);
             }
             let rows = self.block_rows.min(walk.rows.len - row);
             let columns = self.block_columns.min(walk.columns.len - column);
@@ -241,7 +253,7 @@ impl Pointwise {
                     dispatch(self.cpus.isa, block);
                 }
             }
-            column += self.block_columns;
+            turn += 1;
         }
     }
 }
@@ -258,6 +270,16 @@ fn with_larger_blocks(mut sides: [Axis; 2], outer: &mut [Axis]) -> [Axis; 2] {
         std::mem::swap(&mut sides[shorter], long);
     }
     sides
+}
+
+/// Moves to the end of `outer` the short axes that some operand has inside its `rows`, and gives their matrices' number.
+fn move_interleaved_axes_last(outer: &mut [Axis], rows: &Axis) -> usize {
+    let is_interleaved = |axis: &Axis| {
+        let is_inside = |(stride, &row_stride): (&usize, &usize)| (1..row_stride).contains(stride);
+        axis.len <= FEW_COLUMNS && axis.strides.iter().zip(&rows.strides).any(is_inside)
+    };
+    outer.sort_by_key(is_interleaved);
+    outer.iter().filter(|axis| is_interleaved(axis)).map(|axis| axis.len).product()
 }
 
 /// The input that varies most, which decides the order of a walk.

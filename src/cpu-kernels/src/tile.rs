@@ -55,7 +55,7 @@ pub(crate) unsafe fn clear_padding<S: Simd>(s: S, tile: Tile, rows: usize, colum
     }
 }
 
-/// Copies `rows` by `columns` elements. The two types are equal, or one is the other's [lane](Element::lane),
+/// Copies `rows` by `columns` elements. The two types are equal, or one is the other's [wide lane](Element::wide_lane),
 /// or bytes become `I16`.
 #[derive(Clone, Copy)]
 pub(crate) struct CopyTile {

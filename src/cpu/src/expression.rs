@@ -1,6 +1,6 @@
 //! Translates an [`Expr`] to a kernel [`Program`].
 
-use migraphx_cpu_kernels::{BinaryOp, Element, Program, ProgramBuilder, ReduceOp, UnaryOp, Value};
+use migraphx_cpu_kernels::{BinaryOp, Element, Number, Program, ProgramBuilder, ReduceOp, UnaryOp, Value};
 use migraphx_ir::{Binary, DType, Expr, Node, Reduction, Scalar, Unary};
 
 use crate::normalization::Normalization;
@@ -64,6 +64,10 @@ pub(crate) fn translate(expr: &Expr) -> Option<Program> {
                     .or_else(|| t.call([values[a]; 2], expr.dtype_of(a), dtype, move |x, _| x.cast(dtype)))?
             }
             Node::Unary(op, a) => (t.unary(op, values[a], expr.dtype_of(a))).or_else(|| {
+                if dtype == DType::F64 {
+                    let function = scalar::on_float(op);
+                    return Some(t.call_on_doubles([values[a]; 2], move |x, _| function(x)));
+                }
                 t.call([values[a]; 2], expr.dtype_of(a), dtype, move |x, _| scalar::unary(op, x))
             })?,
             Node::Binary(op, a, b) => {
@@ -74,6 +78,11 @@ pub(crate) fn translate(expr: &Expr) -> Option<Program> {
                     _ => t.binary(op, values[a], values[b], dtype),
                 };
                 vector.or_else(|| {
+                    if dtype == DType::F64 {
+                        return Some(t.call_on_doubles([values[a], values[b]], move |x, y| {
+                            scalar::on_floats(op, x, y)
+                        }));
+                    }
                     t.call([values[a], values[b]], dtype, dtype, move |x, y| scalar::binary(op, x, y))
                 })?
             }
@@ -126,8 +135,17 @@ impl Translator {
         }))
     }
 
+    /// As [`call`](Self::call), whose conversions would take longer than most functions of doubles.
+    fn call_on_doubles(
+        &mut self,
+        operands: [Value; 2],
+        function: impl Fn(f64, f64) -> f64 + Send + Sync + 'static,
+    ) -> Value {
+        self.0.call(operands, Element::F64, move |a, b| Number::Float(function(a.float(), b.float())))
+    }
+
     fn constant_like(&mut self, value: f64, like: Value) -> Value {
-        self.0.constant(migraphx_cpu_kernels::Number::Float(value), self.0.element(like))
+        self.0.constant(Number::Float(value), self.0.element(like))
     }
 
     fn with_constant(&mut self, op: BinaryOp, a: Value, b: f64) -> Option<Value> {
@@ -184,6 +202,15 @@ impl Translator {
         match op {
             Unary::Relu => self.with_constant(BinaryOp::Max, x, 0.0),
             Unary::Not => self.with_constant(BinaryOp::Equal, x, 0.0),
+            Unary::Sign if dtype.is_integer() => {
+                let at_most_one = self.with_constant(BinaryOp::Min, x, 1.0)?;
+                let is_signed = dtype.integer_range().0 < 0;
+                if is_signed {
+                    self.with_constant(BinaryOp::Max, at_most_one, -1.0)
+                } else {
+                    Some(at_most_one)
+                }
+            }
             _ if !dtype.is_float() => None,
             Unary::Recip => self.reciprocal(x),
             Unary::Rsqrt => self.0.unary(UnaryOp::Sqrt, x).and_then(|root| self.reciprocal(root)),

@@ -23,47 +23,53 @@ pub(crate) fn from_number(number: Number, dtype: DType) -> Scalar {
 /// `op(x)`, which the caller casts to the result's type.
 pub(crate) fn unary(op: Unary, x: Scalar) -> Scalar {
     use Unary::*;
-    let function: fn(f64) -> f64 = match (op, x) {
-        (Ceil | Floor | Nearbyint, Scalar::Int(_)) => return x,
-        (Abs, Scalar::Int(x)) => return Scalar::Int(x.abs()),
-        (Neg, Scalar::Int(x)) => return Scalar::Int(-x),
-        (Relu, _) => return binary(Binary::Max, x, Scalar::Int(0)),
-        (Abs, _) => f64::abs,
-        (Acos, _) => f64::acos,
+    match (op, x) {
+        (Ceil | Floor | Nearbyint, Scalar::Int(_)) => x,
+        (Abs, Scalar::Int(x)) => Scalar::Int(x.abs()),
+        (Neg, Scalar::Int(x)) => Scalar::Int(-x),
+        _ => Scalar::Float(on_float(op)(x.to_f64())),
+    }
+}
+
+pub(crate) fn on_float(op: Unary) -> fn(f64) -> f64 {
+    use Unary::*;
+    match op {
+        Abs => f64::abs,
+        Acos => f64::acos,
         // The library gives numbers for some negative arguments.
-        (Acosh, _) => |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) },
-        (Asin, _) => f64::asin,
-        (Asinh, _) => libm::asinh,
-        (Atan, _) => f64::atan,
-        (Atanh, _) => libm::atanh,
-        (Ceil, _) => f64::ceil,
-        (Cos, _) => f64::cos,
-        (Cosh, _) => f64::cosh,
-        (Erf, _) => libm::erf,
-        (Exp, _) => f64::exp,
-        (Expm1, _) => f64::exp_m1,
-        (Floor, _) => f64::floor,
-        (Gelu, _) => |x| x * libm::erfc(-x / SQRT_2) / 2.0,
-        (GeluTanh, _) => |x| x / (1.0 + (-SQRT_2 * FRAC_2_SQRT_PI * x * (1.0 + 0.044715 * x * x)).exp()),
-        (IsInf, _) => |x| x.is_infinite().into(),
-        (IsNan, _) => |x| x.is_nan().into(),
-        (Log, _) => f64::ln,
-        (Log1p, _) => f64::ln_1p,
-        (Log2, _) => f64::log2,
-        (Nearbyint, _) => f64::round_ties_even,
-        (Neg, _) => |x| -x,
-        (Not, _) => |x| (x == 0.0).into(),
-        (Recip, _) => f64::recip,
-        (Rsqrt, _) => |x| 1.0 / x.sqrt(),
-        (Sigmoid, _) => |x| 1.0 / (1.0 + (-x).exp()),
-        (Sign, _) => |x| if x == 0.0 { 0.0 } else { x.signum() },
-        (Sin, _) => f64::sin,
-        (Sinh, _) => f64::sinh,
-        (Sqrt, _) => f64::sqrt,
-        (Tan, _) => f64::tan,
-        (Tanh, _) => f64::tanh,
-    };
-    Scalar::Float(function(x.to_f64()))
+        Acosh => |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) },
+        Asin => f64::asin,
+        Asinh => libm::asinh,
+        Atan => f64::atan,
+        Atanh => libm::atanh,
+        Ceil => f64::ceil,
+        Cos => f64::cos,
+        Cosh => f64::cosh,
+        Erf => libm::erf,
+        Exp => f64::exp,
+        Expm1 => f64::exp_m1,
+        Floor => f64::floor,
+        Gelu => |x| x * libm::erfc(-x / SQRT_2) / 2.0,
+        GeluTanh => |x| x / (1.0 + (-SQRT_2 * FRAC_2_SQRT_PI * x * (1.0 + 0.044715 * x * x)).exp()),
+        IsInf => |x| x.is_infinite().into(),
+        IsNan => |x| x.is_nan().into(),
+        Log => f64::ln,
+        Log1p => f64::ln_1p,
+        Log2 => f64::log2,
+        Nearbyint => f64::round_ties_even,
+        Neg => |x| -x,
+        Not => |x| (x == 0.0).into(),
+        Recip => f64::recip,
+        Relu => |x| on_floats(Binary::Max, x, 0.0),
+        Rsqrt => |x| 1.0 / x.sqrt(),
+        Sigmoid => |x| 1.0 / (1.0 + (-x).exp()),
+        Sign => |x| if x == 0.0 { 0.0 } else { x.signum() },
+        Sin => f64::sin,
+        Sinh => f64::sinh,
+        Sqrt => f64::sqrt,
+        Tan => f64::tan,
+        Tanh => f64::tanh,
+    }
 }
 
 /// `op(a, b)`, which the caller casts to the operands' type.
@@ -78,7 +84,7 @@ pub(crate) fn binary(op: Binary, a: Scalar, b: Scalar) -> Scalar {
     }
 }
 
-fn on_floats(op: Binary, a: f64, b: f64) -> f64 {
+pub(crate) fn on_floats(op: Binary, a: f64, b: f64) -> f64 {
     use Binary::*;
     match op {
         Add => a + b,

@@ -20,7 +20,7 @@ pub struct Gather {
 impl Gather {
     /// Plans a gather with a dense row-major output of lengths `lens`. `data` has a stride for each axis of the output.
     pub fn new(cpus: Cpus, lens: &[usize], data: Operand, indices: Indices) -> Gather {
-        assert!(indices.operand.element.lane() == Element::I64 || indices.operand.element.is_byte());
+        assert!(indices.operand.element.is_integer());
         let output = Operand::dense(data.element, lens);
         let walk = Walk::in_order(lens, &[data, indices.operand.clone(), output]);
         let is_row_copy = walk.columns.strides[..2] == [1, 0];

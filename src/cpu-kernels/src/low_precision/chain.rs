@@ -136,7 +136,12 @@ impl Chain {
             found.next().filter(|_| found.next().is_none())
         };
         let Some(mut value) = only(&|step| matches!(step.opcode, Opcode::Input(0))) else {
-            return Chain::of(links, sums, Some(program.clone()), walk);
+            return Chain::of(
+                links,
+                sums,
+                Some(program.clone().optimized(walk.elements[walk.output()])),
+                walk,
+            );
         };
         let (output, mut element) = (walk.output(), sums);
         let has_plain_rows = walk.columns.len == 1 || walk.columns.strides[output] == 1;

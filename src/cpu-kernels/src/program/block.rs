@@ -50,6 +50,14 @@ impl Lanes {
     pub(super) fn at<T>(&self, line: usize, index: usize) -> *mut T {
         self.start.cast::<T>().wrapping_add(line * self.line_stride + (index & self.mask))
     }
+
+    /// # Safety
+    /// The lanes are of `T`, and the group that starts at `index` exists.
+    #[inline(always)]
+    pub(super) unsafe fn store<T>(&self, line: usize, index: usize, group: [T; MAX_LANES]) {
+        // SAFETY: the caller's guarantee.
+        unsafe { self.at::<T>(line, index).cast::<[T; MAX_LANES]>().write(group) }
+    }
 }
 
 /// What one step works on: `lines` lines of `len` lanes. The operands and `to` are valid for those, up to
@@ -84,12 +92,12 @@ macro_rules! each_lane {
         let ([$(&$name),+, ..], to) = ($block.operands, *$block.to);
         for group in (0..$block.len).step_by(MAX_LANES) {
             $(let $name = *$name.at::<$type>($line, group).cast::<[$type; MAX_LANES]>();)+
-            let mut results = [<$result>::default(); MAX_LANES];
+            let mut results: [$result; MAX_LANES] = Default::default();
             for (i, result) in results.iter_mut().enumerate() {
                 $(let $name = $name[i];)+
                 *result = $value;
             }
-            *to.at::<$result>($line, group).cast() = results;
+            to.store($line, group, results);
         }
     }};
 }

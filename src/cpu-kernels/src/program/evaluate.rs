@@ -4,11 +4,10 @@ use super::across_lines::AcrossLines;
 use super::block::{Block, Lanes, LineLayout, REPEATS, VARIES};
 use super::functions::FunctionStep;
 use super::fused::FusedStep;
-use super::narrow::NarrowStep;
+use super::loops::LoopStep;
 use super::normalize::Normalization;
 use super::reduce::Reduction;
 use super::softmax::Softmax;
-use super::wide::WideStep;
 use super::{Opcode, Program};
 use crate::element::Element;
 use crate::simd::{MAX_LANES, Simd, SimdOp};
@@ -82,6 +81,7 @@ impl Evaluation<'_> {
     /// `tile` is valid for the region, and `register` is one of this block's.
     #[inline(always)]
     unsafe fn load<S: Simd>(&self, s: S, tile: Tile, lane: Element, register: *mut u8) -> Lanes {
+        debug_assert!(lane == tile.element || lane == tile.element.lane());
         if let Some(lanes) = self.in_place(tile, lane) {
             return lanes;
         }
@@ -191,19 +191,18 @@ impl SimdOp for &Evaluation<'_> {
                 let len =
                     if mask == VARIES || matches!(opcode, Opcode::Reduce(_)) { full_len } else { MAX_LANES };
                 let (block, element) = (&Block { operands, to: &*entry, lines, len }, step.element);
-                let lane = |i: usize| program.steps[operand(i)].element.lane();
+                let lane = |i: usize| program.steps[operand(i)].lane();
                 match *opcode {
                     Opcode::Reduce(op) if joins_lines => {
                         s.call(AcrossLines { op, block: &Block { lines: all_lines, ..*block } })
                     }
-                    Opcode::Reduce(op) => s.call(Reduction { op, element, layout, block }),
+                    Opcode::Reduce(op) => {
+                        s.call(Reduction { op, element, operand_lane: lane(0), layout, block })
+                    }
                     Opcode::Normalize { epsilon, centers } => {
                         s.call(Normalization { epsilon, centers, layout, block })
                     }
                     Opcode::Softmax { takes_logarithm } => s.call(Softmax { takes_logarithm, layout, block }),
-                    Opcode::Binary(op) if program.has_stored_lanes => {
-                        s.call(NarrowStep { op, element, block })
-                    }
                     _ if step.is_on_floats => {
                         let upcoming = if mask == VARIES {
                             // The step that writes the output has no need to fetch it first.
@@ -229,7 +228,10 @@ impl SimdOp for &Evaluation<'_> {
                             upcoming,
                         })
                     }
-                    _ => s.call(WideStep { opcode, element, lanes: [lane(0), lane(1), lane(2)], block }),
+                    _ => {
+                        let operand_lanes = [lane(0), lane(1), lane(2)];
+                        s.call(&LoopStep { opcode, element, lane: step.lane(), operand_lanes, block })
+                    }
                 }
             }
             let (result, output) = (&*table.add(program.steps.len() - 1), self.tile(output));

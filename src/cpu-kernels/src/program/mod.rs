@@ -3,16 +3,16 @@
 mod accumulator;
 mod across_lines;
 mod block;
+mod bytes;
 mod evaluate;
 mod functions;
 mod fused;
 mod fusion;
-mod narrow;
+mod loops;
 mod normalize;
 mod peephole;
 mod reduce;
 mod softmax;
-mod wide;
 
 use std::sync::Arc;
 
@@ -104,7 +104,8 @@ pub enum Number {
 }
 
 impl Number {
-    fn float(self) -> f64 {
+    /// Its value, which is rounded if it is a large integer.
+    pub fn float(self) -> f64 {
         match self {
             Number::Float(value) => value,
             Number::Int(value) => value as f64,
@@ -127,6 +128,19 @@ pub struct Value(pub(crate) usize);
 #[derive(Clone)]
 #[repr(C, align(64))]
 pub(crate) struct Repeated([u64; MAX_LANES]);
+
+impl Repeated {
+    fn new(number: Number, lane: Element) -> Repeated {
+        let bits = match lane {
+            Element::F32 => (number.float() as f32).to_bits().into(),
+            Element::F64 => number.float().to_bits(),
+            _ => number.int() as u64,
+        };
+        let ones = u64::MAX >> (64 - 8 * lane.size());
+        // The quotient has a 1 in the lowest bit of each lane.
+        Repeated([(bits & ones) * (u64::MAX / ones); MAX_LANES])
+    }
+}
 
 type Function = dyn Fn(Number, Number) -> Number + Send + Sync;
 
@@ -212,39 +226,7 @@ impl ProgramBuilder {
 
     /// A constant that `element` can hold.
     pub fn constant(&mut self, number: Number, element: Element) -> Value {
-        let bits = match element.lane() {
-            Element::F32 => u64::from((number.float() as f32).to_bits()) * 0x1_0000_0001,
-            Element::F64 => number.float().to_bits(),
-            _ => number.int() as u64,
-        };
-        self.push(Opcode::Constant(number, Box::new(Repeated([bits; MAX_LANES]))), &[], element)
-    }
-
-    /// `value`, with a byte moved to integer lanes, where arithmetic wraps.
-    fn in_integer_lanes(&mut self, value: Value) -> Value {
-        if self.element(value).is_byte() { self.push(Opcode::Cast, &[value], Element::I32) } else { value }
-    }
-
-    /// The step `opcode` on bytes, by way of integer lanes.
-    fn push_wrapping(&mut self, opcode: Opcode, operands: &[Value], element: Element) -> Value {
-        let operands: Vec<Value> = operands.iter().map(|&value| self.in_integer_lanes(value)).collect();
-        let wide = self.push(opcode, &operands, if element.is_byte() { Element::I32 } else { element });
-        if element.is_byte() { self.push(Opcode::Cast, &[wide], element) } else { wide }
-    }
-
-    /// `whole`, a float below 2¹⁷ in size, wrapped to the byte type `element` without leaving float lanes.
-    fn wrapped(&mut self, whole: Value, element: Element) -> Value {
-        let mut with = |op: BinaryOp, a: Value, b: f64| {
-            let b = self.constant(Number::Float(b), Element::F32);
-            self.push(Opcode::Binary(op), &[a, b], Element::F32)
-        };
-        let ratio = with(BinaryOp::Mul, whole, 1.0 / 256.0);
-        let ratio = with(BinaryOp::Add, ratio, if element == Element::I8 { 0.5 } else { 0.0 });
-        let turns = self.push(Opcode::Unary(UnaryOp::Floor), &[ratio], Element::F32);
-        let period = self.constant(Number::Float(256.0), Element::F32);
-        let excess = self.push(Opcode::Binary(BinaryOp::Mul), &[turns, period], Element::F32);
-        let rest = self.push(Opcode::Binary(BinaryOp::Sub), &[whole, excess], Element::F32);
-        self.push(Opcode::Cast, &[rest], element)
+        self.push(Opcode::Constant(number, Box::new(Repeated::new(number, element.lane()))), &[], element)
     }
 
     /// `op(a)`.
@@ -256,8 +238,8 @@ impl ProgramBuilder {
                     op,
                     UnaryOp::Abs | UnaryOp::Neg | UnaryOp::Sqrt | UnaryOp::Floor | UnaryOp::Round
                 ))
-            || (element.is_signed_integer() && matches!(op, UnaryOp::Abs | UnaryOp::Neg));
-        supported.then(|| self.push_wrapping(Opcode::Unary(op), &[a], element))
+            || (element.is_integer() && matches!(op, UnaryOp::Abs | UnaryOp::Neg));
+        supported.then(|| self.push(Opcode::Unary(op), &[a], element))
     }
 
     /// `op(a, b)`, for values of one type.
@@ -267,19 +249,12 @@ impl ProgramBuilder {
         let supported = match element {
             _ if op == NotEqual => element == Element::Bool || element.widens_to_f32(),
             Element::Bool => matches!(op, Mul | Max | Min | Equal | Less),
-            Element::U64 => matches!(op, Add | Sub | Mul | Equal | BitAnd | BitOr | BitXor | ShiftLeft),
-            Element::U8 | Element::I8 if matches!(op, Add | Sub | Mul) && self.element(b).is_byte() => {
-                let exact = self.push(Opcode::Binary(op), &[a, b], Element::F32);
-                return Some(self.wrapped(exact, element));
-            }
-            Element::U8 | Element::I8 if !matches!(op, Pow | Max | Min | Equal | Less) => {
-                return Some(self.push_wrapping(Opcode::Binary(op), &[a, b], element));
-            }
-            _ if element.lane() == Element::I64 || element.is_byte() => op != Pow,
+            _ if element.is_integer() => op != Pow,
             Element::F64 => matches!(op, Add | Sub | Mul | Div | Max | Min | Equal | Less),
             _ => !matches!(op, Mod | BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight),
         };
-        (supported && self.element(b).lane() == element.lane())
+        let other = self.element(b);
+        (supported && (other == element || (other.widens_to_f32() && element.widens_to_f32())))
             .then(|| self.push(Opcode::Binary(op), &[a, b], element))
     }
 
@@ -299,13 +274,12 @@ impl ProgramBuilder {
         let from = self.element(a);
         let supported = match (from, to) {
             _ if from == to && from != F16 && from != BF16 => return Some(a),
-            (_, Bool) => true,
-            (U8 | I8, _) if to.is_byte() || to.lane() == I64 => {
-                return Some(self.push_wrapping(Opcode::Cast, &[a], to));
+            (F64, F16 | BF16) => {
+                let odd = self.push(Opcode::Cast, &[a], to);
+                return Some(self.push(Opcode::Cast, &[odd], to));
             }
-            (U64, _) | (_, U64) => from.lane() == to.lane(),
             // Rounding twice could miss the nearest value.
-            (_, F16 | BF16) => from.lane() == F32 || (to == F16 && from != F64),
+            (_, BF16) => from.lane() == F32,
             _ => true,
         };
         supported.then(|| self.push(Opcode::Cast, &[a], to))
@@ -314,18 +288,8 @@ impl ProgramBuilder {
     /// Reduces `a` over the kernel's axes, and repeats the result along them.
     pub fn reduce(&mut self, op: ReduceOp, a: Value) -> Option<Value> {
         let element = self.element(a);
-        let supported = match element {
-            Element::Bool => matches!(op, ReduceOp::Max | ReduceOp::Min | ReduceOp::Product),
-            Element::U64 => matches!(op, ReduceOp::Sum | ReduceOp::Product),
-            // A sum of 64-bit integers may not fit before it is divided.
-            Element::I64 => op != ReduceOp::Mean,
-            _ => true,
-        };
-        supported.then(|| match op {
-            // These cannot overflow, so bytes stay in float lanes.
-            ReduceOp::Max | ReduceOp::Min => self.push(Opcode::Reduce(op), &[a], element),
-            _ => self.push_wrapping(Opcode::Reduce(op), &[a], element),
-        })
+        let supported = element != Element::Bool || !matches!(op, ReduceOp::Sum | ReduceOp::Mean);
+        supported.then(|| self.push(Opcode::Reduce(op), &[a], element))
     }
 
     /// `d / sqrt(mean(d²) + epsilon) * scale + bias` over the kernel's axes, where `d` is `x - mean(x)` if
@@ -349,7 +313,7 @@ impl ProgramBuilder {
         element: Element,
         function: impl Fn(Number, Number) -> Number + Send + Sync + 'static,
     ) -> Value {
-        self.push_wrapping(Opcode::Call(Arc::new(function)), &[a, b], element)
+        self.push(Opcode::Call(Arc::new(function)), &[a, b], element)
     }
 
     /// The program that computes `result`.
@@ -386,7 +350,7 @@ impl ProgramBuilder {
             }
             steps.push(step);
         }
-        let lane_bytes = steps.iter().map(|step| step.element.lane().size()).max().unwrap_or(4);
+        let lane_bytes = steps.iter().map(|step| step.lane().size()).max().unwrap_or(4);
         Program { steps, registers, lane_bytes, has_stored_lanes: false }
     }
 }
@@ -397,7 +361,7 @@ pub struct Program {
     pub(crate) steps: Vec<Step>,
     registers: usize,
     lane_bytes: usize,
-    /// Whether its one type is computed as it is stored, and not in that type's [lanes](Element::lane).
+    /// Whether all its steps are [held as their own types](Step::is_as_stored).
     has_stored_lanes: bool,
 }
 
@@ -436,6 +400,11 @@ impl Program {
             Opcode::Normalize { .. } | Opcode::Softmax { .. } => false,
             _ => true,
         })
+    }
+
+    /// The size of its widest lanes.
+    pub(crate) fn lane_bytes(&self) -> usize {
+        self.lane_bytes
     }
 
     pub(crate) fn is_identity(&self) -> bool {

@@ -2,9 +2,8 @@
 
 use super::functions::Compound;
 use super::fusion::fuse;
-use super::{BinaryOp, Number, Opcode, Program, ProgramBuilder, Repeated, Step, UnaryOp, Value};
+use super::{BinaryOp, Number, Opcode, Program, ProgramBuilder, ReduceOp, Step, UnaryOp, Value};
 use crate::element::Element;
-use crate::simd::MAX_LANES;
 
 /// Whether the lanes of step `index` hold only 0 and 1.
 fn is_truth_value(steps: &[Step], index: usize) -> bool {
@@ -19,16 +18,10 @@ fn is_truth_value(steps: &[Step], index: usize) -> bool {
 
 /// Whether `step` is a cast that changes no lane, or that storing it as `stored` makes anyway.
 fn is_needless_cast(steps: &[Step], step: &Step, stored: Option<Element>) -> bool {
-    if !matches!(step.opcode, Opcode::Cast) {
+    if !matches!(step.opcode, Opcode::Cast) || !step.is_on_floats {
         return false;
     }
     let source = &steps[step.operands[0]];
-    if !step.is_on_floats {
-        // Storing 64 bits as fewer wraps them.
-        return source.element == Element::I64
-            && step.element.lane() == Element::I64
-            && stored == Some(step.element);
-    }
     // Without its last step the program would be a copy, which converts only to and from floats.
     let copies_narrow_types = matches!(source.opcode, Opcode::Input(_)) && source.element != Element::F32;
     match step.element {
@@ -71,10 +64,22 @@ fn compound(steps: &[Step], readers: &[usize], step: &Step) -> Option<(Compound,
     }
 }
 
+/// The truth values that `step` counts, if it sums them as integers.
+fn counted(steps: &[Step], step: &Step) -> Option<usize> {
+    let (Opcode::Reduce(ReduceOp::Sum), &[term]) = (&step.opcode, &step.operands[..]) else { return None };
+    let (Opcode::Cast, &[flags]) = (&steps[term].opcode, &steps[term].operands[..]) else { return None };
+    let changes_lanes =
+        matches!(steps[flags].lane(), Element::F32 | Element::Bool) && step.lane().is_integer();
+    (changes_lanes && is_truth_value(steps, flags)).then_some(flags)
+}
+
 impl Program {
     /// The same function, for a kernel that stores its result as `stored`.
     pub(crate) fn optimized(self, stored: Element) -> Program {
-        let (last, mut steps) = (self.steps.len() - 1, self.steps);
+        let has_stored_lanes = self.can_have_stored_lanes(stored);
+        let mut steps =
+            if has_stored_lanes { self.with_stored_lanes() } else { self.with_float_lanes() }.steps;
+        let last = steps.len() - 1;
         let mut sources = Vec::from_iter(0..steps.len());
         for index in 0..steps.len() {
             steps[index].operands.iter_mut().for_each(|operand| *operand = sources[*operand]);
@@ -82,11 +87,7 @@ impl Program {
                 sources[index] = steps[index].operands[0];
             }
         }
-        let program = ProgramBuilder { steps }.finish(Value(sources[last])).in_stored_lanes(stored);
-        if program.has_stored_lanes {
-            return program;
-        }
-        let mut steps = program.steps;
+        let mut steps = ProgramBuilder { steps }.finish(Value(sources[last])).steps;
         let mut readers = vec![0; steps.len()];
         for &operand in steps.iter().flat_map(|step| &step.operands) {
             readers[operand] += 1;
@@ -94,6 +95,12 @@ impl Program {
         for index in 0..steps.len() {
             if let Some((compound, operands)) = compound(&steps, &readers, &steps[index]) {
                 (steps[index].opcode, steps[index].operands) = (Opcode::Compound(compound), operands);
+            } else if let Some(flags) = counted(&steps, &steps[index]) {
+                let cast = std::mem::replace(&mut steps[index].operands[0], flags);
+                // Booleans that are only counted need not become floats.
+                steps[flags].is_as_stored |= matches!(steps[flags].opcode, Opcode::Input(_))
+                    && readers[flags] == 1
+                    && readers[cast] == 1;
             }
         }
         let without_unread = |steps: Vec<Step>| {
@@ -102,27 +109,6 @@ impl Program {
         };
         let mut steps = without_unread(steps).steps;
         fuse(&mut steps);
-        without_unread(steps)
-    }
-
-    /// Computes in `stored` itself if that is the only type here, and its lanes would be wider.
-    fn in_stored_lanes(mut self, stored: Element) -> Program {
-        let is_simple = |step: &Step| {
-            step.element == stored
-                && matches!(step.opcode, Opcode::Input(_) | Opcode::Constant(..) | Opcode::Binary(_))
-        };
-        self.has_stored_lanes =
-            matches!(stored, Element::Bool | Element::I32 | Element::U32) && self.steps.iter().all(is_simple);
-        for step in self.steps.iter_mut().filter(|_| self.has_stored_lanes) {
-            step.is_as_stored = true;
-            if let Opcode::Constant(number, repeated) = &mut step.opcode {
-                let bits = match stored {
-                    Element::Bool => u64::from(number.int() != 0) * 0x0101_0101_0101_0101,
-                    _ => u64::from(number.int() as u32) * 0x1_0000_0001,
-                };
-                **repeated = Repeated([bits; MAX_LANES]);
-            }
-        }
-        self
+        Program { has_stored_lanes, ..without_unread(steps) }
     }
 }

@@ -1,8 +1,10 @@
 //! Reducing steps.
 
+use std::ops::Add;
+
 use super::ReduceOp;
-use super::block::{Block, Lanes, LineLayout};
-use super::wide::{max_or_nan, min_or_nan, wrap};
+use super::block::{Block, Lanes, LineLayout, VARIES};
+use super::loops::{max_or_nan, min_or_nan, with_integer};
 use crate::element::Element;
 use crate::simd::{MAX_LANES, Simd, SimdOp, prefetch_near};
 
@@ -17,6 +19,8 @@ const FETCHED_AHEAD: usize = 1024;
 pub(super) struct Reduction<'a> {
     pub op: ReduceOp,
     pub element: Element,
+    /// Those of `element`, except that a sum of integers may count booleans or floats.
+    pub operand_lane: Element,
     pub layout: LineLayout,
     pub block: &'a Block<'a>,
 }
@@ -25,6 +29,7 @@ pub(super) struct Reduction<'a> {
 struct Line {
     op: ReduceOp,
     element: Element,
+    operand_lane: Element,
     layout: LineLayout,
     from: Lanes,
     to: Lanes,
@@ -37,11 +42,11 @@ impl SimdOp for Reduction<'_> {
 
     #[inline(always)]
     unsafe fn run<S: Simd>(self, s: S) {
-        let Reduction { op, element, layout, block: &Block { operands: [&from, ..], to: &to, lines, len } } =
-            self;
+        let Reduction { op, element, operand_lane, layout, block } = self;
+        let &Block { operands: [&from, ..], to: &to, lines, len } = block;
         for line in 0..lines {
             // SAFETY: the line exists.
-            unsafe { Line { op, element, layout, from, to, line, len }.run(s) };
+            unsafe { Line { op, element, operand_lane, layout, from, to, line, len }.run(s) };
         }
     }
 }
@@ -98,6 +103,47 @@ impl Line {
             }
         }
         self.across(partial, combine)
+    }
+
+    /// As [`wide`](Self::wide), for integers. Their order is free, so the compiler vectorises a whole line by itself.
+    #[inline(always)]
+    unsafe fn integers<T: Copy>(&self, identity: T, combine: impl Fn(T, T) -> T) -> [T; MAX_LANES] {
+        // SAFETY: `from` holds lanes of `T`, and `len` of them where it varies.
+        unsafe {
+            if self.layout == LineLayout::Columns || self.from.mask != VARIES {
+                return self.wide(identity, combine);
+            }
+            let mut total = identity;
+            for &value in std::slice::from_raw_parts(self.from.at(self.line, 0), self.len) {
+                total = combine(total, value);
+            }
+            [total; MAX_LANES]
+        }
+    }
+
+    /// The sum of what `term` gives for each lane.
+    ///
+    /// # Safety
+    /// `from` holds lanes of `T`.
+    #[inline(always)]
+    unsafe fn sum_of<T: Copy, Sum>(&self, term: impl Fn(T) -> Sum) -> [Sum; MAX_LANES]
+    where
+        Sum: Copy + Default + Add<Output = Sum>,
+    {
+        let mut sums = [Sum::default(); MAX_LANES];
+        let whole = self.len - self.len % MAX_LANES;
+        // SAFETY: each lane is below `len`.
+        unsafe {
+            for group in (0..whole).step_by(MAX_LANES) {
+                for (i, sum) in sums.iter_mut().enumerate() {
+                    *sum = *sum + term(*self.from.at::<T>(self.line, group).add(i));
+                }
+            }
+            for i in whole..self.len {
+                sums[0] = sums[0] + term(*self.from.at(self.line, i));
+            }
+        }
+        self.across(sums, Sum::add)
     }
 
     /// Reduces `start..end`, at most a [`RUN`], lane by lane.
@@ -218,18 +264,27 @@ impl SimdOp for Line {
 
     #[inline(always)]
     unsafe fn run<S: Simd>(self, s: S) {
-        // SAFETY: each branch reads and writes the lane type of `element`.
+        // SAFETY: each branch reads `operand_lane`, and writes the lane type of `element`.
         unsafe {
-            if self.element.lane() == Element::I64 {
-                let totals = match self.op {
-                    ReduceOp::Sum => self.wide(0, i64::wrapping_add),
-                    ReduceOp::Mean => self.wide(0, i64::wrapping_add).map(|sum| sum / self.count() as i64),
-                    ReduceOp::Product => self.wide(1, i64::wrapping_mul),
-                    ReduceOp::Max => self.wide(i64::MIN, i64::max),
-                    ReduceOp::Min => self.wide(i64::MAX, i64::min),
-                };
-                *self.to.at::<i64>(self.line, 0).cast() = totals.map(|total| wrap(total, self.element));
-                return;
+            if self.element.lane().is_integer() {
+                return with_integer!(self.element, |T| {
+                    *self.to.at::<T>(self.line, 0).cast() = match (self.op, self.operand_lane) {
+                        (_, Element::Bool) => {
+                            self.sum_of(|a: u8| usize::from(a != 0)).map(|count| count as T)
+                        }
+                        (_, Element::F32) => {
+                            self.sum_of(|a: f32| usize::from(a != 0.0)).map(|count| count as T)
+                        }
+                        (ReduceOp::Sum, _) => self.integers(0, T::wrapping_add),
+                        // The sum may not fit the type before it is divided.
+                        (ReduceOp::Mean, _) => {
+                            self.sum_of(|a: T| i128::from(a)).map(|sum| (sum / self.count() as i128) as T)
+                        }
+                        (ReduceOp::Product, _) => self.integers(1, T::wrapping_mul),
+                        (ReduceOp::Max, _) => self.integers(T::MIN, T::max),
+                        (ReduceOp::Min, _) => self.integers(T::MAX, T::min),
+                    }
+                });
             }
             match self.op {
                 ReduceOp::Sum | ReduceOp::Mean => self.floats(s, ReduceOp::Sum, 0.0, |a, b| a + b),

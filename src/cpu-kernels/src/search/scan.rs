@@ -94,7 +94,7 @@ impl Scan {
                 accumulation == Accumulation::Sum && lens[axis] <= 1 << 14
             }
             ScanOp::Total { accumulation, .. } => {
-                accumulation != Accumulation::LogSumExp || input.element.lane() != Element::I64
+                accumulation != Accumulation::LogSumExp || input.element.wide_lane() != Element::I64
             }
         };
         let operands = [input.clone(), output.clone()];
@@ -278,7 +278,7 @@ impl Kernel for Scan {
     unsafe fn run(&self, inputs: &[*const u8], output: *mut u8, scratch: *mut u8) -> Outcome {
         let (walk, per_matrix) = (&self.walk, self.walk.rows.len.div_ceil(self.block_rows));
         let (blocks, columns, element) =
-            (walk.matrices() * per_matrix, walk.columns.len, walk.elements[0].lane());
+            (walk.matrices() * per_matrix, walk.columns.len, walk.elements[0].wide_lane());
         let (tasks, shared) = (self.cpus.tasks_for(blocks), Shared((inputs, output, scratch)));
         parallel_for(self.cpus.threads, tasks, &|task, thread| {
             let &(inputs, output, scratch) = shared.get();

@@ -98,6 +98,19 @@ fn every_cast() {
 }
 
 #[test]
+fn doubles_beside_a_tie_are_rounded_once() {
+    for (target_type, bits) in [(DType::F16, 11), (DType::BF16, 8)] {
+        let ties = (0..8).map(|odd| 1.0 + f64::from(2 * odd + 1) * 0.5f64.powi(bits));
+        let near = ties.flat_map(|tie| [tie.next_down(), tie, tie.next_up()]);
+        let values = Vec::from_iter(near.flat_map(|x| [x, -x, x * 1e300, x * 1e-300]));
+        let mut case = Case::new();
+        let x = case.argument(Tensor::from_slice(&[values.len()], &values).unwrap());
+        let narrow = case.add(Cast { target_type }, &[x]);
+        case.returning(&[narrow]).compare(assert_each_within(0.0));
+    }
+}
+
+#[test]
 fn steps_that_the_kernel_joins_give_what_they_give_apart() {
     fn quantized(m: &mut Module, x: InsId, y: InsId, dtype: DType) -> Result<InsId> {
         let whole = m.add(Binary::Div, &[x, y]).and_then(|ratio| m.add(Unary::Nearbyint, &[ratio]))?;
@@ -149,6 +162,56 @@ fn bytes_and_booleans_are_read_as_floats_in_any_layout() {
             let floats = case.add(Cast { target_type: DType::F32 }, &[bytes]);
             let result = case.add(Binary::Sub, &[floats, x]);
             case.returning(&[result]).compare(assert_each_within(0.0));
+        }
+    }
+}
+
+#[test]
+fn integers_give_the_same_beside_floats_as_alone() {
+    for dtype in dtypes().filter(|dtype| dtype.is_integer()) {
+        let accepts =
+            |op: &&Binary| Op::from(**op).infer(&[Shape::scalar(dtype), Shape::scalar(dtype)]).is_ok();
+        let binary = Binary::ALL.iter().filter(accepts).map(|&op| (Op::from(op), 2));
+        let unary = [Unary::Abs, Unary::Neg, Unary::Sign, Unary::Not].map(|op| (op.into(), 1));
+        let casts = dtypes().filter(|to| to.is_integer()).map(|target_type| (Cast { target_type }.into(), 1));
+        for (op, count) in binary.chain(unary).chain(casts) {
+            let mut case = Case::new();
+            let inputs = awkward(dtype).map(|tensor| case.argument(tensor));
+            let result = case.add(op, &inputs[..count]);
+            let floats = case.add(Cast { target_type: DType::F32 }, &[result]);
+            case.returning(&[floats]).compare(assert_each_within(0.0));
+        }
+    }
+}
+
+#[test]
+fn a_mean_of_integers_is_exact_where_their_sum_overflows() {
+    for dtype in dtypes().filter(|dtype| dtype.is_integer()) {
+        let (mut case, (_, high)) = (Case::new(), dtype.integer_range());
+        let values = (0..37).map(|at| Scalar::Int(high - at));
+        let x = case.argument(Tensor::from_scalars(Shape::of(dtype, &[37]), values).unwrap());
+        let mean = case.add(Reduce { kind: Reduction::Mean, axes: vec![0] }, &[x]);
+        case.returning(&[mean]).compare(|got, _, context| {
+            assert!(got.scalars().unwrap().eq([Scalar::Int(high - 18)]), "{context}");
+        });
+    }
+}
+
+#[test]
+fn masks_are_counted_along_any_axes() {
+    for target_type in [DType::U8, DType::I16, DType::I32, DType::I64] {
+        for source in [DType::Bool, DType::I32, DType::F32] {
+            for axes in [vec![0], vec![1], vec![2], vec![0, 2], vec![0, 1, 2]] {
+                for lens in [[5, 3, 37], [300, 2, 32]] {
+                    let mut case = Case::new();
+                    let [x, y] = [0, 1].map(|_| case.input(source, &lens));
+                    let mask = if source == DType::Bool { x } else { case.add(Binary::Less, &[x, y]) };
+                    let mask = case.module.cast(mask, DType::Bool).unwrap();
+                    let ones = case.add(Cast { target_type }, &[mask]);
+                    let counts = case.add(Reduce { kind: Reduction::Sum, axes: axes.clone() }, &[ones]);
+                    case.returning(&[counts]).compare(assert_each_within(0.0));
+                }
+            }
         }
     }
 }
@@ -244,9 +307,7 @@ fn every_reduction_on_every_type() {
             let x = case.input(dtype, &[5, 3, 37]);
             let results = [vec![0], vec![2], vec![0, 2]].map(|axes| case.add(Reduce { kind, axes }, &[x]));
             let kernels = case.returning(&results).compare(assert_matches);
-            let is_exotic =
-                matches!(dtype, DType::Bool | DType::U64) || (dtype, kind) == (DType::I64, Reduction::Mean);
-            assert!(is_exotic || !kernels.contains(&Kernel::Fallback), "{kind:?} on {dtype}");
+            assert!(dtype == DType::Bool || !kernels.contains(&Kernel::Fallback), "{kind:?} on {dtype}");
         }
     }
 }

@@ -2,10 +2,10 @@ use migraphx_ir::op::{
     ArgMax, ArgMin, Concat, Gather, GatherElements, GatherNd, Pad, PadMode, PrefixScanSum, Reshape, Reverse,
     Transpose,
 };
-use migraphx_ir::{DType, Dim, Op, Scalar, Shape, Tensor};
+use migraphx_ir::{DType, Dim, Op, Scalar, Shape, Tensor, Unary};
 use migraphx_runtime::Kernel;
 
-use crate::support::{Case, run};
+use crate::support::{Case, assert_each_within, run};
 
 fn indices(dtype: DType, lens: &[usize], values: &[i128]) -> Tensor {
     let count = lens.iter().product();
@@ -81,6 +81,19 @@ fn squares_short_rows_and_whole_rows_are_moved_exactly() {
         case.returning(&results).compare(|got, want, context| {
             assert!(got.scalars().unwrap().eq(want.scalars().unwrap()), "{context}");
         });
+    }
+}
+
+#[test]
+fn short_axes_inside_the_rows_are_moved_exactly() {
+    for (lens, permutation) in
+        [([700, 2, 19, 2], [1, 3, 0, 2]), ([3, 2, 700, 19], [2, 0, 3, 1]), ([5000, 3, 40, 4], [3, 1, 0, 2])]
+    {
+        let mut case = Case::new();
+        let x = case.input(DType::F32, &lens);
+        let moved = case.add(Transpose { permutation: permutation.to_vec() }, &[x]);
+        let negated = case.add(Unary::Neg, &[moved]);
+        case.returning(&[moved, negated]).compare(assert_each_within(0.0));
     }
 }
 
