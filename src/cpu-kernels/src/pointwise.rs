@@ -272,7 +272,8 @@ fn with_larger_blocks(mut sides: [Axis; 2], outer: &mut [Axis]) -> [Axis; 2] {
     sides
 }
 
-/// Moves to the end of `outer` the short axes that some operand has inside its `rows`, and gives their matrices' number.
+/// Makes innermost the short `outer` axes along which some operand has a smaller stride than along `rows`, so that cache
+/// lines are used whole before they are evicted. Gives the product of those axes' lengths.
 fn move_interleaved_axes_last(outer: &mut [Axis], rows: &Axis) -> usize {
     let is_interleaved = |axis: &Axis| {
         let is_inside = |(stride, &row_stride): (&usize, &usize)| (1..row_stride).contains(stride);

@@ -273,6 +273,7 @@ impl CopyTile {
                     to.copy_from(from, self.columns);
                     continue;
                 }
+                // Here the row is one repeated value, and `memset` is quicker than vector stores.
                 if self.columns >= LONG_ROW && (*from).to_bits() == 0 {
                     to.write_bytes(0, self.columns);
                     continue;

@@ -65,7 +65,7 @@ pub(crate) fn translate(expr: &Expr) -> Option<Program> {
             }
             Node::Unary(op, a) => (t.unary(op, values[a], expr.dtype_of(a))).or_else(|| {
                 if dtype == DType::F64 {
-                    let function = scalar::on_float(op);
+                    let function = scalar::unary_on_doubles(op);
                     return Some(t.call_on_doubles([values[a]; 2], move |x, _| function(x)));
                 }
                 t.call([values[a]; 2], expr.dtype_of(a), dtype, move |x, _| scalar::unary(op, x))
@@ -80,7 +80,7 @@ pub(crate) fn translate(expr: &Expr) -> Option<Program> {
                 vector.or_else(|| {
                     if dtype == DType::F64 {
                         return Some(t.call_on_doubles([values[a], values[b]], move |x, y| {
-                            scalar::on_floats(op, x, y)
+                            scalar::binary_on_doubles(op, x, y)
                         }));
                     }
                     t.call([values[a], values[b]], dtype, dtype, move |x, y| scalar::binary(op, x, y))

@@ -25,13 +25,11 @@ pub(crate) fn unary(op: Unary, x: Scalar) -> Scalar {
     use Unary::*;
     match (op, x) {
         (Ceil | Floor | Nearbyint, Scalar::Int(_)) => x,
-        (Abs, Scalar::Int(x)) => Scalar::Int(x.abs()),
-        (Neg, Scalar::Int(x)) => Scalar::Int(-x),
-        _ => Scalar::Float(on_float(op)(x.to_f64())),
+        _ => Scalar::Float(unary_on_doubles(op)(x.to_f64())),
     }
 }
 
-pub(crate) fn on_float(op: Unary) -> fn(f64) -> f64 {
+pub(crate) fn unary_on_doubles(op: Unary) -> fn(f64) -> f64 {
     use Unary::*;
     match op {
         Abs => f64::abs,
@@ -60,7 +58,7 @@ pub(crate) fn on_float(op: Unary) -> fn(f64) -> f64 {
         Neg => |x| -x,
         Not => |x| (x == 0.0).into(),
         Recip => f64::recip,
-        Relu => |x| on_floats(Binary::Max, x, 0.0),
+        Relu => |x| binary_on_doubles(Binary::Max, x, 0.0),
         Rsqrt => |x| 1.0 / x.sqrt(),
         Sigmoid => |x| 1.0 / (1.0 + (-x).exp()),
         Sign => |x| if x == 0.0 { 0.0 } else { x.signum() },
@@ -80,11 +78,11 @@ pub(crate) fn binary(op: Binary, a: Scalar, b: Scalar) -> Scalar {
         (Binary::LogicalOr, ..) => Scalar::Int((truth(a) | truth(b)).into()),
         (Binary::LogicalXor, ..) => Scalar::Int((truth(a) ^ truth(b)).into()),
         (_, Scalar::Int(a), Scalar::Int(b)) => Scalar::Int(on_integers(op, a, b)),
-        _ => Scalar::Float(on_floats(op, a.to_f64(), b.to_f64())),
+        _ => Scalar::Float(binary_on_doubles(op, a.to_f64(), b.to_f64())),
     }
 }
 
-pub(crate) fn on_floats(op: Binary, a: f64, b: f64) -> f64 {
+pub(crate) fn binary_on_doubles(op: Binary, a: f64, b: f64) -> f64 {
     use Binary::*;
     match op {
         Add => a + b,

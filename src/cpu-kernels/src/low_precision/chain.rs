@@ -135,15 +135,11 @@ impl Chain {
             let mut found = (0..steps.len()).filter(|&index| matches(&steps[index]));
             found.next().filter(|_| found.next().is_none())
         };
+        let output = walk.output();
         let Some(mut value) = only(&|step| matches!(step.opcode, Opcode::Input(0))) else {
-            return Chain::of(
-                links,
-                sums,
-                Some(program.clone().optimized(walk.elements[walk.output()])),
-                walk,
-            );
+            return Chain::of(links, sums, Some(program.clone().optimized(walk.elements[output])), walk);
         };
-        let (output, mut element) = (walk.output(), sums);
+        let mut element = sums;
         let has_plain_rows = walk.columns.len == 1 || walk.columns.strides[output] == 1;
         while let Some(user) = only(&|step| step.operands.contains(&value)) {
             let (step, is_last) = (&steps[user], user + 1 == steps.len());

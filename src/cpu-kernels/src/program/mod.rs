@@ -274,6 +274,7 @@ impl ProgramBuilder {
         let from = self.element(a);
         let supported = match (from, to) {
             _ if from == to && from != F16 && from != BF16 => return Some(a),
+            // The first step rounds to odd in float lanes, so that the second rounds as if it had the double.
             (F64, F16 | BF16) => {
                 let odd = self.push(Opcode::Cast, &[a], to);
                 return Some(self.push(Opcode::Cast, &[odd], to));
@@ -351,7 +352,7 @@ impl ProgramBuilder {
             steps.push(step);
         }
         let lane_bytes = steps.iter().map(|step| step.lane().size()).max().unwrap_or(4);
-        Program { steps, registers, lane_bytes, has_stored_lanes: false }
+        Program { steps, registers, lane_bytes }
     }
 }
 
@@ -361,8 +362,6 @@ pub struct Program {
     pub(crate) steps: Vec<Step>,
     registers: usize,
     lane_bytes: usize,
-    /// Whether all its steps are [held as their own types](Step::is_as_stored).
-    has_stored_lanes: bool,
 }
 
 impl Program {
@@ -373,9 +372,10 @@ impl Program {
         builder.finish(input)
     }
 
+    /// The lane type in which the last step leaves a result that is to be stored as `element`.
     #[inline(always)]
     fn lane_of(&self, element: Element) -> Element {
-        if self.has_stored_lanes { element } else { element.lane() }
+        if self.steps[self.steps.len() - 1].is_as_stored { element } else { element.lane() }
     }
 
     /// Whether it passes over a block once at most, so that the block need not stay in the first-level cache.

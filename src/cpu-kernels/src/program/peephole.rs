@@ -68,17 +68,19 @@ fn compound(steps: &[Step], readers: &[usize], step: &Step) -> Option<(Compound,
 fn counted(steps: &[Step], step: &Step) -> Option<usize> {
     let (Opcode::Reduce(ReduceOp::Sum), &[term]) = (&step.opcode, &step.operands[..]) else { return None };
     let (Opcode::Cast, &[flags]) = (&steps[term].opcode, &steps[term].operands[..]) else { return None };
-    let changes_lanes =
-        matches!(steps[flags].lane(), Element::F32 | Element::Bool) && step.lane().is_integer();
-    (changes_lanes && is_truth_value(steps, flags)).then_some(flags)
+    let can_count = matches!(steps[flags].lane(), Element::F32 | Element::Bool) && step.lane().is_integer();
+    (can_count && is_truth_value(steps, flags)).then_some(flags)
 }
 
 impl Program {
     /// The same function, for a kernel that stores its result as `stored`.
     pub(crate) fn optimized(self, stored: Element) -> Program {
-        let has_stored_lanes = self.can_have_stored_lanes(stored);
-        let mut steps =
-            if has_stored_lanes { self.with_stored_lanes() } else { self.with_float_lanes() }.steps;
+        let program = if self.can_have_stored_lanes(stored) {
+            self.with_stored_lanes()
+        } else {
+            self.with_float_lanes()
+        };
+        let mut steps = program.steps;
         let last = steps.len() - 1;
         let mut sources = Vec::from_iter(0..steps.len());
         for index in 0..steps.len() {
@@ -109,6 +111,6 @@ impl Program {
         };
         let mut steps = without_unread(steps).steps;
         fuse(&mut steps);
-        Program { has_stored_lanes, ..without_unread(steps) }
+        without_unread(steps)
     }
 }

@@ -1,7 +1,5 @@
 //! Reducing steps.
 
-use std::ops::Add;
-
 use super::ReduceOp;
 use super::block::{Block, Lanes, LineLayout, VARIES};
 use super::loops::{max_or_nan, min_or_nan, with_integer};
@@ -12,14 +10,14 @@ use crate::simd::{MAX_LANES, Simd, SimdOp, prefetch_near};
 pub(super) const RUN: usize = 2048;
 /// Independent accumulators, to hide the latency of an addition.
 pub(super) const CHAINS: usize = 4;
-/// In floats. A reduction reads faster than the processor fetches by itself.
+/// The prefetch distance, in floats. A reduction reads faster than the hardware prefetcher keeps up with.
 const FETCHED_AHEAD: usize = 1024;
 
 /// Reduces each line of the block's operand to [`MAX_LANES`] lanes.
 pub(super) struct Reduction<'a> {
     pub op: ReduceOp,
     pub element: Element,
-    /// Those of `element`, except that a sum of integers may count booleans or floats.
+    /// The operand's lane type. It differs from the result's only where a sum counts the true elements of a mask.
     pub operand_lane: Element,
     pub layout: LineLayout,
     pub block: &'a Block<'a>,
@@ -82,10 +80,17 @@ impl Line {
         [partial[0]; MAX_LANES]
     }
 
+    /// Reduces what `term` gives for each element, with a partial result in each lane.
+    ///
     /// # Safety
     /// `from` holds lanes of `T`.
     #[inline(always)]
-    unsafe fn wide<T: Copy>(&self, identity: T, combine: impl Fn(T, T) -> T) -> [T; MAX_LANES] {
+    unsafe fn by_lane<T: Copy, Total: Copy>(
+        &self,
+        identity: Total,
+        term: impl Fn(T) -> Total,
+        combine: impl Fn(Total, Total) -> Total,
+    ) -> [Total; MAX_LANES] {
         let mut partial = [identity; MAX_LANES];
         let whole = self.len - self.len % MAX_LANES;
         // SAFETY: each lane is below `len`.
@@ -93,11 +98,13 @@ impl Line {
             // A constant count lets the compiler keep the partial results in vectors.
             for group in (0..whole).step_by(MAX_LANES) {
                 for (i, partial) in partial.iter_mut().enumerate() {
-                    *partial = combine(*partial, *self.from.at::<T>(self.line, group).add(i));
+                    *partial = combine(*partial, term(*self.from.at::<T>(self.line, group).add(i)));
                 }
             }
             let mut rest = [identity; MAX_LANES];
-            rest.as_mut_ptr().copy_from_nonoverlapping(self.from.at(self.line, whole), self.len - whole);
+            for (value, i) in rest.iter_mut().zip(whole..self.len) {
+                *value = term(*self.from.at(self.line, i));
+            }
             for (partial, value) in partial.iter_mut().zip(rest) {
                 *partial = combine(*partial, value);
             }
@@ -105,13 +112,16 @@ impl Line {
         self.across(partial, combine)
     }
 
-    /// As [`wide`](Self::wide), for integers. Their order is free, so the compiler vectorises a whole line by itself.
+    /// Reduces integers. Their operations are associative, so the compiler can vectorise a plain loop over the line.
+    ///
+    /// # Safety
+    /// `from` holds lanes of `T`.
     #[inline(always)]
     unsafe fn integers<T: Copy>(&self, identity: T, combine: impl Fn(T, T) -> T) -> [T; MAX_LANES] {
         // SAFETY: `from` holds lanes of `T`, and `len` of them where it varies.
         unsafe {
             if self.layout == LineLayout::Columns || self.from.mask != VARIES {
-                return self.wide(identity, combine);
+                return self.by_lane(identity, |a| a, combine);
             }
             let mut total = identity;
             for &value in std::slice::from_raw_parts(self.from.at(self.line, 0), self.len) {
@@ -119,31 +129,6 @@ impl Line {
             }
             [total; MAX_LANES]
         }
-    }
-
-    /// The sum of what `term` gives for each lane.
-    ///
-    /// # Safety
-    /// `from` holds lanes of `T`.
-    #[inline(always)]
-    unsafe fn sum_of<T: Copy, Sum>(&self, term: impl Fn(T) -> Sum) -> [Sum; MAX_LANES]
-    where
-        Sum: Copy + Default + Add<Output = Sum>,
-    {
-        let mut sums = [Sum::default(); MAX_LANES];
-        let whole = self.len - self.len % MAX_LANES;
-        // SAFETY: each lane is below `len`.
-        unsafe {
-            for group in (0..whole).step_by(MAX_LANES) {
-                for (i, sum) in sums.iter_mut().enumerate() {
-                    *sum = *sum + term(*self.from.at::<T>(self.line, group).add(i));
-                }
-            }
-            for i in whole..self.len {
-                sums[0] = sums[0] + term(*self.from.at(self.line, i));
-            }
-        }
-        self.across(sums, Sum::add)
     }
 
     /// Reduces `start..end`, at most a [`RUN`], lane by lane.
@@ -238,7 +223,7 @@ impl Line {
         unsafe {
             if self.element == Element::F64 {
                 *self.to.at::<f64>(self.line, 0).cast() =
-                    self.wide(identity, combine).map(|total| total / divisor);
+                    self.by_lane(identity, |a| a, combine).map(|total| total / divisor);
                 return;
             }
             if let Some(total) = self.short_total(s, op, identity as f32) {
@@ -269,17 +254,17 @@ impl SimdOp for Line {
             if self.element.lane().is_integer() {
                 return with_integer!(self.element, |T| {
                     *self.to.at::<T>(self.line, 0).cast() = match (self.op, self.operand_lane) {
-                        (_, Element::Bool) => {
-                            self.sum_of(|a: u8| usize::from(a != 0)).map(|count| count as T)
-                        }
-                        (_, Element::F32) => {
-                            self.sum_of(|a: f32| usize::from(a != 0.0)).map(|count| count as T)
-                        }
+                        (_, Element::Bool) => self
+                            .by_lane(0, |a: u8| usize::from(a != 0), usize::wrapping_add)
+                            .map(|count| count as T),
+                        (_, Element::F32) => self
+                            .by_lane(0, |a: f32| usize::from(a != 0.0), usize::wrapping_add)
+                            .map(|count| count as T),
                         (ReduceOp::Sum, _) => self.integers(0, T::wrapping_add),
                         // The sum may not fit the type before it is divided.
-                        (ReduceOp::Mean, _) => {
-                            self.sum_of(|a: T| i128::from(a)).map(|sum| (sum / self.count() as i128) as T)
-                        }
+                        (ReduceOp::Mean, _) => self
+                            .by_lane(0, |a: T| i128::from(a), i128::wrapping_add)
+                            .map(|sum| (sum / self.count() as i128) as T),
                         (ReduceOp::Product, _) => self.integers(1, T::wrapping_mul),
                         (ReduceOp::Max, _) => self.integers(T::MIN, T::max),
                         (ReduceOp::Min, _) => self.integers(T::MAX, T::min),

@@ -2,7 +2,7 @@
 
 use crate::simd::{MAX_LANES, Simd};
 
-/// The neighbours that are compared with the best so far at once.
+/// This many elements are compared at once with the best so far.
 const GROUP: usize = 32;
 
 /// Which element of a line is wanted.

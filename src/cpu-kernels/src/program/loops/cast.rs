@@ -85,17 +85,8 @@ impl Cast<'_> {
                 each_lane!(self.0.block, line, |a: T| -> u64 { a.into() as u64 })
             } else if self.0.lane != I64 {
                 let [low, high] = range_of(self.0.element);
-                // A NaN fails both comparisons.
-                let held = |a: f64| {
-                    if a > low {
-                        if a < high { a } else { high }
-                    } else if a <= low {
-                        low
-                    } else {
-                        0.0
-                    }
-                };
-                self.wrap(line, |a: T| small_to_integer(held(a.into())));
+                let clamp = |a: f64| if a.is_nan() { 0.0 } else { a.max(low).min(high) };
+                self.wrap(line, |a: T| small_to_integer(clamp(a.into())));
             } else if self.0.all(0, line, |a: T| a.into().abs() < SMALL as f64) {
                 each_lane!(self.0.block, line, |a: T| -> i64 { small_to_integer(a.into()) })
             } else {

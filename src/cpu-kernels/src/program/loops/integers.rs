@@ -89,7 +89,7 @@ macro_rules! on_integers {
                 };
                 let count = |b: T| u32::try_from(i128::from(b)).unwrap_or(u32::MAX);
                 for line in 0..step.block.lines {
-                    // SAFETY: the line exists, and each arm names the lane types that this type's comment says.
+                    // SAFETY: the line exists, and each arm names the lane types of the operands and the result.
                     unsafe {
                         let are_small =
                             || T::BITS < 64 || (step.all(0, line, is_small) && step.all(1, line, is_small));

@@ -9,6 +9,7 @@ use super::{BinaryOp, Number, Opcode, UnaryOp};
 use crate::element::Element::{self, Bool, F32, F64};
 use crate::simd::{MAX_LANES, Simd, SimdOp};
 
+/// One such step on one block.
 pub(super) struct LoopStep<'a> {
     pub opcode: &'a Opcode,
     pub element: Element,
