@@ -85,7 +85,10 @@ impl Cast<'_> {
                 each_lane!(self.0.block, line, |a: T| -> u64 { a.into() as u64 })
             } else if self.0.lane != I64 {
                 let [low, high] = range_of(self.0.element);
-                let clamp = |a: f64| if a.is_nan() { 0.0 } else { a.max(low).min(high) };
+                // Plain comparisons, since `max` and `min` spend further instructions on NaNs.
+                let at_least = |a: f64| if a > low { a } else { low };
+                let at_most = |a: f64| if a < high { a } else { high };
+                let clamp = |a: f64| if a.is_nan() { 0.0 } else { at_most(at_least(a)) };
                 self.wrap(line, |a: T| small_to_integer(clamp(a.into())));
             } else if self.0.all(0, line, |a: T| a.into().abs() < SMALL as f64) {
                 each_lane!(self.0.block, line, |a: T| -> i64 { small_to_integer(a.into()) })
