@@ -27,9 +27,9 @@ mod pointwise;
 mod pooling;
 mod primitive;
 mod program;
-
 mod random;
 mod reduction;
+mod rotation;
 mod search;
 mod sequence;
 mod simd;
@@ -56,6 +56,7 @@ pub use pooling::{Pooling, PoolingMode, RoiAlign, ScalarPooling, ScalarPoolingMo
 pub use program::{BinaryOp, Number, Program, ProgramBuilder, ReduceOp, UnaryOp, Value};
 pub use random::RandomUniform;
 pub use reduction::{reducing_copies, reducing_in_passes};
+pub use rotation::Rotation;
 pub use search::{
     Accumulation, Aggregate, Extreme, Iota, NonMaxSuppression, NonZero, Sample, Scan, ScanOp, TopK,
     TreeEnsemble, UniqueRows,

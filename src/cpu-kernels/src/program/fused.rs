@@ -151,29 +151,28 @@ impl SimdOp for &FusedStep<'_> {
                 }
                 // With its operations known, the compiler leaves a loop that decodes nothing.
                 macro_rules! specialise {
-                    ($is_dense:literal: $([$($name:ident: $operation:ident),+]),+) => {
+                    ($([$($name:ident: $operation:ident),+]),+) => {
                         match *instructions {
                             $([$($name @ Instruction { operation: Operation::$operation, .. }),+] => {
                                 $(let $name = operands($name);)+
-                                each_accumulator!(true, $is_dense, |accumulator| {
+                                each_accumulator!(true, true, |accumulator| {
                                     $(accumulator.apply(Operation::$operation, $name);)+
                                 })
                             })+
-                            _ => interpret!(true, $is_dense),
+                            _ => interpret!(true, true),
                         }
                     };
                 }
                 if is_dense {
                     // Single operators, activations, batch norm and quantizing are so short that decoding would take much of their time.
-                    specialise!(true:
+                    specialise!(
                         [a: Add], [a: Sub], [a: Mul], [a: Max], [a: Min], [a: AtLeast], [a: Clamp], [a: MulAdd], [a: SubMul],
                         [a: LeakyRelu], [a: Select], [a: Equal], [a: NotEqual], [a: Less], [a: GreaterOrEqual],
                         [a: Add, b: AtLeast], [a: MulAdd, b: Clamp], [a: Less, b: Select],
                         [a: SubMul, b: Add], [a: SubMul, b: Add, c: AtLeast], [a: Div, b: Round, c: Add]
                     )
                 } else {
-                    // A rotary embedding has lines of half a head.
-                    specialise!(false: [a: Mul, b: AddProduct])
+                    interpret!(true, false)
                 }
                 interpret!(false, false)
             }

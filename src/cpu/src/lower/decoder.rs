@@ -1,7 +1,9 @@
-//! Attention over a cache, and sampling.
+//! Attention over a cache, rotary embeddings, and sampling.
 
-use migraphx_cpu_kernels::{Attention, CachedAttention, Element, Operand, Positional, Rotary, Sample};
-use migraphx_ir::{Shape, op};
+use migraphx_cpu_kernels::{
+    Attention, CachedAttention, Element, Operand, Positional, Rotary, Rotation, Sample,
+};
+use migraphx_ir::{Binary, DType, Expr, Shape, op};
 
 use super::{Lowered, Site};
 
@@ -56,6 +58,22 @@ impl Site<'_> {
         let rotary = angles
             .and_then(|at| Some(Rotary { pairs: self.layout(at)?.lens[3], interleaved: op.interleaved }));
         Some(CachedAttention { attention, past, rotary }.plan(self.cpus).into())
+    }
+
+    /// The kernel for `expr`, if it is the sum of products that a rotary embedding is imported as.
+    pub(super) fn rotation(&self, expr: &Expr) -> Option<Lowered> {
+        let inputs = self.inputs.as_slice().try_into().ok()?;
+        let sum_of_products = Expr::build(|e| {
+            let [first, second] = [0, 2].map(|at| {
+                let (feature, column) = (e.input(at, DType::F32), e.input(at + 1, DType::F32));
+                e.binary(Binary::Mul, feature, column)
+            });
+            e.binary(Binary::Add, first, second)
+        });
+        if *expr != sum_of_products {
+            return None;
+        }
+        Rotation::new(self.cpus, self.lens, inputs, &self.output).map(Lowered::from)
     }
 
     pub(super) fn sample(&self) -> Option<Lowered> {

@@ -182,6 +182,9 @@ impl Site<'_> {
 
     fn pointwise(&self, op: &Op) -> Option<Lowered> {
         let expr = op.expr(&self.shapes).filter(|_| self.inputs.len() <= MAX_INPUTS)?;
+        if let Some(rotation) = self.rotation(&expr) {
+            return Some(rotation);
+        }
         // What a copy moves is rounded already.
         let program = if expr.is_identity() { translate(&expr) } else { self.translate(&expr) }?;
         Some(Pointwise::new(self.cpus, program, self.lens, &self.inputs, &self.output).into())

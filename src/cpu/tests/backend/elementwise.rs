@@ -1,4 +1,4 @@
-use migraphx_ir::op::{Cast, LayerNorm, Multibroadcast, Reduce, Softmax, Transpose, Where};
+use migraphx_ir::op::{Cast, LayerNorm, Multibroadcast, Reduce, Slice, Softmax, Transpose, Where};
 use migraphx_ir::{
     Binary, Builder, DType, Dim, InsId, Module, Op, Reduction, Result, Scalar, Shape, Tensor, Unary,
 };
@@ -344,6 +344,25 @@ fn layer_norm_with_and_without_scale_and_bias() {
                 result = case.add(op, &[row, result]);
             }
             assert_eq!(case.returning(&[result]).check().len(), 1);
+        }
+    }
+}
+
+#[test]
+fn a_rotary_embedding_turns_both_results_of_a_pair_at_once() {
+    for (tokens, pairs) in [(1, 3), (5, 32), (70, 37), (2, 2100)] {
+        for (axis, inner) in [(2, [2, pairs]), (3, [pairs, 2])] {
+            let mut case = Case::new();
+            let x = case.input(DType::F32, &[3, tokens, inner[0], inner[1]]);
+            let products = [0usize, 1].map(|half| {
+                let (starts, ends) = (vec![half.into()], vec![(half + 1).into()]);
+                let feature = case.add(Slice { axes: vec![axis], starts, ends }, &[x]);
+                let column = case.input(DType::F32, &[1, tokens, inner[0], inner[1]]);
+                case.module.elementwise(Binary::Mul, &[feature, column]).unwrap()
+            });
+            let sum = case.add(Binary::Add, &products);
+            let kernels = case.returning(&[sum]).compare(assert_each_within(1e-6));
+            assert_eq!(kernels, [Kernel::Native("cpu::rotation".into())], "{tokens} tokens of {inner:?}");
         }
     }
 }
