@@ -185,9 +185,8 @@ def test_making_arguments():
         migraphx.create_argument(shape(lens=[2]), [1])
 
 
+@pytest.mark.parametrize("target", ["gpu"], indirect=True)
 def test_gpu_memory(target):
-    if target != "gpu":
-        pytest.skip("only the gpu target has device memory")
     x = np.float32([1, 2])
     assert migraphx.from_gpu(migraphx.to_gpu(x)).tolist() == migraphx.to_gpu(x, host=True).tolist() == [1, 2]
     assert migraphx.from_gpu(migraphx.allocate_gpu(shape(lens=[3]))).tolist() == [0, 0, 0]
