@@ -255,16 +255,22 @@ impl Shape {
     /// Replaces the symbols that `bindings` names by their values.
     #[must_use]
     pub fn bind(&self, bindings: &Bindings) -> Shape {
+        self.map_sizes(&|dim| dim.bind(bindings))
+    }
+
+    /// With `change` applied to each length and stride, unless all are constants.
+    #[must_use]
+    pub fn map_sizes(&self, change: &dyn Fn(&Dim) -> Dim) -> Shape {
         if self.is_fixed() {
             return self.clone();
         }
         if self.is_tuple() {
-            return Self::tuple(self.members().iter().map(|member| member.bind(bindings)).collect());
+            return Self::tuple(self.members().iter().map(|member| member.map_sizes(change)).collect());
         }
-        let bind = |dims: &[Dim]| dims.iter().map(|dim| dim.bind(bindings)).collect();
+        let changed = |dims: &[Dim]| dims.iter().map(change).collect();
         match self.is_standard() {
-            true => Self::new::<Dim>(self.dtype(), bind(self.dims())),
-            false => Self::strided(self.dtype(), bind(self.dims()), bind(self.strides())),
+            true => Self::new::<Dim>(self.dtype(), changed(self.dims())),
+            false => Self::strided(self.dtype(), changed(self.dims()), changed(self.strides())),
         }
     }
 

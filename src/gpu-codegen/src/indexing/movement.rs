@@ -25,10 +25,14 @@ struct Walk<'a> {
 
 /// The sum of each coordinate times its stride.
 fn strided(coordinates: impl IntoIterator<Item = String>, strides: &[usize]) -> String {
-    coordinates
-        .into_iter()
-        .zip(strides)
-        .fold("0".into(), |sum, (at, &step)| format!("{sum} + ({at}) * {}", stride(step)))
+    sum_of_products(coordinates, strides.iter().copied().map(stride))
+}
+
+fn sum_of_products(
+    coordinates: impl IntoIterator<Item = String>,
+    steps: impl Iterator<Item = String>,
+) -> String {
+    coordinates.into_iter().zip(steps).fold("0".into(), |sum, (at, step)| format!("{sum} + ({at}) * {step}"))
 }
 
 fn coordinates(axes: impl IntoIterator<Item = usize>) -> impl Iterator<Item = String> {
@@ -90,12 +94,11 @@ impl<'a> Walk<'a> {
         let (mut text, mut count) = (String::new(), 1);
         for &axis in self.order.iter().rev() {
             let width = if Some(axis) == self.inner() { self.width } else { 1 };
-            text += &format!(
-                "Index c{axis} = index / (Count){} % (Count){} * {width};\n",
-                stride(count),
-                stride(self.lens[axis] / width)
-            );
-            count *= self.lens[axis] / width;
+            let runs = self.lens[axis] / width;
+            let limit = if output.varies_along([axis]) { Size(runs).to_string() } else { stride(runs) };
+            text +=
+                &format!("Index c{axis} = index / (Count){} % (Count){limit} * {width};\n", stride(count));
+            count *= runs;
         }
         if let Some((axis, gap)) = &self.gap {
             text += &format!("if (c{axis} >= {}) c{axis} += {};\n", gap.start, gap.len());
@@ -111,7 +114,7 @@ impl<'a> Walk<'a> {
         let offset = strided(coordinates(0..self.lens.len()), &output.layout.strides);
         text += &self
             .access(output, self.inner())
-            .store(&format!("buffers.out + ({} + {offset})", stride(shift)), "run");
+            .store(&format!("buffers.out + ({} + {offset})", Size(shift)), "run");
         source.launch_each(count, &text)
     }
 }
@@ -256,7 +259,10 @@ fn concat(
 ) -> Option<Solution> {
     let (problem, inner) = (walk.problem, walk.inner());
     let len = |input: usize, axis: usize| problem.inputs[input].layout.lens[axis];
-    let parts: Vec<usize> = (0..problem.inputs.len()).filter(|&input| len(input, axis) > 0).collect();
+    // Where sizes vary, the source must not show which parts are empty or short: each such pattern would be a compile.
+    let varies = problem.varies();
+    let parts = Vec::from_iter((0..problem.inputs.len()).filter(|&input| varies || len(input, axis) > 0));
+    let step = |value: usize| if varies { Size(value).to_string() } else { stride(value) };
     let widths = parts.iter().map(|&part| {
         inner.map_or(1, |inner| problem.run_width(len(part, inner), problem.output.dtype.size()))
     });
@@ -267,6 +273,9 @@ fn concat(
     for parts in
         parts.chunk_by(|a, b| is_copied(a) && is_copied(b)).flat_map(|parts| parts.chunks(PARTS_PER_KERNEL))
     {
+        if parts.iter().all(|&part| len(part, axis) == 0) {
+            continue;
+        }
         if !is_copied(&parts[0]) {
             done += len(parts[0], axis);
             continue;
@@ -276,7 +285,8 @@ fn concat(
             let mut from: Vec<String> = coordinates(0..walk.lens.len()).collect();
             from[axis] = format!("c{axis} - {}", Size(start));
             start += len(part, axis);
-            let load = walk.load(part, inner, &strided(from, &problem.inputs[part].layout.strides));
+            let steps = problem.inputs[part].layout.strides.iter().copied().map(step);
+            let load = walk.load(part, inner, &sum_of_products(from, steps));
             run += &if Some(&part) == parts.last() {
                 load
             } else {

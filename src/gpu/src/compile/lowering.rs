@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use lru::LruCache;
 use migraphx_gpu_codegen::{ALIGNMENT, Operand, Packing, Problem, right_factors};
 use migraphx_ir::op::{Parameter, Pointwise};
-use migraphx_ir::{Bindings, Class, Dim, Expr, InsId, Module, Op, Result, Shape, Tensor, error};
+use migraphx_ir::{Bindings, Class, Dim, Expr, InsId, Module, Op, Result, Shape, Symbol, Tensor, error};
 use migraphx_runtime::{Footprint, MemoryPlanner, Place};
 
 use super::concats::Concats;
@@ -72,7 +72,7 @@ impl Lowered {
 /// What is known of an instruction whatever the sizes.
 struct SymbolicValue {
     id: InsId,
-    /// Instructions of one kind have the same operator and symbolic shapes.
+    /// Instructions of one kind have the same operator and symbolic shapes, but for the names of the symbols.
     kind: u64,
     /// The symbols in its operator's attributes.
     symbols: Vec<Arc<str>>,
@@ -117,6 +117,20 @@ fn essential_op(module: &Module, id: InsId) -> Op {
         }
         op => op.clone(),
     }
+}
+
+/// `op` and `shapes` with their symbols numbered in the order of their names, where `own` are those of `op`. A detector
+/// repeats the same steps for each class, on a count that has another name each time.
+fn with_numbered_symbols(op: &Op, own: &BTreeSet<Symbol>, shapes: &[Shape]) -> (Op, Vec<Shape>) {
+    let all = BTreeSet::from_iter(shapes.iter().flat_map(Shape::symbols).chain(own.iter().cloned()));
+    let all = Vec::from_iter(all);
+    let numbered = |symbol: &Symbol| {
+        // No model can use this name, so it differs from those of symbols that only strides have.
+        let name = format!("\0{}", all.binary_search(symbol).ok()?).into();
+        Some(Dim::from(Symbol { name, ..symbol.clone() }))
+    };
+    let change = |dim: &Dim| dim.replace(&numbered);
+    (op.map_sizes(&change), shapes.iter().map(|shape| shape.map_sizes(&change)).collect())
 }
 
 /// `shape`, which is `symbolic` with sizes; `None` for a tuple.
@@ -182,6 +196,7 @@ impl Lowering {
             let packings =
                 right_factors(&op).map(|position| Packing::of(&op, shapes.get(position)?)).collect();
             shapes.push(concats.shape_of(id).unwrap_or(&instruction.shape).clone());
+            let (op, shapes) = with_numbered_symbols(&op, &symbols, &shapes);
             let alike = kinds
                 .entry((op.name(), shapes, concats.inputs_in_place(module, id), moments.at(id)))
                 .or_default();

@@ -1,13 +1,16 @@
 //! Programs with symbolic sizes, and the order of a graph's kernels.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use migraphx_ir::{Binary, Bindings, Builder, Module, Unary};
+use migraphx_ir::op::{Concat, Slice};
+use migraphx_ir::{Binary, Bindings, Builder, DType, Dim, Module, Shape, Symbol, Unary};
 use migraphx_runtime::{Backend, Device, Executable};
 
 use super::mock::Mock;
-use super::programs::{block, compile, function, layers, rows, run, symbol};
+use super::programs::{backend_on, block, compile, function, layers, rows, run, symbol};
 use super::{backend, gpu, lower, mismatch, run_plan};
+use crate::compile::lowering::Lowering;
 use crate::plan::branches::branched_plan;
 use crate::planner::specialisation::RECURRING;
 use crate::settings::Settings;
@@ -65,6 +68,60 @@ fn new_sizes_compile_nothing_and_memory_levels_off() {
     );
     drop(program);
     assert_eq!(device.counts().live, 0);
+}
+
+fn count_of(class: usize) -> Dim {
+    Symbol { name: format!("count{class}").into(), min: 0, max: 99, optimals: [].into() }.into()
+}
+
+#[test]
+fn a_concat_needs_no_new_kernel_for_each_pattern_of_empty_parts() {
+    for (axis, width) in [(0, 1), (0, 4), (1, 3)] {
+        let shape = |count: Dim| {
+            let mut dims = vec![Dim::from(width)];
+            dims.insert(axis, count);
+            Shape::new(DType::F32, dims)
+        };
+        let (device, mut module) = (Mock::new(), Module::new("main"));
+        let parts =
+            (0..20).map(|class| module.add_parameter(class.to_string(), shape(count_of(class))).unwrap());
+        let parts = Vec::from_iter(parts);
+        let all = module.add(Concat { axis: axis as i64 }, &parts).unwrap();
+        module.add_return(&[all]).unwrap();
+        let program = compile(device.gpu(), Settings::default(), module).unwrap();
+        let compiled = device.counts().compiles;
+        for image in 1..200usize {
+            let count = |class: usize| (image * 7919 * (class + 3) % 101 % 8).saturating_sub(4);
+            let inputs = Vec::from_iter((0..20).map(|class| super::random(&shape(count(class).into()), 1)));
+            program.run(&|name| inputs.get(name.parse::<usize>().ok()?), &mut Default::default()).unwrap();
+        }
+        // Each of the two kernels has a few forms, by the width of its runs and whether it has a single row.
+        let further = device.counts().compiles - compiled;
+        assert!(further <= 6, "{further} more kernels along axis {axis} of width {width}");
+    }
+}
+
+#[test]
+fn steps_that_differ_only_in_their_symbols_are_lowered_once_for_each_size() {
+    let mut module = Module::new("main");
+    let x = module.add_parameter("x", rows(99usize)).unwrap();
+    let results = [(0, 1), (2, 3), (5, 4)].map(|(start, end)| {
+        let (starts, ends) = (vec![count_of(start)], vec![count_of(end)]);
+        let part = module.add(Slice { axes: vec![0], starts, ends }, &[x]).unwrap();
+        module.add(Unary::Exp, &[part]).unwrap()
+    });
+    module.add_return(&results).unwrap();
+    let backend = backend_on(Mock::new().gpu(), Settings::default());
+    let lowering = Lowering::new(&backend.program, &Arc::new(module)).unwrap();
+    let lower = |counts: [i64; 6]| {
+        let names = (0..).map(|class| format!("count{class}").into());
+        lowering.lower(&names.zip(counts).collect()).unwrap().nodes
+    };
+    let [same, other] = [[8, 50, 8, 50, 8, 50], [8, 50, 8, 40, 30, 8]].map(lower);
+    assert!(Arc::ptr_eq(&same[0].value, &same[1].value));
+    let lens = [same, other]
+        .map(|nodes| Vec::from_iter(nodes.iter().map(|node| node.value.shape.dims()[0].clone())));
+    assert_eq!(lens, [[42, 42, 0], [42, 32, 22]].map(|lens: [usize; 3]| lens.map(Dim::from)));
 }
 
 #[test]

@@ -547,6 +547,10 @@ pub fn movements() -> Vec<Case> {
         )
         .literal(0),
         Case::new(Concat { axis: 1 }, &[16, 0, 24, 8].map(|channels| image(F16, &[2, channels, 3, 5]))),
+        Case::new(
+            Concat { axis: 0 },
+            &Vec::from_iter((0..40).map(|at| Shape::of(F32, &[at / 16 * (at % 3), 4]))),
+        ),
         Case::new(Concat { axis: 1 }, &(1..20).map(|len| Shape::of(F32, &[3, len])).collect::<Vec<_>>()),
     ];
     for mode in [PadMode::Constant, PadMode::Reflect, PadMode::Edge, PadMode::Wrap] {

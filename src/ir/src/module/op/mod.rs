@@ -283,12 +283,18 @@ impl Op {
     /// Replaces the symbols in the attributes by their values.
     #[must_use]
     pub fn bind(&self, bindings: &Bindings) -> Op {
-        let mut bound = self.clone();
-        match &mut bound {
-            Op::Parameter(parameter) => parameter.shape = parameter.shape.bind(bindings),
-            op => op.visit_dims(&mut |dim| *dim = dim.bind(bindings)),
+        self.map_sizes(&|dim| dim.bind(bindings))
+    }
+
+    /// With `change` applied to each size among the attributes.
+    #[must_use]
+    pub fn map_sizes(&self, change: &dyn Fn(&Dim) -> Dim) -> Op {
+        let mut changed = self.clone();
+        match &mut changed {
+            Op::Parameter(parameter) => parameter.shape = parameter.shape.map_sizes(change),
+            op => op.visit_dims(&mut |dim| *dim = change(dim)),
         }
-        bound
+        changed
     }
 
     /// Whether an attribute depends on a symbol.
