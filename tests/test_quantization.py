@@ -156,6 +156,40 @@ def test_mask_values_stay_finite_in_half(target):
     assert (y[0, 2:] == 0).all()
 
 
+SUPPRESSION = """l = Cast<to=1>(labels) top = ReduceMax<keepdims=0>(boxes) side = Add(top, one)
+    shift = Mul(l, side) apart = Add(boxes, shift) kept = NonMaxSuppression(apart, scores, most, overlap)"""
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("is_in_branch", [False, True])
+def test_boxes_stay_in_float(target, precision, is_in_branch):
+    branches = f"""picks = If(any) <then_branch = t () => (int64[n,3] kept) {{ {SUPPRESSION} }},
+        else_branch = e () => (int64[n,3] none) {{ none = Identity(nothing) }}>"""
+    proto = model(
+        f"""(float[1,4,4] x, float[1,1,4] scores, int64[1,4,1] labels, bool any) => (float[1,n,4] y) {{
+            boxes = Mul(x, size) {branches if is_in_branch else SUPPRESSION + " picks = Identity(kept)"}
+            at = Gather<axis=1>(picks, two) y = Gather<axis=1>(boxes, at) }}""",
+        size=np.float32(1333),
+        one=np.float32(1),
+        most=[4],
+        overlap=np.float32([0.5]),
+        two=np.int64(2),
+        nothing=np.zeros((0, 3), np.int64),
+    )
+    # The second box repeats the first, the third does so in another class, and the last is small and near by.
+    corners = [
+        [901, 903, 1301, 1307],
+        [902, 903, 1301, 1309],
+        [901, 903, 1301, 1307],
+        [1001, 1001, 1004, 1005],
+    ]
+    x = np.float32([corners]) / np.float32(1333)
+    feeds = {"x": x, "scores": np.float32([[[0.9, 0.8, 0.7, 0.6]]]), "any": np.bool_(True)}
+    feeds["labels"] = np.int64([[[90], [90], [89], [90]]])
+    (y,) = outputs(compiled(quantized(parse(proto), precision, target), target), feeds)
+    np.testing.assert_allclose(y[0], np.float32(corners)[[0, 2, 3]], atol=1e-3)
+
+
 # Ways to make the angles of a rotary embedding, from the number `n` of tokens.
 ANGLES = {
     "product": "r = Range(zero, n, one) p = Cast<to=1>(r) c = Unsqueeze(p, last) a = Mul(c, rates)",

@@ -1,8 +1,8 @@
 """Time torchvision's detectors with their post-processing, beside PyTorch eager or, on `cpu`, ONNX Runtime.
 
 The weights are seeded, and scaled so that some tens of objects are found and no scores tie. Each run gets
-another image, so the sizes that the data decides keep changing. Results in float are checked against ONNX
-Runtime's.
+another image, so the sizes that the data decides keep changing. Results are checked against ONNX Runtime's
+in float.
 """
 
 import argparse
@@ -37,7 +37,9 @@ MODELS: dict[str, tuple[Callable[..., nn.Module], int, str]] = {
 }
 CHECKED_IMAGES = 2
 # A last bit can carry a box across a threshold, so this share of the detections must agree.
-AGREEING = 0.95
+AGREEING = {"fp32": 0.95, "fp16": 0.85}
+# Relative to the largest value of each result.
+TOLERANCES = {"fp32": 1e-3, "fp16": 1e-2}
 
 
 def image(side: int, seed: int) -> Tensor:
@@ -107,7 +109,7 @@ def export(folder: Path) -> None:
         np.savez(folder / f"expected{seed}.npz", *session.run(None, {"x": image(side, seed).numpy()}))
 
 
-def check(folder: Path, run: Callable[[Array], Sequence[Array]]) -> int:
+def check(folder: Path, run: Callable[[Array], Sequence[Array]], precision: str = "fp32") -> int:
     """Pairs each expected detection with the nearest box that `run` finds. Gives how many there were."""
     total = 0
     for seed in range(CHECKED_IMAGES):
@@ -118,9 +120,12 @@ def check(folder: Path, run: Callable[[Array], Sequence[Array]]) -> int:
         nearest = (nearest + 1e6 * (expected[labels][:, None] != found[labels])).argmin(1)
         agrees = np.ones(len(nearest), bool)
         for wanted, ours in zip(expected, found, strict=True):
-            close = np.abs(ours[nearest] - wanted) <= 1e-3 * np.abs(wanted).max()
+            # A mask is pasted at whole pixels, so in half its edge may move by one.
+            if precision == "fp16" and wanted.ndim > 2:
+                continue
+            close = np.abs(ours[nearest] - wanted) <= TOLERANCES[precision] * np.abs(wanted).max()
             agrees &= close.reshape(len(nearest), -1).all(1)
-        if abs(len(found[0]) - len(nearest)) > 2 or agrees.mean() < AGREEING:
+        if abs(len(found[0]) - len(nearest)) > 2 or agrees.mean() < AGREEING[precision]:
             raise ValueError(f"{agrees.sum()} of {len(nearest)} detections agree, among {len(found[0])}")
         total += len(nearest)
     return total // CHECKED_IMAGES
@@ -167,7 +172,7 @@ def time_gpu(folder: Path, precision: str, count: int) -> tuple[float, float, in
     def run(x: Array) -> list[Array]:
         return [migraphx.from_gpu(y).to_numpy() for y in program.run({"x": torch.from_numpy(x).to(DEVICE)})]
 
-    found = check(folder, run) if precision == "fp32" else len(run(images[0].cpu().numpy())[0])
+    found = check(folder, run, precision)
     return median_milliseconds(program.run, [program.bind({"x": x}) for x in images]), seconds, found
 
 

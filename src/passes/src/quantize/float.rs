@@ -10,6 +10,7 @@ use migraphx_ir::{
 };
 
 use super::Selection;
+use super::boxes::box_processing;
 use super::range::out_of_range;
 use super::selection::scaling_of_quantized_values;
 use crate::context::Context;
@@ -31,7 +32,7 @@ pub fn quantize_float(
     // Recognition must see the model's own arithmetic, and weights must be scaled before they are rounded.
     simplify_for_quantizing(module, context)?;
     Driver::new(module, context).pass("quantize", |module| {
-        let mut exact = independent_of_float_data(module);
+        let mut exact = needing_all_digits(module);
         exact.extend(scaling_of_quantized_values(module));
         exact.extend(selection.kept_with_readers(module));
         exact.extend(out_of_range(module, narrow));
@@ -50,12 +51,12 @@ fn is_wide(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F64)
 }
 
-/// The float instructions that work only on converted integers and constants: positions, sizes and masks.
+/// The float instructions that work only on converted integers, boxes and constants: positions, sizes and masks.
 /// Half has too few digits for those, and they cost little.
 ///
 /// With fixed sizes most of them have been folded in float, and sizes that vary must give the same values.
-fn independent_of_float_data(module: &Module) -> HashSet<InsId> {
-    let (mut exact, mut constant) = (HashSet::new(), HashSet::new());
+fn needing_all_digits(module: &Module) -> HashSet<InsId> {
+    let (mut exact, mut constant, boxes) = (HashSet::new(), HashSet::new(), box_processing(module));
     // The product of 8-bit values that each value comes from. What joins two is narrowed, since one waits in memory.
     let mut products: HashMap<InsId, InsId> = HashMap::new();
     for (id, instruction) in module.iter() {
@@ -73,6 +74,7 @@ fn independent_of_float_data(module: &Module) -> HashSet<InsId> {
         let sources =
             HashSet::<InsId>::from_iter(instruction.inputs.iter().filter_map(|x| products.get(x).copied()));
         let is_exact = match instruction.op {
+            _ if boxes.contains(&id) => true,
             _ if sources.len() > 1 => false,
             Op::Cast(_) | Op::Convert(_) if floats.is_empty() => true,
             _ if matches!(class, Class::Contraction | Class::Attention) && !is_outer_product => false,

@@ -1,5 +1,6 @@
 //! Lowers a module's precision. Parameters and results keep their types.
 
+mod boxes;
 mod calibration;
 mod eight_bit;
 mod float;
