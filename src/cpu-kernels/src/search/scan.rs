@@ -6,7 +6,7 @@ use super::extreme::Extreme;
 use crate::element::{Element, Operand};
 use crate::host::memory::CACHE_LINE;
 use crate::kernel::{Kernel, Outcome, Shared};
-use crate::simd::{MAX_LANES, Simd, SimdOp, dispatch};
+use crate::simd::{MAX_LANES, Simd, SimdOp, dispatch, prefetch_near};
 use crate::tile::{CopyTile, Tile};
 use crate::walk::{Axis, Walk, share};
 use crate::{Cpus, parallel_for};
@@ -15,6 +15,8 @@ use crate::{Cpus, parallel_for};
 const BLOCK: usize = 2048;
 /// The most lines that are scanned side by side.
 const NEIGHBOURS: usize = 1024;
+/// How many of them take a step between two rounds of prefetching.
+const RUN: usize = 64;
 
 /// How a running total takes in each element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -211,15 +213,26 @@ impl Lines<'_> {
                     let (values, to) = (self.step::<S, T>(s, column_at(step)), output.at(0, column_at(step)));
                     let from = if is_in_lanes { to } else { Tile { row_stride: 1, ..lanes.at(0, rows) } };
                     let results = std::slice::from_raw_parts_mut(from.row::<T>(0), rows);
-                    let steps = values.iter().zip(results).zip(totals.iter_mut());
                     // Constants let the compiler vectorise the common case.
                     if accumulation == Accumulation::Sum && !exclusive {
-                        for ((&value, result), total) in steps {
-                            *total = add(Accumulation::Sum, *total, value);
-                            *result = round(*total);
+                        // Each step starts in another page, where the hardware prefetcher would start late.
+                        let next = column_at((step + 1).min(columns - 1));
+                        let upcoming = [input, output].map(|tile| tile.at(0, next).row::<T>(0));
+                        let runs =
+                            values.chunks(RUN).zip(results.chunks_mut(RUN)).zip(totals.chunks_mut(RUN));
+                        for (run, ((values, results), totals)) in runs.enumerate() {
+                            for at in (0..RUN).step_by(CACHE_LINE / size_of::<T>()) {
+                                upcoming
+                                    .iter()
+                                    .for_each(|row| prefetch_near(row.wrapping_add(run * RUN + at)));
+                            }
+                            for ((&value, result), total) in values.iter().zip(results).zip(totals) {
+                                *total = add(Accumulation::Sum, *total, value);
+                                *result = round(*total);
+                            }
                         }
                     } else {
-                        for ((&value, result), total) in steps {
+                        for ((&value, result), total) in values.iter().zip(results).zip(totals.iter_mut()) {
                             let before = std::mem::replace(total, add(accumulation, *total, value));
                             *result = round(if exclusive { before } else { *total });
                         }
