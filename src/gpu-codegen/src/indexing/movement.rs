@@ -45,6 +45,17 @@ impl<'a> Walk<'a> {
         Self { problem, order: output.shape().order(), lens: output.layout.lens.clone(), width: 1, gap: None }
     }
 
+    /// Whether it joins many parts of varying sizes, such as a detector's boxes for each class. The source must then not show
+    /// which parts are empty or short, or each such pattern would be a compile.
+    fn joins_varying_parts(&self) -> bool {
+        matches!(self.problem.op, Op::Concat(_)) && self.problem.inputs.len() > 2 && self.problem.varies()
+    }
+
+    /// A length or a stride, as the source has it.
+    fn number(&self, value: usize) -> String {
+        if self.joins_varying_parts() { Size(value).to_string() } else { stride(value) }
+    }
+
     fn inner(&self) -> Option<usize> {
         self.order.iter().copied().rfind(|&axis| self.problem.output.layout.lens[axis] > 1)
     }
@@ -95,7 +106,7 @@ impl<'a> Walk<'a> {
         for &axis in self.order.iter().rev() {
             let width = if Some(axis) == self.inner() { self.width } else { 1 };
             let runs = self.lens[axis] / width;
-            let limit = if output.varies_along([axis]) { Size(runs).to_string() } else { stride(runs) };
+            let limit = self.number(runs);
             text +=
                 &format!("Index c{axis} = index / (Count){} % (Count){limit} * {width};\n", stride(count));
             count *= runs;
@@ -114,7 +125,7 @@ impl<'a> Walk<'a> {
         let offset = strided(coordinates(0..self.lens.len()), &output.layout.strides);
         text += &self
             .access(output, self.inner())
-            .store(&format!("buffers.out + ({} + {offset})", Size(shift)), "run");
+            .store(&format!("buffers.out + ({} + {offset})", self.number(shift)), "run");
         source.launch_each(count, &text)
     }
 }
@@ -259,10 +270,9 @@ fn concat(
 ) -> Option<Solution> {
     let (problem, inner) = (walk.problem, walk.inner());
     let len = |input: usize, axis: usize| problem.inputs[input].layout.lens[axis];
-    // Where sizes vary, the source must not show which parts are empty or short: each such pattern would be a compile.
-    let varies = problem.varies();
-    let parts = Vec::from_iter((0..problem.inputs.len()).filter(|&input| varies || len(input, axis) > 0));
-    let step = |value: usize| if varies { Size(value).to_string() } else { stride(value) };
+    let keeps_empty = walk.joins_varying_parts();
+    let parts =
+        Vec::from_iter((0..problem.inputs.len()).filter(|&input| keeps_empty || len(input, axis) > 0));
     let widths = parts.iter().map(|&part| {
         inner.map_or(1, |inner| problem.run_width(len(part, inner), problem.output.dtype.size()))
     });
@@ -285,7 +295,7 @@ fn concat(
             let mut from: Vec<String> = coordinates(0..walk.lens.len()).collect();
             from[axis] = format!("c{axis} - {}", Size(start));
             start += len(part, axis);
-            let steps = problem.inputs[part].layout.strides.iter().copied().map(step);
+            let steps = problem.inputs[part].layout.strides.iter().map(|&step| walk.number(step));
             let load = walk.load(part, inner, &sum_of_products(from, steps));
             run += &if Some(&part) == parts.last() {
                 load
