@@ -1,8 +1,8 @@
 """Time torchvision's detectors with their post-processing, beside PyTorch eager or, on `cpu`, ONNX Runtime.
 
 The weights are seeded, and scaled so that some tens of objects are found and no scores tie. Each run gets
-another image, so the sizes that the data decides keep changing. Results are checked against ONNX Runtime's
-in float.
+another image, so the sizes that the data decides keep changing. Results in float and in half are checked
+against ONNX Runtime's float results.
 """
 
 import argparse

@@ -17,7 +17,7 @@ pub struct Rotation {
     cpus: Cpus,
     /// Over the pairs. Its operands are `a`, `p`, `b`, `q` and the output.
     walk: Walk,
-    /// How far each operand's second element of a pair is from its first.
+    /// Each operand's stride along the axis of two elements.
     apart: [usize; 5],
     is_interleaved: bool,
     block_rows: usize,

@@ -15,7 +15,7 @@ use crate::{Cpus, parallel_for};
 const BLOCK: usize = 2048;
 /// The most lines that are scanned side by side.
 const NEIGHBOURS: usize = 1024;
-/// How many of them take a step between two rounds of prefetching.
+/// A running sum alternates between adding this many elements and prefetching as many for its next step.
 const RUN: usize = 64;
 
 /// How a running total takes in each element.

@@ -45,13 +45,13 @@ impl<'a> Walk<'a> {
         Self { problem, order: output.shape().order(), lens: output.layout.lens.clone(), width: 1, gap: None }
     }
 
-    /// Whether it joins many parts of varying sizes, such as a detector's boxes for each class. The source must then not show
-    /// which parts are empty or short, or each such pattern would be a compile.
+    /// Whether this is a concat of many parts of varying sizes, such as a detector's boxes for each class. Its source must
+    /// not depend on which parts have 0 or 1 elements, since each combination would need a compile. Two parts have few.
     fn joins_varying_parts(&self) -> bool {
         matches!(self.problem.op, Op::Concat(_)) && self.problem.inputs.len() > 2 && self.problem.varies()
     }
 
-    /// A length or a stride, as the source has it.
+    /// The text of a length or a stride. It is a kernel argument even for 0 and 1 in such a concat.
     fn number(&self, value: usize) -> String {
         if self.joins_varying_parts() { Size(value).to_string() } else { stride(value) }
     }

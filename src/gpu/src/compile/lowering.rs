@@ -119,13 +119,13 @@ fn essential_op(module: &Module, id: InsId) -> Op {
     }
 }
 
-/// `op` and `shapes` with their symbols numbered in the order of their names, where `own` are those of `op`. A detector
-/// repeats the same steps for each class, on a count that has another name each time.
+/// `op` and `shapes` with their symbols renamed to numbers, so that instructions which differ only in those names compare
+/// equal. A detector's steps for each class are such. `own` are the symbols of `op`.
 fn with_numbered_symbols(op: &Op, own: &BTreeSet<Symbol>, shapes: &[Shape]) -> (Op, Vec<Shape>) {
     let all = BTreeSet::from_iter(shapes.iter().flat_map(Shape::symbols).chain(own.iter().cloned()));
     let all = Vec::from_iter(all);
     let numbered = |symbol: &Symbol| {
-        // No model can use this name, so it differs from those of symbols that only strides have.
+        // A symbol that occurs only in strides keeps its name, and the prefix keeps the numbers apart from that.
         let name = format!("\0{}", all.binary_search(symbol).ok()?).into();
         Some(Dim::from(Symbol { name, ..symbol.clone() }))
     };

@@ -8,12 +8,13 @@ use std::collections::HashSet;
 use migraphx_ir::{Class, InsId, Module, Op};
 
 fn suppresses_boxes(op: &Op) -> bool {
-    matches!(op, Op::NonMaxSuppression(_))
-        || op.bodies().iter().any(|body| body.iter().any(|(_, inner)| suppresses_boxes(&inner.op)))
+    let bodies = op.bodies().iter().flat_map(|body| body.with_bodies());
+    let nested = bodies.flat_map(Module::iter).map(|(_, instruction)| &instruction.op);
+    nested.chain([op]).any(|op| matches!(op, Op::NonMaxSuppression(_)))
 }
 
-/// The instructions between a network's last layers and the boxes that are suppressed or pooled. Those that select
-/// the boxes are among them.
+/// The instructions between a network's last layers and the inputs of NonMaxSuppression or the regions of RoiAlign. Those
+/// that compute scores and indices are among them.
 pub(super) fn box_processing(module: &Module) -> HashSet<InsId> {
     let mut pending = Vec::new();
     for (_, instruction) in module.iter() {
