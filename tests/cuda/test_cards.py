@@ -115,3 +115,21 @@ def test_python_finds_pips_nvrtc_with_no_variable(card, child):
     """
     process = child(script, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     assert "stand-in: machine code" in process.communicate()[1] and process.returncode == 0
+
+
+def test_a_process_may_exit_while_nvrtc_compiles_for_the_first_time(card, child, tmp_path, monkeypatch):
+    card(90)
+    monkeypatch.delenv("MIGRAPHX_GPU_DUMP_ASM")
+    monkeypatch.setenv("MIGRAPHX_CACHE_DIR", str(tmp_path / "cache"))
+    # Once the cache has the generic kernels, only the tuning of a size that recurs needs NVRTC.
+    script = """
+        import time
+        proto = model("(float[n,128] x) => (y) {{ t = MatMul(x, w) y = Softmax(t) }}", w=normal(128, 512))
+        program = compiled(parse(proto, default_dyn_dim_value=migraphx.shape.dynamic_dimension(1, 9999)), "gpu")
+        for _ in range(5):
+            program.run({{"x": normal({rows}, 128)}})
+        time.sleep({seconds})
+    """
+    for number, seconds in enumerate([0, 0, 0.02, 0.05, 0.1, 0.2]):
+        process = child(script.format(rows=4000 + 64 * number, seconds=seconds), stderr=subprocess.DEVNULL)
+        assert process.wait() == 0

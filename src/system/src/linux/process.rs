@@ -1,6 +1,7 @@
 //! The process's processors, its memory, and its forks and exit.
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use crate::PageSize;
 
@@ -68,9 +69,39 @@ pub unsafe fn after_fork(handler: unsafe extern "C" fn()) {
     unsafe { libc::pthread_atfork(None, None, Some(handler)) };
 }
 
-/// Calls `stop` at exit, while other threads still run and before the globals of the libraries loaded so far are
-/// destroyed.
+static STOP: OnceLock<extern "C" fn()> = OnceLock::new();
+
+/// A local of the main thread. `exit` destroys those before it calls any handler.
+struct StopFirst;
+
+impl Drop for StopFirst {
+    fn drop(&mut self) {
+        if let Some(stop) = STOP.get() {
+            stop();
+        }
+    }
+}
+
+/// The main thread may never call this library, but it is usually the one that loads it.
+extern "C" fn on_load() {
+    thread_local!(static STOP_FIRST: StopFirst = const { StopFirst });
+    // SAFETY: the calls take no pointers.
+    if unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) } {
+        STOP_FIRST.with(|_| {});
+    }
+}
+
+// SAFETY: the loader calls each function in this section once, and `on_load` ignores the arguments that it passes.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = on_load;
+
+/// Calls `stop` at exit, perhaps twice, while other threads still run and before any library's globals are destroyed.
+///
+/// A handler alone would not do. Handlers run newest first, and NVRTC adds its own in the middle of a compile. That is
+/// all that is left if another thread than the main one loads this library or exits.
 pub fn stop_threads_at_exit(stop: extern "C" fn()) {
+    STOP.get_or_init(|| stop);
     // SAFETY: `stop` takes nothing and cannot unwind. It is run before this library is unloaded.
     unsafe { libc::atexit(stop) };
 }
