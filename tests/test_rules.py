@@ -123,6 +123,7 @@ RULES = {
 
 # The unit tests of the passes have these: no finite ONNX model that is only compiled holds what they match.
 TESTED_IN_RUST = ["unsigned_weights", "scale_weights", "separate_padding", "pad_for_non_finite_weights"]
+TESTED_IN_RUST += ["gather_of_positions", "gather_nd_of_positions"]
 # Only the gpu target asks for these.
 TESTED_IN_RUST += ["product_as_projection", "absorb_gate", "absorb_norm", "pad_heads", "expand_wide_heads"]
 TESTED_IN_RUST += ["inline_broadcast", "apply_to_parts", "split_gated_product", "unflatten_product"]

@@ -8,8 +8,8 @@ use crate::driver::{Driver, Rule};
 use crate::lowering::{self, Target};
 use crate::rules::gpu::{depthwise, epilogues, heads, norms, projection, resampling, shuffle, upsampling};
 use crate::rules::{
-    algebra, attention, cache, concats, folding, fusion, gelu, group_norm, horizontal, layer_norm, linear,
-    qdq, views,
+    affine_indices, algebra, attention, cache, concats, folding, fusion, gelu, group_norm, horizontal,
+    layer_norm, linear, qdq, views,
 };
 
 /// Folds constants, removes repeated and needless work, and recognises layer norm, GELU and attention.
@@ -23,7 +23,7 @@ pub fn simplify_for_quantizing(module: &mut Module, context: &Context) -> Result
 }
 
 fn simplify_with(driver: &mut Driver, weight_rules: &[Rule]) -> Result<()> {
-    let cleanup = [folding::RULES, views::RULES, concats::RULES, algebra::RULES];
+    let cleanup = [folding::RULES, views::RULES, affine_indices::RULES, concats::RULES, algebra::RULES];
     driver.pass("dead_code_elimination", |module| {
         module.remove_dead_code();
         Ok(())

@@ -1,5 +1,6 @@
 //! Rewrite rules, by topic. Each is a named function with its identity written above it.
 
+pub(crate) mod affine_indices;
 pub(crate) mod algebra;
 pub(crate) mod attention;
 pub(crate) mod cache;

@@ -1,7 +1,10 @@
 //! Rules at the edge of where they hold.
 
-use migraphx_ir::op::{Attention, CachedAttention, Convolution, Dot, GetTupleElem, LayerNorm, QuantDot};
-use migraphx_ir::{Binary, Builder, DType, Module, Op, Shape, Unary};
+use migraphx_ir::op::{
+    Attention, CachedAttention, Concat, Convolution, DimensionValues, Dot, Gather, GatherNd, GetTupleElem,
+    Iota, LayerNorm, QuantDot,
+};
+use migraphx_ir::{Binary, Bindings, Builder, DType, Dim, Module, Op, Shape, Symbol, Unary};
 use migraphx_passes::{
     Context, apply_named, fuse_projections, optimize, optimize_for_gpu, pass_names, simplify_for_quantizing,
 };
@@ -179,5 +182,47 @@ fn a_decoders_products_take_in_a_norm_and_a_gate_that_nothing_else_reads() {
         });
         assert_eq!(Vec::from_iter(projections), expected, "{dtype} with {also_read}");
         assert_same(&result(&module, &x), &before, 1e-2);
+    }
+}
+
+/// `mask[rows, columns]` of a mask with symbolic sizes, as each of PyTorch's exporters writes it.
+fn indexed_mask(batch: &Dim, is_flat: bool, is_reversed: bool) -> Module {
+    let length = Dim::from(Symbol { name: "n".into(), min: 1, max: 9, optimals: [].into() });
+    function(Shape::new(DType::F32, [batch.clone(), length.clone()]), |module, mask| {
+        let [rows, mut columns] =
+            [batch, &length].map(|len| module.add(Iota { len: len.clone() }, &[]).unwrap());
+        if is_reversed {
+            columns = module.with_constant(Binary::Mul, columns, -1)?;
+        }
+        let rows = module.reshape(rows, &[batch.clone(), Dim::ONE, Dim::ONE])?;
+        if is_flat {
+            let width = module.add(DimensionValues { values: vec![length.clone()], lens: vec![1] }, &[])?;
+            let starts = module.elementwise(Binary::Mul, &[rows, width])?;
+            let indices = module.elementwise(Binary::Add, &[starts, columns])?;
+            let flat = module.reshape(mask, &[batch * &length])?;
+            return module.add(Gather { axis: 0 }, &[flat, indices]);
+        }
+        let columns = module.reshape(columns, &[length.clone(), Dim::ONE])?;
+        let both =
+            [rows, columns].map(|x| module.broadcast(x, &[batch.clone(), length.clone(), Dim::ONE]).unwrap());
+        let indices = module.add(Concat { axis: -1 }, &both)?;
+        module.add(GatherNd { batch_dims: 0 }, &[mask, indices])
+    })
+}
+
+#[test]
+fn indices_that_select_every_element_in_order_need_no_gather() {
+    let open = Dim::from(Symbol { name: "b".into(), min: 1, max: 4, optimals: [].into() });
+    for (batch, rows) in [(open, 2), (Dim::ONE, 1), (Dim::from(3), 3)] {
+        for (is_flat, is_reversed) in [(true, false), (true, true), (false, false), (false, true)] {
+            let module = indexed_mask(&batch, is_flat, is_reversed);
+            let simple = simplified(&module);
+            assert_eq!(has(&simple, "gather") || has(&simple, "gathernd"), is_reversed, "{simple}");
+            let sizes = Bindings::from([("b".into(), rows as i64), ("n".into(), 5)]);
+            let x = tensor(DType::F32, &[rows, 5], &Vec::from_iter((0..15).map(f64::from)));
+            let [before, after] =
+                [module, simple].map(|module| result(&module.specialize(&sizes).unwrap(), &x));
+            assert_eq!(after, before);
+        }
     }
 }
