@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +39,8 @@ NEW_SHAPES = 40
 MANY_SHAPES = 1000
 # How long a shape is left to recur, while its own plan is made in the background.
 RECURRING_SECONDS = 3.0
-# Between requests. Without it, lengths would arrive faster than they can be planned ahead.
-PAUSE_SECONDS = 0.003
-NEIGHBOURS = [(1, length) for length in range(97, 120)]
+# Each bucket's first length, and then its others.
+BUCKETS = [[(1, length) for length in range(bound, bound - 16, -1)] for bound in (112, 128)]
 
 Lens = tuple[int, ...]
 
@@ -99,28 +99,33 @@ def wall_milliseconds(run: Callable[[], object]) -> float:
     return (time.perf_counter() - began) * 1e3
 
 
-def cost_of_a_length(neighbours: list[Buffers], program: migraphx.program) -> float:
-    """The median of the milliseconds by which a length's first run is slower than its next.
+def checked_milliseconds(buffers: Buffers, program: migraphx.program) -> float:
+    milliseconds = wall_milliseconds(buffers.runner(program))
+    buffers.error()
+    return milliseconds
 
-    Both follow a pause, and a run on other buffers.
-    """
-    passes: list[list[float]] = []
-    for _ in range(2):
-        passes.append([])
-        for each in neighbours:
-            run = each.runner(program)
-            time.sleep(PAUSE_SECONDS)
-            passes[-1].append(wall_milliseconds(run))
-            each.error()
-    firsts, seconds = passes
-    extra: list[float] = [first - second for first, second in zip(firsts, seconds, strict=True)]
-    return statistics.median(extra)
+
+def time_new_lengths(buckets: list[list[Buffers]], program: migraphx.program) -> None:
+    """Runs each length once, with no pause and on buffers of its own, and then all of them again."""
+    openings = [checked_milliseconds(bucket[0], program) for bucket in buckets]
+    others = [buffers for bucket in buckets for buffers in bucket[1:]]
+    firsts, seconds = ([checked_milliseconds(buffers, program) for buffers in others] for _ in range(2))
+    added = [(first - second) * 1e3 for first, second in zip(firsts, seconds, strict=True)]
+    print(
+        f"  a bucket's first length takes {max(openings):.2f} ms, and a new one in it"
+        f" {statistics.median(firsts):.3f} ms. That is {statistics.median(added):.0f} us more than its next run,"
+        f" and at most {max(added):.0f} us"
+    )
 
 
 def measure(workload: Workload, model: Path) -> bool:
     os.environ["MIGRAPHX_CACHE_DIR"] = str(model.with_name("cache"))
     session, shapes = reference_session(model, CORES), workload.shapes(NEW_SHAPES + MANY_SHAPES)
-    checked = [*shapes[:NEW_SHAPES], *workload.recurring, *(NEIGHBOURS if len(workload.ranges) == 2 else ())]
+    checked = [
+        *shapes[:NEW_SHAPES],
+        *workload.recurring,
+        *(chain(*BUCKETS) if len(workload.ranges) == 2 else ()),
+    ]
     expected = {lens: session.run(None, workload.inputs(lens))[0] for lens in checked}
     del session
     start_device()
@@ -139,29 +144,33 @@ def measure(workload: Workload, model: Path) -> bool:
     )
 
     if len(workload.ranges) == 2:
-        cost = cost_of_a_length([buffers[lens] for lens in NEIGHBOURS], dynamic)
-        print(f"  a new length adds {cost * 1e3:.0f} us")
+        time_new_lengths([[buffers[lens] for lens in bucket] for bucket in BUCKETS], dynamic)
 
     for lens in workload.recurring:
         static = in_half(parse(model, map_input_dims=dict.fromkeys(names, lens)))
         run_static, run = buffers[lens].runner(static), buffers[lens].runner(dynamic)
-        third, began = [wall_milliseconds(run) for _ in range(3)][-1], time.perf_counter()
+        began = time.perf_counter()
         while time.perf_counter() - began < RECURRING_SECONDS:
             wall_milliseconds(run)
         buffers[lens].error()
         ours, fixed = ((median_milliseconds(each), buffers[lens].error())[0] for each in (run, run_static))
-        print(f"  {lens}: static {fixed:.3f} ms, dynamic {ours:.3f} ms, its third run {third:.3f} ms")
+        wall = statistics.median(checked_milliseconds(buffers[lens], dynamic) for _ in range(15))
+        print(
+            f"  {lens}: static {fixed:.3f} ms, dynamic {ours:.3f} ms, and by the host's clock {wall:.3f} ms"
+        )
 
     # Buffers of the largest shape serve all the others, whose values are not looked at.
     largest = workload.inputs(tuple(high for _, high in workload.ranges))
     roomy = Buffers(largest, reference_session(model, CORES).run(None, largest)[0])
+    times = []
     for count, lens in enumerate(shapes[NEW_SHAPES:], 1):
         roomy.arrays |= {name: np.empty(lens, array.dtype) for name, array in largest.items()}
-        wall_milliseconds(roomy.runner(dynamic))
+        times.append(wall_milliseconds(roomy.runner(dynamic)))
         if count in (MANY_SHAPES // 2, MANY_SHAPES):
             host = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
             sizes = f"host {host / 1e6:.0f} MB, device {used_device_bytes() / 1e6:.0f} MB"
-            print(f"  after {count} more shapes: {sizes}", flush=True)
+            median = statistics.median(times[-MANY_SHAPES // 2 :])
+            print(f"  after {count} more shapes, with a median of {median:.2f} ms: {sizes}", flush=True)
     return True
 
 

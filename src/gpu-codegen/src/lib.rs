@@ -44,6 +44,7 @@ use crate::sorting::{sample, selection, suppression};
 use crate::window::Window;
 pub use architecture::{Architecture, Dialect};
 pub use contraction::{FEW_ROWS_LABEL, delegated, few_rows_sizes, library_for};
+pub use indexing::row_copies::RowCopy;
 pub use launch::{Hints, Launch, Slot, TensorMap, TensorMapMode};
 pub use library::{
     LIBRARY_WORKSPACE, Library, LibraryCall, LibraryConvolution, LibraryMatrix, LibraryProduct, LibraryWork,

@@ -14,6 +14,7 @@ mod driver;
 mod lowering;
 mod matching;
 mod named;
+mod padding;
 mod pipeline;
 mod quantize;
 mod quantized;
@@ -22,6 +23,7 @@ mod to_double;
 
 pub use context::{Context, Evaluator};
 pub use named::{apply_named, pass_names};
+pub use padding::{PaddedModule, pad_length};
 pub use pipeline::{Chains, fuse_projections, optimize, optimize_for_gpu, simplify, simplify_for_quantizing};
 pub use quantize::*;
 pub use to_double::widen_to_double;

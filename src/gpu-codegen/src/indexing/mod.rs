@@ -7,6 +7,7 @@ pub(crate) mod constants;
 pub(crate) mod movement;
 pub(crate) mod pooling_indices;
 pub(crate) mod roi_align;
+pub(crate) mod row_copies;
 pub(crate) mod scatter;
 pub(crate) mod update_slice;
 pub(crate) mod weighted_gather;

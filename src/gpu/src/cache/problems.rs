@@ -19,7 +19,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub type Choices = BTreeMap<String, String>;
 
 /// The top of the bucket that a varying length falls in. There are four between one power of two and the next.
-fn bucket(len: usize) -> usize {
+pub fn bucket(len: usize) -> usize {
     len.next_multiple_of((len.next_power_of_two() / 8).max(1))
 }
 

@@ -49,11 +49,15 @@ fn leaves(shape: &Shape, tensor: &Tensor, offset: usize) -> Result<Vec<(Tensor, 
     Ok(nested.collect::<Result<Vec<_>>>()?.concat())
 }
 
+pub fn gpu_context(context: &mut dyn RunContext) -> Result<&mut GpuContext> {
+    let context = (context as &mut dyn Any).downcast_mut();
+    context.ok_or_else(|| error!(Internal, "a GPU plan is run in another target's context"))
+}
+
 /// # Safety
 /// As for [`Plan::run`](migraphx_runtime::Plan::run).
 pub unsafe fn run(plan: &GpuPlan, run: &mut Run, inputs: &[Tensor], outputs: &[Tensor]) -> Result<()> {
-    let context = (&mut *run.context as &mut dyn Any).downcast_mut::<GpuContext>();
-    let context = context.ok_or_else(|| error!(Internal, "a GPU plan is run in another target's context"))?;
+    let context = gpu_context(run.context)?;
     let (gpu, debug) = (context.program.gpu, context.program.settings.debug);
     if debug && context.is_capturing() {
         bail!(
@@ -61,8 +65,9 @@ pub unsafe fn run(plan: &GpuPlan, run: &mut Run, inputs: &[Tensor], outputs: &[T
             "the stream is being captured, but this program must wait for it: it runs with MIGRAPHX_GPU_DEBUG"
         );
     }
-    let arena =
-        (plan.memory.arena_bytes() > 0).then(|| context.block(plan.memory.arena_bytes())).transpose()?;
+    let arena = (plan.memory.arena_bytes() > 0)
+        .then(|| context.block_at_end(plan.memory.arena_bytes()))
+        .transpose()?;
     let mut addresses = Addresses {
         arena: arena.as_ref().map_or(0, |arena| arena.address()),
         status: if plan.uses_status { context.status()? } else { 0 },
@@ -105,7 +110,7 @@ impl GpuPlan {
         let latest = self.latest_run.as_ref().and_then(|latest| lock(latest).clone());
         let is_one_graph = self.kernels.len() > FEW_KERNELS
             && self.kernels.iter().all(Bound::is_kernel)
-            && self.steps.iter().all(|step| matches!(step.work, Work::Kernels(..)));
+            && !self.has_fallbacks();
         let Some((scratch, addresses)) = latest.filter(|_| is_one_graph) else { return Ok(()) };
         let calls =
             Vec::from_iter(self.kernels.iter().filter_map(|part| part.call(|spot| addresses.of(spot))));
@@ -128,7 +133,7 @@ impl Launcher<'_> {
         let is_small = plan.kernels.len() <= SMALL_BODY_KERNELS;
         if self.context.is_batching()
             && is_small
-            && plan.steps.iter().all(|step| matches!(step.work, Work::Kernels(..)))
+            && !plan.has_fallbacks()
             && plan.kernels.iter().all(Bound::is_kernel)
         {
             let calls = plan.kernels.iter().filter_map(|part| part.call(|spot| self.addresses.of(spot)));

@@ -2,6 +2,7 @@
 
 pub mod branches;
 mod launch;
+pub mod padded;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -245,6 +246,10 @@ impl GpuPlan {
             graphs: Mutex::default(),
             holdings,
         })
+    }
+
+    pub fn has_fallbacks(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.work, Work::Fallback(_)))
     }
 
     /// The inputs, then the outputs.

@@ -19,18 +19,17 @@ use crate::tuning::tuner;
 const MOST_SYMBOLS_FOR_ROWS: usize = 8;
 
 /// What a segment's generic plans run.
-#[derive(Default)]
 struct GenericKernels {
     /// Only ever grows, so that holding this keeps the kernels of every generic plan loaded.
     loaded: Mutex<Kernels>,
     /// The tuned solutions of problems that no symbol touches.
-    invariant: HashMap<Problem, Option<Arc<Ready>>>,
+    invariant: Mutex<HashMap<Problem, Option<Arc<Ready>>>>,
 }
 
 /// Makes the generic plans of one segment.
 pub struct GenericPlanner {
     program: Arc<Program>,
-    lowering: Arc<Lowering>,
+    pub lowering: Arc<Lowering>,
     kernels: Arc<GenericKernels>,
     holdings: Holdings,
     /// Lays out the arena of all the plans.
@@ -63,14 +62,14 @@ fn few_rows_bindings(program: &Program, symbols: &[Symbol]) -> BTreeSet<Bindings
     chosen.flat_map(|chosen| forms.iter().map(move |&form| bind(chosen, form))).collect()
 }
 
-/// Builds the kernels that the sample sizes need. Also gives the instructions that fall back at any of those.
+/// Adds the kernels that the sample sizes need to `generic`. Gives the instructions that fall back at any of those.
 fn build_generic_kernels(
     program: &Program,
     lowering: &Lowering,
-    symbols: &[Symbol],
+    generic: &GenericKernels,
     watcher: &Watcher,
-) -> Result<(GenericKernels, BTreeSet<InsId>)> {
-    let mut generic = GenericKernels::default();
+) -> Result<BTreeSet<InsId>> {
+    let symbols = &Vec::from_iter(lowering.module.symbols());
     let mut sampled: HashMap<Problem, Vec<Solution>> = HashMap::new();
     let mut fallbacks = BTreeSet::new();
     // A sample may be sizes that the model does not accept.
@@ -90,15 +89,19 @@ fn build_generic_kernels(
             }
         }
         if number == 0 {
+            let mut invariant = lock(&generic.invariant);
+            nodes.retain(|node| {
+                node.value.problem.as_ref().is_none_or(|problem| !invariant.contains_key(problem))
+            });
             for (node, solution) in nodes.iter().zip(tuner::choose(program, &nodes, None, watcher)?.solutions)
             {
                 fallbacks.extend(solution.is_none().then_some(node.id));
-                generic.invariant.extend(node.value.problem.clone().map(|problem| (problem, solution)));
+                invariant.extend(node.value.problem.clone().map(|problem| (problem, solution)));
             }
         }
     }
     if program.settings.builds_on_demand {
-        return Ok((generic, fallbacks));
+        return Ok(fallbacks);
     }
     for bindings in few_rows_bindings(program, symbols) {
         let nodes = lowering.lower(&bindings).map(|lowered| lowered.nodes).unwrap_or_default();
@@ -109,7 +112,7 @@ fn build_generic_kernels(
             }
         }
     }
-    let mut kernels = Kernels::watched(watcher);
+    let mut kernels = lock(&generic.loaded);
     let spare = || sampled.values().flatten().flat_map(|solution| &solution.spare_launches);
     kernels
         .build(program, sampled.values().flatten().flat_map(|solution| &solution.launches).chain(spare()))?;
@@ -121,19 +124,28 @@ fn build_generic_kernels(
             ready.keep(program);
         }
     }
-    generic.loaded = Mutex::new(kernels);
-    Ok((generic, fallbacks))
+    Ok(fallbacks)
 }
 
 impl GenericPlanner {
-    pub fn new(
+    pub fn new(program: &Arc<Program>, lowering: &Arc<Lowering>, watcher: &Watcher) -> Result<Self> {
+        let kernels =
+            GenericKernels { loaded: Mutex::new(Kernels::watched(watcher)), invariant: Mutex::default() };
+        Self::with_kernels(program, lowering, Arc::new(kernels), watcher)
+    }
+
+    /// The planner of another form of this one's segment. The two share their kernels.
+    pub fn sibling(&self, lowering: &Arc<Lowering>, watcher: &Watcher) -> Result<Self> {
+        Self::with_kernels(&self.program, lowering, self.kernels.clone(), watcher)
+    }
+
+    fn with_kernels(
         program: &Arc<Program>,
         lowering: &Arc<Lowering>,
-        symbols: &[Symbol],
+        kernels: Arc<GenericKernels>,
         watcher: &Watcher,
     ) -> Result<Self> {
-        let (kernels, fallbacks) = build_generic_kernels(program, lowering, symbols, watcher)?;
-        let kernels = Arc::new(kernels);
+        let fallbacks = build_generic_kernels(program, lowering, &kernels, watcher)?;
         Ok(Self {
             program: program.clone(),
             lowering: lowering.clone(),
@@ -146,29 +158,30 @@ impl GenericPlanner {
     }
 
     pub fn plan(&self, bindings: &Bindings) -> Result<DynamicPlan> {
-        self.plan_in(&self.memory, bindings, |_| Ok(()))
+        let lowered = self.lowering.lower(bindings)?;
+        let plan = self.gpu_plan(&lowered)?;
+        Ok(DynamicPlan::generic(plan, &self.program, &self.lowering, bindings, &lowered.nodes))
     }
 
     /// A plan for sizes that may never run, and so must not enlarge the arena of the others.
     pub fn plan_ahead(&self, bindings: &Bindings) -> Result<DynamicPlan> {
-        let memory = lock(&self.memory).clone();
-        self.plan_in(&Mutex::new(memory), bindings, |plan| plan.record_ahead(&self.program))
+        let (lowered, memory) = (self.lowering.lower(bindings)?, lock(&self.memory).clone());
+        let mut plan = self.plan_in(&Mutex::new(memory), &lowered)?;
+        plan.record_ahead(&self.program)?;
+        Ok(DynamicPlan::generic(plan, &self.program, &self.lowering, bindings, &lowered.nodes))
     }
 
-    fn plan_in(
-        &self,
-        memory: &Mutex<MemoryPlanner>,
-        bindings: &Bindings,
-        finish: impl FnOnce(&mut GpuPlan) -> Result<()>,
-    ) -> Result<DynamicPlan> {
-        let (lowering, lowered) = (&self.lowering, self.lowering.lower(bindings)?);
+    pub fn gpu_plan(&self, lowered: &Lowered) -> Result<GpuPlan> {
+        self.plan_in(&self.memory, lowered)
+    }
+
+    fn plan_in(&self, memory: &Mutex<MemoryPlanner>, lowered: &Lowered) -> Result<GpuPlan> {
         let solutions = self.solutions(&lowered.nodes)?;
         let mut plan =
-            GpuPlan::new(lowering, &lowered, &solutions, &mut lock(memory), self.holdings.clone())?;
+            GpuPlan::new(&self.lowering, lowered, &solutions, &mut lock(memory), self.holdings.clone())?;
         plan.runs_before_graphs = RECURRING - 1;
         plan.latest_run = Some(self.latest_run.clone());
-        finish(&mut plan)?;
-        Ok(DynamicPlan::generic(plan, &self.program, lowering, bindings, &lowered.nodes))
+        Ok(plan)
     }
 
     pub fn forget_bounds(&self) {
@@ -180,8 +193,9 @@ impl GenericPlanner {
         let mut seen = BTreeSet::new();
         for node in nodes.iter().filter(|node| node.value.generic.get().is_none()) {
             let Some(problem) = &node.value.problem else { continue };
-            if let Some(tuned) = (!problem.varies()).then(|| self.kernels.invariant.get(problem)).flatten() {
-                node.value.generic.get_or_init(|| tuned.clone());
+            let tuned = (!problem.varies()).then(|| lock(&self.kernels.invariant).get(problem).cloned());
+            if let Some(tuned) = tuned.flatten() {
+                node.value.generic.get_or_init(|| tuned);
             } else if seen.insert(Arc::as_ptr(&node.value)) {
                 new.push((node, solutions(problem, self.program.gpu.architecture(), 1).pop()));
             }

@@ -1,9 +1,11 @@
 //! The plans of one segment.
 //!
 //! A segment without symbols gets one tuned plan. With symbols, new sizes run at once on *generic* kernels, which take
-//! sizes as arguments and were built with the program, in an arena that is laid out for upper bounds. Sizes that keep
+//! sizes as arguments and were built with the program, in an arena that is laid out for upper bounds. Where the
+//! segment can be padded, the lengths of a bucket share one such plan. Sizes that keep
 //! returning get a tuned, *specialised* plan, which is made in the background; `optimals` get theirs when compiling.
 
+mod buckets;
 mod generic;
 mod lookahead;
 pub mod specialisation;
@@ -13,6 +15,7 @@ use std::sync::Arc;
 use migraphx_ir::{Bindings, InsId, Module, Result, Symbol, Watcher};
 use migraphx_runtime::{Plan, Planner, optimal_bindings};
 
+use self::buckets::Buckets;
 use self::generic::GenericPlanner;
 use self::lookahead::Lookahead;
 use self::specialisation::DynamicPlan;
@@ -30,6 +33,7 @@ pub struct GpuPlanner {
     symbols: Vec<Symbol>,
     /// `None` without symbols.
     generic: Option<Arc<Lookahead>>,
+    buckets: Option<Buckets>,
     optimal: Vec<(Bindings, Arc<GpuPlan>)>,
     watcher: Watcher,
 }
@@ -38,11 +42,15 @@ impl GpuPlanner {
     pub fn new(program: &Arc<Program>, module: &Arc<Module>, watcher: &Watcher) -> Result<Self> {
         let lowering = Arc::new(Lowering::new(program, module)?);
         let symbols = Vec::from_iter(module.symbols());
-        let (mut generic, mut optimal) = (None, Vec::new());
+        let (mut generic, mut buckets, mut optimal) = (None, None, Vec::new());
         if !symbols.is_empty() {
-            let planner = GenericPlanner::new(program, &lowering, &symbols, watcher)?;
+            let planner = Arc::new(GenericPlanner::new(program, &lowering, watcher)?);
             // An eager compile builds no kernel that does not run.
-            generic = Some(Arc::new(Lookahead::new(planner, &symbols, !program.settings.builds_on_demand)));
+            let builds_ahead = !program.settings.builds_on_demand;
+            if builds_ahead {
+                buckets = Buckets::new(program, &planner, watcher)?;
+            }
+            generic = Some(Arc::new(Lookahead::new(planner, &symbols, builds_ahead)));
             for bindings in optimal_bindings(&symbols) {
                 // Sizes that are each optimal need not fit together.
                 if let Ok(lowered) = lowering.lower(&bindings) {
@@ -50,7 +58,15 @@ impl GpuPlanner {
                 }
             }
         }
-        Ok(Self { program: program.clone(), lowering, symbols, generic, optimal, watcher: watcher.clone() })
+        Ok(Self {
+            program: program.clone(),
+            lowering,
+            symbols,
+            generic,
+            buckets,
+            optimal,
+            watcher: watcher.clone(),
+        })
     }
 }
 
@@ -70,11 +86,17 @@ impl Planner for GpuPlanner {
             let lowered = self.lowering.lower(bindings)?;
             return Ok(Box::new(tuned_plan(&self.program, &self.lowering, &lowered, &self.watcher)?));
         };
+        if let Some(buckets) = &self.buckets
+            && let Some(plan) = buckets.plan(bindings)?
+        {
+            return Ok(Box::new(plan));
+        }
         Ok(Box::new(generic.plan(bindings)?))
     }
 
     fn forget_bounds(&self) {
         self.generic.iter().for_each(|generic| generic.forget_bounds());
+        self.buckets.iter().for_each(Buckets::forget_bounds);
     }
 
     fn fallbacks(&self) -> Vec<InsId> {

@@ -32,7 +32,7 @@ fn gains_from_specialising(node: &Node) -> bool {
 }
 
 /// The making of a specialised plan for sizes that may keep returning.
-struct Specialisation {
+pub struct Specialisation {
     program: Arc<Program>,
     lowering: Arc<Lowering>,
     bindings: Bindings,
@@ -42,7 +42,24 @@ struct Specialisation {
 }
 
 impl Specialisation {
-    fn count_run(&self) {
+    /// `None` if the program keeps to generic kernels.
+    pub fn new(program: &Arc<Program>, lowering: &Arc<Lowering>, bindings: &Bindings) -> Option<Self> {
+        (!program.settings.generic_only).then(|| Self {
+            program: program.clone(),
+            lowering: lowering.clone(),
+            bindings: bindings.clone(),
+            plan: Arc::default(),
+            runs: AtomicUsize::new(0),
+            has_started: AtomicBool::new(false),
+        })
+    }
+
+    /// The plan, once it is ready.
+    pub fn plan(&self) -> Option<&GpuPlan> {
+        self.plan.get()
+    }
+
+    pub fn count_run(&self) {
         let is_due = self.runs.fetch_add(1, Ordering::Relaxed) + 1 >= RECURRING;
         if is_due && !self.has_started.swap(true, Ordering::Relaxed) {
             self.has_started.store(self.start(), Ordering::Relaxed);
@@ -93,23 +110,13 @@ impl DynamicPlan {
         bindings: &Bindings,
         nodes: &[Node],
     ) -> Self {
-        let is_worthwhile = !program.settings.generic_only && nodes.iter().any(gains_from_specialising);
-        let specialisation = is_worthwhile.then(|| Specialisation {
-            program: program.clone(),
-            lowering: lowering.clone(),
-            bindings: bindings.clone(),
-            plan: Arc::default(),
-            runs: AtomicUsize::new(0),
-            has_started: AtomicBool::new(false),
-        });
+        let specialisation = Specialisation::new(program, lowering, bindings)
+            .filter(|_| nodes.iter().any(gains_from_specialising));
         Self { first: Arc::new(plan), specialisation }
     }
 
     pub fn current(&self) -> &GpuPlan {
-        self.specialisation
-            .as_ref()
-            .and_then(|specialisation| specialisation.plan.get())
-            .unwrap_or(&self.first)
+        self.specialisation.as_ref().and_then(Specialisation::plan).unwrap_or(&self.first)
     }
 }
 

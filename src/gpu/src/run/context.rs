@@ -7,7 +7,7 @@ use migraphx_ir::{Memory, Result, Shape, Tensor, bail};
 use migraphx_runtime::{Device, RunContext, Stream};
 
 use super::batch::BATCH_KERNELS;
-use super::heap::{Block, Heap};
+use super::heap::{Block, Heap, Side};
 use super::program::Program;
 use super::scratch::{Holdings, Scratch};
 use super::status::Status;
@@ -114,11 +114,20 @@ impl GpuContext {
 
     /// Device memory that later work may reuse as soon as the block is dropped.
     pub fn block(&self, bytes: usize) -> Result<Block> {
-        self.block_of(&self.scratch.device, bytes)
+        self.block_of(&self.scratch.device, bytes, Side::Start)
     }
 
-    fn block_of(&self, heap: &Heap, bytes: usize) -> Result<Block> {
-        heap.allocate(bytes, || {
+    /// As [`block`](Self::block), at an address that does not depend on the sizes of those blocks.
+    pub fn block_at_end(&self, bytes: usize) -> Result<Block> {
+        self.block_of(&self.scratch.device, bytes, Side::End)
+    }
+
+    fn pinned_block(&self, bytes: usize) -> Result<Block> {
+        self.block_of(&self.scratch.pinned, bytes, Side::Start)
+    }
+
+    fn block_of(&self, heap: &Heap, bytes: usize, side: Side) -> Result<Block> {
+        heap.allocate(bytes, side, || {
             let can_wait = !self.is_capturing && self.scratch.batch.len() == 0;
             if can_wait {
                 self.program.gpu.stream_synchronize(self.stream)?;
@@ -154,7 +163,7 @@ impl GpuContext {
             if self.scratch.in_flight.staged_bytes + batch.bytes > 2 * BATCH_BYTES {
                 self.synchronize()?;
             }
-            let staging = self.block_of(&self.scratch.pinned, batch.bytes)?;
+            let staging = self.pinned_block(batch.bytes)?;
             // SAFETY: the caller's promise, and the staging memory is kept until the copies are known to be done.
             let queued = unsafe { batch.upload(gpu, staging.address(), self.queue()?) };
             self.scratch.in_flight.staged_bytes += batch.bytes;
@@ -188,7 +197,7 @@ impl RunContext for GpuContext {
     }
 
     fn allocate_pinned(&mut self, shape: &Shape) -> Result<Tensor> {
-        self.block_of(&self.scratch.pinned, shape.bytes()?)?.into_tensor(shape)
+        self.pinned_block(shape.bytes()?)?.into_tensor(shape)
     }
 
     fn upload(&mut self, tensor: &Tensor) -> Result<Tensor> {
@@ -222,7 +231,7 @@ impl RunContext for GpuContext {
             results.push(result);
         }
         for batch in batches {
-            let staging = self.block_of(&self.scratch.pinned, batch.bytes)?;
+            let staging = self.pinned_block(batch.bytes)?;
             // SAFETY: the results are new, and the call returns only when it is done with the staging memory.
             unsafe { batch.download(self.program.gpu, staging.address(), self.queue()?)? };
             self.latest = Latest::Nothing;

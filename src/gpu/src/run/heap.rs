@@ -1,7 +1,7 @@
 //! Cuts the buffers of a run from a few large allocations, because the driver allocates slowly.
 //!
 //! It takes the first range that fits, so a run that repeats the last one's requests gets the same addresses, and
-//! its graphs need no update.
+//! its graphs need no update. Arenas are cut from the other end, where values whose sizes change do not move them.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -14,6 +14,13 @@ use crate::lock;
 
 /// The driver rounds smaller allocations up to about this anyway.
 const LEAST_SLAB_BYTES: usize = 1 << 20;
+
+/// Where in a slab the search for room begins.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Start,
+    End,
+}
 
 /// One allocation of the driver's.
 struct Slab {
@@ -28,14 +35,20 @@ impl Slab {
         self.free.first() == Some(&(0..self.bytes))
     }
 
-    fn take(&mut self, bytes: usize) -> Option<Range<usize>> {
-        let position = self.free.iter().position(|range| range.len() >= bytes)?;
-        let start = self.free[position].start;
-        self.free[position].start += bytes;
-        if self.free[position].is_empty() {
-            self.free.remove(position);
-        }
-        Some(start..start + bytes)
+    fn take(&mut self, bytes: usize, side: Side) -> Option<Range<usize>> {
+        let mut roomy = self.free.iter().cloned().enumerate().filter(|(_, range)| range.len() >= bytes);
+        let (position, taken, rest) = match side {
+            Side::Start => {
+                let (position, Range { start, end }) = roomy.next()?;
+                (position, start..start + bytes, start + bytes..end)
+            }
+            Side::End => {
+                let (position, Range { start, end }) = roomy.next_back()?;
+                (position, end - bytes..end, start..end - bytes)
+            }
+        };
+        self.free.splice(position..=position, (!rest.is_empty()).then_some(rest));
+        Some(taken)
     }
 
     fn give_back(&mut self, mut range: Range<usize>) {
@@ -92,12 +105,12 @@ impl Heap {
 
     /// A block of at least `bytes`. If the heap must grow, its unused slabs make way for one larger one, provided that
     /// `wait` gives true to say that no queued work uses them any more.
-    pub fn allocate(&self, bytes: usize, wait: impl FnOnce() -> Result<bool>) -> Result<Block> {
+    pub fn allocate(&self, bytes: usize, side: Side, wait: impl FnOnce() -> Result<bool>) -> Result<Block> {
         let too_large = || error!(OutOfMemory, "cannot allocate {bytes} bytes on the GPU");
         let bytes = bytes.max(1).checked_next_multiple_of(ARENA_ALIGNMENT).ok_or_else(too_large)?;
         let mut slabs = lock(&self.slabs);
         let block = |slab: &mut Slab| {
-            let range = slab.take(bytes)?;
+            let range = slab.take(bytes, side)?;
             Some(Block { slabs: self.slabs.clone(), memory: self.memory, slab: slab.memory.address(), range })
         };
         if let Some(block) = slabs.iter_mut().find_map(block) {

@@ -2,14 +2,11 @@
 
 use migraphx_ir::op::{BindSizes, Body, Dot, GetTupleElem, If, Iota, RandomUniform, ScatterNd, TopK, While};
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Module, Op, Result, Shape, Symbol, Tensor};
-use migraphx_runtime::{CompileOptions, Device, Executable, RunOptions, Stream};
 
 use super::mock::Mock;
-use super::programs::{Capture, compile, function, rows};
+use super::programs::{Capture, OnDevice, compile, function, rows};
 use super::{gpu, random};
-use crate::driver::{Gpu, Handle};
 use crate::settings::Settings;
-use crate::{GpuBackend, GpuDevice};
 
 const LEN: usize = 5;
 
@@ -48,38 +45,6 @@ fn counted_loop(trips: usize) -> Result<Module> {
     let top = module.add(TopK { k: 2.into(), axis: 0, largest: true }, &[last])?;
     let greatest = member(&mut module, top, 0)?;
     module.add_return(&[greatest, all]).map(|_| module)
-}
-
-/// A program that takes device memory, with an argument for each parameter, in order, and a buffer for each result.
-struct OnDevice {
-    executable: Executable,
-    device: GpuDevice,
-    arguments: Vec<(String, Tensor)>,
-}
-
-impl OnDevice {
-    fn new(gpu: Gpu, mut module: Module, inputs: &[Tensor]) -> Self {
-        let backend = GpuBackend::on(gpu, &CompileOptions::default(), Settings::default()).unwrap();
-        let device = backend.program.device.clone();
-        let executable = Executable::new(Box::new(backend), &mut module).unwrap();
-        let given = module.parameters().zip(inputs);
-        let given =
-            given.map(|((_, parameter), input)| (parameter.name.clone(), device.upload(input).unwrap()));
-        let buffers = executable.output_parameters();
-        let buffers = buffers.map(|(name, shape)| (name.to_owned(), device.allocate(&shape).unwrap()));
-        Self { arguments: given.chain(buffers).collect(), executable, device }
-    }
-
-    fn queue(&self, stream: Option<Handle>) -> Result<Vec<Tensor>> {
-        let lookup =
-            |name: &str| self.arguments.iter().find(|(own, _)| own == name).map(|(_, tensor)| tensor);
-        let stream = stream.map(|handle| Stream(handle as *mut _));
-        self.executable.run(&lookup, &mut RunOptions { stream, ..RunOptions::default() })
-    }
-
-    fn values(&self, tensor: &Tensor) -> Vec<f64> {
-        self.device.download(tensor).unwrap().to_f64().unwrap()
-    }
 }
 
 #[test]

@@ -323,7 +323,7 @@ classes! {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn tuning_helpers_compile_for_nvidia() {
+fn helpers_compile_for_nvidia() {
     for architecture in &architectures() {
         let helpers = [
             checks::noise(DType::F16, architecture),
@@ -331,6 +331,7 @@ fn tuning_helpers_compile_for_nvidia() {
             checks::noise(DType::F8E4M3Fn, architecture),
             checks::row_moments(architecture),
             checks::difference(DType::I32, architecture),
+            migraphx_gpu_codegen::RowCopy::launch(architecture),
         ];
         compile_cleanly(&helpers.map(|launch| ("a helper".to_owned(), launch.unwrap(), architecture)));
     }

@@ -1,6 +1,7 @@
 //! Tests of the whole back end. Those that need NVRTC or a GPU are ignored unless asked for, and then fail without one.
 
 mod amd;
+mod buckets;
 mod cases;
 mod control;
 mod execution;

@@ -3,13 +3,13 @@
 use migraphx_gpu_codegen::Dialect;
 use migraphx_ir::op::{Body, Dot, GetTupleElem, If, Softmax};
 use migraphx_ir::{Binary, Builder, DType, Dim, InsId, Module, Op, Result, Shape, Symbol, Tensor, Unary};
-use migraphx_runtime::{CompileOptions, Executable, RunOptions};
+use migraphx_runtime::{CompileOptions, Device, Executable, RunOptions, Stream};
 use migraphx_system::vendors::{CUDA_DRIVER, HIP_RUNTIMES};
 
 use super::{random, random_with};
-use crate::GpuBackend;
 use crate::driver::{Gpu, Handle, loading};
 use crate::settings::Settings;
+use crate::{GpuBackend, GpuDevice};
 
 pub const WIDTH: usize = 128;
 
@@ -86,6 +86,45 @@ pub fn run(program: &Executable, count: usize) -> (Tensor, Tensor) {
     let (x, yes) = (random(&rows(count), 5), Tensor::scalar(DType::Bool, 1).unwrap());
     let result = program.run(&|name| Some(if name == "x" { &x } else { &yes }), &mut RunOptions::default());
     (x.clone(), result.unwrap().remove(0))
+}
+
+/// A program that takes device memory, with an argument for each parameter, in order, and a buffer for each result at its
+/// greatest sizes.
+pub struct OnDevice {
+    executable: Executable,
+    device: GpuDevice,
+    pub arguments: Vec<(String, Tensor)>,
+}
+
+impl OnDevice {
+    pub fn new(gpu: Gpu, mut module: Module, inputs: &[Tensor]) -> Self {
+        let backend = GpuBackend::on(gpu, &CompileOptions::default(), Settings::default()).unwrap();
+        let device = backend.program.device.clone();
+        let executable = Executable::new(Box::new(backend), &mut module).unwrap();
+        let given = module.parameters().zip(inputs);
+        let given =
+            given.map(|((_, parameter), input)| (parameter.name.clone(), device.upload(input).unwrap()));
+        let buffers = executable.output_parameters();
+        let buffers = buffers.map(|(name, shape)| {
+            (name.to_owned(), device.allocate(&shape.map_sizes(&|size| size.bounds().1.into())).unwrap())
+        });
+        Self { arguments: given.chain(buffers).collect(), executable, device }
+    }
+
+    pub fn queue(&self, stream: Option<Handle>) -> Result<Vec<Tensor>> {
+        let lookup =
+            |name: &str| self.arguments.iter().find(|(own, _)| own == name).map(|(_, tensor)| tensor);
+        let stream = stream.map(|handle| Stream(handle as *mut _));
+        self.executable.run(&lookup, &mut RunOptions { stream, ..RunOptions::default() })
+    }
+
+    pub fn download(&self, tensor: &Tensor) -> Tensor {
+        self.device.download(tensor).unwrap()
+    }
+
+    pub fn values(&self, tensor: &Tensor) -> Vec<f64> {
+        self.download(tensor).to_f64().unwrap()
+    }
 }
 
 /// Calls a driver function that only callers of the library need. It takes up to five integers or pointers.

@@ -20,7 +20,7 @@ pub fn largest_operand(problem: &Problem) -> usize {
 }
 
 /// A rough time on a large card, in microseconds: the launch, and then the arithmetic or the bytes.
-fn rough_time(problem: &Problem) -> f64 {
+pub fn rough_time(problem: &Problem) -> f64 {
     let inputs = Vec::from_iter(problem.inputs.iter().map(Operand::shape));
     let steps = migraphx_reference::work(&problem.op, &inputs, &problem.output.shape());
     let bytes: usize = problem.operands().map(|operand| operand.bytes_in(&problem.op)).sum();

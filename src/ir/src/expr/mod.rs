@@ -42,7 +42,9 @@ impl Node {
         operands.into_iter().take(count)
     }
 
-    fn map_operands(self, new: &[NodeId]) -> Self {
+    /// With each operand replaced by the entry at its position in `new`.
+    #[must_use]
+    pub fn map_operands(self, new: &[NodeId]) -> Self {
         match self {
             Self::Input(_) | Self::Const(_) => self,
             Self::Unary(op, a) => Self::Unary(op, new[a]),

@@ -3,6 +3,7 @@
 mod folding;
 mod gpu_chains;
 mod gpu_rules;
+mod padding;
 mod properties;
 mod quantizing;
 mod rules;

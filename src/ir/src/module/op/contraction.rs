@@ -114,6 +114,7 @@ pub struct AttentionInputs {
     /// [B, H, S, T] of `Bool`, true where a score is kept.
     pub mask: Option<usize>,
     /// [B, H, 1, 1] of `I32`: how many keys and values are valid. The rest are never read, and may hold anything.
+    /// Only with [`Attention::zero_masked_rows`] may there be none.
     pub lengths: Option<usize>,
 }
 
@@ -160,7 +161,6 @@ impl Rule for Attention {
         let scores = product_dims(q.dims(), &keys)?;
         have_dims(&inputs[3..lengths.unwrap_or(inputs.len())], &scores)?;
         if let Some(lengths) = lengths {
-            ensure!(self.zero_masked_rows, "needs zero_masked_rows with lengths, which may be 0");
             have_dims(&inputs[lengths..], &[scores[0].clone(), scores[1].clone(), Dim::ONE, Dim::ONE])?;
         }
         Ok(Shape::packed(q.dtype(), product_dims(&scores, &with_query_heads(v, q))?, &self.order))
