@@ -85,3 +85,19 @@ def test_a_row_with_no_key_is_nan_and_spoils_no_other():
     given = feeds(2, 33)
     given["mask"][0] = 0
     assert_matches(outputs(program(POSITIONS), given)[:2], peer_outputs(encoder(), given)[:2])
+
+
+def test_a_trace_shows_the_plain_run_without_its_padding():
+    def traced(compiled_program):
+        values = []
+        results = compiled_program.run_trace(given, lambda info: values.append(np.array(info.result)))
+        return values, [np.array(result) for result in results]
+
+    given, padded = feeds(2, 33), program(POSITIONS)
+    values, results = traced(padded)
+    for got, want in zip(results, outputs(padded, given), strict=True):
+        np.testing.assert_array_equal(got, want)
+    # An eager compile pads nothing.
+    parsed = parse(encoder(), default_dyn_dim_value=migraphx.shape.dynamic_dimension(1, POSITIONS))
+    assert len(values) > 20
+    assert_matches(values, traced(compiled(parsed, "gpu", compile_mode=migraphx.compile_modes.eager))[0])

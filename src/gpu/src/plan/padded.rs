@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use migraphx_gpu_codegen::RowCopy;
-use migraphx_ir::{Result, Shape, Tensor};
-use migraphx_runtime::{Plan, Run};
+use migraphx_ir::{Bindings, Dim, Result, Shape, Tensor};
+use migraphx_runtime::{Plan, PlanShapes, Run};
 
 use super::GpuPlan;
 use super::launch::gpu_context;
@@ -31,6 +31,20 @@ fn address(tensor: &Tensor) -> Address {
 }
 
 impl PaddedPlan {
+    /// The shapes of the unpadded module at `bindings`. `dims` has the symbolic sizes of its inputs, then its results.
+    pub fn shapes<'a>(&self, dims: impl Iterator<Item = &'a [Dim]>, bindings: &Bindings) -> PlanShapes {
+        let PlanShapes { inputs, outputs, updated_inputs } = self.plan.shapes();
+        let given = self.steps.len() - outputs.len();
+        // What is padded is row-major. Binding its symbolic strides too would take most of a new length's time.
+        let unpadded = |((padded, step), dims): ((&Shape, &Option<usize>), &[Dim])| match step {
+            Some(_) => Shape::new(padded.dtype(), Vec::from_iter(dims.iter().map(|dim| dim.bind(bindings)))),
+            None => padded.clone(),
+        };
+        let mut inputs =
+            Vec::from_iter(inputs[..given].iter().chain(outputs).zip(&self.steps).zip(dims).map(unpadded));
+        PlanShapes { outputs: inputs.split_off(given), inputs, updated_inputs: updated_inputs.clone() }
+    }
+
     /// # Safety
     /// Each copy's memory is valid until the run's work is done, or is the run's own scratch.
     unsafe fn queue_copies(&self, context: &mut GpuContext, copies: &[RowCopy]) -> Result<()> {

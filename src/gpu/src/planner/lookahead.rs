@@ -22,7 +22,7 @@ type Sizes = Vec<i64>;
 
 /// A planner, with the plans that it has made before a run asked for them.
 pub struct Lookahead {
-    pub planner: Arc<GenericPlanner>,
+    pub planner: GenericPlanner,
     symbols: Vec<Symbol>,
     is_enabled: bool,
     last_asked: Mutex<Sizes>,
@@ -49,7 +49,7 @@ fn neighbours(symbols: &[Symbol], before: &[i64], now: &[i64]) -> Vec<Sizes> {
 }
 
 impl Lookahead {
-    pub fn new(planner: Arc<GenericPlanner>, symbols: &[Symbol], is_enabled: bool) -> Self {
+    pub fn new(planner: GenericPlanner, symbols: &[Symbol], is_enabled: bool) -> Self {
         let (last_asked, waiting) = (Mutex::default(), Mutex::new(LruCache::new(WAITING_PLANS)));
         Self { planner, symbols: symbols.to_vec(), is_enabled, last_asked, waiting }
     }
@@ -117,7 +117,7 @@ mod tests {
         backend.store_weights(&mut [&mut module]).unwrap();
         let (program, symbols) = (&backend.program, Vec::from_iter(module.symbols()));
         let lowering = Arc::new(Lowering::new(program, &Arc::new(module)).unwrap());
-        let planner = Arc::new(GenericPlanner::new(program, &lowering, &Watcher::default()).unwrap());
+        let planner = GenericPlanner::new(program, &lowering, &Watcher::default()).unwrap();
         let lookahead = Arc::new(Lookahead::new(planner, &symbols, true));
         let arena =
             |rows| lookahead.plan(&[("rows".into(), rows)].into()).unwrap().current().memory.arena_bytes();

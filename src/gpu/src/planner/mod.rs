@@ -1,10 +1,11 @@
 //! The plans of one segment.
 //!
 //! A segment without symbols gets one tuned plan. With symbols, new sizes run at once on *generic* kernels, which take
-//! sizes as arguments and were built with the program, in an arena that is laid out for upper bounds. Where the
-//! segment can be padded, the lengths of a bucket share one such plan. Sizes that keep
-//! returning get a tuned, *specialised* plan, which is made in the background; `optimals` get theirs when compiling.
+//! sizes as arguments and were built with the program, in an arena that is laid out for upper bounds. Where the segment
+//! can be padded, the lengths of a bucket share one such plan. Sizes that keep returning get a tuned, *specialised* plan,
+//! which is made in the background; `optimals` get theirs when compiling.
 
+mod bucketed;
 mod buckets;
 mod generic;
 mod lookahead;
@@ -44,7 +45,7 @@ impl GpuPlanner {
         let symbols = Vec::from_iter(module.symbols());
         let (mut generic, mut buckets, mut optimal) = (None, None, Vec::new());
         if !symbols.is_empty() {
-            let planner = Arc::new(GenericPlanner::new(program, &lowering, watcher)?);
+            let planner = GenericPlanner::new(program, &lowering, watcher)?;
             // An eager compile builds no kernel that does not run.
             let builds_ahead = !program.settings.builds_on_demand;
             if builds_ahead {

@@ -84,7 +84,7 @@ fn the_plans_of_buckets_level_off_and_go_with_their_program() {
     let program = compile(device.gpu(), generic_only(), encoder(DType::F16, batch, 64, 512)).unwrap();
     let mut live = Vec::new();
     for batch in (1..=300).rev() {
-        for length in [19, 15, 13, 11, 9, 23, 27, 31] {
+        for length in [49, 33, 17, 9] {
             results(&program, &Tensor::zeros(Shape::of(DType::F16, &[batch, length, 128])).unwrap());
         }
         live.push(device.counts().live);
@@ -102,7 +102,7 @@ fn each_length_is_right_after_a_longer_one_has_left_nan_behind() {
     {
         let module = encoder(dtype, 2, depth, 200);
         let program = compile(gpu(), generic_only(), module.clone()).unwrap();
-        for (length, bound) in [(9, 10), (33, 40), (64, 64), (65, 80), (129, 160), (193, 200)] {
+        for (length, bound) in [(9, 16), (33, 48), (64, 64), (65, 80), (129, 160), (193, 200)] {
             results(&program, &random_with(&Shape::of(dtype, &[2, bound, 128]), 1, |_| f64::NAN));
             let x = random(&Shape::of(dtype, &[2, length, 128]), 2);
             for (got, want) in results(&program, &x).iter().zip(expected(&module, &x)) {

@@ -10,6 +10,7 @@ use migraphx_ir::{Binary, Builder, ErrorKind, Module, ProgressCallback, Result, 
 use migraphx_runtime::{Backend, CompileOptions, Executable};
 use tempfile::TempDir;
 
+use super::lower;
 use super::mock::{Clock, Mock};
 use super::programs::{backend_on, block, branching, compile, function, layers, rows, run};
 use super::{gpu, mismatch};
@@ -18,6 +19,7 @@ use crate::cache::forget_recent;
 use crate::cache::problems;
 use crate::driver::Gpu;
 use crate::settings::Settings;
+use crate::tuning::end_to_end;
 use crate::{GpuBackend, Sampling};
 
 const STOPPED: &str = "Run the MXR files to create a problem cache, then recompile with the cache.";
@@ -220,7 +222,7 @@ fn clock<const ALONE: u64, const IN_PLAN: u64>(kernels: &[&str]) -> Duration {
 }
 
 #[test]
-fn exhaustive_tuning_prefers_what_is_quickest_in_the_plan() {
+fn tuning_prefers_what_is_quickest_in_the_plan() {
     let chosen = |clock: Clock, exhaustive_tune: bool| {
         let (device, folder) = (Mock::timed_by(Some(clock)), tempfile::tempdir().unwrap());
         let file = folder.path().join("cache.json");
@@ -233,7 +235,19 @@ fn exhaustive_tuning_prefers_what_is_quickest_in_the_plan() {
         Vec::from_iter(labels.map(|label| label.split(' ').next().unwrap().to_owned()))
     };
     assert_eq!(chosen(clock::<9, 11>, true), ["mma"; 2]);
-    assert_eq!(chosen(clock::<9, 11>, false), ["wgmma"; 2]);
+    assert_eq!(chosen(clock::<9, 11>, false), ["mma"; 2]);
     assert_eq!(chosen(clock::<9, 10>, true), ["wgmma"; 2], "a tie changes nothing");
     assert_eq!(chosen(clock::<5, 11>, true), ["wgmma"; 2], "what is far slower alone is not tried");
+}
+
+#[test]
+fn a_long_plan_is_tuned_end_to_end_only_on_request() {
+    let is_wanted = |exhaustive_tune: bool, rows: usize| {
+        let options = CompileOptions { exhaustive_tune, ..CompileOptions::default() };
+        let backend = GpuBackend::on(Mock::new().gpu(), &options, Settings::default()).unwrap();
+        let mut module = block(rows);
+        backend.optimize(&mut module).unwrap();
+        end_to_end::is_wanted(&backend.program, &lower(&backend, module).unwrap().1.nodes)
+    };
+    assert!(is_wanted(false, 200) && !is_wanted(false, 1_000_000) && is_wanted(true, 1_000_000));
 }

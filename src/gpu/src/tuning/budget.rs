@@ -6,6 +6,8 @@
 use migraphx_gpu_codegen::{Operand, Problem};
 use migraphx_ir::Class;
 
+use crate::compile::lowering::Node;
+
 /// The kernels of one segment, if that leaves at least [`LEAST_SPARE`] beyond one for each problem.
 const KERNELS: usize = 88;
 const LEAST_SPARE: usize = 36;
@@ -20,11 +22,16 @@ pub fn largest_operand(problem: &Problem) -> usize {
 }
 
 /// A rough time on a large card, in microseconds: the launch, and then the arithmetic or the bytes.
-pub fn rough_time(problem: &Problem) -> f64 {
+fn rough_time(problem: &Problem) -> f64 {
     let inputs = Vec::from_iter(problem.inputs.iter().map(Operand::shape));
     let steps = migraphx_reference::work(&problem.op, &inputs, &problem.output.shape());
     let bytes: usize = problem.operands().map(|operand| operand.bytes_in(&problem.op)).sum();
     2.0 + (steps as f64 / 2.5e8).max(bytes as f64 / 3e6)
+}
+
+/// The sum of the rough times of `nodes`, in microseconds on a large card.
+pub fn rough_run_time(nodes: &[Node]) -> f64 {
+    nodes.iter().filter_map(|node| node.value.problem.as_ref()).map(rough_time).sum()
 }
 
 /// How many candidates beyond the first are worth trying.

@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 
 use migraphx_ir::{ErrorKind, Result, Watcher};
 
+use super::budget::rough_run_time;
 use super::plan_benchmark::PlanBenchmark;
 use super::timing::TimingLock;
 use crate::compile::kernels::Ready;
+use crate::compile::lowering::Node;
 use crate::compile::progress::Progress;
 use crate::lock;
 use crate::plan::{GpuPlan, Solutions};
@@ -21,6 +23,16 @@ const TIMES_QUICKER: usize = 9;
 const TIMES_SLOWER: usize = 2;
 /// The time that one compile may spend, on all its segments.
 const BUDGET: Duration = Duration::from_secs(10);
+
+/// The [rough time](rough_run_time) up to which a plan is tuned end to end by default. Its kernels are so short that their
+/// neighbours matter most, and trying one takes a fraction of the time that compiling it did.
+const SHORT_RUN: f64 = 500.0;
+
+/// Whether the plan of `nodes` is to be tuned end to end.
+pub fn is_wanted(program: &Program, nodes: &[Node]) -> bool {
+    // In the background, timing whole plans would hold the program's runs back for too long.
+    program.is_compiling() && (program.options.exhaustive_tune || rough_run_time(nodes) <= SHORT_RUN)
+}
 
 /// Makes the segment's plan from a solution for each node.
 pub type Planning<'a> = &'a dyn Fn(&Solutions) -> Result<GpuPlan>;

@@ -4,7 +4,7 @@ pub mod benchmark;
 pub mod budget;
 mod candidates;
 pub mod dumps;
-mod end_to_end;
+pub mod end_to_end;
 mod plan_benchmark;
 mod schedule;
 pub mod timing;

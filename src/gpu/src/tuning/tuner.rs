@@ -290,10 +290,7 @@ pub fn choose(
 
     share_choices(program, &mut tasks, &mut kernels)?;
     let any_timed = tasks.iter().any(|task| task.origin == Origin::Timed);
-    // In the background, timing whole plans would hold the program's runs back for too long.
-    if let Some(plan) =
-        plan.filter(|_| any_timed && program.options.exhaustive_tune && program.is_compiling())
-    {
+    if let Some(plan) = plan.filter(|_| any_timed && end_to_end::is_wanted(program, nodes)) {
         tune_end_to_end(program, plan, &mut tasks, &places, &kernels, watcher)?;
         share_choices(program, &mut tasks, &mut kernels)?;
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use migraphx_ir::op::{ChainPart, resolve_axis};
-use migraphx_ir::{DType, Dim, Op, Result, Shape, Symbol, bail, ensure, error};
+use migraphx_ir::{Bindings, DType, Dim, Op, Result, Shape, Symbol, Tensor, bail, ensure, error};
 
 /// `None` for an axis that is not padded. A padded one is outer × length × inner in row-major order, where the length
 /// is the padded symbol, and this holds inner. Rows of [batch × length, width] have an inner size of 1.
@@ -23,6 +23,25 @@ impl Padded {
             Some(inner.as_ref()? * Dim::product(&self.shape.dims()[axis + 1..]))
         };
         self.axes.iter().enumerate().filter_map(step)
+    }
+
+    /// `padded`, which is this tensor at some greater length, as the `shape` that it has at `length` and the other `sizes`.
+    pub fn crop(&self, padded: &Tensor, shape: &Shape, length: &Dim, sizes: &Bindings) -> Result<Tensor> {
+        let (mut dims, mut strides) = (Vec::new(), Vec::new());
+        for (axis, len) in shape.dims().iter().enumerate() {
+            let (padded_len, stride) = (&padded.shape().dims()[axis], &padded.shape().strides()[axis]);
+            if let Some(inner) = &self.axes[axis] {
+                let inner = inner.bind(sizes);
+                let outer = len.div_floor(&(length * &inner));
+                strides.extend([padded_len.div_floor(&outer) * stride, &inner * stride]);
+                dims.extend([outer, length.clone(), inner]);
+            } else {
+                dims.push(len.clone());
+            }
+            strides.push(stride.clone());
+        }
+        let kept = padded.view(Shape::strided(shape.dtype(), dims, strides), 0)?.to_standard()?;
+        kept.view(shape.standard(), 0)?.with_layout_of(shape)
     }
 
     /// Its padding along `axis`, unless it only repeats along that, and so suits any.

@@ -7,8 +7,9 @@ mod axes;
 mod masks;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use migraphx_ir::{Builder, DType, Dim, InsId, Module, Op, Result, Shape, Symbol, ensure};
+use migraphx_ir::{Bindings, Builder, DType, Dim, InsId, Module, Op, Result, Shape, Symbol, Tensor, ensure};
 
 use self::axes::{Length, Padded};
 
@@ -16,11 +17,27 @@ use self::axes::{Length, Padded};
 pub struct PaddedModule {
     /// After the other's parameters it has the true length, one `I32`, and then a `Bool` for each position along the
     /// padded length, which is true before the padding. The padding of its results holds anything.
-    pub module: Module,
+    pub module: Arc<Module>,
     /// The length that is padded, with the range in which both the true and the padded one must be.
     pub length: Symbol,
     /// For each of the other's inputs and then its results: the bytes from one position to the next, if it is padded.
     pub steps: Vec<Option<Dim>>,
+    /// For each of the other's instructions but the return, its padded form here. The rest make masks.
+    pub counterparts: HashMap<InsId, InsId>,
+    values: HashMap<InsId, Vec<Padded>>,
+}
+
+impl PaddedModule {
+    /// The `result` of `id` here, which is on the host, without its padding. That has `shape` at the true `sizes`.
+    pub fn crop(&self, id: InsId, result: &Tensor, shape: &Shape, sizes: &Bindings) -> Result<Tensor> {
+        let (values, length) = (&self.values[&id], Dim::from(self.length.clone()).bind(sizes));
+        if !shape.is_tuple() {
+            return values[0].crop(result, shape, &length, sizes);
+        }
+        let members = values.iter().zip(result.members()).zip(shape.members());
+        let cropped = members.map(|((value, member), shape)| value.crop(member, shape, &length, sizes));
+        cropped.collect::<Result<_>>().map(Tensor::tuple)
+    }
 }
 
 /// A padded module in the making.
@@ -62,6 +79,7 @@ impl Padder {
         let value = &self.values[&argument][0];
         let steps = Vec::from_iter(value.steps());
         ensure!(steps.len() <= 1, "an argument has several padded axes");
+        ensure!(steps.is_empty() || value.shape.is_standard(), "a padded input is not row-major");
         Ok(steps.first().map(|step| step * value.shape.dtype().size()))
     }
 }
@@ -82,12 +100,11 @@ impl Builder for Padder {
 pub fn pad_length(module: &Module, length: &Symbol) -> Result<PaddedModule> {
     let narrow =
         |dim: &Dim| dim.replace(&|symbol| (symbol.name == length.name).then(|| length.clone().into()));
-    let (mut padded, mut new) = (Module::new(module.name()), vec![None; module.id_limit()]);
+    let (mut padded, mut counterparts) = (Module::new(module.name()), HashMap::new());
     for (id, parameter) in module.parameters() {
         let shape = parameter.shape.map_sizes(&narrow);
-        let is_plain = !shape.is_tuple() && (shape.is_standard() || !shape.symbols().contains(length));
-        ensure!(is_plain, "parameter {} is not row-major", parameter.name);
-        new[id.index()] = Some(padded.add_parameter(parameter.name.clone(), shape)?);
+        ensure!(!shape.is_tuple(), "parameter {} is a tuple", parameter.name);
+        counterparts.insert(id, padded.add_parameter(parameter.name.clone(), shape)?);
     }
     let mut arguments = Vec::from_iter(padded.parameters().map(|(id, _)| id));
     let true_length = padded.add_parameter("#length", Shape::of(DType::I32, &[1]))?;
@@ -98,10 +115,13 @@ pub fn pad_length(module: &Module, length: &Symbol) -> Result<PaddedModule> {
     parameters.into_iter().try_for_each(|id| padder.follow(id))?;
 
     for (id, instruction) in module.iter() {
-        let mut inputs = Vec::from_iter(instruction.inputs.iter().filter_map(|input| new[input.index()]));
+        let mut inputs = Vec::from_iter(instruction.inputs.iter().map(|input| counterparts[input]));
         match &instruction.op {
             Op::Parameter(_) => {}
             Op::Return => {
+                // With a narrower range, an operator might choose another layout.
+                let is_dense = |&result: &InsId| padder.module[result].shape.is_standard();
+                ensure!(inputs.iter().all(is_dense), "a result is not row-major");
                 padder.module.add_return(&inputs)?;
                 arguments.extend(inputs);
             }
@@ -110,10 +130,16 @@ pub fn pad_length(module: &Module, length: &Symbol) -> Result<PaddedModule> {
                 let added = padder.add_masks(&mut op, &mut inputs).and_then(|()| padder.add_op(op, &inputs));
                 let added = added.map_err(|why| why.context(module.describe(id)))?;
                 padder.module.add_provenance(added, &instruction.provenance);
-                new[id.index()] = Some(added);
+                counterparts.insert(id, added);
             }
         }
     }
     let steps = arguments.into_iter().map(|argument| padder.step(argument)).collect::<Result<_>>()?;
-    Ok(PaddedModule { module: padder.module, length: length.clone(), steps })
+    Ok(PaddedModule {
+        module: padder.module.into(),
+        length: length.clone(),
+        steps,
+        counterparts,
+        values: padder.values,
+    })
 }

@@ -14,7 +14,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRunner};
 
-use crate::support::{ALL_CHAINS, constant, function, result, tensor};
+use crate::support::{ALL_CHAINS, assert_same, constant, function, result, tensor};
 
 const LENGTH: usize = 3;
 const BOUND: usize = 5;
@@ -47,12 +47,15 @@ fn assert_agrees(module: &Module, padded: &PaddedModule) {
     ];
     let sized = padded.module.specialize(&at(BOUND)).unwrap();
     let all = migraphx_reference::run(&sized, &inputs, &mut |_, _| Ok(())).unwrap().remove(0);
-    let mut got = all.to_f64().unwrap();
+    let (last, mut got) = (module.outputs()[0], all.to_f64().unwrap());
+    let cropped =
+        padded.crop(padded.counterparts[&last], &all, &module[last].shape.bind(&at(LENGTH)), &at(LENGTH));
     if let Some(bytes) = &padded.steps[1] {
         let step = bytes.as_usize().unwrap() / all.dtype().size();
         got = got.chunks(BOUND * step).flat_map(|row| &row[..LENGTH * step]).copied().collect();
     }
     assert_eq!(got.len(), want.len(), "{module}");
+    assert_same(&cropped.unwrap().to_f64().unwrap(), &got, 0.0);
     let is_same = |(got, want): (&f64, &f64)| {
         got == want || (got - want).abs() <= 1e-5 * want.abs().max(1.0) || (got.is_nan() && want.is_nan())
     };
