@@ -113,8 +113,8 @@ def time_new_lengths(buckets: list[list[Buffers]], program: migraphx.program) ->
     added = [(first - second) * 1e3 for first, second in zip(firsts, seconds, strict=True)]
     print(
         f"  a bucket's first length takes {max(openings):.2f} ms, and a new one in it"
-        f" {statistics.median(firsts):.3f} ms. That is {statistics.median(added):.0f} us more than its next run,"
-        f" and at most {max(added):.0f} us"
+        f" {statistics.median(firsts):.3f} ms. That is {statistics.median(added):.0f} us more than its next"
+        f" run, and at most {max(added):.0f} us"
     )
 
 

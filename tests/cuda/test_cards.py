@@ -125,7 +125,8 @@ def test_a_process_may_exit_while_nvrtc_compiles_for_the_first_time(card, child,
     script = """
         import time
         proto = model("(float[n,128] x) => (y) {{ t = MatMul(x, w) y = Softmax(t) }}", w=normal(128, 512))
-        program = compiled(parse(proto, default_dyn_dim_value=migraphx.shape.dynamic_dimension(1, 9999)), "gpu")
+        sizes = migraphx.shape.dynamic_dimension(1, 9999)
+        program = compiled(parse(proto, default_dyn_dim_value=sizes), "gpu")
         for _ in range(5):
             program.run({{"x": normal({rows}, 128)}})
         time.sleep({seconds})
