@@ -18,7 +18,7 @@ use crate::run::{GpuContext, Holdings};
 /// The plan of a [padded module](migraphx_passes::PaddedModule) at the greatest length of a bucket.
 pub struct PaddedPlan {
     pub plan: GpuPlan,
-    /// That length.
+    /// The length that inputs are padded to.
     pub bound: usize,
     /// As [`PaddedModule::steps`](migraphx_passes::PaddedModule::steps). Each is positive.
     pub steps: Vec<Option<usize>>,
@@ -35,7 +35,8 @@ impl PaddedPlan {
     pub fn shapes<'a>(&self, dims: impl Iterator<Item = &'a [Dim]>, bindings: &Bindings) -> PlanShapes {
         let PlanShapes { inputs, outputs, updated_inputs } = self.plan.shapes();
         let given = self.steps.len() - outputs.len();
-        // What is padded is row-major. Binding its symbolic strides too would take most of a new length's time.
+        // Padded arguments are row-major, so only their sizes need binding. `Shape::bind` would first prove that from
+        // the symbolic strides, which is slow for something that every new length does.
         let unpadded = |((padded, step), dims): ((&Shape, &Option<usize>), &[Dim])| match step {
             Some(_) => Shape::new(padded.dtype(), Vec::from_iter(dims.iter().map(|dim| dim.bind(bindings)))),
             None => padded.clone(),

@@ -17,7 +17,7 @@ use crate::plan::padded::PaddedPlan;
 pub struct BucketedPlan {
     pub bucket: Arc<PaddedPlan>,
     pub padded: Arc<PaddedModule>,
-    /// That of the segment itself.
+    /// The lowering of the unpadded segment.
     pub lowering: Arc<Lowering>,
     pub bindings: Bindings,
     /// The true value of the padded symbol.
@@ -26,12 +26,13 @@ pub struct BucketedPlan {
     pub specialisation: Option<Specialisation>,
 }
 
-/// Shows an observer the segment's own instructions at their true sizes, while the padded module's run.
+/// Translates the reports of a padded run for an observer: ids become those of the unpadded segment, and results lose
+/// their padding.
 struct Cropper<'a> {
     observer: &'a mut dyn Observer,
     plan: &'a BucketedPlan,
     lowered: Lowered,
-    /// By their counterparts.
+    /// Maps an instruction of the padded module to the one that it was made from. Masks have no entry.
     originals: HashMap<InsId, InsId>,
     /// The time of the masks since the last report, which counts for the instruction that they serve.
     masking: Duration,

@@ -24,7 +24,8 @@ use crate::tuning::budget::rough_run_time;
 const LEAST_LENGTH: i64 = 9;
 /// Narrower buckets would save no time, since kernels work on tiles of at least this many rows.
 const LEAST_WIDTH: usize = 16;
-/// Limits to try for a length whose range is wider. A model may be simple only up to the size of its table of positions.
+/// Maxima to try if a length cannot be padded over its whole range. A slice of a table of 512 positions has the length
+/// min(n, 512), which is plain n only while n is at most 512.
 const LIMITS: [i64; 6] = [2048, 1024, 512, 256, 128, 64];
 /// A segment with fewer kernels is planned about as quickly as it is padded.
 const LEAST_KERNELS: usize = 9;
@@ -33,7 +34,7 @@ const MOST_SYMBOLS: usize = 3;
 /// Padding adds up to a quarter to a long run. In a run with more work than this for each multiprocessor of the card, that
 /// outweighs planning. The unit is that of [`rough_run_time`].
 const MOST_WORK: f64 = 12.0;
-/// Bounds the memory of the buckets' graphs, which take about 12 KB of the device's for each kernel.
+/// How many kernels the cached graphs may have in all. Each node of a graph takes memory on the device.
 const CACHED_KERNELS: usize = 1 << 13;
 
 /// `module` padded along its widest symbol, or failing that another. Among equally wide ones a later axis comes first,
@@ -58,10 +59,10 @@ fn padded(module: &Module, symbols: &[Symbol]) -> Option<PaddedModule> {
 /// The plans of the buckets of one segment.
 pub struct Buckets {
     program: Arc<Program>,
-    /// That of the segment itself.
+    /// The lowering of the unpadded segment.
     lowering: Arc<Lowering>,
     padded: Arc<PaddedModule>,
-    /// That of the padded module.
+    /// Plans the padded module.
     planner: GenericPlanner,
     /// The segment's symbols.
     symbols: Vec<Symbol>,
@@ -112,7 +113,7 @@ impl Buckets {
 
     /// The plan for `bindings`, in which the length is `bound`.
     fn new_bucket(&self, bindings: &Bindings, bound: usize) -> Result<Option<PaddedPlan>> {
-        // A run whose sizes the model does not accept finds that out from the plan for its own.
+        // The bound may break a shape rule that the true length does not. The unpadded plan then runs, or gives the error.
         let lowered = self.planner.lowering.lower(bindings).ok();
         let Some(lowered) = lowered.filter(|lowered| self.is_worth_padding(lowered)) else { return Ok(None) };
         let mut plan = self.planner.gpu_plan(&lowered)?;

@@ -117,7 +117,7 @@ impl GpuContext {
         self.block_of(&self.scratch.device, bytes, Side::Start)
     }
 
-    /// As [`block`](Self::block), at an address that does not depend on the sizes of those blocks.
+    /// As [`block`](Self::block), but from the far end of a slab, so that its address stays when ordinary blocks change size.
     pub fn block_at_end(&self, bytes: usize) -> Result<Block> {
         self.block_of(&self.scratch.device, bytes, Side::End)
     }

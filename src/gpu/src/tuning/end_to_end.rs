@@ -24,8 +24,8 @@ const TIMES_SLOWER: usize = 2;
 /// The time that one compile may spend, on all its segments.
 const BUDGET: Duration = Duration::from_secs(10);
 
-/// The [rough time](rough_run_time) up to which a plan is tuned end to end by default. Its kernels are so short that their
-/// neighbours matter most, and trying one takes a fraction of the time that compiling it did.
+/// The [rough time](rough_run_time) up to which a plan is tuned end to end by default. A short kernel's time depends
+/// much on how it overlaps with its neighbours, and a short plan is cheap to time many times over.
 const SHORT_RUN: f64 = 500.0;
 
 /// Whether the plan of `nodes` is to be tuned end to end.

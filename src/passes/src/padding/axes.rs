@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use migraphx_ir::op::{ChainPart, resolve_axis};
 use migraphx_ir::{Bindings, DType, Dim, Op, Result, Shape, Symbol, Tensor, bail, ensure, error};
 
-/// `None` for an axis that is not padded. A padded one is outer × length × inner in row-major order, where the length
-/// is the padded symbol, and this holds inner. Rows of [batch × length, width] have an inner size of 1.
+/// `None` for an axis that is not padded. A padded axis may be several merged by a reshape, [outer, length, inner] in
+/// row-major order, and is `Some(inner)`. So an axis of batch × length has 1, and one of length × heads has heads.
 pub type Axis = Option<Dim>;
 
 /// A tensor, and where its padding is. Wherever no axis is in its padding, it has the elements of the unpadded tensor.
@@ -77,7 +77,7 @@ fn unpadded(input: &Padded, axis: usize) -> Result<()> {
     Ok(())
 }
 
-/// That of a product of `a` and `b`, whose epilogue reads `extras`.
+/// The padded axes of a product of `a` and `b`, whose epilogue reads `extras`.
 fn product(a: &Padded, b: &Padded, extras: &[Padded]) -> Result<Vec<Axis>> {
     let (rows, columns) = (a.axes.len() - 2, a.axes.len() - 1);
     unpadded(a, columns)?;
@@ -89,7 +89,7 @@ fn product(a: &Padded, b: &Padded, extras: &[Padded]) -> Result<Vec<Axis>> {
     (0..=columns).map(of_axis).collect()
 }
 
-/// Lengths must limit any padded keys.
+/// The padded axes of attention's result. If the keys are padded, the operator must already have its `lengths` input.
 fn attention(inputs: &[Padded]) -> Result<Vec<Axis>> {
     let (q, k, v) = (&inputs[0], &inputs[1], &inputs[2]);
     let terms = || inputs[3..].iter().filter(|term| term.shape.dtype() != DType::I32);
@@ -117,7 +117,7 @@ impl Length {
         symbols.contains(&self.0)
     }
 
-    /// That of an axis which is either the length itself or does not depend on it.
+    /// The padding of an axis of size `len`. Fails unless that is the length itself or does not depend on it.
     pub fn plain_axis(&self, len: &Dim) -> Result<Axis> {
         ensure!(*len == self.dim() || !self.occurs_in(len), "an axis has the length {len}");
         Ok(self.occurs_in(len).then_some(Dim::ONE))
@@ -134,7 +134,7 @@ impl Length {
         Ok(axes)
     }
 
-    /// That of `x` with its axes placed from `first` on among `dims`.
+    /// The padded axes of `x` broadcast to `dims`, where its first axis becomes axis `first`.
     fn broadcast(&self, x: &Padded, first: usize, dims: &[Dim]) -> Result<Vec<Axis>> {
         let mut axes = Vec::from_iter(dims.iter().map(|len| self.occurs_in(len).then_some(Dim::ONE)));
         for (axis, (len, own)) in (first..).zip(x.shape.dims().iter().zip(&x.axes)) {
@@ -161,7 +161,7 @@ impl Length {
         Ok(axes)
     }
 
-    /// That of the one result of `op`, which has `dims`. Its masks are in place.
+    /// The padded axes of the result of `op`, which has `dims`. Any masks that `op` needs have been added already.
     fn axes(&self, op: &Op, inputs: &[Padded], dims: &[Dim]) -> Result<Vec<Axis>> {
         let along = |axis: i64| resolve_axis(axis, inputs[0].axes.len());
         Ok(match op {

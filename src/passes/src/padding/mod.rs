@@ -1,7 +1,8 @@
 //! Lets a module run at a greater length than its inputs have, so that one plan serves a bucket of lengths.
 //!
 //! The padded module takes the true length as data. Most operators need no change, since padding in their inputs reaches
-//! only the padding of their results. Those that work along the length are masked. Any other rules the module out.
+//! only the padding of their results. Reductions, attention and gathers are given masks. A module with any other operator that
+//! could read the padding is refused.
 
 mod axes;
 mod masks;

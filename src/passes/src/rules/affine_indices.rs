@@ -48,7 +48,8 @@ impl Affine {
         counts_up.then(|| Self::new((first as i64).into(), dims, [Dim::ONE]))
     }
 
-    /// That of `id`, if it takes at most `depth` steps and none of them checks a size.
+    /// The affine form of `id`, following at most `depth` instructions. `None` if one of them could fail at run time
+    /// on its sizes, since dropping the gather would drop that error.
     fn of(rw: &Rewriter, id: InsId, depth: usize) -> Option<Self> {
         let dims = rw[id].shape.dims();
         let input = |position: usize| {

@@ -71,7 +71,8 @@ pub unsafe fn after_fork(handler: unsafe extern "C" fn()) {
 
 static STOP: OnceLock<extern "C" fn()> = OnceLock::new();
 
-/// A local of the main thread. `exit` destroys those before it calls any handler.
+/// Calls `STOP` when dropped. It is a thread-local of the main thread, and `exit` destroys the exiting thread's
+/// thread-locals before it calls any `atexit` handler.
 struct StopFirst;
 
 impl Drop for StopFirst {
@@ -98,8 +99,9 @@ static ON_LOAD: extern "C" fn() = on_load;
 
 /// Calls `stop` at exit, perhaps twice, while other threads still run and before any library's globals are destroyed.
 ///
-/// A handler alone would not do. Handlers run newest first, and NVRTC adds its own in the middle of a compile. That is
-/// all that is left if another thread than the main one loads this library or exits.
+/// `atexit` alone would not do: handlers run newest first, and NVRTC adds its own in the middle of a compile. So
+/// `StopFirst` calls `stop` earlier. If a thread other than the main one loads this library or calls `exit`, only the
+/// handler runs, and NVRTC's may precede it.
 pub fn stop_threads_at_exit(stop: extern "C" fn()) {
     STOP.get_or_init(|| stop);
     // SAFETY: `stop` takes nothing and cannot unwind. It is run before this library is unloaded.
